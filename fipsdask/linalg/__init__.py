@@ -1,0 +1,1 @@
+"""NumPy and SciPy on one tile, block or panel: no Dask, Zarr or labels."""

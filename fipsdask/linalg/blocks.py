@@ -1,0 +1,168 @@
+"""A few rows of an operator, in memory."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fipsdask.errors import NotFiniteError
+from fipsdask.linalg.arrays import Floats, Ints, Positions, Sparse, as_indices, as_run, cut, offsets
+
+# Below this share of non-zeros CSR is at most half the size of the dense rows, and faster to multiply.
+SPARSE_BELOW = 0.25
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows that are zero outside `columns`: a dense array over those columns, or CSR over all of them."""
+
+    values: Any
+    columns: Positions  # ascending
+    width: int
+
+    @classmethod
+    def of(cls, values: Any) -> "Block":
+        """Wrap a dense or sparse matrix."""
+        values = sparse.csr_array(values) if sparse.issparse(values) else np.asarray(values)
+        if values.dtype not in (np.float32, np.float64):
+            values = values.astype(np.float64)
+        return cls(values, slice(0, values.shape[1]), values.shape[1])
+
+    @classmethod
+    def zeros(cls, height: int, width: int) -> "Block":
+        return cls(np.zeros((height, 0), np.float32), slice(0, 0), width)
+
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.values, np.ndarray)
+
+    @property
+    def height(self) -> int:
+        return int(self.values.shape[0])
+
+    @property
+    def entries(self) -> int:
+        """The count of numbers held."""
+        return int(self.values.size)
+
+    def occupied(self) -> Ints:
+        """Return the columns that hold entries."""
+        if not self.is_sparse:
+            return as_indices(self.columns)
+        seen = np.zeros(self.width, bool)
+        seen[self.values.indices] = True
+        return np.flatnonzero(seen)
+
+    def take(self, rows: Positions) -> "Block":
+        if isinstance(rows, slice) and (rows.start, rows.stop) == (0, self.height):
+            return self
+        return Block(self.values[rows], self.columns, self.width)
+
+    def dense(self) -> Floats:
+        out = np.zeros((self.height, self.width))
+        out[:, self.columns] = self.values.toarray() if self.is_sparse else self.values
+        return out
+
+    def csr(self) -> Sparse:
+        if self.is_sparse:
+            return self.values
+        mask = self.values != 0
+        starts = offsets(np.count_nonzero(mask, axis=1))
+        index = sparse.get_index_dtype(maxval=max(self.width, starts[-1]))
+        columns = np.broadcast_to(as_indices(self.columns).astype(index), mask.shape)[mask]
+        return sparse.csr_array((self.values[mask], columns, starts.astype(index)), (self.height, self.width))
+
+    def packed(self) -> "Block":
+        """Return these rows dense, over the columns that they touch."""
+        if not self.is_sparse:
+            return self
+        columns = self.occupied()
+        return Block(self.values[:, columns].toarray(), as_run(columns), self.width)
+
+    def moved(self, places: Ints, width: int) -> "Block":
+        """Return these rows with column j moved to `places[j]`."""
+        if self.is_sparse:
+            old = self.values
+            columns = places.astype(sparse.get_index_dtype([old.indices], maxval=width))[old.indices]
+            return Block.of(sparse.csr_array((old.data, columns, old.indptr), (self.height, width)))
+        columns = places[self.columns]
+        order = np.argsort(columns)
+        return Block(self.values[:, as_run(order)], as_run(columns[order]), width)
+
+    def compact(self) -> "Block":
+        """Return these rows without their empty columns, and as CSR if they are mostly zero even then."""
+        if self.is_sparse:
+            return self
+        mask = self.values != 0
+        kept = np.flatnonzero(mask.any(axis=0))
+        values = self.values[:, as_run(kept)]
+        block = Block(values, as_run(as_indices(self.columns)[kept]), self.width)
+        return Block.of(block.csr()) if np.count_nonzero(mask) < SPARSE_BELOW * values.size else block
+
+    def check_finite(self, rows: Positions) -> None:
+        """Raise at the first NaN or infinity, counting the rows as `rows` does."""
+        numbers = self.values.data if self.is_sparse else self.values
+        if np.isfinite(numbers).all():
+            return
+        entries = self.csr().tocoo()
+        first = np.argmin(np.isfinite(entries.data))
+        row = as_indices(rows)[entries.row[first]]
+        raise NotFiniteError(int(row), int(entries.col[first]), float(entries.data[first]))
+
+    def times(self, panel: Floats) -> Floats:
+        """Return H @ panel."""
+        if self.is_sparse:
+            return np.asarray(self.values @ panel)
+        out, panel = np.empty((self.height, *panel.shape[1:])), panel[self.columns]
+        for rows, values in self._in_float64(panel):
+            np.matmul(values, panel, out=out[rows])
+        return out
+
+    def add_transposed_times(self, out: Floats, panel: Floats) -> None:
+        """Add Hᵀ @ panel to `out`."""
+        if self.is_sparse and self.entries < self.width:
+            columns = self.occupied()  # spares a temporary as large as `out`
+            out[columns] += self.values[:, columns].T @ panel
+        elif self.is_sparse:
+            out += self.values.T @ panel
+        else:
+            for rows, values in self._in_float64(panel):
+                out[self.columns] += values.T @ panel[rows]
+
+    def _in_float64(self, panel: Floats) -> Iterator[tuple[slice, Floats]]:
+        """Yield dense rows in float64: for a vector, few enough at a time that converting them stays in cache."""
+        if self.values.dtype == np.float64 or panel.ndim > 1:
+            yield slice(0, self.height), self.values.astype(np.float64, copy=False)
+            return
+        buffer = np.empty((max(2**15 // max(self.values.shape[1], 1), 8), self.values.shape[1]))
+        for rows in cut(self.height, len(buffer)):
+            part = buffer[: rows.stop - rows.start]
+            part[:] = self.values[rows]
+            yield rows, part
+
+
+def stack_rows(blocks: Sequence[Block]) -> Block:
+    """Return blocks of one width on top of each other."""
+    if len(blocks) == 1:
+        return blocks[0]
+    if any(block.is_sparse for block in blocks):
+        return Block.of(sparse.vstack([block.csr() for block in blocks], format="csr"))
+    each = [as_indices(block.columns) for block in blocks]
+    columns, edges = np.unique(np.concatenate(each)), offsets([block.height for block in blocks])
+    values = np.zeros((edges[-1], len(columns)), np.result_type(*{block.values.dtype for block in blocks}))
+    for block, own, start in zip(blocks, each, edges, strict=False):
+        values[start : start + block.height, as_run(np.searchsorted(columns, own))] = block.values
+    return Block(values, as_run(columns), blocks[0].width)
+
+
+def stack_columns(blocks: Sequence[Block]) -> Block:
+    """Return blocks of one height side by side."""
+    if len(blocks) == 1:
+        return blocks[0]
+    if any(block.is_sparse for block in blocks):
+        return Block.of(sparse.hstack([block.csr() for block in blocks], format="csr"))
+    edges = offsets([block.width for block in blocks])
+    columns = [as_indices(block.columns) + start for block, start in zip(blocks, edges, strict=False)]
+    return Block(np.hstack([b.values for b in blocks]), as_run(np.concatenate(columns)), int(edges[-1]))

@@ -1,0 +1,92 @@
+"""Turn rows with correlated errors into rows with independent errors of unit variance."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from fipsdask.errors import NotPositiveError
+from fipsdask.linalg import blas
+from fipsdask.linalg.arrays import EPSILON, Floats, Ints, cut
+from fipsdask.linalg.blocks import Block
+from fipsdask.linalg.structures import SMALL_GROUP, WORK_ENTRIES, Structure, assemble, stacks
+
+
+@dataclass(frozen=True)
+class Whitened:
+    """Rows K⁻¹H = diag(weights) @ block and K⁻¹y, where KKᵀ = R is the covariance of some observations."""
+
+    block: Block
+    weights: Floats
+    values: Floats
+    log_det: float  # of R
+
+    def residuals(self, state: Floats) -> Floats:
+        """Return K⁻¹(y - H state)."""
+        return self.values - self.weights * self.block.times(state)
+
+
+def whiten(block: Block, values: Floats, covariance: Structure, rows: Ints, groups: Ints | None) -> Iterator[Whitened]:
+    """Yield the whitened parts of a block that holds whole groups.
+
+    `rows` are the block's positions in the covariance, and `groups` number them from zero, or are None where
+    the covariance is diagonal.
+    """
+    if groups is None:
+        variances = covariance.diagonal()[rows]
+        weights = variances**-0.5
+        yield Whitened(block, weights, weights * values, float(np.log(variances).sum()))
+        return
+    for stack in stacks(groups):
+        if stack.shape[1] <= SMALL_GROUP:
+            yield _whiten_small(block.take(stack.ravel()), values[stack], covariance, rows[stack])
+        else:
+            for group in stack:
+                yield _whiten_large(block.take(group), values[group], covariance, rows[group])
+
+
+def _whiten_small(block: Block, values: Floats, covariance: Structure, rows: Ints) -> Whitened:
+    matrices = covariance.entries(rows, rows)
+    try:
+        factors = np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        factors = np.array([_factor(covariance, group) for group in rows])
+    log_det = _log_det(factors, np.einsum("gii->gi", matrices), rows)
+    inverses = np.tril(np.linalg.inv(factors))
+    if block.is_sparse:
+        local = np.arange(rows.size).reshape(rows.shape)
+        white = sparse.csr_array(assemble([(local, inverses)], rows.size) @ block.values)
+    else:
+        white = (inverses @ block.values.reshape(*rows.shape, -1)).reshape(block.values.shape)
+    residuals = (inverses @ values[..., None]).ravel()
+    return Whitened(Block(white, block.columns, block.width), np.ones(rows.size), residuals, log_det)
+
+
+def _whiten_large(block: Block, values: Floats, covariance: Structure, rows: Ints) -> Whitened:
+    factor, block = _factor(covariance, rows), block.packed()
+    log_det = _log_det(factor, np.einsum("ij,ij->i", factor, factor), rows)
+    white = np.empty((len(rows), block.values.shape[1] + 1))
+    white[:, :-1], white[:, -1] = block.values, values
+    blas.solve_lower(factor, white)
+    return Whitened(Block(white[:, :-1], block.columns, block.width), np.ones(len(rows)), white[:, -1], log_det)
+
+
+def _factor(covariance: Structure, rows: Ints) -> Floats:
+    factor = np.zeros((len(rows), len(rows)))
+    for some in cut(len(rows), WORK_ENTRIES // len(rows)):
+        factor[some, : some.stop] = covariance.entries(rows[some], rows[: some.stop])
+    try:
+        blas.cholesky(factor)
+    except NotPositiveError as error:
+        raise NotPositiveError(int(rows[error.position])) from None
+    return factor
+
+
+def _log_det(factors: Floats, variances: Floats, rows: Ints) -> float:
+    """Return log det R, refusing a pivot that is mostly rounding error."""
+    pivots = np.diagonal(factors, axis1=-2, axis2=-1) ** 2
+    lost = pivots < 1e4 * EPSILON * variances
+    if lost.any():
+        raise NotPositiveError(int(rows[lost][0]))
+    return float(np.log(pivots).sum())
