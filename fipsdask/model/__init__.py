@@ -1,0 +1,1 @@
+"""The labelled model: spaces, vectors, operators, covariances, aggregations, and the aligned inputs."""

@@ -1,0 +1,191 @@
+"""Covariance models, which describe a matrix for any labels, and Covariance, which is one on given labels."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from fipsdask.errors import InputError
+from fipsdask.linalg import composites
+from fipsdask.linalg.arrays import Floats, cut
+from fipsdask.linalg.structures import Diagonal, Explicit, Structure
+from fipsdask.model import grids
+from fipsdask.model.operator import Operator, aggregation, naming_entries
+from fipsdask.model.space import Space
+from fipsdask.model.vector import Vector, as_floats, per_label, require
+
+PANEL_ENTRIES = 2**23
+ASYMMETRY = 1e-6  # of the product of two stds; float32 rounding stays below it
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a covariance is for, which decides the stds that it may have and the words of its errors."""
+
+    name: str
+    owner: str
+    used: np.ndarray | None = None  # the labels whose stds matter, if not all
+
+
+class Model(ABC):
+    """A recipe for a covariance on any labels."""
+
+    @abstractmethod
+    def structure(self, space: Space, role: Role) -> Structure:
+        """Return the matrix on `space`."""
+
+    def with_std(self, std: Any) -> "Model":
+        """Multiply the stds by a scalar, an array, a Vector, or a Series or DataArray on some levels."""
+        if isinstance(std, xr.DataArray):
+            std = grids.flatten(std) if std.ndim else std.item()
+        return Scaled(self, std.copy() if isinstance(std, pd.Series) else _detached(std))
+
+    def __add__(self, other: "Model") -> "Model":
+        return Sum((self, other)) if isinstance(other, Model) else NotImplemented
+
+    def build(self, space: Space) -> "Covariance":
+        """Return the covariance that this model gives on `space`."""
+        return Covariance(self.structure(space, Role("the covariance", "the space")), space, self)
+
+
+def _detached(std: Any) -> Any:
+    if isinstance(std, Vector):
+        return std
+    values = as_floats(std, "the std")
+    return values if values.ndim else float(values)
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled(Model):
+    model: Model
+    std: Any
+
+    def structure(self, space: Space, role: Role) -> Structure:
+        std, what = self.std, f"the std of {role.name}"
+        if isinstance(std, Vector) and set(space.blocks) < set(std.space.blocks):
+            std = Vector.concat(Vector(std[b].to_numpy(), std.space.only(b)) for b in space.blocks)
+        std = per_label(std, space, what, role.owner)
+        if role.used is not None:
+            std = np.where(role.used, std, 1.0)
+        require(np.isfinite(std) & (std >= 0), std, space, what, "finite and not negative")
+        return composites.scaled(self.model.structure(space, role), std)
+
+
+@dataclass(frozen=True, eq=False)
+class Sum(Model):
+    terms: tuple[Model, ...]
+
+    def structure(self, space: Space, role: Role) -> Structure:
+        return composites.summed([term.structure(space, role) for term in self.terms])
+
+
+@dataclass(frozen=True, eq=False)
+class PerBlock(Model):
+    """A model for each block, with no correlation between blocks."""
+
+    models: Mapping[str, Model]
+
+    def structure(self, space: Space, role: Role) -> Structure:
+        if set(self.models) != set(space.blocks):
+            raise InputError(
+                f"There are models for the blocks {list(self.models)} in {role.name}, but the blocks of "
+                f"{role.owner} are {list(space.blocks)}. Give one for each."
+            )
+        parts = []
+        for block, own in space.slices.items():
+            used = None if role.used is None else role.used[own]
+            part = Role(f"{role.name} of block {block!r}", f"block {block!r} of {role.owner}", used)
+            parts.append(self.models[block].structure(space.only(block), part))
+        return composites.block_diagonal(parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Subset(Model):
+    """A model on the labels of `space` at which `used` is true. Its bare arrays follow the whole space."""
+
+    model: Model
+    space: Space
+    used: np.ndarray
+
+    def structure(self, space: Space, role: Role) -> Structure:
+        whole = self.model.structure(self.space, replace(role, used=self.used))
+        return composites.submatrix(whole, np.flatnonzero(self.used))
+
+
+def as_model(given: Any, argument: str) -> Model:
+    """Return what a user passed as a covariance, which may be a mapping from blocks to models."""
+    if isinstance(given, Mapping):
+        return PerBlock({block: as_model(model, f"{argument}[{block!r}]") for block, model in given.items()})
+    if not isinstance(given, Model):
+        raise TypeError(
+            f"{argument} must be a covariance, not {type(given).__name__}: "
+            "Independent().with_std(s), for instance, or Covariance(matrix, space)."
+        )
+    return given
+
+
+class Covariance(Model):
+    """A covariance on a space. `matrix` is a symmetric NumPy or SciPy sparse array, or a labelled frame."""
+
+    def __init__(self, matrix: Any, space: Space, model: Model | None = None) -> None:
+        self.space = space
+        self.matrix = matrix if isinstance(matrix, Structure) else _explicit(matrix, space)
+        self.model = model  # what it was built from, where that is known
+
+    def structure(self, space: Space, role: Role) -> Structure:
+        order = space.order_in(self.space, role.owner, role.name)
+        return self.matrix if order is None else composites.submatrix(self.matrix, order)
+
+    @property
+    def variances(self) -> Vector:
+        return Vector(self.matrix.diagonal(), self.space)
+
+    def aggregate(self, W: Operator) -> "Covariance":
+        """Return W B Wᵀ, without forming B."""
+        W = aggregation(W, self.space)
+        weights, out = W.matrix.whole(), np.empty((W.rows.size,) * 2)
+        for rows in cut(len(out), PANEL_ENTRIES // max(self.matrix.panel_height, 1)):
+            out[:, rows] = weights.times(self.matrix.times(weights.take(rows).dense().T))
+        return Covariance.computed(out, W.rows)
+
+    @classmethod
+    def computed(cls, matrix: Floats, space: Space) -> "Covariance":
+        """Wrap a result that is symmetric but for rounding."""
+        return cls(Explicit((matrix + matrix.T) / 2), space)
+
+    def dense(self) -> Floats:
+        """Return every entry in one NumPy array."""
+        everything = np.arange(self.space.size)
+        return self.matrix.entries(everything, everything)
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self.dense(), self.space.index, self.space.index)
+
+    def __repr__(self) -> str:
+        return f"Covariance({self.space})"
+
+
+def _explicit(matrix: Any, space: Space) -> Structure:
+    block = Operator(matrix, space, space).matrix.whole()
+    with naming_entries("The covariance matrix", space, space):
+        block.check_finite(slice(0, space.size))
+    values: Any = block.values if block.values.shape[1] == space.size else block.dense()
+    variances = values.diagonal().astype(np.float64)
+    filled = values.count_nonzero() if block.is_sparse else np.count_nonzero(values)
+    if filled == np.count_nonzero(variances) and (variances >= 0).all():
+        return Diagonal(variances)
+    values, std = values.astype(np.float64), np.sqrt(np.abs(variances))
+    symmetric = (values + values.T) / 2
+    skew = sparse.coo_array(values - symmetric)
+    if len(far := np.flatnonzero(np.abs(skew.data) > ASYMMETRY * std[skew.row] * std[skew.col])):
+        i, j = skew.row[far[0]], skew.col[far[0]]
+        raise InputError(
+            f"The covariance matrix is not symmetric: between {space.quote([i])} and {space.quote([j])} "
+            f"it holds both {values[i, j]} and {values[j, i]}."
+        )
+    return Explicit(sparse.csr_array(symmetric) if block.is_sparse else symmetric)

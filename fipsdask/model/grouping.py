@@ -1,0 +1,130 @@
+"""Sort a block's labels into groups: what `by=` and `within=` mean."""
+
+from copy import copy
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Ints, combine, representatives
+from fipsdask.model import grids, labels
+from fipsdask.model.space import BLOCK, Space
+from fipsdask.model.vector import look_up
+
+Key: TypeAlias = str | pd.Grouper | pd.IntervalIndex | pd.Series
+
+
+@dataclass(frozen=True)
+class Groups:
+    codes: Ints  # each label's group, or -1 for none
+    index: pd.Index  # each group's label
+
+
+def as_keys(by: Any, space: Space | None = None) -> tuple[Key, ...]:
+    """Return `by` as a tuple of keys. A bare array is in the order of `space`."""
+    if isinstance(by, list | tuple) and by and all(isinstance(item, pd.Interval) for item in by):
+        by = pd.IntervalIndex(by)
+    keys = []
+    for key in by if isinstance(by, list | tuple) else [] if by is None else [by]:
+        if isinstance(key, xr.DataArray):
+            key = grids.flatten(key)
+        if isinstance(key, np.ndarray) and space is not None:
+            if key.shape != (space.size,):
+                raise InputError(f"The mask has shape {key.shape}, but the space has {space.size:,} labels.")
+            key = pd.Series(key, space.index)
+        if not isinstance(key, Key):
+            raise TypeError(
+                f"Cannot group by {type(key).__name__}. Give level names, a pd.Grouper, a pd.IntervalIndex, "
+                "or a Series or DataArray that maps labels to groups."
+            )
+        if not (isinstance(key, str) and key == BLOCK):
+            keys.append(key)
+    return tuple(keys)
+
+
+def applies(keys: tuple[Key, ...], block: str, index: pd.Index) -> bool:
+    """Return whether a block has every level that the keys need."""
+    needed: set[str | None]
+    for key in keys:
+        if isinstance(key, pd.Series) and BLOCK in key.index.names:
+            needed = set() if block in key.index.unique(BLOCK) else {None}
+        elif isinstance(key, pd.Series):
+            needed = set(Space({"by": key.index})["by"].names)
+        else:
+            needed = {_level_of(key, index)}
+        if not needed <= set(index.names):
+            return False
+    return True
+
+
+def describe(keys: tuple[Key, ...]) -> str:
+    """Return the keys for a message."""
+    return ", ".join(
+        f"a table on {list(key.index.names)}" if isinstance(key, pd.Series) else repr(key).split("\n")[0]
+        for key in keys
+    )
+
+
+def group(keys: tuple[Key, ...], block: str, index: pd.Index) -> Groups:
+    """Return the groups that occur, in sorted order. Without keys, the whole block is one."""
+    if not applies(keys, block, index):
+        raise InputError(f"Cannot group block {block!r} by {describe(keys)}: its levels are {list(index.names)}.")
+    if not keys:
+        return Groups(np.zeros(len(index), np.int64), pd.Index(["total"][: len(index)], name="aggregate"))
+    each = [_group_by(key, block, index) for key in keys]
+    inside = np.flatnonzero(np.all([groups.codes >= 0 for groups in each], axis=0))
+    joint, count = combine([groups.codes[inside] for groups in each])
+    codes, first = np.full(len(index), -1), inside[representatives(joint, count)]
+    codes[inside] = joint
+    names = [groups.index[groups.codes[first]] for groups in each]
+    return Groups(codes, names[0] if len(names) == 1 else pd.MultiIndex.from_arrays(names))
+
+
+def _level_of(key: Key, index: pd.Index) -> str | None:
+    """Return the level that a key names, or else the only one that it fits."""
+    if isinstance(key, str):
+        return key
+    if isinstance(key, pd.Grouper):
+        name, kinds = key.key if key.level is None else key.level, "M"
+    else:
+        name, kinds = key.name, "M" if key.left.dtype.kind == "M" else "fiu"
+    if name is not None:
+        return str(name)
+    fitting = [level for level in index.names if labels.level(index, level)[1].dtype.kind in kinds]
+    if len(fitting) > 1:
+        raise InputError(f"{describe((key,))} could mean any of the levels {fitting}. Name one in it.")
+    return fitting[0] if fitting else None
+
+
+def _group_by(key: Key, block: str, index: pd.Index) -> Groups:
+    if isinstance(key, pd.Series):
+        return _group_by_table(key, block, index)
+    name = _level_of(key, index)
+    assert name is not None
+    codes, values = labels.sorted_level(index, name)
+    if isinstance(key, pd.IntervalIndex):
+        if key.is_overlapping:
+            raise InputError(f"The intervals for {name!r} overlap, so a label could fall in two.")
+        return Groups(key.get_indexer(values)[codes], key.rename(name))
+    if isinstance(key, pd.Grouper) and key.freq is not None:
+        if values.dtype.kind not in "Mm" and not isinstance(values, pd.PeriodIndex):
+            raise InputError(f"A frequency needs times, but the level {name!r} holds {values.dtype}.")
+        sizes = pd.DataFrame({name: values}, values).groupby(copy(key)).size()
+        return Groups(np.repeat(np.arange(len(sizes)), sizes)[codes], sizes.index.rename(name))
+    return Groups(codes, values)
+
+
+def _group_by_table(table: pd.Series, block: str, index: pd.Index) -> Groups:
+    """Group by a table's values, of which NaN is no group. A boolean table is one group, where it is true."""
+    if BLOCK in table.index.names:
+        table = table[table.index.get_level_values(BLOCK) == block]
+        table = table.set_axis(Space.from_index(table.index, block)[0][block])
+    rows = look_up(index, table.index, "the table of groups", block)
+    if pd.api.types.is_bool_dtype(table):
+        inside = table.to_numpy(bool, na_value=False)[rows]
+        return Groups(inside.astype(np.int64) - 1, pd.Index([table.name or "mask"], name="aggregate"))
+    codes, names = pd.factorize(table, sort=True)
+    return Groups(codes[rows], pd.Index(np.asarray(names), name=table.name or "group"))

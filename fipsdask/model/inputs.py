@@ -1,0 +1,112 @@
+"""The inputs of an inversion, checked and brought into one order."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fipsdask.errors import InputError, NotPositiveError
+from fipsdask.linalg import composites
+from fipsdask.linalg.arrays import Floats, Ints
+from fipsdask.linalg.structures import Explicit, Structure
+from fipsdask.model.covariance import Covariance, Model, Role, Subset, as_model
+from fipsdask.model.matrices import arrange
+from fipsdask.model.operator import Operator, naming_entries
+from fipsdask.model.space import Space
+from fipsdask.model.sweep import Sweep
+from fipsdask.model.vector import Vector, per_label, require
+
+
+@dataclass(frozen=True)
+class Given:
+    """The inputs as the user gave them, before any observation is left out: what a store holds."""
+
+    prior_cov: Model
+    obs: Vector
+    obs_cov: Model
+    offset: Floats | None
+    kept: Ints | None  # the observations that are used, if not all
+
+
+class Inputs:
+    """The model y = Hx + c + e, with x ~ N(prior, prior_cov) and e ~ N(0, obs_cov).
+
+    Every member follows the order of the prior and of the observations, without those that are NaN.
+    """
+
+    def __init__(
+        self, prior: Vector, prior_cov: Any, obs: Vector, obs_cov: Any, forward: Operator, offset: Any = None
+    ) -> None:
+        for name, value, kind in (
+            ("prior", prior, Vector),
+            ("obs", obs, Vector),
+            ("forward", forward, Operator),
+        ):
+            if not isinstance(value, kind):
+                raise TypeError(f"{name} must be of type {kind.__name__}, not {type(value).__name__}.")
+        if not len(prior):
+            raise InputError("The prior has no elements, so there is nothing to estimate.")
+        require(np.isfinite(prior.values), prior.values, prior.space, "the prior", "finite")
+        require(~np.isinf(obs.values), obs.values, obs.space, "each observation", "finite or NaN")
+        used = ~np.isnan(obs.values)
+        kept = None if used.all() else np.flatnonzero(used)
+        matrix = forward.on(obs.space, prior.space, "the forward operator", "the observations", "the prior")
+        if offset is not None:
+            offset = per_label(offset, obs.space, "the offset", "the observation vector")
+            require(np.isfinite(offset) | ~used, offset, obs.space, "the offset", "finite")
+        given = Given(as_model(prior_cov, "prior_cov"), obs, as_model(obs_cov, "obs_cov"), offset, kept)
+        spread = given.prior_cov.structure(prior.space, Role("the prior covariance", "the prior"))
+        errors = given.obs_cov
+        if kept is not None:
+            errors, obs = Subset(errors, obs.space, used), Vector(obs.values[kept], obs.space.where(used))
+            offset = None if offset is None else offset[kept]
+        noise = errors.structure(obs.space, Role("the observation error", "the observation vector"))
+        variances = noise.diagonal()
+        require(variances != 0, variances, obs.space, "the std of the observation error", "above zero")
+
+        self.given = given
+        self.prior, self.prior_cov = prior, Covariance(spread, prior.space, given.prior_cov)
+        self.obs, self.obs_cov = obs, Covariance(noise, obs.space, errors)
+        self.forward = Operator(arrange(matrix, kept), obs.space, prior.space)
+        self.offset = None if offset is None else Vector(offset, obs.space)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The count of observations and of state elements."""
+        return self.forward.shape
+
+    @property
+    def left_out(self) -> Space:
+        """The labels of the observations that are NaN, and so not used."""
+        return self.given.obs.space.where(np.isnan(self.given.obs.values))
+
+    @cached_property
+    def sweep(self) -> Sweep:
+        """The order and the blocks in which H is read."""
+        values = self.obs.values if self.offset is None else self.obs.values - self.offset.values
+        return Sweep.over(self.forward.matrix, values, self.obs_cov.matrix)
+
+    @cached_property
+    def indefinite(self) -> list[str]:
+        """The names of the explicit covariances that are not positive semidefinite."""
+        named = {"prior covariance (prior_cov)": self.prior_cov, "observation error (obs_cov)": self.obs_cov}
+        return [name for name, covariance in named.items() if _is_indefinite(covariance.matrix)]
+
+    @contextmanager
+    def naming_faults(self) -> Iterator[None]:
+        """Give labels to the faults that tasks, which see only positions, find in H and R."""
+        try:
+            with naming_entries("The forward operator", self.obs.space, self.prior.space):
+                yield
+        except NotPositiveError as error:
+            raise InputError(
+                f"The observation error is singular: the error of {self.obs.space.quote([error.position])} follows "
+                "from those of other observations.\nAdd an independent part: obs_cov + Independent().with_std(s)."
+            ) from None
+
+
+def _is_indefinite(structure: Structure) -> bool:
+    return any(isinstance(part, Explicit) and not part.is_semidefinite for part in composites.walk(structure))

@@ -1,0 +1,295 @@
+"""The numbers behind an Operator: matrices that are read a few rows at a time, and never whole."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from fipsdask.linalg.arrays import (
+    Floats,
+    Held,
+    Ints,
+    Positions,
+    as_indices,
+    as_run,
+    even_edges,
+    fetch,
+    inverse_order,
+    members,
+    offsets,
+    spans,
+)
+from fipsdask.linalg.blocks import Block, stack_columns, stack_rows
+
+BLOCK_BYTES = 2**24
+BLOCK_ROWS = 256  # the fewest that multiply well; blocks grow to four times their usual bytes to hold them
+
+Memo: TypeAlias = dict[int, tuple[int, Block]]
+"""The last band read from each source, so that neighbouring reads do not load it again."""
+
+
+@dataclass(frozen=True)
+class Weight:
+    """What reading a matrix costs."""
+
+    entries: float
+    nbytes: float
+    band_bytes: float = 0.0  # the most that must be loaded at once, however few rows are wanted
+
+    def __add__(self, other: "Weight") -> "Weight":
+        return Weight(self.entries + other.entries, self.nbytes + other.nbytes, self.band_bytes + other.band_bytes)
+
+
+class Matrix(ABC):
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    @abstractmethod
+    def weight(self) -> Weight: ...
+
+    @abstractmethod
+    def read(self, rows: Positions, memo: Memo) -> Block:
+        """Return some rows, at least one."""
+
+    @property
+    def bands(self) -> Ints | None:
+        """The boundaries between rows that load together, or None if any row is as cheap as the next."""
+        return None
+
+    def map_leaves(self, change: Callable[["Matrix"], "Matrix"]) -> "Matrix":
+        """Return this matrix with `change` applied to each source of numbers."""
+        return change(self)
+
+    @property
+    def block_height(self) -> int:
+        """How many rows are worth reading at once."""
+        row_bytes = max(self.weight.nbytes / max(self.shape[0], 1), 64)
+        return int(max(BLOCK_BYTES / row_bytes, min(BLOCK_ROWS, 4 * BLOCK_BYTES / row_bytes), 1))
+
+    def blocks(self) -> Iterator[tuple[slice, Block]]:
+        """Yield all rows, in order."""
+        memo: Memo = {}
+        for rows in spans(even_edges(self.shape[0], self.block_height)):
+            yield rows, self.read(rows, memo)
+
+    def times(self, panel: Floats) -> Floats:
+        out = np.empty((self.shape[0], panel.shape[1]))
+        for rows, block in self.blocks():
+            out[rows] = block.times(panel)
+        return out
+
+    def whole(self) -> Block:
+        """Return every row at once, for a matrix that is known to be small."""
+        return self.read(slice(0, self.shape[0]), {}) if self.shape[0] else Block.zeros(*self.shape)
+
+
+class Array(Matrix):
+    """A block in memory, or mapped from a scratch file."""
+
+    def __init__(self, block: Held[Block], shape: tuple[int, int], weight: Weight) -> None:
+        self.block, self._shape, self._weight = block, shape, weight
+
+    @classmethod
+    def of(cls, block: Block, keep: Callable[[Block], Held[Block]] = lambda block: block) -> "Array":
+        return cls(keep(block), (block.height, block.width), Weight(block.entries, block_bytes(block)))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._shape
+
+    @property
+    def weight(self) -> Weight:
+        return self._weight
+
+    def read(self, rows: Positions, memo: Memo) -> Block:
+        return fetch(self.block).take(rows)
+
+
+def block_bytes(block: Block) -> int:
+    return int(block.entries * (block.values.dtype.itemsize + 4 * block.is_sparse))
+
+
+class Chunked(Matrix):
+    """A matrix that loads in bands of whole rows."""
+
+    @property
+    @abstractmethod
+    def bands(self) -> Ints: ...
+
+    @abstractmethod
+    def load_band(self, band: int) -> Block: ...
+
+    def read(self, rows: Positions, memo: Memo) -> Block:
+        def read_band(band: int, within: Positions) -> Block:
+            if memo.get(id(self), (None,))[0] != band:
+                memo.pop(id(self), None)  # frees the last band before the next is loaded
+                memo[id(self)] = band, self.load_band(band)
+            return memo[id(self)][1].take(within)
+
+        return _gather(rows, self.bands, read_band)
+
+
+def _gather(rows: Positions, edges: Ints, read_band: Callable[[int, Positions], Block]) -> Block:
+    """Return rows that lie in several bands, visiting each band once and in order."""
+    wanted = as_indices(rows)
+    band_of = np.searchsorted(edges, wanted, side="right") - 1
+    groups = members(band_of)
+    parts = [read_band(int(band_of[g[0]]), as_run(wanted[g] - edges[band_of[g[0]]])) for g in groups]
+    return stack_rows(parts).take(as_run(inverse_order(np.concatenate(groups))))
+
+
+@dataclass(frozen=True, eq=False)
+class Grid(Matrix):
+    """A matrix of matrices."""
+
+    cells: Sequence[Sequence[Matrix]]
+
+    @cached_property
+    def _edges(self) -> Ints:
+        return offsets([row[0].shape[0] for row in self.cells])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return int(self._edges[-1]), sum(cell.shape[1] for cell in self.cells[0])
+
+    @cached_property
+    def weight(self) -> Weight:
+        rows = [sum((cell.weight for cell in row), Weight(0, 0)) for row in self.cells]
+        return replace(sum(rows, Weight(0, 0)), band_bytes=max(row.band_bytes for row in rows))
+
+    @property
+    def bands(self) -> Ints | None:
+        inner = [
+            cell.bands + start
+            for row, start in zip(self.cells, self._edges, strict=False)
+            for cell in row
+            if cell.bands is not None
+        ]
+        return np.unique(np.concatenate([self._edges, *inner])) if inner else None
+
+    def read(self, rows: Positions, memo: Memo) -> Block:
+        def read_band(band: int, within: Positions) -> Block:
+            return stack_columns([cell.read(within, memo) for cell in self.cells[band]])
+
+        return _gather(rows, self._edges, read_band)
+
+    def map_leaves(self, change: Callable[[Matrix], Matrix]) -> Matrix:
+        return Grid([[cell.map_leaves(change) for cell in row] for row in self.cells])
+
+
+@dataclass(frozen=True, eq=False)
+class Arranged(Matrix):
+    """Another matrix with its rows picked and its columns moved. Build one with `arrange`."""
+
+    base: Matrix
+    rows: Ints | None  # the base's row for each row
+    places: Ints | None  # where each of the base's columns goes
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.base.shape[0] if self.rows is None else len(self.rows), self.base.shape[1]
+
+    @property
+    def weight(self) -> Weight:
+        return self.base.weight
+
+    @property
+    def bands(self) -> Ints | None:
+        if self.rows is None or self.base.bands is None:
+            return self.base.bands
+        return np.unique(np.searchsorted(np.sort(self.rows), self.base.bands))
+
+    def read(self, rows: Positions, memo: Memo) -> Block:
+        block = self.base.read(rows if self.rows is None else as_run(self.rows[rows]), memo)
+        return block if self.places is None else block.moved(self.places, block.width)
+
+    def times(self, panel: Floats) -> Floats:
+        out = self.base.times(panel if self.places is None else panel[self.places])
+        return out if self.rows is None else out[self.rows]
+
+    def map_leaves(self, change: Callable[[Matrix], Matrix]) -> Matrix:
+        return replace(self, base=self.base.map_leaves(change))
+
+
+def arrange(matrix: Matrix, rows: Ints | None = None, columns: Ints | None = None) -> Matrix:
+    """Return matrix[rows][:, columns] without reading it. `columns` is a permutation."""
+    places = None if columns is None else inverse_order(columns)
+    if isinstance(matrix, Arranged):
+        rows, places, matrix = _compose(matrix.rows, rows), _compose(places, matrix.places), matrix.base
+    if rows is not None and len(rows) == matrix.shape[0] and isinstance(as_run(rows), slice):
+        rows = None
+    return matrix if rows is None and places is None else Arranged(matrix, rows, places)
+
+
+def _compose(outer: Ints | None, inner: Ints | None) -> Ints | None:
+    return outer if inner is None else inner if outer is None else outer[inner]
+
+
+@dataclass(frozen=True, eq=False)
+class Product(Matrix):
+    left: Matrix
+    right: Matrix
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.left.shape[0], self.right.shape[1]
+
+    @property
+    def weight(self) -> Weight:
+        left, right = self.left.weight, self.right.weight
+        entries = min(left.entries * right.entries / max(self.right.shape[0], 1), self.shape[0] * self.shape[1])
+        return Weight(entries, max(8 * entries, left.nbytes), left.band_bytes + right.band_bytes)
+
+    @property
+    def bands(self) -> Ints | None:
+        return self.left.bands
+
+    def read(self, rows: Positions, memo: Memo) -> Block:
+        left = self.left.read(rows, memo)
+        left = replace(left, values=left.values.astype(np.float64, copy=False))
+        inner, total = left.occupied(), None
+        edges = even_edges(self.right.shape[0], self.right.block_height)
+        for part in spans(np.unique(np.searchsorted(inner, edges))):
+            right = self.right.read(as_run(inner[part]), memo)
+            factor = left.values[:, inner[part] if left.is_sparse else part]
+            term = factor @ (right.values if right.is_sparse else right.dense())
+            total = term if total is None else total + term
+        return Block.zeros(left.height, self.shape[1]) if total is None else Block.of(total)
+
+    def times(self, panel: Floats) -> Floats:
+        return self.left.times(self.right.times(panel))
+
+    def map_leaves(self, change: Callable[[Matrix], Matrix]) -> Matrix:
+        return Product(self.left.map_leaves(change), self.right.map_leaves(change))
+
+
+def leaves(matrix: Matrix) -> list[Matrix]:
+    """Return the sources of numbers in a matrix."""
+    found: list[Matrix] = []
+
+    def note(leaf: Matrix) -> Matrix:
+        found.append(leaf)
+        return leaf
+
+    matrix.map_leaves(note)
+    return found
+
+
+def held_array(matrix: Matrix) -> Any:
+    """Return the NumPy or SciPy array that a matrix wraps, or None."""
+    block = matrix.block if isinstance(matrix, Array) else None
+    return block.values if isinstance(block, Block) and block.values.shape == matrix.shape else None
+
+
+def zeros(height: int, width: int) -> Matrix:
+    return Array.of(Block.zeros(height, width))
+
+
+def identity(size: int) -> Matrix:
+    return Array.of(Block.of(sparse.eye_array(size, format="csr")))

@@ -1,0 +1,176 @@
+"""Named blocks of labels: the axis of every vector and operator."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Ints, as_run, members, offsets, spans
+from fipsdask.model import labels
+
+BLOCK = "block"
+
+
+class Space:
+    """Named blocks, each labelled by a pandas Index or MultiIndex without repeats."""
+
+    def __init__(self, blocks: Mapping[str, Any]) -> None:
+        if not isinstance(blocks, Mapping) or not all(isinstance(name, str) for name in blocks):
+            raise TypeError("A Space takes a mapping from block names to indexes, such as {'flux': index}.")
+        if not blocks:
+            raise InputError("A Space needs at least one block.")
+        self._blocks = {name: _checked(name, index) for name, index in blocks.items()}
+        self._edges = offsets([len(index) for index in self._blocks.values()])
+
+    @classmethod
+    def from_index(cls, index: pd.Index, block: str | None) -> tuple["Space", Ints | None]:
+        """Return the space of an index, and the index's position of each element if they had to be regrouped.
+
+        The index is the one block `block`, or says itself in a `block` level where each label belongs.
+        """
+        if BLOCK not in index.names:
+            if block is None:
+                raise InputError("Name the block that these labels form, such as block='flux'.")
+            return cls({block: index}), None
+        codes, names = pd.factorize(index.get_level_values(BLOCK))
+        if block is not None and list(names) not in ([], [block]):
+            raise InputError(f"The index already has the blocks {list(names)}, so it cannot be {block!r}.")
+        blocks, rest = {}, index.droplevel(BLOCK)
+        for name, rows in zip(names, members(codes), strict=True):
+            own = rest[rows]
+            unused = [k for k in range(own.nlevels) if own.nlevels > 1 and (own.codes[k] < 0).all()]
+            blocks[name] = _narrowed(own.droplevel(unused))
+        order = np.argsort(codes, kind="stable")
+        return cls(blocks or {block or BLOCK: rest}), None if isinstance(as_run(order), slice) else order
+
+    @property
+    def blocks(self) -> Mapping[str, pd.Index]:
+        return MappingProxyType(self._blocks)
+
+    @property
+    def slices(self) -> dict[str, slice]:
+        """Where each block stands."""
+        return dict(zip(self._blocks, spans(self._edges), strict=True))
+
+    @property
+    def size(self) -> int:
+        return int(self._edges[-1])
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, block: str) -> pd.Index:
+        if block not in self._blocks:
+            raise InputError(f"There is no block {block!r}. The blocks are {list(self._blocks)}.")
+        return self._blocks[block]
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Space)
+            and list(self._blocks) == list(other._blocks)
+            and all(a.names == other[name].names and a.equals(other[name]) for name, a in self._blocks.items())
+        )
+
+    def __repr__(self) -> str:
+        parts = (f"{name}: {len(i):,} by {', '.join(i.names)}" for name, i in self._blocks.items())
+        return f"Space({'; '.join(parts)})"
+
+    @cached_property
+    def index(self) -> pd.MultiIndex:
+        """Every label, under a first level `block`. A level that a block lacks is NaN there."""
+        names = list(dict.fromkeys(name for index in self._blocks.values() for name in index.names))
+        numbers = np.arange(len(self._blocks), dtype=np.int16)
+        levels, codes = [pd.Index(list(self._blocks))], [np.repeat(numbers, np.diff(self._edges))]
+        for name in names:
+            found = {b: labels.level(i, name) for b, i in self._blocks.items() if name in i.names}
+            first, *others = (values for _, values in found.values())
+            ranks, merged = pd.factorize(first.append(others)) if others else (np.arange(len(first)), first)
+            column, start = np.full(self.size, -1), 0
+            for block, (own, values) in found.items():
+                column[self.slices[block]] = ranks[start : start + len(values)][own]
+                start += len(values)
+            levels.append(merged)
+            codes.append(column)
+        return pd.MultiIndex(levels, codes, names=[BLOCK, *names], verify_integrity=False)
+
+    def only(self, block: str) -> "Space":
+        """Return the space of one block."""
+        return self if list(self._blocks) == [block] else Space({block: self[block]})
+
+    def where(self, kept: np.ndarray) -> "Space":
+        """Return the labels at which a mask is true."""
+        return Space({name: self._blocks[name][kept[own]] for name, own in self.slices.items()})
+
+    def quote(self, positions: Sequence[int] | Ints) -> str:
+        """Return a few of the labels at `positions`, for a message."""
+        names, described = list(self._blocks), []
+        for position in positions[: labels.QUOTED]:
+            k = int(np.searchsorted(self._edges, position, side="right")) - 1
+            described.append(labels.describe(names[k], self._blocks[names[k]][position - self._edges[k]]))
+        return labels.listing(described, len(positions))
+
+    def locate(self, other: "Space", mine: str, theirs: str) -> Ints:
+        """Return the position in `other` of each label, or -1. `mine` and `theirs` name the two in errors."""
+        found = np.full(self.size, -1)
+        for name, own in self.slices.items():
+            if name not in other.blocks:
+                continue
+            if set(self[name].names) != set(other[name].names):
+                raise InputError(
+                    f"In block {name!r}, the levels of {theirs} are {list(other[name].names)} but those of "
+                    f"{mine} are {list(self[name].names)}. Levels match by name, so rename them to agree."
+                )
+            within = labels.locate(self[name], other[name])
+            found[own] = np.where(within < 0, -1, within + other.slices[name].start)
+        return found
+
+    def order_in(self, other: "Space", mine: str, theirs: str) -> Ints | None:
+        """Return the position of each label in a space of the same labels, or None if the order is the same."""
+        if other is self:
+            return None
+        found = self.locate(other, mine, theirs)
+        extra = np.flatnonzero(np.bincount(found + 1, minlength=other.size + 1)[1:] == 0)
+        sides = ((other, extra, theirs, mine), (self, np.flatnonzero(found < 0), mine, theirs))
+        faults = [
+            f"Found {labels.counted(len(alone), 'label')} in {holder} but not in {lacker}: {space.quote(alone)}"
+            for space, alone, holder, lacker in sides
+            if len(alone)
+        ]
+        if faults:
+            raise InputError("\n".join([*faults, "Give both the same labels, in any order."]))
+        return None if isinstance(as_run(found), slice) else found
+
+
+def _narrowed(index: pd.Index) -> pd.Index:
+    """Undo the widening of a level's type that sharing it with other blocks has caused."""
+    if not isinstance(index, pd.MultiIndex):
+        return index.infer_objects()
+    index = index.remove_unused_levels()
+    return index.set_levels([values.infer_objects() for values in index.levels])
+
+
+def _checked(block: str, index: Any) -> pd.Index:
+    if not isinstance(index, pd.Index):
+        index = pd.Index(index)
+    if isinstance(index, pd.MultiIndex) and index.nlevels == 1:
+        index = index.get_level_values(0)
+    default = ["label"] if index.nlevels == 1 else [f"level_{k}" for k in range(index.nlevels)]
+    names = [fallback if name is None else str(name) for name, fallback in zip(index.names, default, strict=True)]
+    if BLOCK in names or len(set(names)) < len(names):
+        raise InputError(f"Block {block!r} has the levels {names}. They must differ, and none may be 'block'.")
+    if names != list(index.names):
+        index = index.set_names(names)
+    gaps = np.any([c < 0 for c in index.codes], axis=0) if index.nlevels > 1 else index.isna()
+    if gaps.any():
+        where = labels.quote(index, np.flatnonzero(gaps), block)
+        raise InputError(f"Block {block!r} has labels with a missing value: {where}\nFill them in or drop them.")
+    if len(repeated := labels.repeats(index)):
+        raise InputError(
+            f"Block {block!r} has {labels.counted(len(repeated), 'repeated label')}: "
+            f"{labels.quote(index, repeated, block)}\nAdd a level that tells them apart, or drop the repeats."
+        )
+    return index
