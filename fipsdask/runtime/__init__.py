@@ -1,0 +1,1 @@
+"""Where tasks run, where their large results wait, and who hears of their progress."""

@@ -1,0 +1,76 @@
+"""The workers that tasks will run on, and the memory that one task may use."""
+
+from dataclasses import dataclass
+
+import distributed
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+from distributed.system import MEMORY_LIMIT
+
+from fipsdask.errors import InputError
+
+IDLE_BYTES = 230e6  # a worker with our libraries imported
+USABLE = 0.75  # Dask pauses a worker at 80% of its limit
+WORKER_WAIT_SECONDS = 600
+
+
+def in_bytes(count: float) -> str:
+    """Return a size in the decimal units that users give memory in."""
+    unit, size = next(((u, s) for u, s in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)) if count >= s), ("kB", 1e3))
+    return f"{count / size:,.{0 if count >= 100 * size else 1}f} {unit}"
+
+
+def current_client() -> distributed.Client | None:
+    try:
+        return distributed.Client.current()
+    except ValueError:
+        return None
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Some workers, each with `memory` bytes and `threads` threads that run one task each."""
+
+    workers: int
+    threads: int
+    memory: float
+
+    @classmethod
+    def of(cls, workers: int | None, memory: str | float | None, threads: int | None) -> "Resources":
+        """Return the current resources but for the figures given. Workers that are given have one thread."""
+        found = cls(1, 1, 0) if workers is not None and memory is not None else cls.current()
+        chosen = cls(
+            found.workers if workers is None else workers,
+            (found.threads if workers is None else 1) if threads is None else threads,
+            found.memory if memory is None else parse_bytes(memory),
+        )
+        if min(chosen.workers, chosen.threads, chosen.memory) <= 0:
+            raise InputError(f"Workers, threads and memory must be above zero, not {chosen!r}.")
+        return chosen
+
+    @classmethod
+    def current(cls) -> "Resources":
+        if (client := current_client()) is None:
+            return cls(1, CPU_COUNT, MEMORY_LIMIT / 2)  # the rest is for what the caller holds
+        client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
+        workers = list(client.scheduler_info(n_workers=-1)["workers"].values())
+        memory = min(worker["memory_limit"] or MEMORY_LIMIT / len(workers) for worker in workers)
+        return cls(len(workers), max(worker["nthreads"] for worker in workers), memory)
+
+    @property
+    def slots(self) -> int:
+        """How many tasks run at once."""
+        return self.workers * self.threads
+
+    @property
+    def task_bytes(self) -> float:
+        """The memory that one task may use."""
+        return (USABLE * self.memory - IDLE_BYTES) / self.threads
+
+    def peak(self, task_bytes: float) -> float:
+        """Return a worker's memory while each of its threads uses `task_bytes`."""
+        return IDLE_BYTES + self.threads * task_bytes
+
+    def __str__(self) -> str:
+        workers, threads = "worker" + "s" * (self.workers > 1), "thread" + "s" * (self.threads > 1)
+        return f"{self.workers} {workers} with {self.threads} {threads} and {in_bytes(self.memory)}"

@@ -1,0 +1,93 @@
+"""Zarr arrays whose checksums the manifest holds.
+
+Zarr reads a lost chunk as zeros and a damaged one as other numbers. A checksum over the values, kept apart
+from them, catches both.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import xxhash
+import zarr
+from zarr.codecs import BytesCodec
+
+from fipsdask.errors import StoreError
+from fipsdask.linalg.arrays import Ref
+from fipsdask.runtime.shelf import map_file
+
+Entry: TypeAlias = dict[str, Any]
+"""A piece of a manifest."""
+
+TEXT = "string"
+TEXT_CHUNK = 2**18
+
+
+def write_array(store: Path, path: str, values: np.ndarray) -> Entry:
+    """Write text in compressed chunks, and numbers as one plain chunk that can be mapped."""
+    is_text = values.dtype.kind in "OTU"
+    if is_text:
+        values = values.astype(object)
+        options: dict[str, Any] = {"dtype": str, "chunks": (min(max(len(values), 1), TEXT_CHUNK),)}
+    else:
+        values = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
+        chunks = tuple(max(size, 1) for size in values.shape)
+        options = {
+            "dtype": values.dtype,
+            "chunks": chunks,
+            "compressors": None,
+            "serializer": BytesCodec(endian="little"),
+        }
+    array = zarr.create_array(
+        store / path,
+        shape=values.shape,
+        chunk_key_encoding={"name": "default", "separator": "."},
+        config={"write_empty_chunks": True},
+        zarr_format=3,
+        **options,
+    )
+    if values.size:
+        array[...] = values
+    dtype = TEXT if is_text else values.dtype.str
+    return {"array": path, "dtype": dtype, "shape": list(values.shape), "xxh3": _checksum(values)}
+
+
+def _checksum(values: np.ndarray) -> str:
+    if values.dtype.kind == "O":
+        return xxhash.xxh3_64_hexdigest("\0".join(values).encode())
+    return xxhash.xxh3_64_hexdigest(values.reshape(-1).view(np.uint8).data)
+
+
+@dataclass(frozen=True)
+class StoredArray(Ref[np.ndarray]):
+    store: Path
+    entry: Entry
+    holds: str = ""  # for errors
+
+    def load(self) -> np.ndarray:
+        try:
+            values = self._read()
+        except FileNotFoundError:
+            raise self._fault("is missing a chunk") from None
+        except (ValueError, RuntimeError) as error:
+            raise self._fault(f"is damaged ({error})") from None
+        if _checksum(values) != self.entry["xxh3"]:
+            raise self._fault("has a lost or damaged chunk (its checksum differs)")
+        return values
+
+    def _read(self) -> np.ndarray:
+        path, dtype, shape = self.store / self.entry["array"], self.entry["dtype"], self.entry["shape"]
+        if dtype == TEXT:
+            return np.asarray(zarr.open_array(path, mode="r")[...], object)
+        if 0 in shape:
+            return np.zeros(shape, dtype)
+        # Zarr would copy the chunk three times, which costs a fifth of a dense solve.
+        return np.frombuffer(map_file(path / ("c" + ".0" * len(shape))), dtype).reshape(shape)
+
+    def _fault(self, what: str) -> StoreError:
+        holds = f", which holds {self.holds}," if self.holds else ""
+        return StoreError(
+            f"In the store {self.store}, the array {self.entry['array']}{holds} {what}.\n"
+            "Restore the store from a copy, or write it again."
+        )

@@ -1,0 +1,165 @@
+"""Covariance models as manifest entries. A store holds the recipe, not the matrix that it gives."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from fipsdask.errors import InputError
+from fipsdask.linalg.structures import Diagonal, Explicit
+from fipsdask.model import grouping
+from fipsdask.model.correlation import Constant, Decay, Exponential, Gaussian, Independent, Kronecker, Matern
+from fipsdask.model.covariance import Covariance, Model, PerBlock, Scaled, Subset, Sum
+from fipsdask.model.vector import Vector
+from fipsdask.store import labels
+from fipsdask.store.arrays import Entry
+from fipsdask.store.manifest import Reader, Writer
+
+DECAYS: dict[str, type[Decay]] = {"exponential": Exponential, "gaussian": Gaussian, "matern": Matern}
+CSR_PARTS = ("data", "indices", "indptr")
+
+
+def write_model(writer: Writer, name: str, model: Model) -> Entry:
+    def each(models: Any) -> list[Entry]:
+        return [write_model(writer, f"{name}-{k}", part) for k, part in enumerate(models)]
+
+    match model:
+        case Independent():
+            return {"kind": "independent", "levels": _levels(model.levels)}
+        case Constant():
+            return {"kind": "constant", "within": _write_keys(writer, name, model.within)}
+        case Exponential() | Gaussian() | Matern():
+            return {
+                "kind": next(kind for kind, cls in DECAYS.items() if isinstance(model, cls)),
+                "levels": _levels(model.levels),
+                "scale": float(model.scale) if isinstance(model.scale, Real) else pd.Timedelta(model.scale).isoformat(),
+                "metric": model.metric,
+                "within": _write_keys(writer, name, model.within),
+            } | ({"nu": float(model.nu)} if isinstance(model, Matern) else {})
+        case Kronecker():
+            return {"kind": "kronecker", "parts": each(model.parts)}
+        case Sum():
+            return {"kind": "sum", "parts": each(model.terms)}
+        case PerBlock():
+            return {"kind": "blocks", "blocks": list(model.models), "parts": each(model.models.values())}
+        case Scaled():
+            return {
+                "kind": "scaled",
+                "std": _write_std(writer, f"{name}-std", model.std),
+                "parts": each([model.model]),
+            }
+        case Subset():
+            space, used = (
+                labels.write_space(writer, f"{name}-labels", model.space),
+                writer.array(name, model.used),
+            )
+            return {"kind": "subset", "space": space, "used": used, "parts": each([model.model])}
+        case Covariance():
+            entry = {"space": labels.write_space(writer, f"{name}-labels", model.space)}
+            if model.model is not None:
+                return entry | {"kind": "built", "parts": each([model.model])}
+            return entry | {"kind": "explicit"} | _write_matrix(writer, name, model)
+    raise InputError(f"A store cannot hold a covariance of the type {type(model).__name__}.")
+
+
+def read_model(reader: Reader, entry: Entry) -> Model:
+    parts: list[Any] = [read_model(reader, part) for part in entry.get("parts", [])]
+    match entry["kind"]:
+        case "independent":
+            return Independent(entry["levels"])
+        case "constant":
+            return Constant(_read_keys(reader, entry["within"]))
+        case "kronecker":
+            return Kronecker(*parts)
+        case "sum":
+            return Sum(tuple(parts))
+        case "blocks":
+            return PerBlock(dict(zip(entry["blocks"], parts, strict=True)))
+        case "scaled":
+            return Scaled(parts[0], _read_std(reader, entry["std"]))
+        case "subset":
+            return Subset(parts[0], labels.read_space(reader, entry["space"]), reader.array(entry["used"]))
+        case "built":
+            return parts[0].build(labels.read_space(reader, entry["space"]))
+        case "explicit":
+            space = labels.read_space(reader, entry["space"])
+            return Covariance(_read_matrix(reader, entry, space.size), space)
+    options = {key: entry[key] for key in ("levels", "scale", "metric", "nu") if key in entry}
+    return DECAYS[entry["kind"]](within=_read_keys(reader, entry["within"]), **options)
+
+
+def _levels(levels: Any) -> Any:
+    return levels if isinstance(levels, str | None) else list(levels)
+
+
+def _write_matrix(writer: Writer, name: str, covariance: Covariance) -> Entry:
+    if isinstance(covariance.matrix, Diagonal):
+        matrix = sparse.diags_array(covariance.matrix.variances, format="csr")
+    else:
+        assert isinstance(covariance.matrix, Explicit)
+        matrix = covariance.matrix.matrix
+    if sparse.issparse(matrix):
+        return {part: writer.array(f"{name}-{part}", getattr(matrix, part)) for part in CSR_PARTS}
+    return {"values": writer.array(name, matrix)}
+
+
+def _read_matrix(reader: Reader, entry: Entry, size: int) -> Any:
+    if "values" in entry:
+        return reader.array(entry["values"])
+    return sparse.csr_array(tuple(reader.array(entry[part]) for part in CSR_PARTS), (size, size))
+
+
+def _write_std(writer: Writer, name: str, std: Any) -> Any:
+    if isinstance(std, Vector):
+        return {
+            "space": labels.write_space(writer, f"{name}-labels", std.space),
+            "values": writer.array(name, std.values),
+        }
+    if isinstance(std, pd.Series):
+        return labels.write_series(writer, name, std.astype(np.float64))
+    return std if isinstance(std, float) else writer.array(name, std)
+
+
+def _read_std(reader: Reader, entry: Any) -> Any:
+    match entry:
+        case {"space": space, "values": values}:
+            return Vector(reader.array(values), labels.read_space(reader, space))
+        case {"index": _}:
+            return labels.read_series(reader, entry)
+        case {"array": _}:
+            return reader.array(entry)
+    return float(entry)
+
+
+def _write_keys(writer: Writer, name: str, within: Any) -> list[Any] | None:
+    if within is None:
+        return None
+    entries: list[Any] = []
+    for k, key in enumerate(grouping.as_keys(within)):
+        if isinstance(key, pd.Series):
+            entries.append({"table": labels.write_series(writer, f"{name}-within-{k}", key)})
+        elif isinstance(key, pd.IntervalIndex):
+            entries.append({"intervals": labels.write_index(writer, f"{name}-within-{k}", key)})
+        elif isinstance(key, pd.Grouper):
+            options = {o: getattr(key, o, None) for o in ("key", "level", "closed", "label", "origin", "offset")}
+            options["freq"] = None if key.freq is None else key.freq.freqstr
+            entries.append({"grouper": {o: str(value) for o, value in options.items() if value is not None}})
+        else:
+            entries.append(key)
+    return entries
+
+
+def _read_keys(reader: Reader, entries: list[Any] | None) -> list[Any] | None:
+    def read(entry: Any) -> Any:
+        match entry:
+            case {"table": table}:
+                return labels.read_series(reader, table)
+            case {"intervals": intervals}:
+                return labels.read_index(reader, intervals)
+            case {"grouper": options}:
+                return pd.Grouper(**options)
+        return entry
+
+    return None if entries is None else [read(entry) for entry in entries]

@@ -1,0 +1,131 @@
+"""Opening and committing stores.
+
+Each write fills a new group of its own. The manifest, in the root's attributes, names what belongs to the
+store and is replaced last and atomically. So a reader sees the old store or the new one, and a write that
+fails loses nothing.
+"""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+from uuid import uuid4
+
+import numpy as np
+import xxhash
+import zarr
+
+from fipsdask.errors import StoreError, StoreExistsError
+from fipsdask.store.arrays import Entry, StoredArray, write_array
+
+FORMAT = 1
+GROUP_NAME = re.compile(r"data-[0-9a-f]{12}")
+ROOT_FILE = "zarr.json"
+
+Location: TypeAlias = str | os.PathLike[str]
+
+
+def _local(location: Location) -> Path:
+    if "://" in os.fspath(location):
+        raise StoreError("A store must be a folder on a file system, not a URL.")
+    return Path(location).expanduser().resolve()
+
+
+def _checksum(content: Entry) -> str:
+    return xxhash.xxh3_64_hexdigest(json.dumps(content, sort_keys=True).encode())
+
+
+@dataclass(frozen=True)
+class Reader:
+    store: Path
+    kind: str
+    content: Entry
+
+    @classmethod
+    def open(cls, location: Location, kind: str) -> "Reader":
+        store = _local(location)
+        manifest = _read_manifest(store)
+        if not isinstance(manifest.get("format"), int) or manifest["format"] != FORMAT:
+            raise StoreError(
+                f"The store {store} has format version {manifest.get('format')}, and this fipsdask reads "
+                f"version {FORMAT}. Upgrade fipsdask."
+            )
+        if manifest.get("xxh3") != _checksum(manifest.get("content", {})):
+            raise StoreError(f"The manifest {store / ROOT_FILE} is damaged: its checksum differs.")
+        if manifest.get("kind") != kind:
+            raise StoreError(f"The store {store} holds a {manifest.get('kind')}, not a {kind}.")
+        return cls(store, kind, manifest["content"])
+
+    def array(self, entry: Entry) -> np.ndarray:
+        """Return a copy of an array, which outlives the store."""
+        return np.array(StoredArray(self.store, entry).load())
+
+
+def _read_manifest(store: Path) -> Entry:
+    if not store.exists():
+        raise StoreError(f"There is no store at {store}.")
+    try:
+        manifest: Entry = json.loads((store / ROOT_FILE).read_bytes())["attributes"]["fipsdask"]
+    except (FileNotFoundError, NotADirectoryError, KeyError, TypeError):
+        raise StoreError(
+            f"{store} has no fipsdask manifest: it is something else, or writing it never finished."
+        ) from None
+    except ValueError as error:
+        raise StoreError(f"The manifest {store / ROOT_FILE} is damaged: {error}") from None
+    return manifest
+
+
+@dataclass(frozen=True)
+class Writer:
+    store: Path
+    group: str
+    content: Entry = field(default_factory=dict)
+
+    def array(self, name: str, values: np.ndarray) -> Entry:
+        return write_array(self.store, f"{self.group}/{name}", values)
+
+
+@contextmanager
+def writing(location: Location, kind: str, overwrite: bool) -> Iterator[Writer]:
+    """Give a writer, and commit its content unless an error is raised."""
+    store = _local(location)
+    check_free(store, kind, overwrite)
+    writer, is_new = Writer(store, f"data-{uuid4().hex[:12]}"), not store.exists()
+    try:
+        zarr.create_group(store / writer.group, zarr_format=3)
+        yield writer
+        replaced = check_free(store, kind, overwrite)
+        manifest = {"format": FORMAT, "kind": kind, "group": writer.group}
+        manifest |= {"xxh3": _checksum(writer.content), "content": writer.content}
+        draft = store / writer.group / "manifest.partial"
+        draft.write_text(json.dumps({"zarr_format": 3, "node_type": "group", "attributes": {"fipsdask": manifest}}))
+        draft.replace(store / ROOT_FILE)
+    except BaseException:
+        shutil.rmtree(store / writer.group, ignore_errors=True)
+        if is_new:
+            with suppress(OSError):
+                store.rmdir()
+        raise
+    if replaced is not None:
+        shutil.rmtree(store / replaced, ignore_errors=True)
+
+
+def check_free(location: Location, kind: str, overwrite: bool) -> str | None:
+    """Refuse a place that holds anything but, with `overwrite`, a store of this kind. Return that one's group."""
+    store = _local(location)
+    if not store.exists() or (store.is_dir() and all(GROUP_NAME.fullmatch(p.name) for p in store.iterdir())):
+        return None
+    try:
+        manifest: dict[str, Any] = _read_manifest(store)
+    except StoreError:
+        manifest = {}
+    if manifest.get("kind") != kind:
+        raise StoreExistsError(f"{store} exists and is no {kind} store, so it is never replaced. Choose another path.")
+    if not overwrite:
+        raise StoreExistsError(f"The store {store} exists. Pass overwrite=True to replace it.")
+    return manifest["group"] if GROUP_NAME.fullmatch(str(manifest.get("group"))) else None

@@ -1,0 +1,65 @@
+"""The inputs of an inversion in a store."""
+
+from typing import Any
+
+import numpy as np
+
+from fipsdask.linalg.arrays import as_run
+from fipsdask.model.inputs import Inputs
+from fipsdask.model.matrices import arrange
+from fipsdask.model.operator import Operator
+from fipsdask.model.vector import Vector
+from fipsdask.store import covariances, forward, labels
+from fipsdask.store.arrays import Entry
+from fipsdask.store.manifest import Location, Reader, Writer, writing
+
+
+def save_problem(inputs: Inputs, location: Location, overwrite: bool) -> None:
+    with writing(location, "problem", overwrite) as writer:
+        writer.content.update(write_inputs(writer, inputs, may_refer=False))
+
+
+def load_problem(location: Location) -> dict[str, Any]:
+    reader = Reader.open(location, "problem")
+    return read_inputs(reader, reader.content)
+
+
+def write_inputs(writer: Writer, inputs: Inputs, may_refer: bool) -> Entry:
+    given = inputs.given
+    prior = {
+        "space": labels.write_space(writer, "prior-labels", inputs.prior.space),
+        "values": writer.array("prior", inputs.prior.values),
+        "covariance": covariances.write_model(writer, "prior-covariance", given.prior_cov),
+    }
+    batch: Entry = {
+        "space": labels.write_space(writer, "obs-labels", given.obs.space),
+        "values": writer.array("obs", given.obs.values),
+        "offset": None if given.offset is None else writer.array("offset", given.offset),
+        "covariance": covariances.write_model(writer, "obs-covariance", given.obs_cov),
+    }
+    batch["forward"], used_rows = forward.write_forward(writer, inputs, may_refer)
+    rows = np.full(len(given.obs), -1)
+    rows[slice(None) if given.kept is None else given.kept] = used_rows
+    height = sum(block["rows"] for block in batch["forward"]["blocks"])
+    in_order = len(rows) == height and rows.min(initial=0) == 0 and isinstance(as_run(rows), slice)
+    batch["rows"] = None if in_order else writer.array("obs-rows", rows)
+    return {"prior": prior, "batches": [batch]}
+
+
+def read_inputs(reader: Reader, entry: Entry) -> dict[str, Any]:
+    """Return the arguments of a Problem. H is not read."""
+    (batch,) = entry["batches"]
+    prior, obs = (
+        Vector(reader.array(part["values"]), labels.read_space(reader, part["space"]))
+        for part in (entry["prior"], batch)
+    )
+    rows, offset = (None if batch[key] is None else reader.array(batch[key]) for key in ("rows", "offset"))
+    matrix = arrange(forward.read_forward(reader, batch["forward"], len(prior)), rows)
+    return {
+        "prior": prior,
+        "prior_cov": covariances.read_model(reader, entry["prior"]["covariance"]),
+        "obs": obs,
+        "obs_cov": covariances.read_model(reader, batch["covariance"]),
+        "forward": Operator(matrix, obs.space, prior.space),
+        "offset": offset,
+    }
