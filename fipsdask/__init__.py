@@ -1,0 +1,21 @@
+"""Exact Bayesian linear inversions too large for memory, on Dask and Zarr."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fipsdask.api import *  # noqa: F403
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if not name.startswith("_") or name == "__all__":
+        api = import_module("fipsdask.api")
+        if name in (*api.__all__, "__all__"):
+            return getattr(api, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__getattr__("__all__"), "__version__"]

@@ -1,0 +1,43 @@
+"""The public names. `fipsdask` loads this on first use, so that the command line starts quickly."""
+
+from fipsdask.draws.draws import Draws, quantiles
+from fipsdask.errors import FipsdaskError, InputError, PlanError, SolveError, StoreError, StoreExistsError
+from fipsdask.model import aggregate
+from fipsdask.model.correlation import Constant, Exponential, Gaussian, Independent, Kronecker, Matern
+from fipsdask.model.covariance import Covariance
+from fipsdask.model.operator import Operator
+from fipsdask.model.space import Space
+from fipsdask.model.vector import Vector
+from fipsdask.posterior.posterior import Posterior
+from fipsdask.posterior.solving import open_posterior, plan, solve
+from fipsdask.problem import Problem, open_problem
+from fipsdask.solvers.plan import Plan
+
+__all__ = [
+    "Constant",
+    "Covariance",
+    "Draws",
+    "Exponential",
+    "FipsdaskError",
+    "Gaussian",
+    "Independent",
+    "InputError",
+    "Kronecker",
+    "Matern",
+    "Operator",
+    "Plan",
+    "PlanError",
+    "Posterior",
+    "Problem",
+    "SolveError",
+    "Space",
+    "StoreError",
+    "StoreExistsError",
+    "Vector",
+    "aggregate",
+    "open_posterior",
+    "open_problem",
+    "plan",
+    "quantiles",
+    "solve",
+]

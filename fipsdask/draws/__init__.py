@@ -1,0 +1,1 @@
+"""Lazy draws, and the last stage that reduces them."""

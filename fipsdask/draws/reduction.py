@@ -1,0 +1,65 @@
+"""The last stage: turn chunks of draws into slabs of elements, and reduce each slab along its draws.
+
+The turn goes through the shelf. Each chunk is written once, and each slab's task maps only its own rows of
+every chunk, so memory does not grow with the number of draws or of elements.
+"""
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import Task, TaskRef
+
+from fipsdask.linalg.arrays import Floats, Held, cut, fetch, offsets, spans
+from fipsdask.runtime.graphs import on_top_of, run, task_name
+from fipsdask.runtime.resources import Resources
+from fipsdask.runtime.shelf import INLINE_BYTES, Shelf
+
+SLAB_BYTES = 2**24
+MOST_SLABS = 256  # each opens every chunk, so beyond this count slabs grow instead
+INLINE_TOTAL_BYTES = 2**22
+
+Reducer = Callable[[Floats], Floats]
+"""Takes an element x draw array, which it may overwrite, and returns an element x statistic array."""
+
+
+def reduce_draws(arrays: Sequence[da.Array], reducer: Reducer, within: Shelf | None = None) -> list[Floats]:
+    """Reduce arrays along their first axis, computing what they share once. The statistics become a last axis."""
+    inline = INLINE_BYTES if sum(array.size for array in arrays) * 8 <= INLINE_TOTAL_BYTES else 0
+    resources, name = Resources.current(), task_name("simulate")
+    with Shelf(within) as shelf:
+        tasks = {
+            (name, k, *place): Task((name, k, *place), _turn, TaskRef((array.name, *place)), shelf, inline)
+            for k, array in enumerate(arrays)
+            for place in np.ndindex(array.numblocks)
+        }
+        graph = da.optimize(on_top_of(arrays, name, tasks), list(tasks))
+        chunks = dict(zip(tasks, run("simulate", dict(graph), list(tasks)), strict=True))
+        slabs: list[tuple[slice, list[Held[Floats]]]] = []
+        columns = []
+        for k, array in enumerate(arrays):
+            slab_bytes = min(max(SLAB_BYTES, 8 * array.size / MOST_SLABS), resources.task_bytes / 8)
+            for place in np.ndindex(array.numblocks[1:]):
+                where = tuple(spans(offsets(sizes))[i] for sizes, i in zip(array.chunks[1:], place, strict=True))
+                size = prod(part.stop - part.start for part in where)
+                own = [chunks[name, k, i, *place] for i in range(array.numblocks[0])]
+                rows = cut(size, min(int(slab_bytes / 8 / array.shape[0]), -(-size // 2)))
+                columns.append((k, where, slice(len(slabs), len(slabs) + len(rows))))
+                slabs += [(some, own) for some in rows]
+        reduced = shelf.map("summarize", _reduce_slab, slabs, reducer)
+    width = reducer(np.zeros((0, arrays[0].shape[0]))).shape[1]
+    results = [np.empty((*array.shape[1:], width)) for array in arrays]
+    for k, where, parts in columns:
+        if reduced[parts]:
+            results[k][where] = np.concatenate(reduced[parts]).reshape(results[k][where].shape)
+    return results
+
+
+def _turn(chunk: np.ndarray, shelf: Shelf, inline: int) -> Held[Floats]:
+    return shelf.put(np.ascontiguousarray(chunk.reshape(len(chunk), -1).T, np.float64), inline)
+
+
+def _reduce_slab(slab: tuple[slice, list[Held[Floats]]], reducer: Reducer) -> Floats:
+    rows, chunks = slab
+    return reducer(np.concatenate([fetch(chunk)[rows].copy() for chunk in chunks], axis=1))

@@ -1,0 +1,1 @@
+"""Solving a problem, and the Posterior that results."""

@@ -1,0 +1,86 @@
+"""What a posterior says of aggregates Wx, computed a panel of W's rows at a time."""
+
+import logging
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from distributed.system import MEMORY_LIMIT
+
+from fipsdask.errors import PlanError
+from fipsdask.linalg.arrays import EPSILON, Floats, column_dots
+from fipsdask.linalg.blocks import Block
+from fipsdask.linalg.structures import Structure
+from fipsdask.model.labels import counted
+from fipsdask.model.space import Space
+from fipsdask.runtime.resources import in_bytes
+from fipsdask.solvers.protocol import Solution, Solver
+
+logger = logging.getLogger(__name__)
+
+# A variance is zero within this share of the largest that its weights and the prior's stds could give.
+ROUNDOFF = 1e-10
+
+
+def sandwich(solver: Solver, solution: Solution, weights: Block, middle: Literal["covariance", "kernel"]) -> Floats:
+    """Return WŜWᵀ or WAWᵀ."""
+    if (size := 8.0 * weights.height**2) > MEMORY_LIMIT / 4:
+        raise PlanError(
+            f"The {middle} of {weights.height:,} aggregates takes {in_bytes(size)}, over a quarter of this machine's "
+            "memory. Pass a W with fewer rows, or ask for their stds alone with uncertainty(W)."
+        )
+    parts = solver.by_panels(f"aggregate {middle}", _sandwich, weights.height, solution, weights, middle)
+    return np.hstack(parts) if parts else np.zeros((0, 0))
+
+
+def _sandwich(rows: slice, solution: Solution, weights: Block, middle: str) -> Floats:
+    times = solution.covariance_times if middle == "covariance" else solution.kernel_times
+    return weights.times(times(weights.take(rows).dense().T))
+
+
+def variances(solver: Solver, solution: Solution, weights: Block) -> tuple[Floats, Floats]:
+    """Return diag WBWᵀ and diag WŜWᵀ."""
+    prior = solver.inputs.prior_cov.matrix
+    parts = solver.by_panels("aggregate variances", _variances, weights.height, solution, weights, prior)
+    before, after = np.hstack(parts) if parts else np.zeros((2, 0))
+    return before, after
+
+
+def _variances(rows: slice, solution: Solution, weights: Block, prior: Structure) -> Floats:
+    panel = weights.take(rows).dense().T
+    return np.array([column_dots(panel, prior.times(panel)), solution.spread(panel)])
+
+
+def times_pseudoinverse(kernel: Floats, weights: Block) -> Floats:
+    """Return WAW⁺ from WAWᵀ, as W⁺ = Wᵀ(WWᵀ)⁺."""
+    values = weights.values.astype(np.float64)
+    gram = Block.of(values @ values.T).dense()
+    norms = np.sqrt(np.diagonal(gram))
+    scale = 1 / np.where(norms > 0, norms, 1.0)
+    # Rows of W may differ in size by many orders, so the rank is judged with each scaled to unit length.
+    eigenvalues, vectors = np.linalg.eigh(scale[:, None] * gram * scale)
+    kept = eigenvalues > 100 * len(gram) * EPSILON
+    half = scale[:, None] * vectors[:, kept] / np.sqrt(eigenvalues[kept])
+    product = kernel @ half @ half.T
+    null = np.linalg.qr(scale[:, None] * vectors[:, ~kept])[0]
+    return product - product @ null @ null.T
+
+
+def uncertainty_table(before: Floats, after: Floats, bound: Floats, space: Space, is_definite: bool) -> pd.DataFrame:
+    """Return stds and their reduction. `bound` is the largest variance that each row could have a priori."""
+    certain = np.abs(before) <= 8 * EPSILON * bound  # all that is left of an exact zero
+    stds = {}
+    for name, variance in (("prior", before), ("posterior", after)):
+        negative = (variance < -ROUNDOFF * bound) & (not is_definite)
+        if negative.any():
+            logger.warning(
+                "The %s variance is negative for %s: %s. A covariance is not positive semidefinite, so the std "
+                "and the reduction there are NaN.",
+                name,
+                counted(int(negative.sum()), "row"),
+                space.quote(np.flatnonzero(negative)),
+            )
+        variance = np.where(certain & (is_definite or name == "prior"), 0.0, np.maximum(variance, 0.0))
+        stds[f"{name}_std"] = np.where(negative, np.nan, np.sqrt(variance))
+    reduction = 1 - stds["posterior_std"] / np.where(stds["prior_std"] > 0, stds["prior_std"], np.nan)
+    return pd.DataFrame(stds | {"reduction": reduction}, space.index)

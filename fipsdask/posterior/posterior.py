@@ -1,0 +1,181 @@
+"""Posterior: everything that a solved problem can say, whichever method solved it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from fipsdask.draws.draws import Draws, default_chunk, generate
+from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Floats
+from fipsdask.linalg.blocks import Block
+from fipsdask.linalg.sampling import Noise
+from fipsdask.model import matrices
+from fipsdask.model.covariance import Covariance
+from fipsdask.model.operator import Operator, aggregation
+from fipsdask.model.space import Space
+from fipsdask.model.vector import Vector
+from fipsdask.posterior import aggregates
+from fipsdask.problem import Problem
+from fipsdask.solvers.plan import Plan
+from fipsdask.solvers.protocol import Estimate, Solution, Solver
+from fipsdask.store.manifest import Location
+from fipsdask.store.posterior import Saved, save_posterior
+
+
+def checked_gamma(gamma: float) -> float:
+    if not isinstance(gamma, Real) or not 0 < float(gamma) < np.inf:
+        raise InputError(f"gamma divides the observation error covariance, so it must be above 0, not {gamma!r}.")
+    return float(gamma)
+
+
+class Posterior:
+    """The distribution N(mean, Ŝ) of the state, given the observations. Get one from `solve`.
+
+    Beyond the mean, each member is computed when first asked for, on the client that is current then.
+    """
+
+    def __init__(self, problem: Problem, solver: Solver, gamma: float, mean: Floats | None = None) -> None:
+        self.problem, self.gamma, self._solver = problem, gamma, solver
+        self.mean = Vector(problem.prior.values + self._solution.shift if mean is None else mean, self.space)
+
+    @cached_property
+    def _solution(self) -> Solution:
+        with self.problem.naming_faults():
+            return self._solver.solve(self.gamma)
+
+    @property
+    def space(self) -> Space:
+        return self.problem.prior.space
+
+    @property
+    def plan(self) -> Plan:
+        return self._solver.plan
+
+    @property
+    def method(self) -> str:
+        return self.plan.method
+
+    @cached_property
+    def _variances(self) -> Estimate:
+        return self._solver.variances(self._solution)
+
+    @property
+    def variances(self) -> Vector:
+        """The diagonal of Ŝ."""
+        return Vector(self._variances.value, self.space)
+
+    def cov(self, W: Operator | None = None) -> Covariance:
+        """Return WŜWᵀ, the covariance of aggregates: by default, of the state's elements."""
+        rows, weights = self._weights(W)
+        return Covariance.computed(aggregates.sandwich(self._solver, self._solution, weights, "covariance"), rows)
+
+    def averaging_kernel(self, W: Operator | None = None) -> Operator:
+        """Return WAW⁺: how the estimate of each aggregate (a row) responds to the truth of each (a column)."""
+        rows, weights = self._weights(W)
+        kernel = aggregates.sandwich(self._solver, self._solution, weights, "kernel")
+        return Operator(kernel if W is None else aggregates.times_pseudoinverse(kernel, weights), rows, rows)
+
+    def uncertainty(self, W: Operator | None = None) -> pd.DataFrame:
+        """Return `prior_std`, `posterior_std` and `reduction` for each row of W: by default, each element.
+
+        The reduction is 1 - posterior_std / prior_std, and NaN where the prior std is 0. A variance that an
+        indefinite covariance makes negative gives NaN and a logged warning. Raises TypeError if W is not an
+        Operator, and ValueError if its columns are not the state's labels.
+        """
+        prior, is_definite = self.problem.prior_cov.variances.values, not self.problem.indefinite
+        if W is None:
+            return aggregates.uncertainty_table(prior, self.variances.values, np.abs(prior), self.space, is_definite)
+        rows, weights = self._weights(W)
+        before, after = aggregates.variances(self._solver, self._solution, weights)
+        bound = replace(weights, values=abs(weights.values)).times(np.sqrt(np.abs(prior))) ** 2
+        return aggregates.uncertainty_table(before, after, bound, rows, is_definite)
+
+    def _weights(self, W: Operator | None) -> tuple[Space, Block]:
+        if W is None:
+            return self.space, matrices.identity(self.space.size).whole()
+        W = aggregation(W, self.space)
+        return W.rows, W.matrix.whole()
+
+    @cached_property
+    def _dofs(self) -> Estimate:
+        return self._solver.dofs(self._solution)
+
+    @property
+    def dofs(self) -> float:
+        """The degrees of freedom for signal, tr A."""
+        return float(self._dofs.value)
+
+    @cached_property
+    def _misfit(self) -> float:
+        return self._solver.misfit(self._solution)
+
+    @property
+    def reduced_chi2(self) -> float:
+        """The data plus prior misfit at the mean, per observation. It is near 1 if the errors are as stated."""
+        return self._misfit / len(self.problem.obs) if len(self.problem.obs) else np.nan
+
+    @cached_property
+    def _log_det(self) -> Estimate:
+        return self._solver.log_det(self._solution)
+
+    @property
+    def log_evidence(self) -> float:
+        """log p(y), the density of the observations under the prior."""
+        return -0.5 * float(self._misfit + self._log_det.value + len(self.problem.obs) * np.log(2 * np.pi))
+
+    @property
+    def uncertainty_reduction(self) -> float:
+        """1 - √(tr Ŝ / tr B)."""
+        before, after = self.problem.prior_cov.variances.values.sum(), self.variances.values.sum()
+        return 1 - float(np.sqrt(after / before)) if before > 0 and after >= 0 else np.nan
+
+    @cached_property
+    def _modeled(self) -> Floats:
+        with self.problem.naming_faults():
+            modeled = self._solver.forward_times(np.column_stack([self.mean.values, self.problem.prior.values]))
+        return modeled if self.problem.offset is None else modeled + self.problem.offset.values[:, None]
+
+    @property
+    def modeled_obs(self) -> Vector:
+        """H mean + offset. It takes a pass over H, which gives `prior_modeled_obs` too."""
+        return Vector(self._modeled[:, 0], self.problem.obs.space)
+
+    @property
+    def prior_modeled_obs(self) -> Vector:
+        """H prior + offset."""
+        return Vector(self._modeled[:, 1], self.problem.obs.space)
+
+    def with_gamma(self, gamma: float) -> "Posterior":
+        """Return the posterior for another gamma (not a factor on this one's), reusing the heavy step."""
+        return Posterior(self.problem, self._solver, checked_gamma(gamma))
+
+    def draws(self, count: int, seed: int | None = None, chunk: int | None = None) -> Draws:
+        """Return lazy draws, made `chunk` to a task. A seed gives the same draws for any chunk and cluster."""
+        if names := self.problem.indefinite:
+            raise InputError(f"The {names[0]} is not positive semidefinite, so there is no distribution to draw from.")
+        if chunk is None:
+            chunk = default_chunk(count, self.space.size, self.plan.panel, self.plan.resources.slots)
+        sample = _Sample(self.mean.values, self._solution)
+        return generate(sample, self.space, count, seed, chunk, self._solution.shelf)
+
+    def to_zarr(self, path: Location, overwrite: bool = False) -> None:
+        """Save the posterior and its problem. It refers to H if that is in a problem store, and copies it if not."""
+        saved = Saved(self.method, self.gamma, self.mean.values, self._solver.statistics())
+        save_posterior(self.problem, saved, path, overwrite)
+
+    def __repr__(self) -> str:
+        return f"Posterior(method={self.method!r}, gamma={self.gamma:g}, problem={self.problem})"
+
+
+@dataclass(frozen=True, eq=False)
+class _Sample:
+    mean: Floats
+    solution: Solution
+
+    def __call__(self, noise: Noise) -> Floats:
+        panel = self.solution.deviates(noise)
+        panel += self.mean[:, None]
+        return panel

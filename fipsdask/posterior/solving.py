@@ -1,0 +1,63 @@
+"""Plan a problem, solve it, or open one that was solved."""
+
+import logging
+
+from fipsdask.model.labels import counted
+from fipsdask.posterior.posterior import Posterior, checked_gamma
+from fipsdask.problem import Problem
+from fipsdask.runtime.resources import Resources
+from fipsdask.runtime.shelf import Shelf, check_visible, scratch_place
+from fipsdask.solvers.choice import choose, solver_for
+from fipsdask.solvers.plan import Plan
+from fipsdask.store.manifest import Location
+from fipsdask.store.posterior import load_posterior
+
+logger = logging.getLogger(__name__)
+
+
+def plan(
+    problem: Problem,
+    method: str = "auto",
+    *,
+    workers: int | None = None,
+    memory: str | float | None = None,
+    threads: int | None = None,
+    workdir: Location | None = None,
+) -> Plan:
+    """Return how a problem would be solved, and what that would cost. It reads no data.
+
+    It plans for the current client, or this process, unless given a count of workers and the memory and
+    threads of each. Free space is checked in `workdir`, and for the current resources in the temporary folder.
+    """
+    if not isinstance(problem, Problem):
+        raise TypeError(f"Expected a Problem, not {type(problem).__name__}. Open a stored one with open_problem.")
+    scratch = scratch_place(workdir) if workdir is not None or workers is None else None
+    return choose(problem, method, Resources.of(workers, memory, threads), scratch)
+
+
+def solve(problem: Problem, method: str = "auto", gamma: float = 1.0, workdir: Location | None = None) -> Posterior:
+    """Return the posterior, computed on the current Dask client or else in this process.
+
+    `gamma` divides the observation error covariance. Large intermediate results live in a folder within
+    `workdir`, by default the temporary folder, for as long as the Posterior does. Every worker must see it.
+    """
+    gamma, chosen = checked_gamma(gamma), plan(problem, method, workdir=workdir)
+    if missing := len(problem.given.obs) - len(problem.obs):
+        logger.info("Left out %s whose value is NaN.", counted(missing, "observation"))
+    for name in problem.indefinite:
+        logger.warning("The %s is not positive semidefinite. Variances may be negative, and draws are refused.", name)
+    return Posterior(problem, solver_for(problem, chosen, _shelf(workdir)), gamma)
+
+
+def open_posterior(path: Location, workdir: Location | None = None) -> Posterior:
+    """Open a saved posterior. Its mean is at hand; the first use of its covariance factors it again."""
+    arguments, saved = load_posterior(path)
+    problem = Problem(**arguments)
+    chosen = choose(problem, saved.method, Resources.current(), None)
+    return Posterior(problem, solver_for(problem, chosen, _shelf(workdir), saved.statistics), saved.gamma, saved.mean)
+
+
+def _shelf(workdir: Location | None) -> Shelf:
+    shelf = Shelf(workdir)
+    check_visible(shelf.folder, "Pass a workdir on a file system that they share.")
+    return shelf

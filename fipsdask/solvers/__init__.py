@@ -1,0 +1,1 @@
+"""The plan, and a Dask graph for each method."""

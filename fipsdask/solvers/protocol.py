@@ -1,0 +1,127 @@
+"""What every method provides. Each feature of Posterior and Draws is written once, on top of this."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fipsdask.linalg.arrays import Floats, Held, T, column_dots, cut, unit_panel
+from fipsdask.linalg.roots import Root
+from fipsdask.linalg.sampling import Noise
+from fipsdask.model.inputs import Inputs
+from fipsdask.model.sweep import Sweep
+from fipsdask.runtime.shelf import Shelf
+from fipsdask.runtime.staging import band_limit, staged, stream, stream_whitened
+from fipsdask.solvers.factorization import root_of
+from fipsdask.solvers.plan import Plan
+
+Statistics = Mapping[str, Held[np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value and its Monte Carlo standard error, which is zero if the value is exact."""
+
+    value: Any
+    error: Any = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Solution(ABC):
+    """The posterior for one gamma, as tasks see it: small, picklable, and applied to panels of columns."""
+
+    gamma: float
+    shift: Floats  # the posterior mean less the prior's
+    shelf: Shelf  # keeps the files that it refers to
+
+    @abstractmethod
+    def covariance_times(self, panel: Floats) -> Floats:
+        """Return Ŝ @ panel."""
+
+    @abstractmethod
+    def kernel_times(self, panel: Floats) -> Floats:
+        """Return A @ panel, where A = ŜHᵀR⁻¹H is the averaging kernel."""
+
+    @abstractmethod
+    def deviates(self, noise: Noise) -> Floats:
+        """Return a new panel whose columns are draws from N(0, Ŝ)."""
+
+    def spread(self, panel: Floats) -> Floats:
+        """Return diag(panelᵀ Ŝ panel)."""
+        return column_dots(panel, self.covariance_times(panel))
+
+
+class Solver(ABC):
+    """One problem under one method, as the client sees it: runs stages, and keeps what no gamma changes."""
+
+    def __init__(self, inputs: Inputs, plan: Plan, shelf: Shelf, saved: Statistics | None = None) -> None:
+        self.inputs, self.plan, self.shelf, self.saved = inputs, plan, shelf, saved
+
+    @abstractmethod
+    def statistics(self) -> Statistics:
+        """Return the arrays that, passed back as `saved`, spare the heavy step."""
+
+    @abstractmethod
+    def solve(self, gamma: float) -> Solution: ...
+
+    @abstractmethod
+    def dofs(self, solution: Any) -> Estimate:
+        """Return tr A."""
+
+    @abstractmethod
+    def log_det(self, solution: Any) -> Estimate:
+        """Return log det(HBHᵀ + R / gamma)."""
+
+    @abstractmethod
+    def misfit(self, solution: Any) -> float:
+        """Return the data plus prior misfit at the mean."""
+
+    def variances(self, solution: Any) -> Estimate:
+        """Return diag Ŝ."""
+        return Estimate(np.concatenate(self.by_panels("variances", _variances, len(solution.shift), solution)))
+
+    @cached_property
+    def sweep(self) -> Held[Sweep]:
+        """The pass over H, ready for tasks."""
+        return self.shelf.share(staged(self.inputs.sweep, band_limit(self.plan.resources), self.shelf))
+
+    @cached_property
+    def prior_root(self) -> Root:
+        """L with B = LLᵀ."""
+        return root_of(self.inputs.prior_cov.matrix, self.shelf)
+
+    def by_panels(self, stage: str, function: Callable[..., T], count: int, *common: Any) -> list[T]:
+        """Return function(columns, *common) for runs of `count` columns that each make a panel."""
+        width = min(self.plan.panel, max(-(-count // self.plan.resources.slots), 64))
+        return self.shelf.map(stage, function, cut(count, width), *common)
+
+    def by_shares(self, stage: str, function: Callable[..., T], *common: Any) -> list[T]:
+        """Return function(share, sweep, *common) for shares that make up one pass over H."""
+        shares = self.inputs.sweep.shares(self.plan.shares)
+        return self.shelf.map(stage, function, shares, self.sweep, *common)
+
+    def forward_times(self, panel: Floats) -> Floats:
+        """Return H @ panel."""
+        out = np.zeros((self.inputs.shape[0], panel.shape[1]))
+        if parts := self.by_shares("model observations", _forward_times, panel):
+            out[self.inputs.sweep.order] = np.concatenate(parts)
+        return out
+
+    def data_misfit(self, state: Floats) -> float:
+        """Return eᵀR⁻¹e for the residuals e of a state."""
+        return sum(self.by_shares("misfit", _data_misfit, state), 0.0)
+
+
+def _variances(columns: slice, solution: Solution) -> Floats:
+    return solution.spread(unit_panel(len(solution.shift), columns))
+
+
+def _forward_times(share: slice, sweep: Sweep, panel: Floats) -> Floats:
+    return np.concatenate([block.times(panel) for _, block in stream(sweep, share)])
+
+
+def _data_misfit(share: slice, sweep: Sweep, state: Floats) -> float:
+    return sum(float((part.residuals(state) ** 2).sum()) for part in stream_whitened(sweep, share))

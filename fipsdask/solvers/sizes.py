@@ -1,0 +1,63 @@
+"""The few numbers about a problem that its plan depends on. Finding them reads no data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fipsdask.linalg.structures import Diagonal
+from fipsdask.model.inputs import Inputs
+from fipsdask.model.lazy import Lazy
+from fipsdask.model.sweep import Checked
+from fipsdask.runtime.resources import Resources
+from fipsdask.runtime.staging import band_limit, sources_to_stage
+
+
+@dataclass(frozen=True)
+class Sizes:
+    observations: int
+    elements: int
+    entries: float  # of H, as its source holds them
+    forward_bytes: float
+    reading_bytes: float  # the memory that streaming H takes
+    whitening_bytes: float  # the memory that making its errors independent takes
+    staged_bytes: float  # of H that must first be copied to scratch
+    largest_group: int  # of correlated observations
+    root_width: int  # the columns of the prior's own root
+    panel_height: int  # the rows of a panel on its way through the prior
+    prior_flops: float  # of B times one column
+    is_prior_diagonal: bool
+    is_indefinite: bool
+
+    @classmethod
+    def of(cls, inputs: Inputs, resources: Resources) -> "Sizes":
+        (m, n), sweep, prior = inputs.shape, inputs.sweep, inputs.prior_cov.matrix
+        weight = sweep.matrix.weight
+        height = int(np.diff(sweep.edges).max(initial=0))
+        block = height * weight.nbytes / max(m, 1)
+        copied = sources_to_stage(sweep, band_limit(resources))
+        band = weight.band_bytes
+        for source in copied:
+            if isinstance(source, Lazy):  # then a chunk, not a band, is the most that loads at once
+                band += np.prod(source.array.chunksize) * source.array.dtype.itemsize - source.weight.band_bytes
+        is_ready = isinstance(sweep.matrix, Checked)
+        group = sweep.largest_group
+        return cls(
+            observations=m,
+            elements=n,
+            entries=weight.entries,
+            forward_bytes=weight.nbytes,
+            reading_bytes=(2 * band if is_ready else 2.5 * band + 4 * block) + 100 * height + 64 * n,
+            whitening_bytes=0 if group == 1 else _whitening_bytes(group, n, weight.entries / m, block),
+            staged_bytes=sum(source.weight.nbytes for source in copied),
+            largest_group=group,
+            root_width=prior.root_width,
+            panel_height=max(prior.panel_height, prior.root_width),
+            prior_flops=prior.flops,
+            is_prior_diagonal=isinstance(prior, Diagonal),
+            is_indefinite=bool(inputs.indefinite),
+        )
+
+
+def _whitening_bytes(group: int, elements: int, row_entries: float, block_bytes: float) -> float:
+    """A group's factor, its rows made dense over the columns they touch, and working copies of a block."""
+    return 8 * group**2 + 20 * group * min(elements, group * row_entries) + 4 * block_bytes + 64e6
