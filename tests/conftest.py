@@ -1,0 +1,20 @@
+"""What every test shares: the Hypothesis profile and a real cluster."""
+
+import pytest
+from distributed import Client, LocalCluster
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick", max_examples=20, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+# For a longer search: pytest --hypothesis-profile=thorough
+settings.register_profile("thorough", settings.get_profile("quick"), max_examples=500, derandomize=False)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="module")
+def client():
+    """Two worker processes of one thread each, which are the default client until the module's last test ends."""
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as connected:
+        yield connected
