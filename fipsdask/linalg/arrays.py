@@ -50,6 +50,11 @@ def cut(size: int, most: int) -> list[slice]:
     return spans(even_edges(size, most))
 
 
+def refined(edges: Sequence[int], most: int) -> list[int]:
+    """Return boundaries with each run between `edges` cut into near-equal runs of at most `most`."""
+    return [0, *(part.start + e for part in spans(edges) for e in even_edges(part.stop - part.start, most)[1:])]
+
+
 def offsets(sizes: Sequence[int] | Ints) -> Ints:
     """Return the boundaries of consecutive runs of the given sizes."""
     return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])

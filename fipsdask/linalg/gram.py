@@ -12,9 +12,9 @@ from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.locality import similar_rows
 from fipsdask.linalg.tiles import Tile
 
-PANEL_BYTES = 2**23  # small enough to stay in cache between whitening and syrk
+PANEL_BYTES = 2**25
 PANEL_ROWS = 256  # the fewest for which syrk runs near its peak
-ROW_OVERHEAD = 32  # the memory that grouping takes for a row, in entries
+ROW_OVERHEAD = 4  # the memory that grouping takes for a row, in entries
 FEW_ENTRIES = 12  # rows with fewer are not worth grouping
 # What else costs, in units of one syrk flop.
 SPARSE_PRODUCT_COST = 120
@@ -71,10 +71,17 @@ class Gram:
             return
         for group in similar_rows(rows):
             part = rows[group]
-            columns = Block.of(part).occupied()
+            indices = self._buffer("indices", (part.nnz,), np.intp)  # NumPy would convert them for each use
+            indices[:] = part.indices
+            seen = np.zeros(rows.shape[1], bool)
+            seen[indices] = True
+            columns = np.flatnonzero(seen)
             width = len(columns)
             packed_cost = len(group) * width * (width + PACK_COST) + SCATTER_COST * width**2 / 2
             if packed_cost < SPARSE_PRODUCT_COST * pairs[group].sum():
+                inverse_order(columns, len(seen)).astype(part.indices.dtype).take(
+                    indices, out=part.indices, mode="clip"
+                )
                 self._add_packed(part, weights[group], columns)
             else:
                 scattered.append(group)
@@ -84,14 +91,14 @@ class Gram:
                 self._add_scattered(sparse.diags_array(weights[group[some]]) @ rows[group[some]])
 
     def _add_packed(self, rows: Sparse, weights: Floats, columns: Ints) -> None:
-        places = inverse_order(columns, rows.shape[1]).astype(rows.indices.dtype)
-        for some in cut(len(weights), 2 * _panel_rows(len(columns))):
+        """Add rows whose indices count along `columns`."""
+        for some in cut(len(weights), _panel_rows(len(columns))):
             starts = rows.indptr[some.start : some.stop + 1]
             entries = slice(starts[0], starts[-1])
             data = self._buffer("data", (starts[-1] - starts[0],))
             data[:] = rows.data[entries]
             panel = self._buffer("panel", (len(starts) - 1, len(columns)))
-            narrow = (data, places.take(rows.indices[entries]), starts - starts[0])
+            narrow = (data, rows.indices[entries], starts - starts[0])
             sparse.csr_array(narrow, panel.shape).toarray(out=panel)
             panel *= weights[some, None]
             self._add_panel(panel, columns)
@@ -145,4 +152,4 @@ class Gram:
 
 
 def _panel_rows(width: int) -> int:
-    return max(PANEL_BYTES // (8 * width), PANEL_ROWS)
+    return min(max(PANEL_BYTES // (8 * width), PANEL_ROWS), 16 * PANEL_ROWS)

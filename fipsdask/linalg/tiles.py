@@ -45,17 +45,20 @@ class Symmetric(_Tiled):
 
     def columns(self, columns: slice) -> Floats:
         """Return some columns that lie within one column of tiles."""
-        j = bisect_right(self.edges, columns.start) - 1
-        within = slice(columns.start - self.edges[j], columns.stop - self.edges[j])
         out = np.zeros((self.size, columns.stop - columns.start))
-        for i, rows in enumerate(spans(self.edges)):
-            if (tile := self.tile(i, j)) is not None:
-                out[rows] = tile[:, within]
+        for rows in spans(self.edges):
+            if (part := self.block(rows, columns)) is not None:
+                out[rows] = part
         return out
 
     def block(self, rows: slice, columns: slice) -> Floats | None:
-        """Return the tile with these rows and columns, not to be written to."""
-        return self.tile(bisect_left(self.edges, rows.start), bisect_left(self.edges, columns.start))
+        """Return some rows and columns that lie within one tile, not to be written to, or None for zeros."""
+        i, j = (bisect_right(self.edges, part.start) - 1 for part in (rows, columns))
+        if (tile := self.tile(i, j)) is None:
+            return None
+        top, left = self.edges[i], self.edges[j]
+        part = tile[rows.start - top : rows.stop - top, columns.start - left : columns.stop - left]
+        return part if part[0].any() or part.any() else None
 
     def times(self, panel: Floats) -> Floats:
         out, parts = np.zeros(panel.shape), spans(self.edges)

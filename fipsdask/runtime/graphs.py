@@ -3,9 +3,11 @@
 Parallelism comes from tasks alone: wherever several may run at once, BLAS has one thread.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache, partial
+from graphlib import TopologicalSorter
 from typing import Any
 from uuid import uuid4
 
@@ -19,7 +21,7 @@ from threadpoolctl import ThreadpoolController
 
 from fipsdask.errors import PlanError
 from fipsdask.runtime import progress
-from fipsdask.runtime.resources import current_client
+from fipsdask.runtime.resources import Resources, current_client
 
 
 def task_name(stage: str) -> str:
@@ -40,7 +42,7 @@ def run(stage: str, graph: Mapping[Any, Any], keys: Sequence[Any]) -> list[Any]:
     client = current_client()
     if client is None:
         return _run_here(stage, graph, keys)
-    with distributed.span(stage), _blas().limit(limits=1):
+    with _stage(stage):
         futures = client.get(dict(graph), list(keys), sync=False)
         try:
             for done, future in enumerate(distributed.as_completed(futures, loop=client.loop), 1):
@@ -48,10 +50,6 @@ def run(stage: str, graph: Mapping[Any, Any], keys: Sequence[Any]) -> list[Any]:
                     future.result()
                 progress.report(stage, done, len(keys))
             return list(client.gather(futures))
-        except distributed.KilledWorker as error:
-            raise PlanError(
-                f"Workers died again and again in the stage '{stage}', most likely out of memory: {error}"
-            ) from None
         except BaseException:
             client.cancel(futures)
             raise
@@ -69,8 +67,48 @@ def _run_here(stage: str, graph: Mapping[Any, Any], keys: Sequence[Any]) -> list
     if len(graph) == 1:
         return list(dask.local.get_sync(graph, list(keys), callbacks=callbacks))
     # The pool is closed before an error is raised, so that no task writes on after its caller has cleaned up.
-    with _blas().limit(limits=1), ThreadPoolExecutor(CPU_COUNT) as pool:
+    with _stage(stage), ThreadPoolExecutor(CPU_COUNT) as pool:
         return list(dask.threaded.get(graph, list(keys), pool=pool, callbacks=callbacks))
+
+
+def run_in_order(stage: str, graph: Mapping[Any, Task]) -> list[Any]:
+    """Return every task's result, always starting the first task in `graph` that can start.
+
+    Dask hands a task to a worker as soon as it is ready, however busy that worker is, which idles a third of
+    the cores in a factorization. Here a task is handed over only when a thread is free. Results must be small.
+    """
+    keys, results, running = list(graph), dict[Any, Any](), dict[Future[Any], Any]()
+    rank, ready = {key: k for k, key in enumerate(keys)}, list[int]()
+    sorter = TopologicalSorter({key: task.dependencies for key, task in graph.items()})
+    sorter.prepare()
+    client, slots = current_client(), Resources.current().slots
+    if client is None and len(graph) == 1:
+        return run(stage, graph, keys)
+    with _stage(stage), ThreadPoolExecutor(slots) as pool:
+        while sorter.is_active():
+            progress.report(stage, len(results), len(keys))
+            ready = sorted([*ready, *(rank[key] for key in sorter.get_ready())])
+            while ready and len(running) < slots:
+                task = graph[keys[ready.pop(0)]]
+                call = partial(task, {key: results[key] for key in task.dependencies})
+                running[pool.submit(call if client is None else client.submit(call, key=task.key).result)] = task.key
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                key = running.pop(future)
+                results[key] = future.result()
+                sorter.done(key)
+    progress.report(stage, len(results), len(keys))
+    return [results[key] for key in keys]
+
+
+@contextmanager
+def _stage(stage: str) -> Iterator[None]:
+    try:
+        with distributed.span(stage), _blas().limit(limits=1):
+            yield
+    except distributed.KilledWorker as error:
+        raise PlanError(
+            f"Workers died again and again in the stage '{stage}', most likely out of memory: {error}"
+        ) from None
 
 
 @cache

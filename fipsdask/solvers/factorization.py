@@ -13,7 +13,7 @@ from fipsdask.linalg.arrays import EPSILON, Floats, Held, Ints, even_edges, fetc
 from fipsdask.linalg.roots import DenseRoot, Root, TiledRoot, dense_root, premultiply, roundoff
 from fipsdask.linalg.structures import Structure
 from fipsdask.linalg.tiles import Lower, TileSource, lower_triangle
-from fipsdask.runtime.graphs import run, task_name
+from fipsdask.runtime.graphs import run_in_order, task_name
 from fipsdask.runtime.shelf import Shelf, release_pages
 
 DENSE_ROOT_SIZE = 1200  # up to here the client takes a root itself
@@ -25,7 +25,8 @@ Done = Held[Floats] | None
 def cholesky_graph(source: Held[TileSource], edges: list[int], shelf: Shelf, stage: str) -> dict[tuple, Task]:
     """Return a left-looking factorization: one task finishes each tile, from the tiles to its left."""
     name, parts, graph = task_name(stage), spans(edges), {}
-    for i, j in lower_triangle(len(parts)):
+    # Column by column, but with each diagonal tile as early as it can be, since a whole column waits for it.
+    for i, j in sorted(lower_triangle(len(parts)), key=lambda t: (t[1] - (t[0] == t[1]), t[0], t[1])):
         own, above = (List(*(TaskRef((name, row, k)) for k in range(j))) for row in (i, j))
         pivot = None if i == j else TaskRef((name, j, j))
         graph[name, i, j] = Task((name, i, j), _factor_tile, source, parts[i], parts[j], own, above, pivot, shelf)
@@ -36,7 +37,7 @@ def cholesky(source: TileSource, edges: list[int], shelf: Shelf, stage: str = "c
     """Return C with CCᵀ = source. Zero tiles that stay zero cost nothing."""
     with Shelf(shelf) as passing:
         graph = cholesky_graph(passing.share(source), edges, shelf, stage)
-        tiles = dict(zip((key[1:] for key in graph), run(stage, graph, list(graph)), strict=True))
+        tiles = dict(zip((key[1:] for key in graph), run_in_order(stage, graph), strict=True))
     for tile in tiles.values():
         if isinstance(tile, NotPositiveError):
             raise tile

@@ -18,7 +18,7 @@ class Plan:
     method: str
     sizes: Sizes
     resources: Resources
-    tile: int  # the most rows of a tile
+    tile: int  # the most rows of a tile of a factor
     panel: int  # the most columns of a panel: aggregates or draws that one task handles
     shares: int  # the runs of rows that a pass over H is dealt into
     task_bytes: float  # the memory of the largest task
@@ -26,6 +26,7 @@ class Plan:
     flops: float
     passes: int  # over H
     seconds: float
+    gram_tile: int = 1  # the most rows of a tile of HᵀR⁻¹H
     batch_entries: int = 0  # of sparse rows that are grouped at a time
 
     @property
@@ -36,7 +37,7 @@ class Plan:
     @property
     def edges(self) -> list[int]:
         """The boundaries of the tiles of HᵀR⁻¹H."""
-        return even_edges(self.sizes.elements, self.tile)
+        return even_edges(self.sizes.elements, self.gram_tile)
 
     @property
     def patches(self) -> list[list[Tile]]:

@@ -16,7 +16,7 @@ PANEL_BYTES = 2**27
 PANEL_COPIES = 7  # of a panel that a task may hold at once
 WIDEST_PANEL = 512
 TILE_COPIES = 8
-SMALLEST_TILE, USUAL_TILE, LARGEST_TILE = 256, 768, 2048
+SMALLEST_TILE, USUAL_TILE, LARGEST_TILE = 256, 1024, 2048
 BATCH_ENTRY_BYTES = 32
 LEAST_BATCH, LARGEST_BATCH = 2**20, 2**25
 MANY_SLOTS = 16
@@ -43,12 +43,14 @@ def state(sizes: Sizes, resources: Resources) -> Plan:
     m, n, slots, memory = sizes.observations, sizes.elements, resources.slots, resources.task_bytes
     width = sizes.root_width if sizes.root_width <= WIDEST_ROOT * n else n
     tile = _tile(n, resources)
-    tile_bytes = 8.0 * tile**2
-    triangle = 4.0 * n * (n + tile)
-    panel, panel_bytes = _panel(max(sizes.panel_height, width), memory - TILE_COPIES * tile_bytes)
+    gram_tile = ceil(n / ceil(n / _clip(sqrt(max(memory, 0) / (12 * 8)), SMALLEST_TILE, LARGEST_TILE)))
+    tile_bytes = 8.0 * gram_tile**2
+    triangle = 4.0 * n * (n + gram_tile)
+    factor_bytes = TILE_COPIES * 8.0 * tile**2 + tile_bytes
+    panel, panel_bytes = _panel(max(sizes.panel_height, width), memory - factor_bytes)
 
     # A task of the pass holds its patch of the triangle. If the whole does not fit, each patch takes a pass.
-    buffers = 2.5 * max(gram.PANEL_BYTES, 8 * n * gram.PANEL_ROWS) + 3 * tile_bytes
+    buffers = 1.6 * max(min(gram.PANEL_BYTES, 8 * n * m), 8 * n * gram.PANEL_ROWS) + 3 * tile_bytes
     working = sizes.reading_bytes + sizes.whitening_bytes + buffers
     least_batch = BATCH_ENTRY_BYTES * LEAST_BATCH
     room = memory - working - least_batch
@@ -57,7 +59,7 @@ def state(sizes: Sizes, resources: Resources) -> Plan:
         passes = max(passes, _clip(sqrt(2 * slots * triangle / max(sizes.forward_bytes, 1)), 1, slots))
     if passes > slots:
         passes = slots * ceil(passes / slots)
-    passes = min(passes, ceil(n / tile) * (ceil(n / tile) + 1) // 2)
+    passes = min(passes, ceil(n / gram_tile) * (ceil(n / gram_tile) + 1) // 2)
     patch = triangle if passes == 1 else triangle / passes + 2 * tile_bytes
     spare = (memory - working - patch) / BATCH_ENTRY_BYTES
     batch = _clip(min(spare, sizes.entries + gram.ROW_OVERHEAD * m), LEAST_BATCH, LARGEST_BATCH)
@@ -72,7 +74,7 @@ def state(sizes: Sizes, resources: Resources) -> Plan:
     whitening = 0 if sizes.is_prior_diagonal else 2 * n * min(sizes.prior_flops, float(n) ** 2)
     factoring = width**3 / 3
     written = triangle * (shares + 1 if sizes.is_prior_diagonal else max(shares + 1, 5))
-    needs = [working + patch + BATCH_ENTRY_BYTES * batch, panel_bytes + TILE_COPIES * tile_bytes]
+    needs = [working + patch + BATCH_ENTRY_BYTES * batch, panel_bytes + factor_bytes]
     if sizes.is_indefinite:
         needs.append(7 * 8.0 * n * n + working)
     return Plan(
@@ -88,5 +90,6 @@ def state(sizes: Sizes, resources: Resources) -> Plan:
         passes=passes,
         seconds=(pass_seconds + whitening / BLAS_FLOPS + 2 * written / DISK_BYTES) / slots
         + factoring / BLAS_FLOPS / min(slots, max(width / tile / 3, 1)),
+        gram_tile=gram_tile,
         batch_entries=batch,
     )

@@ -32,7 +32,8 @@ def _triangle(parts: list[Floats]) -> Floats:
 def reduce_rows(share: slice, sweep: Sweep, reference: Floats, shelf: Shelf) -> Held[Floats]:
     """Return the triangle of a share of the observations."""
     size = len(reference) + 1
-    batch, waiting = max(size, LEAST_ROWS) // 2, [np.zeros((size, size))]
+    batch = max(size, LEAST_ROWS) // 2
+    waiting: list[Floats] = [np.zeros((size, size))]
     for part in stream_whitened(sweep, share):
         residuals = part.residuals(reference)
         for rows in cut(part.block.height, batch):

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from fipsdask.errors import NotPositiveError, SolveError
-from fipsdask.linalg.arrays import Floats, Held, column_dots, cut, even_edges, fetch, spans, unit_panel
+from fipsdask.linalg.arrays import Floats, Held, column_dots, even_edges, fetch, refined, spans, unit_panel
 from fipsdask.linalg.roots import Root
 from fipsdask.linalg.sampling import Noise
 from fipsdask.linalg.structures import Diagonal
@@ -87,12 +87,8 @@ class StateSolver(Solver):
         """LᵀGL, and the edges of its tiles."""
         gram, root, prior = self.equations.gram, self.prior_root, self.inputs.prior_cov.matrix
         if isinstance(prior, Diagonal):
-            return _ScaledTiles(gram, np.sqrt(prior.variances)), list(gram.edges)
-        columns = [
-            slice(tile.start + some.start, tile.start + some.stop)
-            for tile in spans(gram.edges)
-            for some in cut(tile.stop - tile.start, self.plan.panel)
-        ]
+            return _ScaledTiles(gram, np.sqrt(prior.variances)), refined(gram.edges, self.plan.tile)
+        columns = spans(refined(gram.edges, self.plan.panel))
         edges = even_edges(root.shape[1], min(self.plan.panel, self.plan.tile))
         with Shelf(self.shelf) as passing:
             halves = self.shelf.map("whiten columns", _whiten_columns, columns, gram, root, passing)

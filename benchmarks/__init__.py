@@ -1,0 +1,1 @@
+"""Speed and memory against the alternatives. Run `python -m benchmarks --help`."""

@@ -1,0 +1,33 @@
+"""Print each benchmark's ratio beside its goal."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks import in_memory, state
+from benchmarks.harness import Setting
+
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (state.dense, state.banded, state.sparse, in_memory.in_memory, in_memory.small, in_memory.draws)
+}
+
+
+def main() -> None:
+    listing = "\n".join(f"  {name:<14}{benchmark.__doc__}" for name, benchmark in BENCHMARKS.items())
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks", description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("names", nargs="*", help="the benchmarks to run; by default all")
+    parser.add_argument("--seed", type=int, default=0, help="any but 0 also varies the shapes and chunks")
+    parser.add_argument("--repeats", type=int, default=3, help="timed runs after the warm-up")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(BENCHMARKS):
+        parser.error(f"unknown benchmarks: {', '.join(sorted(unknown))}")
+    for name in arguments.names or BENCHMARKS:
+        with tempfile.TemporaryDirectory() as folder:
+            BENCHMARKS[name](Setting(Path(folder), arguments.seed, arguments.repeats))
+
+
+if __name__ == "__main__":
+    main()

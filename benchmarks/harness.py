@@ -1,0 +1,73 @@
+"""Timing, clusters and reporting, shared by every benchmark."""
+
+import logging
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from distributed import Client, LocalCluster
+
+
+@dataclass(frozen=True)
+class Setting:
+    folder: Path
+    seed: int
+    repeats: int
+
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+    def vary(self, size: int) -> int:
+        """Return a size as it is for seed 0, and otherwise changed by up to a fifth."""
+        return round(size * np.random.default_rng([self.seed, size]).uniform(0.8, 1.2)) if self.seed else size
+
+    def race(self, *contenders: Callable[[], Any]) -> list[float]:
+        """Return each contender's median seconds, taking turns after a warm-up in which their answers must agree."""
+        first, *others = (np.asarray(contender()) for contender in contenders)
+        for other in others:
+            if other.shape != first.shape or np.abs(other - first).max() > 1e-7 * np.abs(first).max():
+                raise AssertionError(f"The answers differ, by up to {np.abs(other - first).max():.3g}.")
+        rounds = [[seconds(contender) for contender in contenders] for _ in range(self.repeats)]
+        return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+    def median(self, job: Callable[[], Any]) -> float:
+        job()
+        return statistics.median(seconds(job) for _ in range(self.repeats))
+
+
+def seconds(job: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    job()
+    return time.perf_counter() - start
+
+
+@contextmanager
+def cluster(workers: int = 2, memory: str = "8GB") -> Iterator[Client]:
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(
+            n_workers=workers, threads_per_worker=1, memory_limit=memory, silence_logs=logging.ERROR, **options
+        ) as local,
+        Client(local) as client,
+    ):
+        yield client
+
+
+def peak_bytes() -> float:
+    """Return the most memory that this process has had, on Linux."""
+    fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return 1024.0 * int(fields["VmHWM"].split()[0])
+
+
+def report(name: str, figure: str, goal: str, reached: bool) -> None:
+    print(f"{name:<26}{figure:<66}goal {goal:<12}{'reached' if reached else 'MISSED'}", flush=True)
+
+
+def report_ratio(name: str, baseline: float, ours: float, goal: float) -> None:
+    figure = f"{baseline / ours:.2f}x: {ours:.2f} s against {baseline:.2f} s"
+    report(name, figure, f"{goal:g}x", baseline / ours >= goal)

@@ -1,0 +1,79 @@
+"""The state method, from a stored problem to the posterior mean."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import zarr
+from scipy import sparse as sp
+from threadpoolctl import threadpool_limits
+
+import fipsdask as fd
+from benchmarks import workloads
+from benchmarks.harness import Setting, cluster, report, report_ratio, seconds
+from benchmarks.workloads import Workload
+
+
+def solved_mean(store: Path) -> np.ndarray:
+    return fd.solve(fd.open_problem(store)).mean.values
+
+
+def _against_dask_array(name: str, make: Callable, goal: float, setting: Setting) -> float:
+    m, n, rng = setting.vary(200_000), setting.vary(2_000), setting.rng()
+    work, plain, store = Workload.around(make(m, n, rng), rng), setting.folder / "h.zarr", setting.folder / "p.zarr"
+
+    def write_plain() -> None:
+        zarr.create_array(plain, data=work.forward, chunks=(setting.vary(10_000), n), overwrite=True)
+
+    def baseline() -> np.ndarray:
+        forward = da.from_zarr(plain)
+        weighted = forward.T * da.from_array(work.obs_std**-2, forward.chunks[:1])
+        return work.mean_from(*da.compute(weighted @ forward, weighted @ da.from_array(work.obs, forward.chunks[:1])))
+
+    theirs, ours = setting.median(write_plain), setting.median(lambda: work.problem().to_zarr(store, overwrite=True))
+    report(
+        f"{name}: writing",
+        f"{ours / theirs:.2f} of Zarr's time: {ours:.2f} s against {theirs:.2f} s",
+        "2",
+        ours <= 2 * theirs,
+    )
+    with cluster():
+        theirs, ours = setting.race(baseline, lambda: solved_mean(store))
+    report_ratio(name, theirs, ours, goal)
+    shutil.rmtree(plain)
+    return m * n**2 / ours
+
+
+def dense(setting: Setting) -> None:
+    """m 200,000, n 2,000, float32, against dask.array's (H.T * w) @ H and against bare syrk."""
+    rate = _against_dask_array("dense", workloads.dense_forward, 2, setting)
+    panel, out = setting.rng().random((10_000, 2_000)), np.empty((2_000, 2_000))
+    with threadpool_limits(1):
+        limit = 2 * panel.size * 2_000 / min(seconds(lambda: np.matmul(panel.T, panel, out=out)) for _ in range(4))
+    figure = f"{rate / limit:.0%}: {rate / 1e9:.0f} of {limit / 1e9:.0f} GFLOP/s"
+    report("dense: share of syrk", figure, "80%", rate >= 0.8 * limit)
+
+
+def banded(setting: Setting) -> None:
+    """As dense, with 12 periods of which a row sees 2."""
+    _against_dask_array("banded", workloads.banded_forward, 10, setting)
+
+
+def sparse_workload(setting: Setting) -> Workload:
+    rng, shape = setting.rng(), (6, setting.vary(40), 40)
+    return Workload.around(workloads.plume_forward(setting.vary(100_000), shape, (4, 10, 10), rng), rng)
+
+
+def sparse(setting: Setting) -> None:
+    """m 100,000 in no order, n 9,600, 400 clustered entries a row, against SciPy's H.T @ H and a dense solve."""
+    work, store = sparse_workload(setting), setting.folder / "p.zarr"
+    work.problem().to_zarr(store)
+
+    def baseline() -> np.ndarray:
+        white = sp.diags_array(1 / work.obs_std) @ work.forward
+        return work.mean_from((white.T @ white).toarray(order="C"), white.T @ (work.obs / work.obs_std))
+
+    with cluster():
+        report_ratio("sparse", *setting.race(baseline, lambda: solved_mean(store)), 6)
