@@ -86,7 +86,8 @@ class Block:
         if self.is_sparse:
             old = self.values
             columns = places.astype(sparse.get_index_dtype([old.indices], maxval=width))[old.indices]
-            return Block.of(sparse.csr_array((old.data, columns, old.indptr), (self.height, width)))
+            # SciPy sorts indices in place, which would scramble the entries of the original if they were shared.
+            return Block.of(sparse.csr_array((old.data.copy(), columns, old.indptr.copy()), (self.height, width)))
         columns = places[self.columns]
         order = np.argsort(columns)
         return Block(self.values[:, as_run(order)], as_run(columns[order]), width)
