@@ -1,0 +1,1 @@
+"""The run file: its keys, and the messages for its faults."""

@@ -1,0 +1,1 @@
+"""A synthetic problem to try the command line on."""

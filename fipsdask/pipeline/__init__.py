@@ -1,0 +1,1 @@
+"""From a run file's settings to its results on disk."""

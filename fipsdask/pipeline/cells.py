@@ -1,0 +1,87 @@
+"""Turn a column of typed text into numbers, times or group names. What could be read in two ways is refused."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fipsdask.errors import InputError
+
+THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+YEAR_LAST = re.compile(r"(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})\b")
+NO_VALUE = {"n/a", "#n/a", "nan", "null"}  # not "NA", which is Namibia and North America
+
+
+@dataclass(frozen=True)
+class Column:
+    path: Path
+    name: str
+    cells: pd.Series  # text, indexed by line number
+
+    def numbers(self) -> pd.Series:
+        """Return floats, and NaN for empty cells. A comma is the decimal mark if some cell proves it."""
+        with_comma = self.cells[self.cells.str.contains(",")]
+        is_decimal = not all(map(THOUSANDS.fullmatch, with_comma)) and not self.cells.str.contains(r"\.").any()
+
+        def number(text: str) -> float:
+            if "," in text and not is_decimal:
+                raise ValueError("could have a decimal comma or a thousands separator. Write it like 1234.5")
+            try:
+                return float(text.replace(",", ".").replace("−", "-") or "nan")
+            except ValueError:
+                raise ValueError("is not a number. Write it like 1234.5") from None
+
+        return self._map(number).astype(np.float64)
+
+    def groups(self) -> pd.Series:
+        """Return names, and NaN for empty cells."""
+        spellings: dict[str, str] = {}
+
+        def name(text: str) -> str | None:
+            if text.casefold() in NO_VALUE:
+                raise ValueError("could be a group or a missing value. Leave the cell empty for no group")
+            if (first := spellings.setdefault(text.casefold(), text)) != text:
+                raise ValueError(f"differs from {first!r} only in case. Spell each group in one way")
+            return text or None
+
+        return self._map(name)
+
+    def labels(self, like: pd.Index) -> pd.Series:
+        """Return labels of the type of `like`, the state's values of this level, and NaN for empty cells."""
+        if like.dtype.kind in "fiu":
+            return self.numbers()
+        if isinstance(like, pd.DatetimeIndex):
+            return self._map(lambda text: _time(text, like.tz) if text else pd.NaT)
+        exact = {str(value): value for value in like}
+        folded = {text.casefold(): value for text, value in exact.items()}
+        loose = folded if len(folded) == len(exact) else {}
+        return self._map(lambda text: exact.get(text, loose.get(text.casefold(), text or None)))
+
+    def _map(self, convert: Callable[[str], Any]) -> pd.Series:
+        converted = {}
+        for line, text in self.cells.drop_duplicates().items():
+            try:
+                converted[text] = convert(text)
+            except ValueError as error:
+                raise InputError(f"{self.path}, line {line}: {text!r} in column {self.name!r} {error}.") from None
+        return self.cells.map(converted).rename(self.name)
+
+
+def _time(text: str, zone: Any) -> pd.Timestamp:
+    if parts := YEAR_LAST.match(text):
+        first, second = int(parts[1]), int(parts[2])
+        if len(parts[3]) == 2 or (first != second and max(first, second) <= 12):
+            raise ValueError("could have the day or the month first. Write dates like 2024-01-31")
+    try:
+        time = pd.Timestamp(text)
+    except ValueError:
+        raise ValueError("is not a time. Write it like 2024-01-31 or 2024-01-31 12:00") from None
+    if time.tz is None:
+        return time.tz_localize(zone)
+    if zone is None and time.utcoffset():
+        raise ValueError("has a time zone, but the state's times have none. Write it as the state does")
+    return time.tz_convert(zone)

@@ -1,0 +1,86 @@
+"""A cluster on this machine. A scheduler runs any code sent to it, so every port is bound to loopback."""
+
+import logging
+import multiprocessing
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import Client, Nanny, Scheduler, SpecCluster
+from distributed.system import MEMORY_LIMIT
+
+from fipsdask.runtime.resources import Resources, in_bytes
+
+logger = logging.getLogger(__name__)
+
+LOOPBACK = "127.0.0.1"
+DASHBOARD_PORT = 8787
+WORKERS_SHARE = 0.8  # of the machine's memory; the rest is for the client and the scheduler
+LEAST_DEFAULT_MEMORY = 1e9
+# Only on Linux is it safe to fork a process that has loaded the numerical libraries.
+START_METHOD = "forkserver" if sys.platform == "linux" else "spawn"
+
+
+def local_resources(workers: int | None, memory: float | None, threads: int) -> Resources:
+    """Fill in what is not given: a thread for each core as far as the memory goes, and an equal share of it."""
+    available = WORKERS_SHARE * MEMORY_LIMIT
+    if workers is None:
+        workers = max(min(CPU_COUNT // threads, int(available // (memory or LEAST_DEFAULT_MEMORY))), 1)
+    return Resources(workers, threads, memory or available // workers)
+
+
+def warm_up(modules: Sequence[str]) -> None:
+    """Start importing `modules` in the process that workers will be forked from, and return at once.
+
+    The workers then share one import, which runs while the caller reads and checks its inputs.
+    """
+    if START_METHOD == "forkserver":
+        from multiprocessing import forkserver
+
+        # BLAS and malloc read these when they load, which is now before a nanny could set them.
+        environment = dask.config.get("distributed.nanny.pre-spawn-environ")
+        os.environ.update({name: str(value) for name, value in environment.items() if value is not None})
+        multiprocessing.set_forkserver_preload(list(modules))
+        forkserver.ensure_running()
+
+
+@contextmanager
+def local_cluster(resources: Resources, scratch: Path, dashboard: bool = True) -> Iterator[Client]:
+    """Give the client of a new cluster. Its logs are silent, since a task's error is raised in the client."""
+    if (total := resources.workers * resources.memory) > MEMORY_LIMIT:
+        logger.warning(
+            "The workers may use %s in all, but this machine has %s. Give fewer workers or less memory.",
+            in_bytes(total),
+            in_bytes(MEMORY_LIMIT),
+        )
+    scheduler = {
+        "host": LOOPBACK,
+        "port": 0,
+        "dashboard": dashboard,
+        "dashboard_address": f"{LOOPBACK}:{DASHBOARD_PORT if dashboard else 0}",
+    }
+    worker = {
+        "host": LOOPBACK,
+        "dashboard_address": f"{LOOPBACK}:0",
+        "nthreads": resources.threads,
+        "memory_limit": int(resources.memory),
+        "silence_logs": logging.CRITICAL,
+    }
+    settings = {"distributed.worker.multiprocessing-method": START_METHOD, "temporary-directory": str(scratch)}
+    with dask.config.set(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Port \d+ is already in use")  # the scheduler takes a free one
+        with (
+            SpecCluster(
+                {number: {"cls": Nanny, "options": worker} for number in range(resources.workers)},
+                {"cls": Scheduler, "options": scheduler},
+                silence_logs=logging.CRITICAL,
+            ) as cluster,
+            Client(cluster) as client,
+        ):
+            client.wait_for_workers(resources.workers)
+            yield client
