@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model import grouping
 from fipsdask.model.operator import Operator
-from fipsdask.model.space import BLOCK, Space
-from fipsdask.model.vector import Vector, per_label, require
+from fipsdask.model.space import Space
+from fipsdask.model.vector import Vector, per_label, require, within_blocks
 
 __all__ = ["mean", "sum"]
 
@@ -56,12 +55,9 @@ def _totals(space: Space, by: Any, weights: Any, blocks: str | Sequence[str] | N
 
 
 def _weights_of(block: str, weights: Any, space: Space) -> Floats:
-    if isinstance(weights, pd.Series) and BLOCK in weights.index.names:
-        weights = Vector.from_series(weights)
-    if isinstance(weights, Vector):
-        if block not in weights.space.blocks:
-            raise InputError(f"The weights have no block {block!r}. Add it, or choose others with blocks=.")
-        weights = Vector(weights[block].to_numpy(), weights.space.only(block))
-    elif isinstance(weights, np.ndarray | list | tuple):
+    weights = within_blocks(weights, space.only(block))
+    if isinstance(weights, Vector) and block not in weights.space.blocks:
+        raise InputError(f"The weights have no block {block!r}. Add it, or choose others with blocks=.")
+    if isinstance(weights, np.ndarray | list | tuple):
         return per_label(weights, space, "the array of weights", "the space")[space.slices[block]]
     return per_label(1.0 if weights is None else weights, space.only(block), "the table of weights", "the space")

@@ -59,11 +59,22 @@ def _names(levels: str | Sequence[str]) -> list[str]:
     return [levels] if isinstance(levels, str) else list(levels)
 
 
+def _detach(model: Correlation) -> None:
+    """Copy the lists and tables that a model was given, so that a store holds what the problem was built from."""
+    if not isinstance(levels := getattr(model, "levels", None), str | None):
+        object.__setattr__(model, "levels", tuple(levels))
+    if not isinstance(within := getattr(model, "within", None), str | None):
+        object.__setattr__(model, "within", grouping.as_keys(within))
+
+
 @dataclass(frozen=True, eq=False)
 class Independent(Correlation):
     """No correlation. In a Kronecker product, none between `levels`: by default, those no other factor has."""
 
     levels: str | Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        _detach(self)
 
     def factors(self, block: str, index: pd.Index) -> list[Factor]:
         return [_within(_names(index.names if self.levels is None else self.levels), block, index)]
@@ -77,6 +88,9 @@ class Constant(Correlation):
     """Perfect correlation within each group, or within the whole block: an error that they share."""
 
     within: Any = None
+
+    def __post_init__(self) -> None:
+        _detach(self)
 
     def factors(self, block: str, index: pd.Index) -> list[Factor]:
         return [_within(self.within, block, index)]
@@ -98,6 +112,11 @@ class Decay(Correlation):
     nu: ClassVar[float]
 
     def __post_init__(self) -> None:
+        _detach(self)
+        if not self.levels:
+            raise InputError(f"Name the levels along which correlation decays, not {self.levels!r}.")
+        if isinstance(self.scale, np.timedelta64):  # which NumPy counts among the integers
+            object.__setattr__(self, "scale", pd.Timedelta(self.scale))
         if self.metric not in (None, *METRICS):
             raise InputError(f"The metric must be one of {METRICS}, not {self.metric!r}.")
         try:
@@ -125,7 +144,7 @@ class Decay(Correlation):
             )
         if self.metric in (None, "euclidean"):
             return Kernel(np.column_stack(list(axes.values())), self.nu)
-        if len(places) != 2:
+        if len(places) != 2 or not isinstance(self.scale, Real):
             raise InputError(f"A distance on the sphere needs a latitude and a longitude, not {list(places)}.")
         north, east = sorted(_names(self.levels), key=lambda name: (name in longitude) - (name in latitude))
         if np.abs(places[north]).max() > 90:
@@ -137,8 +156,7 @@ class Decay(Correlation):
         return Kernel(points, self.nu, radius if self.metric in ARC_METRICS and self.nu <= 0.5 else None)
 
     def _in_scales(self, name: str, values: pd.Index) -> Floats:
-        if isinstance(values, pd.PeriodIndex):
-            values = values.to_timestamp()
+        values = labels.instants(values)
         is_time = values.dtype.kind in "Mm"
         if not is_time and values.dtype.kind not in "fiu":
             raise InputError(f"A distance needs numbers or times, but the level {name!r} holds {values.dtype}.")
@@ -150,6 +168,8 @@ class Decay(Correlation):
             )
         if is_time:
             return np.asarray((values - values.min()) / pd.Timedelta(self.scale), np.float64)
+        if not np.isfinite(values).all():
+            raise InputError(f"A distance needs finite labels, but the level {name!r} holds an infinite one.")
         return values.to_numpy(np.float64) / float(self.scale)
 
 
@@ -173,7 +193,7 @@ class Matern(Decay):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not 0 < self.nu <= LARGEST_NU:
+        if not isinstance(self.nu, Real) or not 0 < self.nu <= LARGEST_NU:
             raise InputError(f"nu must be above 0 and at most {LARGEST_NU:g}, not {self.nu}. Beyond, use Gaussian.")
 
 
@@ -191,7 +211,8 @@ class Kronecker(Correlation):
         named = [part for part in self.parts if not (isinstance(part, Independent) and part.levels is None)]
         factors = [factor for part in named for factor in part.factors(block, index)]
         taken = {name for part in named for name in _names(getattr(part, "levels", []))}
-        rest = [name for name in index.names if name not in taken]
+        shared = [key for part in named if isinstance(part, Constant) for key in grouping.as_keys(part.within)]
+        rest = [name for name in index.names if name not in taken | grouping.levels_of(tuple(shared), block, index)]
         if len(named) < len(self.parts):
             return [*factors, _within(rest, block, index)]
         told_apart = combine([codes for _, codes in factors])[1] == len(index)

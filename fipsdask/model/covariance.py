@@ -17,9 +17,10 @@ from fipsdask.linalg.structures import Diagonal, Explicit, Structure
 from fipsdask.model import grids
 from fipsdask.model.operator import Operator, aggregation, naming_entries
 from fipsdask.model.space import Space
-from fipsdask.model.vector import Vector, as_floats, per_label, require
+from fipsdask.model.vector import Vector, as_floats, per_label, require, within_blocks
 
 PANEL_ENTRIES = 2**23
+LARGEST_STD = 1e150
 ASYMMETRY = 1e-6  # of the product of two stds; float32 rounding stays below it
 
 
@@ -66,13 +67,12 @@ class Scaled(Model):
     std: Any
 
     def structure(self, space: Space, role: Role) -> Structure:
-        std, what = self.std, f"the std of {role.name}"
-        if isinstance(std, Vector) and set(space.blocks) < set(std.space.blocks):
-            std = Vector.concat(Vector(std[b].to_numpy(), std.space.only(b)) for b in space.blocks)
-        std = per_label(std, space, what, role.owner)
+        what = f"the std of {role.name}"
+        std = per_label(within_blocks(self.std, space), space, what, role.owner)
         if role.used is not None:
             std = np.where(role.used, std, 1.0)
         require(np.isfinite(std) & (std >= 0), std, space, what, "finite and not negative")
+        require(std < LARGEST_STD, std, space, what, f"below {LARGEST_STD:g}, so that its square is finite")
         return composites.scaled(self.model.structure(space, role), std)
 
 
@@ -133,6 +133,8 @@ class Covariance(Model):
     """A covariance on a space. `matrix` is a symmetric NumPy or SciPy sparse array, or a labelled frame."""
 
     def __init__(self, matrix: Any, space: Space, model: Model | None = None) -> None:
+        if not isinstance(space, Space):
+            raise TypeError(f"A Covariance's labels must be a Space, such as prior.space, not {type(space).__name__}.")
         self.space = space
         self.matrix = matrix if isinstance(matrix, Structure) else _explicit(matrix, space)
         self.model = model  # what it was built from, where that is known
@@ -171,7 +173,10 @@ class Covariance(Model):
 
 
 def _explicit(matrix: Any, space: Space) -> Structure:
-    block = Operator(matrix, space, space).matrix.whole()
+    try:
+        block = Operator(matrix, space, space).matrix.whole()
+    except InputError as error:
+        raise InputError(f"In the covariance matrix: {error}") from None
     with naming_entries("The covariance matrix", space, space):
         block.check_finite(slice(0, space.size))
     values: Any = block.values if block.values.shape[1] == space.size else block.dense()

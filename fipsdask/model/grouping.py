@@ -41,23 +41,26 @@ def as_keys(by: Any, space: Space | None = None) -> tuple[Key, ...]:
                 "or a Series or DataArray that maps labels to groups."
             )
         if not (isinstance(key, str) and key == BLOCK):
-            keys.append(key)
+            keys.append(key.copy() if isinstance(key, pd.Series) else key)
     return tuple(keys)
 
 
 def applies(keys: tuple[Key, ...], block: str, index: pd.Index) -> bool:
     """Return whether a block has every level that the keys need."""
-    needed: set[str | None]
+    return levels_of(keys, block, index) <= set(index.names)
+
+
+def levels_of(keys: tuple[Key, ...], block: str, index: pd.Index) -> set[str | None]:
+    """Return the levels that the keys need of a block, with None for one that has no name there."""
+    needed: set[str | None] = set()
     for key in keys:
         if isinstance(key, pd.Series) and BLOCK in key.index.names:
-            needed = set() if block in key.index.unique(BLOCK) else {None}
+            needed |= set(index.names) if block in key.index.unique(BLOCK) else {None}
         elif isinstance(key, pd.Series):
-            needed = set(Space({"by": key.index})["by"].names)
+            needed |= set(Space({"by": key.index[:0]})["by"].names)
         else:
-            needed = {_level_of(key, index)}
-        if not needed <= set(index.names):
-            return False
-    return True
+            needed.add(_level_of(key, index))
+    return needed
 
 
 def describe(keys: tuple[Key, ...]) -> str:
@@ -80,6 +83,9 @@ def group(keys: tuple[Key, ...], block: str, index: pd.Index) -> Groups:
     codes, first = np.full(len(index), -1), inside[representatives(joint, count)]
     codes[inside] = joint
     names = [groups.index[groups.codes[first]] for groups in each]
+    for k, values in enumerate(names):  # two tables without names, or one level at two frequencies
+        if values.name in [other.name for other in names[:k]]:
+            names[k] = values.rename(f"{values.name}_{k}")
     return Groups(codes, names[0] if len(names) == 1 else pd.MultiIndex.from_arrays(names))
 
 
@@ -90,13 +96,17 @@ def _level_of(key: Key, index: pd.Index) -> str | None:
     if isinstance(key, pd.Grouper):
         name, kinds = key.key if key.level is None else key.level, "M"
     else:
-        name, kinds = key.name, "M" if key.left.dtype.kind == "M" else "fiu"
+        name, kinds = key.name, key.left.dtype.kind if key.left.dtype.kind in "Mm" else "fiu"
     if name is not None:
         return str(name)
-    fitting = [level for level in index.names if labels.level(index, level)[1].dtype.kind in kinds]
+    fitting = [level for level in index.names if _kind(labels.level(index, level)[1]) in kinds]
     if len(fitting) > 1:
         raise InputError(f"{describe((key,))} could mean any of the levels {fitting}. Name one in it.")
     return fitting[0] if fitting else None
+
+
+def _kind(values: pd.Index) -> str:
+    return "M" if isinstance(values, pd.PeriodIndex) else str(values.dtype.kind)
 
 
 def _group_by(key: Key, block: str, index: pd.Index) -> Groups:
@@ -108,13 +118,31 @@ def _group_by(key: Key, block: str, index: pd.Index) -> Groups:
     if isinstance(key, pd.IntervalIndex):
         if key.is_overlapping:
             raise InputError(f"The intervals for {name!r} overlap, so a label could fall in two.")
-        return Groups(key.get_indexer(values)[codes], key.rename(name))
+        return Groups(_bin(values, key)[codes], key.rename(name))
     if isinstance(key, pd.Grouper) and key.freq is not None:
-        if values.dtype.kind not in "Mm" and not isinstance(values, pd.PeriodIndex):
+        if _kind(values) not in "Mm":
             raise InputError(f"A frequency needs times, but the level {name!r} holds {values.dtype}.")
+        values = labels.instants(values)
         sizes = pd.DataFrame({name: values}, values).groupby(copy(key)).size()
         return Groups(np.repeat(np.arange(len(sizes)), sizes)[codes], sizes.index.rename(name))
     return Groups(codes, values)
+
+
+def _bin(values: pd.Index, intervals: pd.IntervalIndex) -> Ints:
+    """Return the interval that holds each value, or -1. pandas' own look-up needs both in one unit of time."""
+    values, order = labels.instants(values), intervals.argsort()
+    left, right = intervals.left[order], intervals.right[order]
+    if values.dtype.kind in "Mm" and values.dtype.kind == left.dtype.kind:
+        unit = max(values.unit, left.unit, key=["s", "ms", "us", "ns"].index)
+        values, left, right = (times.as_unit(unit) for times in (values, left, right))
+    try:
+        begun = left.searchsorted(values, "right" if intervals.closed_left else "left")
+        ended = right.searchsorted(values, "left" if intervals.closed_right else "right")
+    except TypeError:
+        raise InputError(
+            f"The level {values.name!r} holds {values.dtype}, so it cannot fall in intervals of {left.dtype}."
+        ) from None
+    return np.append(order, -1)[np.where(begun > ended, ended, -1)]
 
 
 def _group_by_table(table: pd.Series, block: str, index: pd.Index) -> Groups:
@@ -127,4 +155,4 @@ def _group_by_table(table: pd.Series, block: str, index: pd.Index) -> Groups:
         inside = table.to_numpy(bool, na_value=False)[rows]
         return Groups(inside.astype(np.int64) - 1, pd.Index([table.name or "mask"], name="aggregate"))
     codes, names = pd.factorize(table, sort=True)
-    return Groups(codes[rows], pd.Index(np.asarray(names), name=table.name or "group"))
+    return Groups(codes[rows], labels.plain(names).rename(table.name or "group"))

@@ -25,15 +25,21 @@ def level(index: pd.Index, name: str) -> tuple[Ints, pd.Index]:
         if (codes < 0).any():
             raise InputError(f"The level {name!r} has missing labels, first at position {codes.argmin()}.")
         used, codes = renumber(codes, len(values))
-        return codes, _plain(values if len(used) == len(values) else values[used])
+        return codes, plain(values if len(used) == len(values) else values[used])
     if index.is_unique:
-        return np.arange(len(index)), _plain(index)
+        return np.arange(len(index)), plain(index)
     codes, values = pd.factorize(index, use_na_sentinel=False)
-    return codes, _plain(values.rename(name))
+    return codes, plain(values.rename(name))
 
 
-def _plain(values: pd.Index) -> pd.Index:
+def plain(values: pd.Index) -> pd.Index:
+    """Return categorical labels as the values that they stand for."""
     return values.astype(values.categories.dtype) if isinstance(values, pd.CategoricalIndex) else values
+
+
+def instants(values: pd.Index) -> pd.Index:
+    """Return periods as the times at which they start, and other labels as they are."""
+    return values.to_timestamp() if isinstance(values, pd.PeriodIndex) else values
 
 
 def sorted_level(index: pd.Index, name: str) -> tuple[Ints, pd.Index]:
@@ -47,10 +53,7 @@ def sorted_level(index: pd.Index, name: str) -> tuple[Ints, pd.Index]:
 
 def repeats(index: pd.Index) -> Ints:
     """Return the positions of labels that stand earlier too."""
-    if isinstance(index, pd.MultiIndex):
-        unique = combine(index.codes)[1] == len(index)
-    else:
-        unique = index.is_unique
+    unique = combine(index.codes)[1] == len(index) if isinstance(index, pd.MultiIndex) else index.is_unique
     return np.zeros(0, int) if unique else np.flatnonzero(index.duplicated())
 
 
@@ -71,7 +74,7 @@ def locate(wanted: pd.Index, given: pd.Index) -> Ints:
 def _identical(a: pd.Index, b: pd.Index) -> bool:
     if isinstance(a, pd.MultiIndex) and isinstance(b, pd.MultiIndex):
         return all(map(np.array_equal, a.codes, b.codes)) and all(map(pd.Index.equals, a.levels, b.levels))
-    return bool(a.equals(b))
+    return bool(a.dtype == b.dtype and a.equals(b))  # pandas would take True for 1, and a date for its midnight
 
 
 def _locate_values(wanted: pd.Index, given: pd.Index) -> Ints:
@@ -86,8 +89,9 @@ def _locate_values(wanted: pd.Index, given: pd.Index) -> Ints:
             f"The level {given.name!r} has a time zone in one input and none in another. "
             "Give both one, with tz_localize('UTC') for instance."
         )
-    # pandas would place a number in an interval, or parse a string as a date: neither is the same label.
-    if isinstance(given, pd.IntervalIndex) or (len(kinds) > 1 and not kinds <= set("iu")):
+    # pandas would place a number in an interval, or parse a string as a date or period: neither is the same label.
+    is_special = [isinstance(index, pd.IntervalIndex | pd.PeriodIndex) for index in (wanted, given)]
+    if (any(is_special) and wanted.dtype != given.dtype) or (len(kinds) > 1 and not kinds <= set("iu")):
         wanted, given = wanted.astype(object), given.astype(object)
     return given.get_indexer(wanted)
 

@@ -62,6 +62,11 @@ class Matrix(ABC):
         """The boundaries between rows that load together, or None if any row is as cheap as the next."""
         return None
 
+    @property
+    def is_scattered(self) -> bool:
+        """Whether reading the rows in order returns again and again to bands of a source that it has left."""
+        return False
+
     def map_leaves(self, change: Callable[["Matrix"], "Matrix"]) -> "Matrix":
         """Return this matrix with `change` applied to each source of numbers."""
         return change(self)
@@ -173,6 +178,10 @@ class Grid(Matrix):
         ]
         return np.unique(np.concatenate([self._edges, *inner])) if inner else None
 
+    @property
+    def is_scattered(self) -> bool:
+        return any(cell.is_scattered for row in self.cells for cell in row)
+
     def read(self, rows: Positions, memo: Memo) -> Block:
         def read_band(band: int, within: Positions) -> Block:
             return stack_columns([cell.read(within, memo) for cell in self.cells[band]])
@@ -205,6 +214,12 @@ class Arranged(Matrix):
             return self.base.bands
         return np.unique(np.searchsorted(np.sort(self.rows), self.base.bands))
 
+    @property
+    def is_scattered(self) -> bool:
+        if self.rows is None or self.base.bands is None:
+            return self.base.is_scattered
+        return self.base.is_scattered or bool((np.diff(np.searchsorted(self.base.bands, self.rows, "right")) < 0).any())
+
     def read(self, rows: Positions, memo: Memo) -> Block:
         block = self.base.read(rows if self.rows is None else as_run(self.rows[rows]), memo)
         return block if self.places is None else block.moved(self.places, block.width)
@@ -222,7 +237,7 @@ def arrange(matrix: Matrix, rows: Ints | None = None, columns: Ints | None = Non
     places = None if columns is None else inverse_order(columns)
     if isinstance(matrix, Arranged):
         rows, places, matrix = _compose(matrix.rows, rows), _compose(places, matrix.places), matrix.base
-    if rows is not None and len(rows) == matrix.shape[0] and isinstance(as_run(rows), slice):
+    if rows is not None and np.array_equal(rows, np.arange(matrix.shape[0])):
         rows = None
     return matrix if rows is None and places is None else Arranged(matrix, rows, places)
 
@@ -249,6 +264,12 @@ class Product(Matrix):
     @property
     def bands(self) -> Ints | None:
         return self.left.bands
+
+    @property
+    def is_scattered(self) -> bool:
+        # Every block of rows may need all of the right factor.
+        rereads_right = self.right.bands is not None and len(self.right.bands) > 2 and self.shape[0] > self.block_height
+        return self.left.is_scattered or rereads_right
 
     def read(self, rows: Positions, memo: Memo) -> Block:
         left = self.left.read(rows, memo)

@@ -23,7 +23,8 @@ from fipsdask.model.vector import Vector, as_floats
 class Operator:
     """A linear map from the space `cols` to the space `rows`.
 
-    `data` is a NumPy, SciPy sparse, Dask or Zarr array. It is neither copied nor loaded whole.
+    `data` is a NumPy, SciPy sparse, Dask or Zarr array. It is neither copied nor loaded whole, so it must not
+    change while the operator is in use.
     """
 
     __array_ufunc__ = None  # an unlabelled array cannot meet an operator
@@ -48,7 +49,7 @@ class Operator:
             Space.from_index(frame.index, rows),
             Space.from_index(frame.columns, cols),
         )
-        is_sparse = len(frame.columns) and all(t == pd.SparseDtype(t.type, 0) for t in set(frame.dtypes))
+        is_sparse = len(frame.columns) and all(getattr(t, "fill_value", None) == 0 for t in set(frame.dtypes))
         data = frame.sparse.to_coo() if is_sparse else frame.to_numpy()
         return cls(arrange(_as_matrix(data), row_order, order), down, across)
 

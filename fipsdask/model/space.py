@@ -24,7 +24,17 @@ class Space:
         if not blocks:
             raise InputError("A Space needs at least one block.")
         self._blocks = {name: _checked(name, index) for name, index in blocks.items()}
-        self._edges = offsets([len(index) for index in self._blocks.values()])
+
+    @classmethod
+    def _of_checked(cls, blocks: dict[str, pd.Index]) -> "Space":
+        """Return a part of a space, whose labels need no second check."""
+        space = cls.__new__(cls)
+        space._blocks = blocks
+        return space
+
+    @cached_property
+    def _edges(self) -> Ints:
+        return offsets([len(index) for index in self._blocks.values()])
 
     @classmethod
     def from_index(cls, index: pd.Index, block: str | None) -> tuple["Space", Ints | None]:
@@ -36,7 +46,11 @@ class Space:
             if block is None:
                 raise InputError("Name the block that these labels form, such as block='flux'.")
             return cls({block: index}), None
-        codes, names = pd.factorize(index.get_level_values(BLOCK))
+        if index.nlevels == 1:
+            raise InputError("The only level is 'block', which names blocks. Rename it, or add a level of labels.")
+        numbers, sorted_names = labels.level(index, BLOCK)
+        codes, seen = pd.factorize(numbers)
+        names = sorted_names[seen]
         if block is not None and list(names) not in ([], [block]):
             raise InputError(f"The index already has the blocks {list(names)}, so it cannot be {block!r}.")
         blocks, rest = {}, index.droplevel(BLOCK)
@@ -99,11 +113,11 @@ class Space:
 
     def only(self, block: str) -> "Space":
         """Return the space of one block."""
-        return self if list(self._blocks) == [block] else Space({block: self[block]})
+        return self if list(self._blocks) == [block] else self._of_checked({block: self[block]})
 
     def where(self, kept: np.ndarray) -> "Space":
         """Return the labels at which a mask is true."""
-        return Space({name: self._blocks[name][kept[own]] for name, own in self.slices.items()})
+        return self._of_checked({name: self._blocks[name][kept[own]] for name, own in self.slices.items()})
 
     def quote(self, positions: Sequence[int] | Ints) -> str:
         """Return a few of the labels at `positions`, for a message."""
@@ -162,8 +176,7 @@ def _checked(block: str, index: Any) -> pd.Index:
     names = [fallback if name is None else str(name) for name, fallback in zip(index.names, default, strict=True)]
     if BLOCK in names or len(set(names)) < len(names):
         raise InputError(f"Block {block!r} has the levels {names}. They must differ, and none may be 'block'.")
-    if names != list(index.names):
-        index = index.set_names(names)
+    index = index.set_names(names)  # a shallow copy, which the caller cannot rename later
     gaps = np.any([c < 0 for c in index.codes], axis=0) if index.nlevels > 1 else index.isna()
     if gaps.any():
         where = labels.quote(index, np.flatnonzero(gaps), block)

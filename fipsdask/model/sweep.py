@@ -92,6 +92,8 @@ class Sweep:
     @property
     def rereads(self) -> bool:
         """Whether rows are so scattered over the source that its bands would be loaded again and again."""
+        if self.source.is_scattered:
+            return True
         bands = self.source.bands
         if not isinstance(self.matrix, Arranged) or self.matrix.rows is None or bands is None:
             return False

@@ -26,6 +26,8 @@ class Vector:
     @classmethod
     def from_series(cls, series: pd.Series, block: str | None = None) -> "Vector":
         """Take labels from the index. The block is `block`, the index's `block` level or the series' name."""
+        if not isinstance(series, pd.Series):
+            raise TypeError(f"from_series takes a pandas Series, not {type(series).__name__}.")
         if block is None and BLOCK not in series.index.names and isinstance(series.name, str):
             block = series.name
         space, order = Space.from_index(series.index, block)
@@ -37,6 +39,8 @@ class Vector:
         cls, array: xr.DataArray, block: str | None = None, missing: Literal["drop", "zero"] | None = None
     ) -> "Vector":
         """Take a level from each dimension. NaN cells are an error, unless `missing` drops or zeroes them."""
+        if not isinstance(array, xr.DataArray):
+            raise TypeError(f"from_xarray takes a DataArray, not {type(array).__name__}. Pick one variable.")
         if missing not in (None, "error", "drop", "zero"):
             raise InputError(f"missing must be 'drop' or 'zero', not {missing!r}.")
         series = grids.flatten(array)
@@ -96,8 +100,11 @@ class Vector:
 def as_floats(values: Any, what: str) -> Floats:
     """Return a float64 copy, with NaN for whatever pandas or a NumPy mask calls missing."""
     try:
-        if np.iscomplexobj(values):
-            raise TypeError("they are complex")
+        if values is None:
+            raise TypeError("got None")
+        dtype = values.dtype if hasattr(values, "dtype") else np.asarray(values).dtype
+        if dtype.kind in "cMm":
+            raise TypeError(f"their type is {dtype}")
         if isinstance(values, pd.Series):
             return values.to_numpy(np.float64, na_value=np.nan, copy=True)
         if isinstance(values, np.ma.MaskedArray):
@@ -129,6 +136,15 @@ def per_label(given: Any, space: Space, what: str, owner: str = "its space") -> 
             f"{labels.counted(space.size, 'label')}. Give one value for each."
         )
     return values
+
+
+def within_blocks(given: Any, space: Space) -> Any:
+    """Return values that name their blocks without those that `space` lacks, and any others as they are."""
+    if isinstance(given, pd.Series) and BLOCK in given.index.names:
+        given = Vector.from_series(given)
+    if isinstance(given, Vector) and set(space.blocks) < set(given.space.blocks):
+        return Vector.concat(Vector(given.values[given.space.slices[b]], given.space.only(b)) for b in space.blocks)
+    return given
 
 
 def look_up(index: pd.Index, table: pd.Index, what: str, block: str) -> Ints:
