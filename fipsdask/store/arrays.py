@@ -68,11 +68,17 @@ class StoredArray(Ref[np.ndarray]):
     def load(self) -> np.ndarray:
         try:
             values = self._read()
+            checksum = _checksum(values)
         except FileNotFoundError:
-            raise self._fault("is missing a chunk") from None
-        except (ValueError, RuntimeError) as error:
+            if (self.store / self.entry["array"]).parent.exists():
+                raise self._fault("is missing a file") from None
+            remedy = "The store was moved, deleted or overwritten after it was opened. Put it back, or open it again."
+            raise self._fault("is gone", remedy) from None
+        except OSError as error:
+            raise self._fault(f"cannot be read ({error})", "Check the file system and its permissions.") from None
+        except Exception as error:  # Zarr and its codecs raise errors of many kinds for damaged text
             raise self._fault(f"is damaged ({error})") from None
-        if _checksum(values) != self.entry["xxh3"]:
+        if checksum != self.entry["xxh3"] or list(values.shape) != self.entry["shape"]:
             raise self._fault("has a lost or damaged chunk (its checksum differs)")
         return values
 
@@ -85,9 +91,6 @@ class StoredArray(Ref[np.ndarray]):
         # Zarr would copy the chunk three times, which costs a fifth of a dense solve.
         return np.frombuffer(map_file(path / ("c" + ".0" * len(shape))), dtype).reshape(shape)
 
-    def _fault(self, what: str) -> StoreError:
+    def _fault(self, what: str, remedy: str = "Restore the store from a copy, or write it again.") -> StoreError:
         holds = f", which holds {self.holds}," if self.holds else ""
-        return StoreError(
-            f"In the store {self.store}, the array {self.entry['array']}{holds} {what}.\n"
-            "Restore the store from a copy, or write it again."
-        )
+        return StoreError(f"In the store {self.store}, the array {self.entry['array']}{holds} {what}.\n{remedy}")

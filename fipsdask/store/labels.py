@@ -1,7 +1,8 @@
 """Indexes, spaces and labelled values as plain arrays."""
 
 import json
-from datetime import date
+from contextlib import suppress
+from datetime import date, timezone
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ def _write_flat(writer: Writer, name: str, index: pd.Index) -> Entry:
             ends = {end: write_index(writer, f"{name}-{end}", getattr(index, end)) for end in ("left", "right")}
             return {"kind": "interval", "closed": index.closed} | ends
         case pd.DatetimeIndex():
-            zone = None if index.tz is None else str(index.tz)
+            zone = None if index.tz is None else _zone_name(index)
             return {
                 "kind": "datetime",
                 "unit": index.unit,
@@ -66,6 +67,19 @@ def _write_flat(writer: Writer, name: str, index: pd.Index) -> Entry:
     if values.dtype.kind == "O" and not (index.inferred_type in ("string", "empty") and not index.hasnans):
         kind, values = "json", np.array([_to_json(value, index.name) for value in values], object)
     return {"kind": kind, "values": writer.array(name, values)}
+
+
+def _zone_name(times: pd.DatetimeIndex) -> str:
+    """Return a name from which pandas makes the same time zone, since a store that cannot be opened is lost."""
+    offset = times.tz.utcoffset(None)
+    for name in (str(times.tz), *([] if offset is None else [str(timezone(offset))])):
+        with suppress(KeyError, ValueError):
+            if times[:1].tz_convert(name).tz_localize(None).equals(times[:1].tz_localize(None)):
+                return name
+    raise InputError(
+        f"The level {times.name!r} has the time zone {times.tz}, which has no name that a store can hold. "
+        "Convert it to a named one, with tz_convert('Europe/Paris') for instance."
+    )
 
 
 def _to_json(value: Any, level: Any) -> str:

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 from uuid import uuid4
 
 import numpy as np
@@ -50,9 +50,9 @@ class Reader:
     def open(cls, location: Location, kind: str) -> "Reader":
         store = _local(location)
         manifest = _read_manifest(store)
-        if not isinstance(manifest.get("format"), int) or manifest["format"] != FORMAT:
+        if manifest["format"] != FORMAT:
             raise StoreError(
-                f"The store {store} has format version {manifest.get('format')}, and this fipsdask reads "
+                f"The store {store} has format version {manifest['format']}, and this fipsdask reads "
                 f"version {FORMAT}. Upgrade fipsdask."
             )
         if manifest.get("xxh3") != _checksum(manifest.get("content", {})):
@@ -75,8 +75,10 @@ def _read_manifest(store: Path) -> Entry:
         raise StoreError(
             f"{store} has no fipsdask manifest: it is something else, or writing it never finished."
         ) from None
-    except ValueError as error:
-        raise StoreError(f"The manifest {store / ROOT_FILE} is damaged: {error}") from None
+    except (OSError, ValueError) as error:
+        raise StoreError(f"The manifest {store / ROOT_FILE} is damaged or cannot be read: {error}") from None
+    if not isinstance(manifest, dict) or "format" not in manifest:
+        raise StoreError(f"The manifest {store / ROOT_FILE} is damaged: it has no format version.")
     return manifest
 
 
@@ -104,15 +106,37 @@ def writing(location: Location, kind: str, overwrite: bool) -> Iterator[Writer]:
         manifest |= {"xxh3": _checksum(writer.content), "content": writer.content}
         draft = store / writer.group / "manifest.partial"
         draft.write_text(json.dumps({"zarr_format": 3, "node_type": "group", "attributes": {"fipsdask": manifest}}))
+        if replaced is not None:  # a power cut must not find the old data deleted and the new still in the cache
+            _flush(*(store / writer.group).rglob("*"), store / writer.group)
         draft.replace(store / ROOT_FILE)
     except BaseException:
-        shutil.rmtree(store / writer.group, ignore_errors=True)
+        if _peek(store).get("group") != writer.group:  # an interrupt can arrive just after the commit
+            shutil.rmtree(store / writer.group, ignore_errors=True)
         if is_new:
             with suppress(OSError):
                 store.rmdir()
         raise
     if replaced is not None:
+        _flush(store)
         shutil.rmtree(store / replaced, ignore_errors=True)
+
+
+def _flush(*paths: Path) -> None:
+    for path in paths:
+        if path.is_file() or os.name == "posix":
+            descriptor = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+def _peek(store: Path) -> Entry:
+    """Return the manifest, or nothing if there is none that can be read."""
+    try:
+        return _read_manifest(store)
+    except StoreError:
+        return {}
 
 
 def check_free(location: Location, kind: str, overwrite: bool) -> str | None:
@@ -120,12 +144,12 @@ def check_free(location: Location, kind: str, overwrite: bool) -> str | None:
     store = _local(location)
     if not store.exists() or (store.is_dir() and all(GROUP_NAME.fullmatch(p.name) for p in store.iterdir())):
         return None
-    try:
-        manifest: dict[str, Any] = _read_manifest(store)
-    except StoreError:
-        manifest = {}
+    manifest = _peek(store)
     if manifest.get("kind") != kind:
-        raise StoreExistsError(f"{store} exists and is no {kind} store, so it is never replaced. Choose another path.")
+        raise StoreExistsError(
+            f"{store} exists and is no {kind} store that can be read, so it is never replaced. "
+            "Remove it, or choose another path."
+        )
     if not overwrite:
         raise StoreExistsError(f"The store {store} exists. Pass overwrite=True to replace it.")
     return manifest["group"] if GROUP_NAME.fullmatch(str(manifest.get("group"))) else None
