@@ -69,9 +69,11 @@ def times_pseudoinverse(kernel: Floats, weights: Block) -> Floats:
 def uncertainty_table(before: Floats, after: Floats, bound: Floats, space: Space, is_definite: bool) -> pd.DataFrame:
     """Return stds and their reduction. `bound` is the largest variance that each row could have a priori."""
     certain = np.abs(before) <= 8 * EPSILON * bound  # all that is left of an exact zero
+    # Only a row without prior variance can lack it afterwards. Elsewhere a wide prior must not hide a negative one.
+    slack = np.where(np.abs(before) <= ROUNDOFF * bound, ROUNDOFF, 64 * EPSILON) * bound
     stds = {}
     for name, variance in (("prior", before), ("posterior", after)):
-        negative = (variance < -ROUNDOFF * bound) & (not is_definite)
+        negative = (variance < -slack) & (not is_definite)
         if negative.any():
             logger.warning(
                 "The %s variance is negative for %s: %s. A covariance is not positive semidefinite, so the std "
