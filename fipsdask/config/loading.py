@@ -35,7 +35,8 @@ def load(path: Path) -> schema.RunFile:
     except tomllib.TOMLDecodeError as error:
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
-        raise InputError(f"{path} is not valid TOML: {error}\n    {line.strip()}") from None
+        visible = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line.strip())  # a no-break space, say
+        raise InputError(f"{path} is not valid TOML: {error}\n    {visible}") from None
     except ValidationError as error:
         raise InputError("\n".join(f"{path}: {_describe(fault)}" for fault in error.errors())) from None
 

@@ -1,10 +1,11 @@
 """Turn a column of typed text into numbers, times or group names. What could be read in two ways is refused."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,7 @@ class Column:
         spellings: dict[str, str] = {}
 
         def name(text: str) -> str | None:
+            text = normalize("NFC", text)
             if text.casefold() in NO_VALUE:
                 raise ValueError("could be a group or a missing value. Leave the cell empty for no group")
             if (first := spellings.setdefault(text.casefold(), text)) != text:
@@ -55,11 +57,12 @@ class Column:
         if like.dtype.kind in "fiu":
             return self.numbers()
         if isinstance(like, pd.DatetimeIndex):
-            return self._map(lambda text: _time(text, like.tz) if text else pd.NaT)
+            day_first = _is_day_first(self.cells.unique())
+            return self._map(lambda text: _time(text, like.tz, day_first) if text else pd.NaT)
         exact = {str(value): value for value in like}
-        folded = {text.casefold(): value for text, value in exact.items()}
+        folded = {_folded(text): value for text, value in exact.items()}
         loose = folded if len(folded) == len(exact) else {}
-        return self._map(lambda text: exact.get(text, loose.get(text.casefold(), text or None)))
+        return self._map(lambda text: exact.get(text, loose.get(_folded(text), text or None)))
 
     def _map(self, convert: Callable[[str], Any]) -> pd.Series:
         converted = {}
@@ -71,13 +74,23 @@ class Column:
         return self.cells.map(converted).rename(self.name)
 
 
-def _time(text: str, zone: Any) -> pd.Timestamp:
-    if parts := YEAR_LAST.match(text):
-        first, second = int(parts[1]), int(parts[2])
-        if len(parts[3]) == 2 or (first != second and max(first, second) <= 12):
-            raise ValueError("could have the day or the month first. Write dates like 2024-01-31")
+def _folded(text: str) -> str:
+    return normalize("NFC", text).casefold()
+
+
+def _is_day_first(texts: Iterable[str]) -> bool | None:
+    """Return the order that dates with a day above 12 prove, or None if they prove neither or both."""
+    pairs = [(int(parts[1]), int(parts[2])) for parts in map(YEAR_LAST.match, texts) if parts]
+    orders = {first > second for first, second in pairs if max(first, second) > 12}
+    return orders.pop() if len(orders) == 1 else None
+
+
+def _time(text: str, zone: Any, day_first: bool | None) -> pd.Timestamp:
+    parts = YEAR_LAST.match(text)
+    if parts and (len(parts[3]) == 2 or (day_first is None and int(parts[1]) != int(parts[2]))):
+        raise ValueError("could have its day, month and year in another order. Write dates like 2024-01-31")
     try:
-        time = pd.Timestamp(text)
+        time = pd.Timestamp(YEAR_LAST.sub(r"\3-\2-\1" if day_first else r"\3-\1-\2", text) if parts else text)
     except ValueError:
         raise ValueError("is not a time. Write it like 2024-01-31 or 2024-01-31 12:00") from None
     if time.tz is None:

@@ -1,0 +1,62 @@
+import errno
+
+import pandas as pd
+import pytest
+
+import fipsdask as fd
+from fipsdask.pipeline.job import prepare
+from fipsdask.pipeline.stages import execute
+from fipsdask.terminal.summary import show_results
+
+
+@pytest.fixture
+def run(problem, settings, tmp_path):
+    """Run in this process, and return the text of each table in the output folder."""
+    problem.to_zarr(tmp_path / "problem.zarr")
+
+    def tables(text):
+        job = prepare(settings(text))
+        show_results(job, execute(job))
+        return {path.stem: path.read_text() for path in (tmp_path / "result").glob("*.csv")}
+
+    return tables
+
+
+def test_tables_hold_every_digit_and_no_formula(run, problem, tmp_path):
+    run("gamma = 2\n[aggregates.a]\nby = 'cell'\n[draws]\nquantiles = 0.5")
+    table = pd.read_csv(tmp_path / "result/a.csv")
+    assert " ".join(table) == "block cell prior_mean posterior_mean prior_std posterior_std reduction q0.5"
+    assert list(table.cell) == ["'=1+1", "a"]
+    expected = fd.aggregate.sum(problem.prior.space, "cell") @ fd.solve(problem, gamma=2).mean
+    assert list(table.posterior_mean) == pytest.approx(expected.values, rel=1e-12)
+
+
+def test_labels_are_no_markup(run, tmp_path, capsys):
+    (tmp_path / "t.csv").write_text("site,name\n7,[bold]x\x1b[2J\n")
+    run("[aggregates.a]\ntable = 't.csv'\nby = ['site', 'name']")
+    assert r"[bold]x\x1b[2J" in capsys.readouterr().out
+
+
+def test_a_run_replaces_only_its_own_results(run, tmp_path, caplog):
+    first = run("[aggregates.a]\n[aggregates.gone]\n[aggregates.edited]")
+    for name in ("mine", "edited"):
+        (tmp_path / f"result/{name}.csv").write_text("notes")
+    second = run("gamma = 3\n[aggregates.a]")
+    assert second.pop("a") != first["a"]
+    assert second == {"mine": "notes", "edited": "notes"}
+    assert "edited.csv" in caplog.text
+    with pytest.raises(fd.StoreExistsError, match="never replaced"):
+        run("[aggregates.mine]")
+    with pytest.raises(fd.InputError, match="would change the input"):
+        run("[aggregates.a]\ntable = 'result/a.csv'")
+
+
+def test_a_failed_run_leaves_the_earlier_results(run, tmp_path, monkeypatch):
+    def full_disk(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    first = run("")
+    monkeypatch.setattr(fd.Posterior, "to_zarr", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        run("[aggregates.other]")
+    assert [path.read_text() for path in (tmp_path / "result").rglob("*.csv")] == [first["total"]]
