@@ -151,7 +151,7 @@ def _group_by_table(table: pd.Series, block: str, index: pd.Index) -> Groups:
         table = table[table.index.get_level_values(BLOCK) == block]
         table = table.set_axis(Space.from_index(table.index, block)[0][block])
     rows = look_up(index, table.index, "the table of groups", block)
-    if pd.api.types.is_bool_dtype(table):
+    if pd.api.types.infer_dtype(table) == "boolean":  # also a mask that reindexing has left with NaN
         inside = table.to_numpy(bool, na_value=False)[rows]
         return Groups(inside.astype(np.int64) - 1, pd.Index([table.name or "mask"], name="aggregate"))
     codes, names = pd.factorize(table, sort=True)

@@ -15,7 +15,8 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.linalg.blocks import Block
 from fipsdask.model import matrices
 from fipsdask.model.lazy import Lazy, chunk_block
-from fipsdask.model.matrices import Array, Grid, Matrix, Product, arrange
+from fipsdask.model.matrices import Array, Grid, Matrix, arrange
+from fipsdask.model.products import Product
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector, as_floats
 

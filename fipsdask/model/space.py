@@ -82,6 +82,9 @@ class Space:
             raise InputError(f"There is no block {block!r}. The blocks are {list(self._blocks)}.")
         return self._blocks[block]
 
+    def __contains__(self, block: object) -> bool:
+        return block in self._blocks
+
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Space)

@@ -99,6 +99,10 @@ def writing(location: Location, kind: str, overwrite: bool) -> Iterator[Writer]:
     check_free(store, kind, overwrite)
     writer, is_new = Writer(store, f"data-{uuid4().hex[:12]}"), not store.exists()
     try:
+        (store / writer.group).mkdir(parents=True)
+    except OSError as error:
+        raise StoreError(f"Cannot write the store {store}: {error.strerror}. Choose another path.") from None
+    try:
         zarr.create_group(store / writer.group, zarr_format=3)
         yield writer
         replaced = check_free(store, kind, overwrite)

@@ -35,6 +35,7 @@ BY = {
     "table": (REGIONS, region),
     "categorical table": (REGIONS.astype("category"), region),
     "mask": (LAND, lambda f: (f.x * 0).where(f.x != 1)),
+    "mask with gaps": (LAND.to_series().iloc[1:].reindex(CELLS), lambda f: f.x.where(f.x == 2.5)),
     "mask and level": ([LAND, "time"], lambda f: f.time.where(f.x != 1)),
     "two masks": ([LAND, LAND.x > 0.7], lambda f: f.x.where(f.x == 2.5)),
 }

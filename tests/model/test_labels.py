@@ -82,6 +82,7 @@ def test_blocks_of_different_levels_pass_through_a_series(order):
     flux = pd.MultiIndex.from_product([DAYS[:2], [3, 1, 2]], names=["time", "cell"])
     whole = fd.Space({"flux": flux, "bias": pd.Index(["x", "y"], name="cell"), "edge": DAYS[:2].rename("time")})
     assert whole.index.names == ["block", "time", "cell"]
+    assert "bias" in whole and "time" not in whole
     shuffled = fd.Vector.from_series(counting(whole).to_series().iloc[order])
     assert list(fd.Vector(shuffled, whole).values) == list(range(10))
 

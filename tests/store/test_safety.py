@@ -124,6 +124,8 @@ def test_only_a_store_of_the_same_kind_is_replaced_and_only_when_asked(tmp_path)
     for thing, place in ((problem, tmp_path), (problem, tmp_path / "notes.txt"), (fd.solve(problem), path)):
         with pytest.raises(FileExistsError, match="never replaced"):
             thing.to_zarr(place, overwrite=True)
+    with pytest.raises(fd.StoreError, match="Cannot write the store"):
+        problem.to_zarr(tmp_path / "notes.txt/store")
     assert files(tmp_path) == before
     problem.to_zarr(path, overwrite=True)
     assert len(list(path.glob("data-*"))) == 1
