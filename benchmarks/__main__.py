@@ -4,12 +4,15 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import in_memory, state
+from benchmarks import in_memory, large, state, wide
 from benchmarks.harness import Setting
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
-    for benchmark in (state.dense, state.banded, state.sparse, in_memory.in_memory, in_memory.small, in_memory.draws)
+    for benchmark in (
+        *(state.dense, state.banded, state.sparse, wide.wide, in_memory.in_memory, in_memory.small, in_memory.draws),
+        *(large.two_workers, large.planning, large.tall, large.square, large.million, large.iterative),
+    )
 }
 
 

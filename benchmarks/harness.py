@@ -64,8 +64,13 @@ def peak_bytes() -> float:
     return 1024.0 * int(fields["VmHWM"].split()[0])
 
 
+def reset_peak() -> None:
+    """Start this process's peak again from what it has now."""
+    Path("/proc/self/clear_refs").write_text("5")
+
+
 def report(name: str, figure: str, goal: str, reached: bool) -> None:
-    print(f"{name:<26}{figure:<66}goal {goal:<12}{'reached' if reached else 'MISSED'}", flush=True)
+    print(f"{name:<26}{figure:<72}goal {goal:<12}{'reached' if reached else 'MISSED'}", flush=True)
 
 
 def report_ratio(name: str, baseline: float, ours: float, goal: float) -> None:

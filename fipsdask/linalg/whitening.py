@@ -21,6 +21,7 @@ class Whitened:
     weights: Floats
     values: Floats
     log_det: float  # of R
+    rows: Ints  # the observations, as positions in the whole covariance
 
     def residuals(self, state: Floats) -> Floats:
         """Return K⁻¹(y - H state)."""
@@ -36,7 +37,7 @@ def whiten(block: Block, values: Floats, covariance: Structure, rows: Ints, grou
     if groups is None:
         variances = covariance.diagonal()[rows]
         weights = variances**-0.5
-        yield Whitened(block, weights, weights * values, float(np.log(variances).sum()))
+        yield Whitened(block, weights, weights * values, float(np.log(variances).sum()), rows)
         return
     for stack in stacks(groups):
         if stack.shape[1] <= SMALL_GROUP:
@@ -60,7 +61,7 @@ def _whiten_small(block: Block, values: Floats, covariance: Structure, rows: Int
     else:
         white = (inverses @ block.values.reshape(*rows.shape, -1)).reshape(block.values.shape)
     residuals = (inverses @ values[..., None]).ravel()
-    return Whitened(Block(white, block.columns, block.width), np.ones(rows.size), residuals, log_det)
+    return Whitened(Block(white, block.columns, block.width), np.ones(rows.size), residuals, log_det, rows.ravel())
 
 
 def _whiten_large(block: Block, values: Floats, covariance: Structure, rows: Ints) -> Whitened:
@@ -69,7 +70,7 @@ def _whiten_large(block: Block, values: Floats, covariance: Structure, rows: Int
     white = np.empty((len(rows), block.values.shape[1] + 1))
     white[:, :-1], white[:, -1] = block.values, values
     blas.solve_lower(factor, white)
-    return Whitened(Block(white[:, :-1], block.columns, block.width), np.ones(len(rows)), white[:, -1], log_det)
+    return Whitened(Block(white[:, :-1], block.columns, block.width), np.ones(len(rows)), white[:, -1], log_det, rows)
 
 
 def _factor(covariance: Structure, rows: Ints) -> Floats:

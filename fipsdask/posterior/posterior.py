@@ -1,5 +1,6 @@
 """Posterior: everything that a solved problem can say, whichever method solved it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -67,6 +68,11 @@ class Posterior:
         """The diagonal of Ŝ."""
         return Vector(self._variances.value, self.space)
 
+    @property
+    def variances_error(self) -> Vector:
+        """The Monte Carlo standard error of `variances`. Only the iterative method estimates; the others give 0."""
+        return Vector(self._variances.error, self.space)
+
     def cov(self, W: Operator | None = None) -> Covariance:
         """Return WŜWᵀ, the covariance of aggregates: by default, of the state's elements."""
         rows, weights = self._weights(W)
@@ -83,11 +89,15 @@ class Posterior:
 
         The reduction is 1 - posterior_std / prior_std, and NaN where the prior std is 0. A variance that an
         indefinite covariance makes negative gives NaN and a logged warning. Raises TypeError if W is not an
-        Operator, and ValueError if its columns are not the state's labels.
+        Operator, and ValueError if its columns are not the state's labels. Where the elements' stds are Monte
+        Carlo estimates, a fourth column `posterior_std_error` gives their standard error.
         """
         prior, is_definite = self.problem.prior_cov.variances.values, not self.problem.indefinite
         if W is None:
-            return aggregates.uncertainty_table(prior, self.variances.values, np.abs(prior), self.space, is_definite)
+            table = aggregates.uncertainty_table(prior, self.variances.values, np.abs(prior), self.space, is_definite)
+            if np.any(error := self._variances.error):
+                table["posterior_std_error"] = (error / (2 * table["posterior_std"])).fillna(0.0)
+            return table
         rows, weights = self._weights(W)
         before, after = aggregates.variances(self._solver, self._solution, weights)
         bound = replace(weights, values=abs(weights.values)).times(np.sqrt(np.abs(prior))) ** 2
@@ -108,6 +118,11 @@ class Posterior:
         """The degrees of freedom for signal, tr A."""
         return float(self._dofs.value)
 
+    @property
+    def dofs_error(self) -> float:
+        """The Monte Carlo standard error of `dofs`."""
+        return float(self._dofs.error)
+
     @cached_property
     def _misfit(self) -> float:
         return self._solver.misfit(self._solution)
@@ -125,6 +140,11 @@ class Posterior:
     def log_evidence(self) -> float:
         """log p(y), the density of the observations under the prior."""
         return -0.5 * float(self._misfit + self._log_det.value + len(self.problem.obs) * np.log(2 * np.pi))
+
+    @property
+    def log_evidence_error(self) -> float:
+        """The Monte Carlo standard error of `log_evidence`."""
+        return 0.5 * float(self._log_det.error)
 
     @property
     def uncertainty_reduction(self) -> float:
@@ -154,11 +174,9 @@ class Posterior:
 
     def draws(self, count: int, seed: int | None = None, chunk: int | None = None) -> Draws:
         """Return lazy draws, made `chunk` to a task. A seed gives the same draws for any chunk and cluster."""
-        if names := self.problem.indefinite:
-            raise InputError(f"The {names[0]} is not positive semidefinite, so there is no distribution to draw from.")
         if chunk is None:
             chunk = default_chunk(count, self.space.size, self.plan.panel, self.plan.resources.slots)
-        sample = _Sample(self.mean.values, self._solution)
+        sample = _Sample(self.mean.values, self._solver.sampler(self._solution))
         return generate(sample, self.space, count, seed, chunk, self._solution.shelf)
 
     def to_zarr(self, path: Location, overwrite: bool = False) -> None:
@@ -173,9 +191,9 @@ class Posterior:
 @dataclass(frozen=True, eq=False)
 class _Sample:
     mean: Floats
-    solution: Solution
+    deviates: Callable[[Noise], Floats]
 
     def __call__(self, noise: Noise) -> Floats:
-        panel = self.solution.deviates(noise)
+        panel = self.deviates(noise)
         panel += self.mean[:, None]
         return panel

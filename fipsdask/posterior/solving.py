@@ -1,7 +1,10 @@
 """Plan a problem, solve it, or open one that was solved."""
 
 import logging
+from contextlib import suppress
 
+from fipsdask.errors import PlanError, SolveError
+from fipsdask.linalg.krylov import Convergence
 from fipsdask.model.labels import counted
 from fipsdask.posterior.posterior import Posterior, checked_gamma
 from fipsdask.problem import Problem
@@ -35,18 +38,38 @@ def plan(
     return choose(problem, method, Resources.of(workers, memory, threads), scratch)
 
 
-def solve(problem: Problem, method: str = "auto", gamma: float = 1.0, workdir: Location | None = None) -> Posterior:
+def solve(
+    problem: Problem,
+    method: str = "auto",
+    gamma: float = 1.0,
+    workdir: Location | None = None,
+    *,
+    tolerance: float = Convergence.tolerance,
+    max_iterations: int = Convergence.max_iterations,
+) -> Posterior:
     """Return the posterior, computed on the current Dask client or else in this process.
 
     `gamma` divides the observation error covariance. Large intermediate results live in a folder within
     `workdir`, by default the temporary folder, for as long as the Posterior does. Every worker must see it.
+    `tolerance` and `max_iterations` bound the iterative method.
     """
     gamma, chosen = checked_gamma(gamma), plan(problem, method, workdir=workdir)
     if missing := len(problem.given.obs) - len(problem.obs):
         logger.info("Left out %s whose value is NaN.", counted(missing, "observation"))
     for name in problem.indefinite:
         logger.warning("The %s is not positive semidefinite. Variances may be negative, and draws are refused.", name)
-    return Posterior(problem, solver_for(problem, chosen, _shelf(workdir)), gamma)
+    convergence, fallback = Convergence(tolerance, max_iterations), None
+    if method == "auto" and chosen.method == "observation":
+        with suppress(PlanError):
+            fallback = plan(problem, "state", workdir=workdir)
+    try:
+        solver = solver_for(problem, chosen, _shelf(workdir), convergence=convergence, has_fallback=bool(fallback))
+        return Posterior(problem, solver, gamma)
+    except SolveError:
+        if fallback is None:
+            raise
+    logger.info("The observation method would lose digits on this problem, so the state method solves it.")
+    return Posterior(problem, solver_for(problem, fallback, _shelf(workdir)), gamma)
 
 
 def open_posterior(path: Location, workdir: Location | None = None) -> Posterior:
@@ -54,7 +77,9 @@ def open_posterior(path: Location, workdir: Location | None = None) -> Posterior
     arguments, saved = load_posterior(path)
     problem = Problem(**arguments)
     chosen = choose(problem, saved.method, Resources.current(), None)
-    return Posterior(problem, solver_for(problem, chosen, _shelf(workdir), saved.statistics), saved.gamma, saved.mean)
+    return Posterior(
+        problem, solver_for(problem, chosen, _shelf(workdir), saved=saved.statistics), saved.gamma, saved.mean
+    )
 
 
 def _shelf(workdir: Location | None) -> Shelf:

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from fipsdask.errors import InputError, PlanError
 from fipsdask.model.inputs import Inputs
@@ -11,14 +12,22 @@ from fipsdask.runtime.resources import Resources, in_bytes
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.solvers import projections
 from fipsdask.solvers.indefinite import IndefiniteSolver
+from fipsdask.solvers.iterative import IterativeSolver
+from fipsdask.solvers.observation import ObservationSolver
 from fipsdask.solvers.plan import Plan
-from fipsdask.solvers.protocol import Solver, Statistics
+from fipsdask.solvers.protocol import Solver
 from fipsdask.solvers.sizes import Sizes
 from fipsdask.solvers.state import StateSolver
 
 METHODS: dict[str, tuple[Callable[[Sizes, Resources], Plan], type[Solver]]] = {
     "state": (projections.state, StateSolver),
+    "observation": (projections.observation, ObservationSolver),
+    "iterative": (projections.iterative, IterativeSolver),
 }
+# The state method keeps its digits on any problem, and gives everything exactly and cheaply afterwards. The
+# iterative one must estimate some results, and its projected time is only a guess for the mean alone. So each is
+# charged as if it took this many seconds more, and this many times as long.
+HANDICAPS = {"state": (0, 1), "observation": (1, 1.5), "iterative": (3600, 100)}
 
 
 def choose(inputs: Inputs, method: str, resources: Resources, scratch: Path | None) -> Plan:
@@ -26,13 +35,15 @@ def choose(inputs: Inputs, method: str, resources: Resources, scratch: Path | No
     if method != "auto" and method not in METHODS:
         raise InputError(f"The method must be 'auto' or one of {list(METHODS)}, not {method!r}.")
     sizes = Sizes.of(inputs, resources)
-    plans = [METHODS[name][0](sizes, resources) for name in (METHODS if method == "auto" else [method])]
+    # An indefinite covariance has no root, and only the state method has a form without one.
+    names = ["state"] if sizes.is_indefinite else list(METHODS) if method == "auto" else [method]
+    plans = [METHODS[name][0](sizes, resources) for name in names]
     free = float("inf") if scratch is None else _free_bytes(scratch)
     fitting = [plan for plan in plans if plan.task_bytes <= resources.task_bytes and plan.disk_bytes <= free]
     if not fitting:
         reasons = "\n".join(_reason(plan, free, scratch) for plan in plans)
         raise PlanError(f"The problem does not fit {resources} each.\n{reasons}")
-    return min(fitting, key=lambda plan: plan.seconds)
+    return min(fitting, key=lambda plan: HANDICAPS[plan.method][0] + HANDICAPS[plan.method][1] * plan.seconds)
 
 
 def _free_bytes(folder: Path) -> int:
@@ -54,6 +65,6 @@ def _reason(plan: Plan, free: float, scratch: Path | None) -> str:
     return f"The {plan.method} method needs {' and '.join(needs)}."
 
 
-def solver_for(inputs: Inputs, plan: Plan, shelf: Shelf, saved: Statistics | None = None) -> Solver:
+def solver_for(inputs: Inputs, plan: Plan, shelf: Shelf, **options: Any) -> Solver:
     kind = IndefiniteSolver if inputs.indefinite else METHODS[plan.method][1]
-    return kind(inputs, plan, shelf, saved)
+    return kind(inputs, plan, shelf, **options)

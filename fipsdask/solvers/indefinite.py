@@ -1,11 +1,12 @@
 """The state method for an explicit covariance that has no root: Ŝ = (I + γBG)⁻¹B, by LU on one worker."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from fipsdask.errors import NotPositiveError, SolveError
+from fipsdask.errors import InputError, NotPositiveError, SolveError
 from fipsdask.linalg.arrays import Floats, Held, fetch, spans
 from fipsdask.linalg.sampling import Noise
 from fipsdask.linalg.structures import Structure, stacks
@@ -30,9 +31,6 @@ class IndefiniteSolution(Solution):
     def kernel_times(self, panel: Floats) -> Floats:
         return self.covariance_times(self.gamma * self.gram.times(panel))
 
-    def deviates(self, noise: Noise) -> Floats:
-        raise SolveError("A covariance that is not positive semidefinite gives no draws.")
-
 
 class IndefiniteSolver(Solver):
     @cached_property
@@ -52,6 +50,11 @@ class IndefiniteSolver(Solver):
         prior = self.inputs.prior_cov.matrix
         covariance, shift, log_det, dofs = shelf.call("solve", _solve, self.equations, prior, gamma, shelf)
         return IndefiniteSolution(gamma, shift, shelf, covariance, self.equations.gram, log_det, dofs)
+
+    def sampler(self, solution: IndefiniteSolution) -> Callable[[Noise], Floats]:
+        raise InputError(
+            f"The {self.inputs.indefinite[0]} is not positive semidefinite, so there is no distribution to draw from."
+        )
 
     def dofs(self, solution: IndefiniteSolution) -> Estimate:
         return Estimate(solution.dofs)

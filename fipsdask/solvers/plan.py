@@ -35,6 +35,11 @@ class Plan:
         return self.resources.peak(self.task_bytes)
 
     @property
+    def panel_height(self) -> int:
+        """The most rows of a panel."""
+        return self.sizes.panel_height if self.method == "state" else self.sizes.longest
+
+    @property
     def edges(self) -> list[int]:
         """The boundaries of the tiles of HᵀR⁻¹H."""
         return even_edges(self.sizes.elements, self.gram_tile)
@@ -58,7 +63,9 @@ class Plan:
             "peak memory": f"{in_bytes(self.peak_bytes)} per worker",
             "scratch disk": in_bytes(self.disk_bytes),
             "work": f"{self.flops:.2g} floating-point operations",
-            "passes over H": f"{self.passes:,}",
+            "passes over H": f"{self.passes:,}"
+            if self.method != "iterative"
+            else f"one an iteration, perhaps {self.passes}",
             "time": f"about {duration(self.seconds)}",
         }
         return "\n".join(f"{name:<15}{value}" for name, value in rows.items())

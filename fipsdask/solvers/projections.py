@@ -3,7 +3,10 @@
 from math import ceil, sqrt
 
 from fipsdask.linalg import gram
+from fipsdask.linalg.sandwich import DENSE_ABOVE
+from fipsdask.linalg.structures import STRIP_WIDTH
 from fipsdask.runtime.resources import Resources
+from fipsdask.solvers.factorization import ROOT_TILE
 from fipsdask.solvers.plan import WIDEST_ROOT, Plan
 from fipsdask.solvers.sizes import Sizes
 
@@ -20,6 +23,9 @@ SMALLEST_TILE, USUAL_TILE, LARGEST_TILE = 256, 1024, 2048
 BATCH_ENTRY_BYTES = 32
 LEAST_BATCH, LARGEST_BATCH = 2**20, 2**25
 MANY_SLOTS = 16
+CG_COPIES = 14
+WIDEST_BLOCK = 64  # of block CG, whose dense work grows with the square of this
+TYPICAL_ITERATIONS = 300
 
 
 def _clip(value: float, low: float, high: float) -> int:
@@ -33,10 +39,31 @@ def _tile(size: int, resources: Resources) -> int:
     return max(min(_clip(wanted, 0, max(fitting, SMALLEST_TILE)), size), 1)
 
 
-def _panel(height: int, memory: float) -> tuple[int, float]:
+def _prior_bytes(sizes: Sizes) -> tuple[float, float]:
+    """Return the memory that applying the prior takes beside its panels, and the disk that its root takes."""
+    side = max(sizes.dense_sides, default=0)
+    strips = max(5 * 8.0 * STRIP_WIDTH * side, 5 * 8.0 * min(side, ROOT_TILE) ** 2)
+    return strips + 64.0 * sizes.panel_height, sum(4.0 * side * (side + ROOT_TILE) for side in sizes.dense_sides)
+
+
+def _root_flops(sizes: Sizes) -> float:
+    return sum(side**3 / 3 for side in sizes.dense_sides)
+
+
+def _panel(height: int, memory: float, copies: int = PANEL_COPIES, widest: int = WIDEST_PANEL) -> tuple[int, float]:
     """Return the columns of a panel of this height, and the memory that a task needs for it."""
-    width = _clip(min(PANEL_BYTES, memory / PANEL_COPIES) / (8 * height), 1, WIDEST_PANEL)
-    return width, PANEL_COPIES * 8.0 * height * width
+    width = _clip(min(PANEL_BYTES, memory / copies) / (8 * height), 1, widest)
+    return width, copies * 8.0 * height * width
+
+
+def _factoring_seconds(flops: float, tiles: float, slots: int) -> float:
+    return flops / BLAS_FLOPS / min(slots, max(tiles / 3, 1))
+
+
+def _product_seconds(sizes: Sizes) -> float:
+    """Return one thread's time for H times one column of a panel."""
+    is_dense = sizes.entries > sizes.observations * sizes.elements / 4
+    return 2 * sizes.entries / (BLAS_FLOPS if is_dense else SPARSE_FLOPS)
 
 
 def state(sizes: Sizes, resources: Resources) -> Plan:
@@ -46,8 +73,11 @@ def state(sizes: Sizes, resources: Resources) -> Plan:
     gram_tile = ceil(n / ceil(n / _clip(sqrt(max(memory, 0) / (12 * 8)), SMALLEST_TILE, LARGEST_TILE)))
     tile_bytes = 8.0 * gram_tile**2
     triangle = 4.0 * n * (n + gram_tile)
-    factor_bytes = TILE_COPIES * 8.0 * tile**2 + tile_bytes
-    panel, panel_bytes = _panel(max(sizes.panel_height, width), memory - factor_bytes)
+    prior_bytes, root_bytes = _prior_bytes(sizes)
+    if width != sizes.root_width:
+        root_bytes = triangle
+    factor_bytes = TILE_COPIES * 8.0 * tile**2 + tile_bytes + prior_bytes
+    panel, panel_bytes = _panel(sizes.panel_height, memory - factor_bytes)
 
     # A task of the pass holds its patch of the triangle. If the whole does not fit, each patch takes a pass.
     buffers = 1.6 * max(min(gram.PANEL_BYTES, 8 * n * m), 8 * n * gram.PANEL_ROWS) + 3 * tile_bytes
@@ -72,7 +102,7 @@ def state(sizes: Sizes, resources: Resources) -> Plan:
     shares *= _clip(min(pass_seconds / shares / (1 + 150 * triangle / DISK_BYTES), 4e9 / (shares * triangle)), 1, 16)
 
     whitening = 0 if sizes.is_prior_diagonal else 2 * n * min(sizes.prior_flops, float(n) ** 2)
-    factoring = width**3 / 3
+    factoring = width**3 / 3 + (_root_flops(sizes) if width == sizes.root_width else width**3 / 3)
     written = triangle * (shares + 1 if sizes.is_prior_diagonal else max(shares + 1, 5))
     needs = [working + patch + BATCH_ENTRY_BYTES * batch, panel_bytes + factor_bytes]
     if sizes.is_indefinite:
@@ -85,11 +115,70 @@ def state(sizes: Sizes, resources: Resources) -> Plan:
         panel,
         shares,
         task_bytes=max(needs),
-        disk_bytes=written + sizes.staged_bytes,
+        disk_bytes=written + root_bytes + sizes.staged_bytes,
         flops=pass_flops + whitening + factoring,
         passes=passes,
         seconds=(pass_seconds + whitening / BLAS_FLOPS + 2 * written / DISK_BYTES) / slots
-        + factoring / BLAS_FLOPS / min(slots, max(width / tile / 3, 1)),
+        + _factoring_seconds(factoring, width / tile, slots),
         gram_tile=gram_tile,
         batch_entries=batch,
+    )
+
+
+def observation(sizes: Sizes, resources: Resources) -> Plan:
+    m, n, slots = sizes.observations, sizes.elements, resources.slots
+    tile = _tile(m, resources)
+    prior_bytes, root_bytes = _prior_bytes(sizes)
+    fixed = sizes.reading_bytes + prior_bytes + TILE_COPIES * 8.0 * tile**2
+    panel, panel_bytes = _panel(sizes.longest, resources.task_bytes - fixed)
+
+    # How local the rows are is known only once H is read. A window is taken to be 30 times a row's entries.
+    window = min(n, 30 * sizes.entries / max(m, 1))
+    flops = m * window * sizes.prior_flops / n + m * m * min(window / 4, sizes.entries / max(m, 1) * 20)
+    factoring = m**3 / 3
+    triangle = 4.0 * m * (m + tile)
+    # H is shelved as it comes, and again in panels for each term, dense where that multiplies faster.
+    panels = 8.0 * min(sizes.entries / DENSE_ABOVE, 1.0 * m * sizes.panel_height)
+    written = triangle + max(triangle, sizes.forward_bytes + 2 * panels) + 3 * root_bytes
+    return Plan(
+        "observation",
+        sizes,
+        resources,
+        tile,
+        panel,
+        shares=2 * slots,
+        task_bytes=fixed + panel_bytes,
+        disk_bytes=written + sizes.staged_bytes,
+        flops=flops + factoring,
+        passes=3,
+        seconds=(flops / BLAS_FLOPS + (sizes.forward_bytes + 3 * triangle + 3 * root_bytes) / DISK_BYTES) / slots
+        + 2 * sizes.forward_bytes / DISK_BYTES
+        + _factoring_seconds(factoring, m / tile, slots),
+    )
+
+
+def iterative(sizes: Sizes, resources: Resources) -> Plan:
+    prior_bytes, root_bytes = _prior_bytes(sizes)
+    fixed = sizes.reading_bytes + sizes.whitening_bytes + prior_bytes + 32.0 * sizes.observations
+    panel, panel_bytes = _panel(sizes.longest, resources.task_bytes - fixed, CG_COPIES, WIDEST_BLOCK)
+    flops = TYPICAL_ITERATIONS * (4 * sizes.entries + 2 * sizes.prior_flops) + _root_flops(sizes)
+    iteration = 2 * _product_seconds(sizes) + sizes.forward_bytes / DISK_BYTES
+    whitened = (
+        sizes.forward_bytes
+        if sizes.largest_group == 1
+        else 8.0 * min(sizes.entries * sizes.largest_group, 1.0 * sizes.observations * sizes.elements)
+    )
+    return Plan(
+        "iterative",
+        sizes,
+        resources,
+        min(ROOT_TILE, sizes.elements),
+        panel,
+        shares=resources.slots,
+        task_bytes=fixed + panel_bytes,
+        disk_bytes=root_bytes + sizes.staged_bytes + (0 if sizes.is_stored and sizes.largest_group == 1 else whitened),
+        flops=flops,
+        passes=TYPICAL_ITERATIONS,
+        seconds=TYPICAL_ITERATIONS * (iteration / resources.slots + 2 * sizes.prior_flops / BLAS_FLOPS)
+        + _root_flops(sizes) / BLAS_FLOPS / resources.slots,
     )

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fipsdask.linalg.arrays import Floats, Held, T, column_dots, cut, unit_panel
+from fipsdask.linalg.krylov import Convergence
 from fipsdask.linalg.roots import Root
 from fipsdask.linalg.sampling import Noise
 from fipsdask.model.inputs import Inputs
@@ -19,6 +20,11 @@ from fipsdask.solvers.factorization import root_of
 from fipsdask.solvers.plan import Plan
 
 Statistics = Mapping[str, Held[np.ndarray]]
+
+# How much rounding errors may grow in a factorization. The first leaves eight digits. The second leaves five,
+# and is accepted only where no better way fits.
+SAFE_AMPLIFICATION = 1e8
+LAST_AMPLIFICATION = 1e11
 
 
 @dataclass(frozen=True)
@@ -45,20 +51,21 @@ class Solution(ABC):
     def kernel_times(self, panel: Floats) -> Floats:
         """Return A @ panel, where A = ŜHᵀR⁻¹H is the averaging kernel."""
 
-    @abstractmethod
-    def deviates(self, noise: Noise) -> Floats:
-        """Return a new panel whose columns are draws from N(0, Ŝ)."""
-
     def spread(self, panel: Floats) -> Floats:
         """Return diag(panelᵀ Ŝ panel)."""
         return column_dots(panel, self.covariance_times(panel))
 
 
+@dataclass(eq=False)
 class Solver(ABC):
     """One problem under one method, as the client sees it: runs stages, and keeps what no gamma changes."""
 
-    def __init__(self, inputs: Inputs, plan: Plan, shelf: Shelf, saved: Statistics | None = None) -> None:
-        self.inputs, self.plan, self.shelf, self.saved = inputs, plan, shelf, saved
+    inputs: Inputs
+    plan: Plan
+    shelf: Shelf
+    saved: Statistics | None = None
+    convergence: Convergence = field(default_factory=Convergence)
+    has_fallback: bool = False  # whether the state method will take over if this one would lose digits
 
     @abstractmethod
     def statistics(self) -> Statistics:
@@ -66,6 +73,10 @@ class Solver(ABC):
 
     @abstractmethod
     def solve(self, gamma: float) -> Solution: ...
+
+    @abstractmethod
+    def sampler(self, solution: Any) -> Callable[[Noise], Floats]:
+        """Return a function, fit for tasks, that gives a new panel whose columns are draws from N(0, Ŝ)."""
 
     @abstractmethod
     def dofs(self, solution: Any) -> Estimate:

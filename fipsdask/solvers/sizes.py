@@ -1,10 +1,11 @@
 """The few numbers about a problem that its plan depends on. Finding them reads no data."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from fipsdask.linalg.structures import Diagonal
+from fipsdask.linalg.structures import SMALL_GROUP, Diagonal, Structure
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.lazy import Lazy
 from fipsdask.model.sweep import Checked
@@ -25,8 +26,15 @@ class Sizes:
     root_width: int  # the columns of the prior's own root
     panel_height: int  # the rows of a panel on its way through the prior
     prior_flops: float  # of B times one column
+    dense_sides: tuple[int, ...]  # of the dense matrices that the prior is made of
     is_prior_diagonal: bool
     is_indefinite: bool
+    is_stored: bool  # in blocks that need no checking or rearranging
+
+    @property
+    def longest(self) -> int:
+        """The most rows of a panel that passes through both the prior and H."""
+        return max(self.panel_height, self.observations)
 
     @classmethod
     def of(cls, inputs: Inputs, resources: Resources) -> "Sizes":
@@ -53,9 +61,19 @@ class Sizes:
             root_width=prior.root_width,
             panel_height=max(prior.panel_height, prior.root_width),
             prior_flops=prior.flops,
+            dense_sides=tuple(_dense_sides(prior)),
             is_prior_diagonal=isinstance(prior, Diagonal),
             is_indefinite=bool(inputs.indefinite),
+            is_stored=is_ready,
         )
+
+
+def _dense_sides(structure: Structure) -> Iterator[int]:
+    for child in structure.children:
+        yield from _dense_sides(child)
+    if not structure.children and not isinstance(structure, Diagonal):
+        sizes = np.bincount(structure.groups())
+        yield from sizes[sizes > SMALL_GROUP].tolist()
 
 
 def _whitening_bytes(group: int, elements: int, row_entries: float, block_bytes: float) -> float:

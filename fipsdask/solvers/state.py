@@ -3,6 +3,7 @@
 B is never inverted, so zero stds and singular kernels need no care.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,12 +21,8 @@ from fipsdask.solvers import square_root
 from fipsdask.solvers.factorization import cholesky, root_of
 from fipsdask.solvers.normal_equations import NormalEquations, pieces, reduce_observations
 from fipsdask.solvers.plan import WIDEST_ROOT
-from fipsdask.solvers.protocol import Estimate, Solution, Solver, Statistics
+from fipsdask.solvers.protocol import LAST_AMPLIFICATION, SAFE_AMPLIFICATION, Estimate, Solution, Solver, Statistics
 
-# How much rounding errors may grow in the normal equations: this leaves eight digits.
-SAFE_AMPLIFICATION = 1e8
-# Where the square-root form does not fit, five digits are accepted.
-LAST_AMPLIFICATION = 1e11
 # The misfit is a difference of statistics. Below this share of them it is summed from residuals instead.
 CANCELLATION = 1e-6
 
@@ -124,6 +121,9 @@ class StateSolver(Solver):
         return StateSolution(
             gamma, shift, shelf, root, factor, equations.gram, log_det, float(step @ step), misfit, triangle
         )
+
+    def sampler(self, solution: StateSolution) -> Callable[[Noise], Floats]:
+        return solution.deviates
 
     def dofs(self, solution: StateSolution) -> Estimate:
         return Estimate(sum(self.by_panels("degrees of freedom", _dofs, solution.factor.size, solution.factor), 0.0))

@@ -1,0 +1,105 @@
+"""Solves and log determinants from products with a symmetric matrix P whose eigenvalues are at least 1."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+from scipy.linalg import eigh_tridiagonal
+
+from fipsdask.errors import InputError, SolveError
+from fipsdask.linalg import blas
+from fipsdask.linalg.arrays import Floats, column_dots
+
+Apply = Callable[[Floats], Floats]
+
+# The residual that CG carries drifts from the true one. The true one may be this many tolerances.
+DRIFT = 1000
+RESTARTS = 2
+DEPENDENT = 1e-14  # the share of the largest squared singular value below which a direction is dropped
+QUADRATURE_TOLERANCE = 1e-6
+
+
+@dataclass(frozen=True)
+class Convergence:
+    """When an iteration stops: at this relative error in the norm of P, or else with an error."""
+
+    tolerance: float = 1e-10
+    max_iterations: int = 5000
+
+    def __post_init__(self) -> None:
+        if not 0 < self.tolerance < 1 or not isinstance(self.max_iterations, Integral) or self.max_iterations < 1:
+            raise InputError(f"The tolerance must lie between 0 and 1, and max_iterations be 1 or more: {self}.")
+
+    def failure(self, state: str) -> SolveError:
+        return SolveError(
+            f"The iterative method did not converge: {state}. Raise max_iterations or the tolerance, "
+            "or give the cluster the memory and disk for method='state' or 'observation'."
+        )
+
+
+def conjugate_gradients(apply: Apply, right: Floats, diagonal: Floats, stop: Convergence) -> Floats:
+    """Return P⁻¹ right by block CG, preconditioned with an estimate of P's diagonal.
+
+    Since P ≥ I, the residual's length bounds the error in the norm of P, which counts in posterior stds.
+    """
+    solution, residual, count = np.zeros(right.shape), np.array(right, order="C"), 0
+
+    def error() -> float:
+        squares, energy = column_dots(residual, residual), np.abs(column_dots(right, solution))
+        with np.errstate(divide="ignore"):
+            return float(np.sqrt(squares[squares != 0] / energy[squares != 0]).max(initial=0.0))
+
+    for _ in range(1 + RESTARTS):
+        directions: Floats = residual / diagonal[:, None]
+        while not error() <= stop.tolerance:
+            if count == stop.max_iterations or not np.isfinite(residual[0]).all():
+                raise stop.failure(f"its error is {error():.1g} after {count:,} iterations, above {stop.tolerance:g}")
+            directions, count = _orthonormal(directions), count + 1
+            images = apply(directions)
+            inverse = np.linalg.inv(directions.T @ images)
+            steps = inverse @ (directions.T @ residual)
+            blas.add_product(solution, directions, steps)
+            blas.add_product(residual, images, steps, -1.0)
+            following = residual / diagonal[:, None]
+            blas.add_product(following, directions, inverse @ (images.T @ following), -1.0)
+            directions = following
+        np.subtract(right, apply(solution), out=residual)
+        if error() <= DRIFT * stop.tolerance:
+            return solution
+    raise stop.failure(f"rounding keeps its error at {error():.1g}")
+
+
+def _orthonormal(panel: Floats) -> Floats:
+    """Return a basis of a panel's columns, without those that have become dependent."""
+    gram = panel.T @ panel
+    lengths = np.sqrt(np.diagonal(gram))
+    scale = 1 / np.where(lengths > 0, lengths, 1.0)
+    values, vectors = np.linalg.eigh(scale[:, None] * gram * scale)
+    kept = values > DEPENDENT * values[-1]
+    return panel @ (scale[:, None] * vectors[:, kept] / np.sqrt(values[kept]))
+
+
+def log_quadrature(apply: Apply, probes: Floats, stop: Convergence) -> Floats:
+    """Return zᵀ log(M) z for each probe z, by Lanczos quadrature on a positive definite M."""
+    squares = column_dots(probes, probes)
+    current, previous = probes / np.sqrt(squares), np.zeros(probes.shape)
+    alphas, betas, last, check = [], [np.zeros(len(squares))], np.full(len(squares), np.inf), 8
+    for count in range(1, stop.max_iterations + 1):
+        following = apply(current) - betas[-1] * previous
+        alphas.append(column_dots(current, following))
+        following -= alphas[-1] * current
+        betas.append(np.sqrt(column_dots(following, following)))
+        previous, current = current, following / np.where(betas[-1] > 0, betas[-1], 1.0)
+        if count == check:
+            tridiagonals = zip(np.transpose(alphas), np.transpose(betas[1:-1]), strict=True)
+            estimate = np.array([_first_log(*tridiagonal) for tridiagonal in tridiagonals])
+            if np.abs(estimate - last).max() <= QUADRATURE_TOLERANCE:
+                return squares * estimate
+            last, check = estimate, check + max(8, check // 4)
+    raise stop.failure(f"the log determinant still moves after {stop.max_iterations:,} iterations")
+
+
+def _first_log(diagonal: Floats, beside: Floats) -> float:
+    values, vectors = eigh_tridiagonal(diagonal, beside)
+    return float(vectors[0] ** 2 @ np.log(np.where(values > 0, values, 1.0)))

@@ -1,0 +1,205 @@
+"""HBHᵀ for a wide H, one pair of row panels at a time, without forming HB.
+
+B is a sum of terms. A term is (D ⊗ K) on a grid of steps and cells, placed on the state with its stds. A panel
+of rows sees a short window of steps, so K is applied to that window alone. Between windows that do not overlap
+D has a low rank (one for an exponential, zero for independent steps), so each panel first collapses its window.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fipsdask.linalg import blas
+from fipsdask.linalg.arrays import Floats, Ints, Sparse, as_indices, as_run
+from fipsdask.linalg.blocks import Block
+from fipsdask.linalg.composites import BlockDiagonal, Scaled, Separable, Sum
+from fipsdask.linalg.locality import similar_rows
+from fipsdask.linalg.structures import Diagonal, Kernel, Structure
+
+DENSE_ABOVE = 0.08  # the share of non-zeros from which BLAS beats a sparse product
+RANK_TOLERANCE = 1e-14  # of D's unit diagonal: only rounding error lies below
+LOCAL_SAMPLE = 64  # rows that decide which factor is D
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    placement: Sparse  # element x grid position, holding the stds
+    steps: Structure  # D
+    cells: Structure | None  # K, or None for a term that is the identity on its grid
+
+    @property
+    def cell_count(self) -> int:
+        return int(self.placement.shape[1]) // self.steps.size
+
+    def windows(self, block: Block) -> Ints:
+        """Return the first step that each row sees and the one after its last, as two columns."""
+        step_of = np.full(block.width, -1, np.int32)
+        step_of[np.diff(self.placement.indptr) > 0] = self.placement.indices // self.cell_count
+        return _windows(block, step_of, self.steps.size)
+
+
+def _windows(block: Block, step_of: Ints, count: int) -> Ints:
+    rows = block.csr()
+    steps, filled = step_of[rows.indices], np.flatnonzero(np.diff(rows.indptr))
+    windows = np.tile([count, 0], (block.height, 1))
+    if len(filled):
+        windows[filled, 0] = np.minimum.reduceat(np.where(steps < 0, count, steps), rows.indptr[filled])
+        windows[filled, 1] = np.maximum.reduceat(steps, rows.indptr[filled]) + 1
+    return windows
+
+
+def terms_of(prior: Structure, sample: Block) -> list[Term]:
+    """Split a prior into terms. In each, D is the factor along which the sample's rows are most local."""
+    sample = sample.take(np.unique(np.linspace(0, sample.height - 1, LOCAL_SAMPLE).astype(int)))
+    return list(_terms(prior, slice(0, prior.size), np.ones(prior.size), sample))
+
+
+def _terms(part: Structure, own: slice, std: Floats, sample: Block) -> Iterator[Term]:
+    def placed(std: Floats, places: Ints, width: int) -> Sparse:
+        return sparse.csr_array((std, (as_indices(own), places)), (sample.width, width))
+
+    if not part.size:
+        return
+    if isinstance(part, BlockDiagonal):
+        for rows, block in part.placed:
+            yield from _terms(block, slice(own.start + rows.start, own.start + rows.stop), std[rows], sample)
+    elif isinstance(part, Sum):
+        for term in part.parts:
+            yield from _terms(term, own, std, sample)
+    elif isinstance(part, Scaled):
+        yield from _terms(part.parts[0], own, std * part.std, sample)
+    elif isinstance(part, Diagonal):
+        yield Term(placed(std * np.sqrt(part.variances), np.arange(part.size), part.size), Diagonal(np.ones(1)), None)
+    elif isinstance(part, Separable) and part.on_grid:
+        factors, codes = [Diagonal(np.ones(1)), *part.parts], [np.zeros(part.size, int), *part.codes]
+        seen = [_share_seen(sample, own, code, factor.size) for factor, code in zip(factors, codes, strict=True)]
+        first = int(np.argmin(seen)) if len(part.parts) > 1 else 0
+        order = [first, *(k for k in range(1, len(factors)) if k != first)]
+        steps, *rest = (factors[k] for k in order)
+        shape = [factors[k].size for k in order]
+        cells = rest[0] if len(rest) == 1 else Separable(rest, list(np.indices(shape[1:]).reshape(len(rest), -1)))
+        places = np.asarray(np.ravel_multi_index([codes[k] for k in order], shape))
+        yield Term(placed(std, places, prod(shape)), steps, cells)
+    else:
+        yield Term(placed(std, np.arange(part.size), part.size), Diagonal(np.ones(1)), part)
+
+
+def _share_seen(sample: Block, own: slice, codes: Ints, count: int) -> float:
+    step_of = np.full(sample.width, -1)
+    step_of[own] = codes
+    return float(np.diff(_windows(sample, step_of, count)).max(initial=1)) / count
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """Rows of H on one term's grid."""
+
+    window: slice  # the steps that they see
+    rows: Block  # over (step in the window, cell)
+    basis: Floats  # step in the window x rank: all of them that correlates with earlier steps
+    collapsed: Block  # over (rank, cell)
+
+
+def pack(block: Block, term: Term, window: slice) -> Panel:
+    cells = term.cell_count
+    placement = term.placement if block.is_sparse else term.placement[block.columns]
+    columns = slice(window.start * cells, window.stop * cells)
+    values = (block.values @ placement)[:, columns] if block.is_sparse else block.values @ placement[:, columns]
+    rows = _for_products(Block.of(values), narrow=term.cells is None)
+    basis = _basis(term.steps, window, slice(0, window.start))
+    if not basis.size:
+        return Panel(window, rows, basis, Block.zeros(block.height, 0))
+    if rows.is_sparse:
+        collapsed = rows.values @ sparse.kron(basis, sparse.eye_array(cells), format="csr")
+    else:
+        collapsed = (basis.T @ rows.values.reshape(block.height, -1, cells)).reshape(block.height, -1)
+    return Panel(window, rows, basis, _for_products(Block.of(collapsed)))
+
+
+def _for_products(block: Block, narrow: bool = False) -> Block:
+    """Return rows dense or CSR, whichever multiplies faster. Only if `narrow` may empty columns go."""
+    if not block.is_sparse:
+        return replace(block, values=np.ascontiguousarray(block.values))
+    if block.entries <= DENSE_ABOVE * block.height * (len(block.occupied()) if narrow else block.width):
+        return block
+    return block.packed() if narrow else Block.of(block.values.toarray())
+
+
+def _basis(steps: Structure, window: slice, others: slice) -> Floats:
+    """Return orthonormal columns that span D[window, others]."""
+    if others.start >= others.stop:
+        return np.zeros((window.stop - window.start, 0))
+    vectors, values, _ = np.linalg.svd(steps.entries(as_indices(window), as_indices(others)), full_matrices=False)
+    return vectors[:, values > RANK_TOLERANCE * max(values[0], 1.0)]
+
+
+class Products:
+    """One panel with K applied, ready to meet other panels."""
+
+    def __init__(self, panel: Panel, term: Term) -> None:
+        self._panel, self._term = panel, term
+        if term.cells is not None:
+            self._spread = _spread(panel.rows, term.cells)
+            self._basis = _basis(term.steps, panel.window, slice(panel.window.stop, term.steps.size))
+            self._collapsed = self._basis.T @ self._spread
+            self._mixed = np.empty((0, self._spread.shape[1]))
+
+    def meet(self, other: Panel) -> Any:
+        """Return other B panelᵀ, or 0."""
+        own = self._panel
+        if self._term.cells is None:
+            return _rows_times_rows(other.rows, own.rows)
+        coupling = self._term.steps.entries(as_indices(other.window), as_indices(own.window))
+        rows, spread = other.rows, self._spread
+        if other.window.start >= own.window.stop:
+            coupling, rows, spread = other.basis.T @ coupling @ self._basis, other.collapsed, self._collapsed
+        if not coupling.any():
+            return 0.0
+        if coupling.shape == (1, 1):
+            return coupling[0, 0] * rows.times(spread.reshape(-1, own.rows.height))
+        if len(coupling) > len(self._mixed):
+            self._mixed = np.empty((len(coupling), spread.shape[1]))
+        mixed = np.matmul(coupling, spread, out=self._mixed[: len(coupling)])
+        return rows.times(mixed.reshape(-1, own.rows.height))
+
+
+def _rows_times_rows(a: Block, b: Block) -> Floats:
+    if a.is_sparse or b.is_sparse:
+        return np.asarray((a.csr() @ b.csr().T).toarray())
+    _, in_a, in_b = np.intersect1d(as_indices(a.columns), as_indices(b.columns), True, return_indices=True)
+    return np.asarray(a.values[:, as_run(in_a)] @ b.values[:, as_run(in_b)].T)
+
+
+def _spread(rows: Block, cells: Structure) -> Floats:
+    """Return K applied to each step of each row, as a step x (cell, row) array."""
+    height, count = rows.height, cells.size
+    steps = rows.width // count
+    fibres = rows.values.reshape(height * steps, count)  # one for each step of each row
+    out = np.empty((steps, count, height))
+    if not isinstance(cells, Kernel):
+        dense = fibres.toarray() if rows.is_sparse else fibres
+        out[:] = cells.times(dense.T).reshape(count, height, steps).transpose(2, 0, 1)
+        return out.reshape(steps, -1)
+    groups = _packed_fibres(Block.of(fibres))
+    product = np.zeros((height * steps, cells.strip_columns[-1].stop - cells.strip_columns[-1].start + 1))
+    for k, columns in enumerate(cells.strip_columns):
+        strip, part = cells.strip(k), product[:, : columns.stop - columns.start]
+        for members, group in groups:
+            if isinstance(members, slice) and not group.is_sparse:
+                blas.add_product(part[members], group.values, strip[group.columns], keep=0.0)
+            else:
+                part[members] = group.times(strip)
+        out[:, columns] = part.reshape(height, steps, -1).transpose(1, 2, 0)
+    return out.reshape(steps, -1)
+
+
+def _packed_fibres(fibres: Block) -> list[tuple[Any, Block]]:
+    """Return groups of the non-empty fibres, each dense over its own cells if that is faster."""
+    if fibres.is_sparse:
+        return [(as_run(g), _for_products(fibres.take(g), narrow=True)) for g in similar_rows(fibres.values)]
+    filled = as_run(np.flatnonzero(fibres.values.any(axis=1)))
+    return [(filled, fibres.take(filled))]

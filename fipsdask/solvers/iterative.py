@@ -1,0 +1,238 @@
+"""The iterative method: the state method's P = I + γLᵀHᵀR⁻¹HL, applied by streaming H and never formed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fipsdask.linalg import krylov
+from fipsdask.linalg.arrays import Floats, Held, Ints, column_dots, cut, fetch, unit_panel
+from fipsdask.linalg.blocks import Block, stack_rows
+from fipsdask.linalg.roots import Root
+from fipsdask.linalg.sampling import Noise
+from fipsdask.linalg.structures import Diagonal
+from fipsdask.model.matrices import Weight
+from fipsdask.model.sweep import Checked, Sweep
+from fipsdask.runtime.shelf import Shelf
+from fipsdask.runtime.staging import stream, stream_whitened
+from fipsdask.solvers.protocol import Estimate, Solution, Solver, Statistics
+
+EXACT_SIZE = 256  # up to here solving for every column costs no more than an estimate
+VARIANCE_DRAWS = 128
+TRACE_PROBES = 32
+PROBE_SEED = 0x5EED_F1D5
+SHARED_ENTRIES = 5e7  # from here one product with H is worth sharing between workers
+
+
+@dataclass(frozen=True, eq=False)
+class IterativeSolution(Solution):
+    root: Root  # L
+    sweep: Held[Sweep]  # with independent errors
+    curvature: Floats  # an estimate of diag LᵀHᵀR⁻¹HL
+    stop: krylov.Convergence
+    prior_misfit: float = 0.0
+
+    def gram_times(self, panel: Floats) -> Floats:
+        return self.gamma * _gram_times(None, fetch(self.sweep), panel)
+
+    def precision_times(self, panel: Floats, gram_times: krylov.Apply | None = None) -> Floats:
+        out = self.root.T @ (gram_times or self.gram_times)(self.root @ panel)
+        out += panel
+        return np.ascontiguousarray(out)
+
+    @property
+    def diagonal(self) -> Floats:
+        return 1 + self.gamma * self.curvature
+
+    def solve(self, panel: Floats) -> Floats:
+        """Return P⁻¹ @ panel."""
+        return krylov.conjugate_gradients(self.precision_times, panel, self.diagonal, self.stop)
+
+    def covariance_times(self, panel: Floats) -> Floats:
+        return self.root @ self.solve(self.root.T @ panel)
+
+    def kernel_times(self, panel: Floats) -> Floats:
+        return self.covariance_times(self.gram_times(panel))
+
+    def deviates(self, noise: Noise) -> Floats:
+        """Solve the problem with its prior and its observations perturbed by their own errors."""
+        right = self.root.T @ _pulled_back(fetch(self.sweep), noise)
+        return self.root @ self.solve(np.sqrt(self.gamma) * right + noise.normal("prior", len(right)))
+
+
+class IterativeSolver(Solver):
+    @cached_property
+    def stop(self) -> krylov.Convergence:
+        if self.saved is None:
+            return self.convergence
+        tolerance, iterations = fetch(self.saved["convergence"]).tolist()
+        return krylov.Convergence(tolerance, int(iterations))
+
+    def statistics(self) -> Statistics:
+        return {"convergence": np.array([self.stop.tolerance, self.stop.max_iterations])}
+
+    @cached_property
+    def whitened(self) -> tuple[Held[Sweep], float]:
+        """A sweep that is cheap to repeat, and log det R. Blocks not stored in that form are shelved in it."""
+        given = self.inputs.sweep
+        if not given.count or (isinstance(given.matrix, Checked) and given.groups is None):
+            return self.sweep, float(np.log(given.noise.diagonal()).sum())
+        shares = self.by_shares("whiten observations", _whiten, self.shelf)
+        blocks, rows, weights, values, log_dets = zip(*(block for share in shares for block in share), strict=True)
+        order, weight = np.concatenate(rows), np.concatenate(weights)
+        back = np.argsort(order)
+        matrix = _Shelved(blocks, given.edges, given.matrix.shape[1], given.matrix.weight)
+        sweep = Sweep(
+            matrix, order, given.edges, (np.concatenate(values) / weight)[back], Diagonal(weight[back] ** -2), None
+        )
+        return self.shelf.share(sweep), sum(log_dets)
+
+    def _summed(self, stage: str, function: Callable[..., Floats], argument: object, columns: int) -> Floats:
+        """Return the sum of function(share, sweep, argument) over one pass."""
+        shares = self.inputs.sweep.shares(self.plan.shares)
+        parts = self.shelf.map(stage, function, shares, self.whitened[0], argument)
+        return sum(parts, np.zeros((self.inputs.shape[1], columns)))
+
+    @cached_property
+    def curvature(self) -> Floats:
+        probes = [Noise(PROBE_SEED, some) for some in cut(TRACE_PROBES, min(self.plan.panel, TRACE_PROBES // 2))]
+        squares = self.shelf.map("precondition", _curvature, probes, self.whitened[0], self.prior_root)
+        return np.sum(squares, axis=0) / TRACE_PROBES
+
+    def solve(self, gamma: float) -> Solution:
+        root, sweep = self.prior_root, self.whitened[0]
+        solution = IterativeSolution(gamma, np.zeros(0), Shelf(self.shelf), root, sweep, self.curvature, self.stop)
+        right = root.T @ (gamma * self._summed("gradient", _gradient, self.inputs.prior.values, 1))
+        if self.plan.sizes.entries < SHARED_ENTRIES:
+            step = self.shelf.call("iterate", IterativeSolution.solve, solution, right)
+        else:
+
+            def apply(panel: Floats) -> Floats:
+                return solution.precision_times(panel, lambda x: gamma * self._summed("iterate", _gram_times, x, 1))
+
+            step = krylov.conjugate_gradients(apply, right, solution.diagonal, self.stop)
+        return replace(solution, shift=(root @ step)[:, 0], prior_misfit=float((step**2).sum()))
+
+    def sampler(self, solution: IterativeSolution) -> Callable[[Noise], Floats]:
+        return solution.deviates
+
+    def _by_probes(self, stage: str, function: Callable[..., Floats], count: int, solution: Solution) -> list[Floats]:
+        width = min(self.plan.panel, max(-(-count // self.plan.resources.slots), 8))
+        return self.shelf.map(stage, function, [Noise(PROBE_SEED, some) for some in cut(count, width)], solution)
+
+    def variances(self, solution: IterativeSolution) -> Estimate:
+        """Estimate from draws, corrected by how far the prior draws behind them stray from their known variance."""
+        if self.inputs.shape[1] <= EXACT_SIZE:
+            return super().variances(solution)
+        before, after = np.sum(self._by_probes("variances", _squares, VARIANCE_DRAWS, solution), 0) / VARIANCE_DRAWS
+        prior, free = self.inputs.prior_cov.matrix.diagonal(), before > 0
+        correlation, correction = np.zeros(len(prior)), np.ones(len(prior))  # of the two kinds of square
+        correlation[free] = np.minimum(after[free] / before[free], 1.0)
+        correction[free] = (prior[free] / before[free]) ** correlation[free]
+        value = np.minimum(after * correction, prior)
+        remaining = 1 - np.minimum(correlation, 1 - (correlation != 1) / VARIANCE_DRAWS) ** 2
+        return Estimate(value, value * np.sqrt(2 * remaining / VARIANCE_DRAWS))
+
+    def dofs(self, solution: IterativeSolution) -> Estimate:
+        if (size := self.prior_root.shape[1]) <= EXACT_SIZE:
+            return Estimate(size - np.trace(np.linalg.inv(self._precision(solution))))
+        return _mean(self._by_probes("degrees of freedom", _dofs, TRACE_PROBES, solution))
+
+    def log_det(self, solution: IterativeSolution) -> Estimate:
+        noise = self.whitened[1] - self.inputs.shape[0] * np.log(solution.gamma)
+        if self.prior_root.shape[1] <= EXACT_SIZE:
+            return Estimate(noise + np.linalg.slogdet(self._precision(solution))[1])
+        scaled = _mean(self._by_probes("log determinant", _log_det, TRACE_PROBES, solution))
+        return Estimate(noise + np.log(solution.diagonal).sum() + scaled.value, scaled.error)
+
+    def _precision(self, solution: IterativeSolution) -> Floats:
+        return np.hstack(self.by_panels("precision", _precision_columns, len(solution.curvature), solution))
+
+    def misfit(self, solution: IterativeSolution) -> float:
+        return solution.gamma * self.data_misfit(self.inputs.prior.values + solution.shift) + solution.prior_misfit
+
+
+def _mean(samples: list[Floats]) -> Estimate:
+    values = np.concatenate(samples)
+    return Estimate(values.mean(), values.std(ddof=1) / np.sqrt(len(values)))
+
+
+class _Shelved(Checked):
+    def __init__(self, blocks: Sequence[Held[Block]], edges: Ints, width: int, weight: Weight) -> None:
+        self._blocks, self._edges, self._width, self._weight = blocks, edges, width, weight
+
+    @property
+    def bands(self) -> Ints:
+        return self._edges
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return int(self._edges[-1]), self._width
+
+    @property
+    def weight(self) -> Weight:
+        return self._weight
+
+    def load_band(self, band: int) -> Block:
+        return fetch(self._blocks[band])
+
+
+def _whiten(share: slice, sweep: Sweep, shelf: Shelf) -> list[tuple[Held[Block], Ints, Floats, Floats, float]]:
+    shelved = []
+    for rows, block in stream(sweep, share):
+        parts = list(sweep.whiten(rows, block))
+        held = shelf.put(stack_rows([part.block for part in parts]).compact())
+        own, weights, values = (
+            np.concatenate([getattr(p, name) for p in parts]) for name in ("rows", "weights", "values")
+        )
+        shelved.append((held, own, weights, values, sum(part.log_det for part in parts)))
+    return shelved
+
+
+def _gram_times(share: slice | None, sweep: Sweep, panel: Floats) -> Floats:
+    """Return HᵀR⁻¹H @ panel over a share of the rows, or all."""
+    out, panel = np.zeros(panel.shape), np.ascontiguousarray(panel)
+    for part in stream_whitened(sweep, share):
+        seen = part.block.times(panel)
+        seen *= part.weights[:, None] ** 2
+        part.block.add_transposed_times(out, seen)
+    return out
+
+
+def _gradient(share: slice, sweep: Sweep, state: Floats) -> Floats:
+    out = np.zeros(len(state))
+    for part in stream_whitened(sweep, share):
+        part.block.add_transposed_times(out, part.weights * part.residuals(state))
+    return out[:, None]
+
+
+def _pulled_back(sweep: Sweep, noise: Noise) -> Floats:
+    """Return draws from N(0, HᵀR⁻¹H)."""
+    errors, out = noise.normal("errors", len(sweep.values)), np.zeros((sweep.matrix.shape[1], noise.count))
+    for part in stream_whitened(sweep):
+        part.block.add_transposed_times(out, part.weights[:, None] * errors[part.rows])
+    return out
+
+
+def _curvature(noise: Noise, sweep: Sweep, root: Root) -> Floats:
+    return np.square(root.T @ _pulled_back(sweep, noise)).sum(axis=1)
+
+
+def _squares(noise: Noise, solution: IterativeSolution) -> Floats:
+    after = np.square(solution.deviates(noise)).sum(axis=1)
+    return np.array([np.square(solution.root @ noise.normal("prior", len(solution.curvature))).sum(axis=1), after])
+
+
+def _dofs(noise: Noise, solution: IterativeSolution) -> Floats:
+    signs = np.sign(noise.normal("trace", len(solution.curvature)))
+    return column_dots(signs, signs - solution.solve(signs))
+
+
+def _log_det(noise: Noise, solution: IterativeSolution) -> Floats:
+    scale, signs = solution.diagonal[:, None] ** -0.5, np.sign(noise.normal("trace", len(solution.curvature)))
+    return krylov.log_quadrature(lambda panel: scale * solution.precision_times(scale * panel), signs, solution.stop)
+
+
+def _precision_columns(columns: slice, solution: IterativeSolution) -> Floats:
+    return solution.precision_times(unit_panel(len(solution.curvature), columns))

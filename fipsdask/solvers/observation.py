@@ -1,0 +1,195 @@
+"""The observation method. Factor S = HBHᵀ + R/γ = CCᵀ. Then Ŝ = B - BHᵀS⁻¹HB, and no matrix is n x n."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fipsdask.errors import NotPositiveError, SolveError
+from fipsdask.linalg.arrays import Floats, Held, Ints, column_dots, cut, even_edges, fetch, unit_panel
+from fipsdask.linalg.composites import map_leaves
+from fipsdask.linalg.roots import Root
+from fipsdask.linalg.sampling import Noise
+from fipsdask.linalg.structures import STRIP_WIDTH, Kernel, Structure
+from fipsdask.linalg.tiles import Lower, solve_checked
+from fipsdask.model.sweep import Sweep
+from fipsdask.runtime.shelf import Shelf
+from fipsdask.runtime.staging import stream
+from fipsdask.solvers.factorization import cholesky, root_of
+from fipsdask.solvers.protocol import LAST_AMPLIFICATION, SAFE_AMPLIFICATION, Estimate, Solution, Solver, Statistics
+from fipsdask.solvers.signal import Signal, signal_covariance
+
+
+@dataclass(frozen=True, eq=False)
+class ObservationSolution(Solution):
+    prior: Structure  # B
+    sweep: Held[Sweep]
+    order: Ints  # the observation in each row of S
+    factor: Lower
+    log_det: float = 0.0
+    misfit: float = 0.0
+
+    def observe(self, panel: Floats) -> Floats:
+        """Return H @ panel, in the order of S."""
+        sweep, out = fetch(self.sweep), np.empty((len(self.order), panel.shape[1]))
+        panel = np.ascontiguousarray(panel)
+        for rows, block in stream(sweep):
+            out[sweep.order[rows]] = block.times(panel)
+        return out[self.order]
+
+    def spread_back(self, panel: Floats) -> Floats:
+        """Return BHᵀ @ panel, for a panel in the order of S."""
+        sweep, by_observation = fetch(self.sweep), _unsorted(panel, self.order)
+        out = np.zeros((self.prior.size, panel.shape[1]))
+        for rows, block in stream(sweep):
+            block.add_transposed_times(out, by_observation[sweep.order[rows]])
+        return self.prior.times(out)
+
+    def kernel_times(self, panel: Floats) -> Floats:
+        return self.spread_back(self.factor.solve_both(self.observe(panel)))
+
+    def covariance_times(self, panel: Floats) -> Floats:
+        out = self.prior.times(panel)
+        out -= self.kernel_times(out)
+        return out
+
+    def spread(self, panel: Floats) -> Floats:
+        before = self.prior.times(panel)
+        explained = self.factor.solve(self.observe(before), overwrite=True)
+        return column_dots(panel, before) - column_dots(explained, explained)
+
+
+def _unsorted(panel: Floats, order: Ints) -> Floats:
+    out = np.empty(panel.shape)
+    out[order] = panel
+    return out
+
+
+@dataclass(frozen=True, eq=False)
+class _ConditionedDraws:
+    """A prior draw u, less what observing Hu + e would reveal of it, is a draw from N(0, Ŝ)."""
+
+    solution: ObservationSolution
+    prior_root: Root
+    noise_root: Root
+
+    def __call__(self, noise: Noise) -> Floats:
+        solution = self.solution
+        draws = self.prior_root @ noise.normal("prior", self.prior_root.shape[1])
+        errors = self.noise_root @ noise.normal("errors", self.noise_root.shape[1])
+        seen = solution.observe(draws) + errors[solution.order] / np.sqrt(solution.gamma)
+        draws -= solution.spread_back(solution.factor.solve_both(seen))
+        return draws
+
+
+class ObservationSolver(Solver):
+    @cached_property
+    def prior(self) -> Structure:
+        """B, with the columns of its large kernels computed once for all tasks."""
+
+        def computed(part: Structure) -> Structure:
+            if not isinstance(part, Kernel) or part.size <= STRIP_WIDTH:
+                return part
+            strips = range(len(part.strip_columns))
+            return part.with_strips(self.shelf.map("compute kernel", _kernel_strip, strips, part, self.shelf))
+
+        return map_leaves(self.inputs.prior_cov.matrix, computed)
+
+    @cached_property
+    def signal(self) -> Signal:
+        return signal_covariance(self, self.prior) if self.saved is None else Signal.from_arrays(self.saved)
+
+    def statistics(self) -> Statistics:
+        return self.signal.to_arrays()
+
+    def solve(self, gamma: float) -> Solution:
+        shelf, order = Shelf(self.shelf), self.signal.order
+        total = _Total(self.signal, self.inputs.obs_cov.matrix, gamma)
+        try:
+            factor = cholesky(total, even_edges(len(order), self.plan.tile), shelf)
+        except NotPositiveError as error:
+            raise self._too_exact(f"at {self.inputs.obs.space.quote([order[error.position]])}") from None
+        unsolved = ObservationSolution(gamma, np.zeros(0), shelf, self.prior, self.sweep, order, factor)
+        shift, log_det, misfit, growth = shelf.call("solve", _solve, unsolved, self.inputs.prior.values, total)
+        if self.has_fallback:  # Ŝ is a difference, which cancels as far as the signal outweighs the errors
+            growth = max(growth, shelf.call("check signal", _signal_to_noise, total))
+        if not growth <= (SAFE_AMPLIFICATION if self.has_fallback else LAST_AMPLIFICATION):
+            raise self._too_exact("to within rounding")
+        return replace(unsolved, shift=shift, log_det=log_det, misfit=misfit)
+
+    def _too_exact(self, where: str) -> SolveError:
+        return SolveError(
+            f"HBHᵀ + R is singular {where}, so the observation method cannot solve this problem. Use "
+            "method='state', or tighten the widest prior stds and loosen the smallest observation errors."
+        )
+
+    def sampler(self, solution: ObservationSolution) -> Callable[[Noise], Floats]:
+        return _ConditionedDraws(solution, self.prior_root, self.noise_root)
+
+    @cached_property
+    def noise_root(self) -> Root:
+        return root_of(self.inputs.obs_cov.matrix, self.shelf)
+
+    def variances(self, solution: ObservationSolution) -> Estimate:
+        m, n = self.inputs.shape
+        if n <= m:
+            return super().variances(solution)
+        panels, count = cut(m, self.plan.panel), 4 * self.plan.resources.slots
+        dealt = [panels[k::count] for k in range(min(count, len(panels)))]
+        explained = sum(self.shelf.map("variances", _explained, dealt, solution), np.zeros(n))
+        return Estimate(np.maximum(self.prior.diagonal() - explained, 0.0))
+
+    def dofs(self, solution: ObservationSolution) -> Estimate:
+        noise = self.inputs.obs_cov.matrix
+        return Estimate(sum(self.by_panels("degrees of freedom", _dofs, noise.size, solution, noise), 0.0))
+
+    def log_det(self, solution: ObservationSolution) -> Estimate:
+        return Estimate(solution.log_det)
+
+    def misfit(self, solution: ObservationSolution) -> float:
+        return solution.misfit
+
+
+@dataclass(frozen=True, eq=False)
+class _Total:
+    """HBHᵀ + R / gamma."""
+
+    signal: Signal
+    noise: Structure
+    gamma: float
+
+    def __call__(self, rows: slice, columns: slice) -> Floats | None:
+        tile = self.signal.matrix.block(rows, columns)
+        tile += self.noise.entries(self.signal.order[rows], self.signal.order[columns]) / self.gamma
+        return tile if rows == columns or tile.any() else None
+
+
+def _kernel_strip(k: int, kernel: Kernel, shelf: Shelf) -> Held[Floats]:
+    return shelf.put(kernel.strip(k))
+
+
+def _solve(solution: ObservationSolution, prior: Floats, total: _Total) -> tuple[Floats, float, float, float]:
+    innovation = fetch(solution.sweep).values[solution.order] - solution.observe(prior[:, None])[:, 0]
+    weights, log_det, growth = solve_checked(solution.factor, innovation, total)
+    return solution.spread_back(weights[:, None])[:, 0], log_det, float(innovation @ weights), growth
+
+
+def _signal_to_noise(total: _Total) -> float:
+    diagonal = [np.diagonal(fetch(strip)).copy() for strip in total.signal.matrix.strips]
+    return float((total.gamma * np.concatenate(diagonal) / total.noise.diagonal()[total.signal.order]).sum())
+
+
+def _explained(panels: list[slice], solution: ObservationSolution) -> Floats:
+    """Return the row sums of the squares of some columns of BHᵀC⁻ᵀ."""
+    total = np.zeros(solution.prior.size)
+    for columns in panels:
+        gain = solution.spread_back(solution.factor.solve(unit_panel(solution.factor.size, columns), transposed=True))
+        total += column_dots(gain.T, gain.T)
+        del gain
+    return total
+
+
+def _dofs(columns: slice, solution: ObservationSolution, noise: Structure) -> float:
+    half = _unsorted(solution.factor.solve(unit_panel(noise.size, columns), transposed=True), solution.order)
+    return float((1 - column_dots(half, noise.times(half)) / solution.gamma).sum())

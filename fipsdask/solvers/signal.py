@@ -1,0 +1,114 @@
+"""The heavy step of the observation method: HBHᵀ, with the rows sorted by the steps that they see."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fipsdask.linalg.arrays import Floats, Held, Ints, fetch, spans
+from fipsdask.linalg.sandwich import Panel, Products, Term, pack, terms_of
+from fipsdask.linalg.structures import Structure
+from fipsdask.linalg.tiles import Strips
+from fipsdask.model.matrices import Array, Grid, Matrix
+from fipsdask.model.sweep import Sweep
+from fipsdask.runtime.shelf import Shelf, release_pages
+from fipsdask.runtime.staging import stream
+from fipsdask.solvers.protocol import Solver, Statistics
+
+PANEL_ROWS = 96, 256  # fewer multiply poorly; more widen the window for little gain
+WINDOW_SLACK = 1.3  # a panel with enough rows ends where its window would be this much wider than its rows'
+
+
+@dataclass(frozen=True, eq=False)
+class Signal:
+    """HBHᵀ, the covariance that the prior gives the observations."""
+
+    matrix: Strips
+    order: Ints  # the observation in each row
+
+    def to_arrays(self) -> Statistics:
+        strips = {f"signal-{k}": strip for k, strip in enumerate(self.matrix.strips)}
+        return {**strips, "edges": np.array(self.matrix.edges), "order": self.order}
+
+    @classmethod
+    def from_arrays(cls, arrays: Statistics) -> "Signal":
+        edges = fetch(arrays["edges"]).tolist()
+        return cls(
+            Strips(edges, [arrays[f"signal-{k}"] for k in range(len(edges) - 1)]), np.array(fetch(arrays["order"]))
+        )
+
+
+def signal_covariance(solver: Solver, prior: Structure) -> Signal:
+    """Return HBHᵀ from one pass over H."""
+    if not solver.inputs.shape[0]:
+        return Signal(Strips([0], []), np.zeros(0, int))
+    with Shelf(solver.shelf) as passing:
+        terms = passing.call("choose windows", _choose_terms, solver.sweep, prior, passing)
+        scans = solver.by_shares("scan observations", _scan, terms, passing)
+        cells, windows, entries = zip(*(block for scan in scans for block in scan), strict=True)
+        forward, seen = Grid([[cell] for cell in cells]), np.concatenate(windows)
+        widths = np.array([0 if term.cells is None else term.cell_count for term in fetch(terms)])
+        leading = int((np.maximum(np.diff(seen), 0)[..., 0].sum(axis=0) * widths).argmax())
+        order = np.lexsort(seen[:, leading].T[::-1])
+        room = solver.plan.panel * solver.plan.panel_height
+        edges = _panel_edges(seen[order], np.concatenate(entries)[order], widths, leading, room)
+        tasks = [(order[rows], seen[order[rows]]) for rows in spans(edges)]
+        panels = passing.map("pack panels", _pack, tasks, forward, terms, passing)
+        strips = passing.map("multiply panels", _strip, range(len(panels)), panels, edges, terms, solver.shelf)
+    return Signal(Strips(edges, strips), solver.inputs.sweep.order[order])
+
+
+def _choose_terms(sweep: Sweep, prior: Structure, shelf: Shelf) -> Held[list[Term]]:
+    _, sample = next(stream(sweep, slice(sweep.count // 2, sweep.count // 2 + 1)))
+    return shelf.put(terms_of(prior, sample))
+
+
+def _scan(share: slice, sweep: Sweep, terms: list[Term], shelf: Shelf) -> list[tuple[Matrix, Ints, Ints]]:
+    """Shelve each block, so that any rows of it are cheap. Also return each row's windows and entries."""
+    return [
+        (
+            Array.of(block, lambda block: shelf.put(block, inline_bytes=0)),
+            np.stack([term.windows(block) for term in terms], axis=1),
+            np.diff(block.values.indptr) if block.is_sparse else np.full(block.height, block.values.shape[1]),
+        )
+        for _, block in stream(sweep, share)
+    ]
+
+
+def _panel_edges(seen: Ints, entries: Ints, widths: Ints, leading: int, room: int) -> list[int]:
+    """Cut sorted rows into panels whose windows stay narrow, and whose arrays hold at most `room` numbers."""
+    edges, (fewest, most) = [0], PANEL_ROWS
+    while (start := edges[-1]) < len(seen):
+        ahead = seen[start : start + most]
+        windows = np.maximum.accumulate(ahead[..., 1]) - np.minimum.accumulate(ahead[..., 0])
+        counts = np.arange(1, len(ahead) + 1)
+        size = np.maximum(
+            counts * np.maximum((windows * widths).max(axis=1), len(seen)), 2 * entries[start:][:most].cumsum()
+        )
+        is_narrow = windows[:, leading] <= WINDOW_SLACK * np.maximum.accumulate(np.diff(ahead[:, leading])[:, 0])
+        fits = (size <= room) & (is_narrow | (counts <= fewest))
+        edges.append(start + max(int(np.append(fits, False).argmin()), 1))
+    return edges
+
+
+def _pack(task: tuple[Ints, Ints], forward: Matrix, terms: list[Term], shelf: Shelf) -> Held[list[Panel | None]]:
+    rows, seen = task
+    block = forward.read(rows, {})
+    windows = zip(seen[..., 0].min(axis=0).tolist(), seen[..., 1].max(axis=0).tolist(), terms, strict=True)
+    return shelf.put([pack(block, term, slice(a, b)) if a < b else None for a, b, term in windows], inline_bytes=0)
+
+
+def _strip(
+    k: int, panels: list[Held[list[Panel | None]]], edges: list[int], terms: list[Term], shelf: Shelf
+) -> Held[Floats]:
+    """Return the columns of panel k, from the diagonal down."""
+    strip = np.zeros((edges[-1] - edges[k], edges[k + 1] - edges[k]))
+    for number, (term, own) in enumerate(zip(terms, fetch(panels[k]), strict=True)):
+        if own is None:
+            continue
+        products = Products(own, term)
+        for held, rows in zip(panels[k:], spans(np.array(edges[k:]) - edges[k]), strict=True):
+            if (other := fetch(held)[number]) is not None:
+                strip[rows] += products.meet(other)
+        del products
+        release_pages()
+    return shelf.put(strip)
