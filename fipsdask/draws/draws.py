@@ -14,7 +14,7 @@ from dask.task_spec import Task, TaskRef
 from fipsdask.draws.reduction import reduce_draws
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Held, fetch, spans
-from fipsdask.linalg.sampling import Noise, draws_per_stream, quantiles_of_sorted
+from fipsdask.linalg.sampling import Noise, draws_per_stream, quantiles_in_place
 from fipsdask.model import grids
 from fipsdask.model.matrices import Matrix
 from fipsdask.model.operator import Operator
@@ -74,7 +74,9 @@ def quantiles(several: Sequence[Draws], q: float | Sequence[float]) -> list[pd.D
     levels = probabilities(q)
     if not several:
         return []
-    found = reduce_draws([draws.data for draws in several], partial(_quantiles, levels=levels), several[0]._shelf)
+    found = reduce_draws(
+        [draws.data for draws in several], partial(quantiles_in_place, probabilities=levels), several[0]._shelf
+    )
     columns = pd.Index(levels, name="quantile")
     return [pd.DataFrame(values, draws.space.index, columns) for draws, values in zip(several, found, strict=True)]
 
@@ -84,11 +86,6 @@ def probabilities(q: float | Sequence[float]) -> Floats:
     if levels.ndim != 1 or not ((levels >= 0) & (levels <= 1)).all():
         raise InputError(f"Quantiles must lie between 0 and 1, such as 0.975 for 97.5%, not {q}.")
     return levels
-
-
-def _quantiles(slab: Floats, levels: Floats) -> Floats:
-    slab.sort(axis=-1)
-    return quantiles_of_sorted(slab, levels)
 
 
 def _split(size: int, most: int) -> list[int]:

@@ -11,7 +11,7 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import Task, TaskRef
 
-from fipsdask.linalg.arrays import Floats, Held, cut, fetch, offsets, spans
+from fipsdask.linalg.arrays import Floats, Held, Ints, cut, fetch, offsets, spans
 from fipsdask.runtime.graphs import on_top_of, run, task_name
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.shelf import INLINE_BYTES, Shelf
@@ -19,6 +19,9 @@ from fipsdask.runtime.shelf import INLINE_BYTES, Shelf
 SLAB_BYTES = 2**24
 MOST_SLABS = 256  # each opens every chunk, so beyond this count slabs grow instead
 INLINE_TOTAL_BYTES = 2**22
+
+Slab = tuple[slice, list[Held[Floats]], Ints]
+"""Some rows of a run of element x draw chunks, and the boundaries of the chunks' draws."""
 
 Reducer = Callable[[Floats], Floats]
 """Takes an element x draw array, which it may overwrite, and returns an element x statistic array."""
@@ -36,7 +39,7 @@ def reduce_draws(arrays: Sequence[da.Array], reducer: Reducer, within: Shelf | N
         }
         graph = da.optimize(on_top_of(arrays, name, tasks), list(tasks))
         chunks = dict(zip(tasks, run("simulate", dict(graph), list(tasks)), strict=True))
-        slabs: list[tuple[slice, list[Held[Floats]]]] = []
+        slabs: list[Slab] = []
         columns = []
         for k, array in enumerate(arrays):
             slab_bytes = min(max(SLAB_BYTES, 8 * array.size / MOST_SLABS), resources.task_bytes / 8)
@@ -46,7 +49,7 @@ def reduce_draws(arrays: Sequence[da.Array], reducer: Reducer, within: Shelf | N
                 own = [chunks[name, k, i, *place] for i in range(array.numblocks[0])]
                 rows = cut(size, min(int(slab_bytes / 8 / array.shape[0]), -(-size // 2)))
                 columns.append((k, where, slice(len(slabs), len(slabs) + len(rows))))
-                slabs += [(some, own) for some in rows]
+                slabs += [(some, own, offsets(array.chunks[0])) for some in rows]
         reduced = shelf.map("summarize", _reduce_slab, slabs, reducer)
     width = reducer(np.zeros((0, arrays[0].shape[0]))).shape[1]
     results = [np.empty((*array.shape[1:], width)) for array in arrays]
@@ -60,6 +63,9 @@ def _turn(chunk: np.ndarray, shelf: Shelf, inline: int) -> Held[Floats]:
     return shelf.put(np.ascontiguousarray(chunk.reshape(len(chunk), -1).T, np.float64), inline)
 
 
-def _reduce_slab(slab: tuple[slice, list[Held[Floats]]], reducer: Reducer) -> Floats:
-    rows, chunks = slab
-    return reducer(np.concatenate([fetch(chunk)[rows].copy() for chunk in chunks], axis=1))
+def _reduce_slab(slab: Slab, reducer: Reducer) -> Floats:
+    rows, chunks, edges = slab
+    gathered = np.empty((rows.stop - rows.start, edges[-1]))
+    for chunk, draws in zip(chunks, spans(edges), strict=True):
+        gathered[:, draws] = fetch(chunk)[rows]
+    return reducer(gathered)

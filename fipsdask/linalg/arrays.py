@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from math import prod
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -32,6 +33,21 @@ Held: TypeAlias = T | Ref[T]
 def fetch(held: Held[T]) -> T:
     """Return a value, whether it is held directly or through a reference."""
     return held.load() if isinstance(held, Ref) else held
+
+
+class Buffers:
+    """Named arrays whose memory is reused: faulting in fresh pages can cost more than the arithmetic on them."""
+
+    def __init__(self) -> None:
+        self._memory: dict[str, np.ndarray] = {}
+
+    def __call__(self, name: str, shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
+        """Return an array that holds whatever its last user left, or zeros."""
+        size = prod(shape)
+        if name not in self._memory or self._memory[name].size < size:
+            self._memory.pop(name, None)
+            self._memory[name] = np.zeros(size + size // 8, dtype)
+        return self._memory[name][:size].reshape(shape)
 
 
 def even_edges(size: int, most: int) -> list[int]:

@@ -1,13 +1,12 @@
 """Accumulate tiles of HᵀR⁻¹H in float64, doing no work where H is empty."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fipsdask.linalg import blas
-from fipsdask.linalg.arrays import Floats, Ints, Sparse, as_indices, cut, inverse_order
+from fipsdask.linalg.arrays import Buffers, Floats, Ints, Sparse, as_indices, cut, inverse_order
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.locality import similar_rows
 from fipsdask.linalg.tiles import Tile
@@ -34,7 +33,7 @@ class Gram:
         self._batch_entries = batch_entries
         self._tiles: dict[Tile, Floats] = {}
         self._waiting: list[tuple[Sparse, Floats]] = []
-        self._buffers: dict[str, np.ndarray] = {}
+        self._buffer = Buffers()
 
     def add(self, block: Block, weights: Floats) -> None:
         """Add the rows diag(weights) @ block."""
@@ -142,13 +141,6 @@ class Gram:
         if (i, j) not in self._tiles:
             self._tiles[i, j] = np.zeros(np.diff(self._edges)[[i, j]])
         return self._tiles[i, j]
-
-    def _buffer(self, name: str, shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
-        """Return reused memory: faulting in fresh pages costs more than the arithmetic on them."""
-        size = int(np.prod(shape))
-        if name not in self._buffers or self._buffers[name].size < size:
-            self._buffers[name] = np.zeros(size + size // 8, dtype)
-        return self._buffers[name][:size].reshape(shape)
 
 
 def _panel_rows(width: int) -> int:

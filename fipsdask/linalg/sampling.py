@@ -1,12 +1,13 @@
 """Random numbers that do not depend on how draws are chunked, and order statistics."""
 
 import zlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from fipsdask.linalg.arrays import Floats
+from fipsdask.linalg.arrays import Floats, Ints
+
+MOST_SELECTIONS = 16  # for more order statistics than this, sorting is faster
 
 
 def draws_per_stream(size: int) -> int:
@@ -37,11 +38,30 @@ class Noise:
         return out
 
 
-def quantiles_of_sorted(ordered: Floats, probabilities: Sequence[float] | Floats) -> Floats:
-    """Return np.quantile along the last axis of an array that is sorted along it."""
-    places = np.asarray(probabilities, np.float64) * (ordered.shape[-1] - 1)
-    below = np.floor(places).astype(int)
-    low, high, share = ordered[..., below], ordered[..., np.ceil(places).astype(int)], places - below
+def quantiles_in_place(rows: Floats, probabilities: Floats) -> Floats:
+    """Return np.quantile along each row, several times faster. The rows are left in another order."""
+    places = probabilities * (rows.shape[1] - 1)
+    below, above = np.floor(places).astype(int), np.ceil(places).astype(int)
+    has_nan, ranks = np.isnan(rows).any(axis=1, keepdims=True), np.union1d(below, above)
+    if len(ranks) > MOST_SELECTIONS:
+        rows.sort(axis=1)
+        found = rows[:, ranks]
+    else:
+        found = np.array(_select(rows, ranks)).reshape(len(ranks), len(rows)).T
+    low, high, share = found[:, ranks.searchsorted(below)], found[:, ranks.searchsorted(above)], places - below
     with np.errstate(invalid="ignore"):
         between = np.where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
-    return np.where(np.isnan(ordered[..., -1:]), np.nan, np.where(low == high, low, between))
+    return np.where(has_nan, np.nan, np.where(low == high, low, between))
+
+
+def _select(rows: Floats, ranks: Ints) -> list[Floats]:
+    """Return each row's values of some ascending ranks. NumPy vectorizes a partition only for one rank."""
+    if not len(ranks):
+        return []
+    if ranks[0] == 0:
+        return [rows.min(axis=1), *_select(rows, ranks[1:])]
+    k = (len(ranks) - 1) // 2
+    k -= k > 0 and ranks[k - 1] == ranks[k] - 1  # the rank after a pivot is then a mere minimum
+    rows.partition(pivot := ranks[k], axis=1)
+    lower, upper = _select(rows[:, :pivot], ranks[:k]), _select(rows[:, pivot + 1 :], ranks[k + 1 :] - pivot - 1)
+    return [*lower, rows[:, pivot].copy(), *upper]

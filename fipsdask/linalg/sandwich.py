@@ -14,13 +14,14 @@ import numpy as np
 from scipy import sparse
 
 from fipsdask.linalg import blas
-from fipsdask.linalg.arrays import Floats, Ints, Sparse, as_indices, as_run
+from fipsdask.linalg.arrays import Buffers, Floats, Ints, Sparse, as_indices, as_run
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.composites import BlockDiagonal, Scaled, Separable, Sum
 from fipsdask.linalg.locality import similar_rows
 from fipsdask.linalg.structures import Diagonal, Kernel, Structure
 
-DENSE_ABOVE = 0.08  # the share of non-zeros from which BLAS beats a sparse product
+DENSE_ABOVE = 0.12  # the share of non-zeros from which BLAS beats a sparse product
+GATHER_COST = 12  # of picking a row of K for a packed group, in sparse entries
 RANK_TOLERANCE = 1e-14  # of D's unit diagonal: only rounding error lies below
 LOCAL_SAMPLE = 64  # rows that decide which factor is D
 
@@ -106,18 +107,29 @@ class Panel:
 
 def pack(block: Block, term: Term, window: slice) -> Panel:
     cells = term.cell_count
-    placement = term.placement if block.is_sparse else term.placement[block.columns]
-    columns = slice(window.start * cells, window.stop * cells)
-    values = (block.values @ placement)[:, columns] if block.is_sparse else block.values @ placement[:, columns]
-    rows = _for_products(Block.of(values), narrow=term.cells is None)
+    rows = _for_products(_on_grid(block, term, slice(window.start * cells, window.stop * cells)), term.cells is None)
     basis = _basis(term.steps, window, slice(0, window.start))
     if not basis.size:
         return Panel(window, rows, basis, Block.zeros(block.height, 0))
     if rows.is_sparse:
-        collapsed = rows.values @ sparse.kron(basis, sparse.eye_array(cells), format="csr")
+        step, cell = np.divmod(rows.values.indices, cells)
+        parts = [(rows.values.data * weights[step], cell, rows.values.indptr) for weights in basis.T]
+        collapsed = sparse.hstack([sparse.csr_array(part, (block.height, cells)) for part in parts], format="csr")
     else:
         collapsed = (basis.T @ rows.values.reshape(block.height, -1, cells)).reshape(block.height, -1)
     return Panel(window, rows, basis, _for_products(Block.of(collapsed)))
+
+
+def _on_grid(block: Block, term: Term, columns: slice) -> Block:
+    """Return block @ placement[:, columns]."""
+    if not block.is_sparse:
+        return Block.of(block.values @ term.placement[block.columns][:, columns])
+    # Each element has at most one place, so picking its row of the placement is the whole product.
+    rows = block.values
+    picked = term.placement[rows.indices]
+    data = picked.data * np.repeat(rows.data, np.diff(picked.indptr))
+    shape = block.height, columns.stop - columns.start
+    return Block.of(sparse.csr_array((data, picked.indices - columns.start, picked.indptr[rows.indptr]), shape))
 
 
 def _for_products(block: Block, narrow: bool = False) -> Block:
@@ -140,31 +152,41 @@ def _basis(steps: Structure, window: slice, others: slice) -> Floats:
 class Products:
     """One panel with K applied, ready to meet other panels."""
 
-    def __init__(self, panel: Panel, term: Term) -> None:
-        self._panel, self._term = panel, term
+    def __init__(self, panel: Panel, term: Term, buffer: Buffers) -> None:
+        self._panel, self._term, self._buffer = panel, term, buffer
         if term.cells is not None:
-            self._spread = _spread(panel.rows, term.cells)
+            self._spread = _spread(panel.rows, term.cells, buffer)
             self._basis = _basis(term.steps, panel.window, slice(panel.window.stop, term.steps.size))
             self._collapsed = self._basis.T @ self._spread
-            self._mixed = np.empty((0, self._spread.shape[1]))
+            self._mixed, self._mixed_steps = self._spread, slice(0, 0)
 
     def meet(self, other: Panel) -> Any:
         """Return other B panelᵀ, or 0."""
         own = self._panel
         if self._term.cells is None:
             return _rows_times_rows(other.rows, own.rows)
-        coupling = self._term.steps.entries(as_indices(other.window), as_indices(own.window))
-        rows, spread = other.rows, self._spread
-        if other.window.start >= own.window.stop:
-            coupling, rows, spread = other.basis.T @ coupling @ self._basis, other.collapsed, self._collapsed
+        if other.window.start < own.window.stop:
+            return other.rows.times(self._mixed_at(other.window).reshape(-1, own.rows.height))
+        coupling = other.basis.T @ self._coupling(other.window) @ self._basis
         if not coupling.any():
             return 0.0
         if coupling.shape == (1, 1):
-            return coupling[0, 0] * rows.times(spread.reshape(-1, own.rows.height))
-        if len(coupling) > len(self._mixed):
-            self._mixed = np.empty((len(coupling), spread.shape[1]))
-        mixed = np.matmul(coupling, spread, out=self._mixed[: len(coupling)])
-        return rows.times(mixed.reshape(-1, own.rows.height))
+            return coupling[0, 0] * other.collapsed.times(self._collapsed.reshape(-1, own.rows.height))
+        return other.collapsed.times((coupling @ self._collapsed).reshape(-1, own.rows.height))
+
+    def _coupling(self, steps: slice) -> Floats:
+        return self._term.steps.entries(as_indices(steps), as_indices(self._panel.window))
+
+    def _mixed_at(self, steps: slice) -> Floats:
+        """Return some steps of B panelᵀ. Those of the next few panels are computed along with them."""
+        if self._term.steps.size == 1:
+            return self._spread
+        if not self._mixed_steps.start <= steps.start <= steps.stop <= self._mixed_steps.stop:
+            stop = min(max(steps.stop, steps.start + 2 * len(self._spread)), self._term.steps.size)
+            self._mixed_steps = slice(steps.start, stop)
+            self._mixed = self._buffer("mixed", (stop - steps.start, self._spread.shape[1]))
+            np.matmul(self._coupling(self._mixed_steps), self._spread, out=self._mixed)
+        return self._mixed[steps.start - self._mixed_steps.start : steps.stop - self._mixed_steps.start]
 
 
 def _rows_times_rows(a: Block, b: Block) -> Floats:
@@ -174,12 +196,12 @@ def _rows_times_rows(a: Block, b: Block) -> Floats:
     return np.asarray(a.values[:, as_run(in_a)] @ b.values[:, as_run(in_b)].T)
 
 
-def _spread(rows: Block, cells: Structure) -> Floats:
+def _spread(rows: Block, cells: Structure, buffer: Buffers) -> Floats:
     """Return K applied to each step of each row, as a step x (cell, row) array."""
     height, count = rows.height, cells.size
     steps = rows.width // count
     fibres = rows.values.reshape(height * steps, count)  # one for each step of each row
-    out = np.empty((steps, count, height))
+    out = buffer("spread", (steps, count, height))
     if not isinstance(cells, Kernel):
         dense = fibres.toarray() if rows.is_sparse else fibres
         out[:] = cells.times(dense.T).reshape(count, height, steps).transpose(2, 0, 1)
@@ -197,9 +219,14 @@ def _spread(rows: Block, cells: Structure) -> Floats:
     return out.reshape(steps, -1)
 
 
+def _packs_well(group: Block) -> bool:
+    return group.entries > len(group.occupied()) * (DENSE_ABOVE * group.height + GATHER_COST)
+
+
 def _packed_fibres(fibres: Block) -> list[tuple[Any, Block]]:
     """Return groups of the non-empty fibres, each dense over its own cells if that is faster."""
     if fibres.is_sparse:
-        return [(as_run(g), _for_products(fibres.take(g), narrow=True)) for g in similar_rows(fibres.values)]
+        groups = [(as_run(members), fibres.take(members)) for members in similar_rows(fibres.values)]
+        return [(members, group.packed() if _packs_well(group) else group) for members, group in groups]
     filled = as_run(np.flatnonzero(fibres.values.any(axis=1)))
     return [(filled, fibres.take(filled))]

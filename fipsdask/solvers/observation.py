@@ -11,7 +11,7 @@ from fipsdask.linalg.arrays import Floats, Held, Ints, column_dots, cut, even_ed
 from fipsdask.linalg.composites import map_leaves
 from fipsdask.linalg.roots import Root
 from fipsdask.linalg.sampling import Noise
-from fipsdask.linalg.structures import STRIP_WIDTH, Kernel, Structure
+from fipsdask.linalg.structures import STRIP_WIDTH, Diagonal, Kernel, Structure
 from fipsdask.linalg.tiles import Lower, solve_checked
 from fipsdask.model.sweep import Sweep
 from fipsdask.runtime.shelf import Shelf
@@ -161,7 +161,11 @@ class _Total:
 
     def __call__(self, rows: slice, columns: slice) -> Floats | None:
         tile = self.signal.matrix.block(rows, columns)
-        tile += self.noise.entries(self.signal.order[rows], self.signal.order[columns]) / self.gamma
+        down, across = self.signal.order[rows], self.signal.order[columns]
+        if not isinstance(self.noise, Diagonal):
+            tile += self.noise.entries(down, across) / self.gamma
+        elif rows == columns:
+            np.einsum("ii->i", tile)[:] += self.noise.variances[down] / self.gamma
         return tile if rows == columns or tile.any() else None
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fipsdask.linalg.arrays import Floats, Held, Ints, fetch, spans
+from fipsdask.linalg.arrays import Buffers, Floats, Held, Ints, fetch, spans
 from fipsdask.linalg.sandwich import Panel, Products, Term, pack, terms_of
 from fipsdask.linalg.structures import Structure
 from fipsdask.linalg.tiles import Strips
@@ -14,6 +14,7 @@ from fipsdask.runtime.shelf import Shelf, release_pages
 from fipsdask.runtime.staging import stream
 from fipsdask.solvers.protocol import Solver, Statistics
 
+TASKS_PER_SLOT = 4
 PANEL_ROWS = 96, 256  # fewer multiply poorly; more widen the window for little gain
 WINDOW_SLACK = 1.3  # a panel with enough rows ends where its window would be this much wider than its rows'
 
@@ -53,7 +54,11 @@ def signal_covariance(solver: Solver, prior: Structure) -> Signal:
         edges = _panel_edges(seen[order], np.concatenate(entries)[order], widths, leading, room)
         tasks = [(order[rows], seen[order[rows]]) for rows in spans(edges)]
         panels = passing.map("pack panels", _pack, tasks, forward, terms, passing)
-        strips = passing.map("multiply panels", _strip, range(len(panels)), panels, edges, terms, solver.shelf)
+        # Early panels meet more others than late ones, so the panels are dealt out in turn.
+        hands = min(TASKS_PER_SLOT * solver.plan.resources.slots, len(panels))
+        dealt = [range(k, len(panels), hands) for k in range(hands)]
+        done = passing.map("multiply panels", _strips, dealt, panels, edges, terms, solver.shelf)
+        strips = [done[k % hands][k // hands] for k in range(len(panels))]
     return Signal(Strips(edges, strips), solver.inputs.sweep.order[order])
 
 
@@ -97,18 +102,20 @@ def _pack(task: tuple[Ints, Ints], forward: Matrix, terms: list[Term], shelf: Sh
     return shelf.put([pack(block, term, slice(a, b)) if a < b else None for a, b, term in windows], inline_bytes=0)
 
 
-def _strip(
-    k: int, panels: list[Held[list[Panel | None]]], edges: list[int], terms: list[Term], shelf: Shelf
-) -> Held[Floats]:
-    """Return the columns of panel k, from the diagonal down."""
-    strip = np.zeros((edges[-1] - edges[k], edges[k + 1] - edges[k]))
-    for number, (term, own) in enumerate(zip(terms, fetch(panels[k]), strict=True)):
-        if own is None:
-            continue
-        products = Products(own, term)
-        for held, rows in zip(panels[k:], spans(np.array(edges[k:]) - edges[k]), strict=True):
-            if (other := fetch(held)[number]) is not None:
-                strip[rows] += products.meet(other)
-        del products
-        release_pages()
-    return shelf.put(strip)
+def _strips(
+    numbers: range, panels: list[Held[list[Panel | None]]], edges: list[int], terms: list[Term], shelf: Shelf
+) -> list[Held[Floats]]:
+    """Return the columns of some panels, from the diagonal down."""
+    buffer, strips = Buffers(), list[Held[Floats]]()
+    for k in numbers:
+        strip = np.zeros((edges[-1] - edges[k], edges[k + 1] - edges[k]))
+        for number, (term, own) in enumerate(zip(terms, fetch(panels[k]), strict=True)):
+            if own is None:
+                continue
+            products = Products(own, term, buffer)
+            for held, rows in zip(panels[k:], spans(np.array(edges[k:]) - edges[k]), strict=True):
+                if (other := fetch(held)[number]) is not None:
+                    strip[rows] += products.meet(other)
+            release_pages()
+        strips.append(shelf.put(strip))
+    return strips
