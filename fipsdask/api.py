@@ -7,6 +7,7 @@ from fipsdask.model.correlation import Constant, Exponential, Gaussian, Independ
 from fipsdask.model.covariance import Covariance
 from fipsdask.model.operator import Operator
 from fipsdask.model.space import Space
+from fipsdask.model.unknown import Flat, Unknown
 from fipsdask.model.vector import Vector
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.posterior.solving import open_posterior, plan, solve
@@ -19,6 +20,7 @@ __all__ = [
     "Draws",
     "Exponential",
     "FipsdaskError",
+    "Flat",
     "Gaussian",
     "Independent",
     "InputError",
@@ -33,6 +35,7 @@ __all__ = [
     "Space",
     "StoreError",
     "StoreExistsError",
+    "Unknown",
     "Vector",
     "aggregate",
     "open_posterior",

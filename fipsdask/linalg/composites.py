@@ -251,7 +251,7 @@ def submatrix(structure: Structure, rows: Ints) -> Structure:
             return Explicit(structure.matrix[np.ix_(rows, rows)])
         case Scaled():
             return Scaled([submatrix(structure.parts[0], rows)], structure.std[rows])
-        case Sum():
+        case Sum() if type(structure) is Sum:
             return Sum([submatrix(term, rows) for term in structure.parts])
         case Separable():
             return Separable(structure.parts, [codes[rows] for codes in structure.codes])

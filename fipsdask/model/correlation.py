@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
 from typing import Any, ClassVar, TypeAlias
 
@@ -13,9 +13,11 @@ from fipsdask.errors import InputError
 from fipsdask.linalg import composites
 from fipsdask.linalg.arrays import Floats, Ints, combine, representatives
 from fipsdask.linalg.structures import Diagonal, Kernel, Structure
+from fipsdask.linalg.varying import VaryingScale
 from fipsdask.model import grouping, labels
 from fipsdask.model.covariance import Model, Role
 from fipsdask.model.space import Space
+from fipsdask.model.unknown import Parameter, Unknown
 
 Factor: TypeAlias = tuple[Structure, Ints]
 """A matrix, and each label's row in it."""
@@ -100,7 +102,7 @@ class Constant(Correlation):
 class Decay(Correlation):
     """Correlation that falls with the distance along `levels`, and is zero between the groups of `within`.
 
-    `scale` is a number, a duration such as "30D" for a time level, or kilometres on the sphere.
+    `scale` is a number, a duration such as "30D" for a time level, kilometres on the sphere, or an Unknown.
     """
 
     levels: str | Sequence[str]
@@ -119,6 +121,10 @@ class Decay(Correlation):
             object.__setattr__(self, "scale", pd.Timedelta(self.scale))
         if self.metric not in (None, *METRICS):
             raise InputError(f"The metric must be one of {METRICS}, not {self.metric!r}.")
+        if isinstance(self.scale, Unknown):
+            if self.scale.by is not None:
+                raise InputError(f"The Unknown {self.scale.name!r} is a scale, so it is one number and takes no `by`.")
+            return
         try:
             length = self.scale if isinstance(self.scale, Real) else pd.Timedelta(self.scale).total_seconds()
         except (TypeError, ValueError):
@@ -131,7 +137,14 @@ class Decay(Correlation):
         found = {name: labels.sorted_level(index, name) for name in sorted(_names(self.levels))}
         codes, count = combine([own for own, _ in found.values()])
         first = representatives(codes, count)
-        kernel = self._kernel({name: values[own[first]] for name, (own, values) in found.items()})
+        places = {name: values[own[first]] for name, (own, values) in found.items()}
+        if isinstance(self.scale, Unknown):
+            is_time = labels.instants(next(iter(places.values()))).dtype.kind in "Mm"
+            unit = replace(self, scale="1D" if is_time else 1.0)._kernel(places)
+            key = Parameter(self.scale.name, None, self.scale)
+            kernel: Kernel = VaryingScale(unit.points, unit.nu, unit.radius, key=key)
+        else:
+            kernel = self._kernel(places)
         return [*([] if self.within is None else [_within(self.within, block, index)]), (kernel, codes)]
 
     def _kernel(self, places: dict[str, pd.Index]) -> Kernel:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,14 @@ from scipy import sparse
 
 from fipsdask.errors import InputError
 from fipsdask.linalg import composites
-from fipsdask.linalg.arrays import Floats, cut
+from fipsdask.linalg.arrays import Floats, Ints, as_indices, cut
 from fipsdask.linalg.structures import Diagonal, Explicit, Structure
+from fipsdask.linalg.varying import VaryingStd
 from fipsdask.model import grids
+from fipsdask.model.marginal import Marginal
 from fipsdask.model.operator import Operator, aggregation, naming_entries
 from fipsdask.model.space import Space
+from fipsdask.model.unknown import Flat, Multiple, Unknown, parameters_on
 from fipsdask.model.vector import Vector, as_floats, per_label, require, within_blocks
 
 PANEL_ENTRIES = 2**23
@@ -41,13 +45,21 @@ class Model(ABC):
         """Return the matrix on `space`."""
 
     def with_std(self, std: Any) -> "Model":
-        """Multiply the stds by a scalar, an array, a Vector, or a Series or DataArray on some levels."""
+        """Multiply the stds by a scalar, an array, a Vector, a Series or DataArray on some levels, or an Unknown."""
+        if isinstance(std, Multiple):
+            return self.with_std(std.factor).with_std(std.unknown)
+        if isinstance(std, Unknown):
+            return Inferred(self._proper(), std)
         if isinstance(std, xr.DataArray):
             std = grids.flatten(std) if std.ndim else std.item()
-        return Scaled(self, std.copy() if isinstance(std, pd.Series) else _detached(std))
+        return Scaled(self._proper(), std.copy() if isinstance(std, pd.Series) else _detached(std))
 
     def __add__(self, other: "Model") -> "Model":
-        return Sum((self, other)) if isinstance(other, Model) else NotImplemented
+        return Sum((self._proper(), other._proper())) if isinstance(other, Model) else NotImplemented
+
+    def _proper(self) -> "Model":
+        """Return this model, which must have no flat block, to be scaled or added to."""
+        return self
 
     def build(self, space: Space) -> "Covariance":
         """Return the covariance that this model gives on `space`."""
@@ -74,6 +86,34 @@ class Scaled(Model):
         require(np.isfinite(std) & (std >= 0), std, space, what, "finite and not negative")
         require(std < LARGEST_STD, std, space, what, f"below {LARGEST_STD:g}, so that its square is finite")
         return composites.scaled(self.model.structure(space, role), std)
+
+
+@dataclass(frozen=True, eq=False)
+class Inferred(Model):
+    """A model whose stds are multiplied by an Unknown."""
+
+    model: Model
+    unknown: Unknown
+
+    def structure(self, space: Space, role: Role) -> Structure:
+        return VaryingStd([self.model.structure(space, role)], *parameters_on(self.unknown, space))
+
+
+@dataclass(frozen=True, eq=False)
+class Unbounded(Model):
+    """What Flat() stands for. Its matrix is the proper part, zero: solvers treat the flat elements apart."""
+
+    def structure(self, space: Space, role: Role) -> Structure:
+        return Diagonal(np.zeros(space.size))
+
+
+def flat_blocks(model: Model, space: Space) -> list[str]:
+    """Return the blocks to which a model gives a flat prior."""
+    if isinstance(model, Covariance):
+        return [] if model.model is None else flat_blocks(model.model, space)
+    if isinstance(model, PerBlock):
+        return [block for block in space.blocks if flat_blocks(model.models[block], space.only(block))]
+    return list(space.blocks) if isinstance(model, Unbounded) else []
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +161,8 @@ def as_model(given: Any, argument: str) -> Model:
     """Return what a user passed as a covariance, which may be a mapping from blocks to models."""
     if isinstance(given, Mapping):
         return PerBlock({block: as_model(model, f"{argument}[{block!r}]") for block, model in given.items()})
+    if isinstance(given, Flat):
+        return Unbounded()
     if not isinstance(given, Model):
         raise TypeError(
             f"{argument} must be a covariance, not {type(given).__name__}: "
@@ -143,17 +185,38 @@ class Covariance(Model):
         order = space.order_in(self.space, role.owner, role.name)
         return self.matrix if order is None else composites.submatrix(self.matrix, order)
 
+    def _proper(self) -> Model:
+        if len(self.flat):
+            raise InputError("A covariance with a flat block cannot be scaled or added to. Give a model per block.")
+        return self
+
+    @cached_property
+    def flat(self) -> Ints:
+        """The positions of the elements whose prior is flat."""
+        runs = [as_indices(self.space.slices[block]) for block in flat_blocks(self, self.space)]
+        return np.concatenate([np.zeros(0, int), *runs])
+
+    @cached_property
+    def marginal(self) -> Marginal:
+        """The matrix averaged over the priors of its Unknowns, with flat elements infinite."""
+        return Marginal.of(self.matrix, self.flat)
+
     @property
     def variances(self) -> Vector:
-        return Vector(self.matrix.diagonal(), self.space)
+        return Vector(self.marginal.evaluate(lambda matrix: matrix.diagonal()), self.space)
 
     def aggregate(self, W: Operator) -> "Covariance":
         """Return W B Wᵀ, without forming B."""
         W = aggregation(W, self.space)
-        weights, out = W.matrix.whole(), np.empty((W.rows.size,) * 2)
-        for rows in cut(len(out), PANEL_ENTRIES // max(self.matrix.panel_height, 1)):
-            out[:, rows] = weights.times(self.matrix.times(weights.take(rows).dense().T))
-        return Covariance.computed(out, W.rows)
+        weights = W.matrix.whole()
+
+        def sandwich(matrix: Structure) -> Floats:
+            out = np.empty((weights.height,) * 2)
+            for rows in cut(len(out), PANEL_ENTRIES // max(matrix.panel_height, 1)):
+                out[:, rows] = weights.times(matrix.times(weights.take(rows).dense().T))
+            return (out + out.T) / 2
+
+        return Covariance(Explicit(self.marginal.evaluate(sandwich)), W.rows)
 
     @classmethod
     def computed(cls, matrix: Floats, space: Space) -> "Covariance":
@@ -163,7 +226,7 @@ class Covariance(Model):
     def dense(self) -> Floats:
         """Return every entry in one NumPy array."""
         everything = np.arange(self.space.size)
-        return self.matrix.entries(everything, everything)
+        return self.marginal.evaluate(lambda matrix: matrix.entries(everything, everything))
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.dense(), self.space.index, self.space.index)

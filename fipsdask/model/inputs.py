@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from fipsdask.errors import InputError, NotPositiveError
-from fipsdask.linalg import composites
+from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.structures import Explicit, Structure
-from fipsdask.model.covariance import Covariance, Model, Role, Subset, as_model
+from fipsdask.model.covariance import Covariance, Model, Role, Subset, as_model, flat_blocks
 from fipsdask.model.matrices import arrange
 from fipsdask.model.operator import Operator, naming_entries
 from fipsdask.model.space import Space
 from fipsdask.model.sweep import Sweep
+from fipsdask.model.unknown import Parameters
 from fipsdask.model.vector import Vector, per_label, require
 
 
@@ -64,6 +66,11 @@ class Inputs:
             errors, obs = Subset(errors, obs.space, used), Vector(obs.values[kept], obs.space.where(used))
             offset = None if offset is None else offset[kept]
         noise = errors.structure(obs.space, Role("the observation error", "the observation vector"))
+        if flat_blocks(given.obs_cov, obs.space):
+            raise InputError("An observation error cannot be Flat(). For a std with a flat prior, use an Unknown.")
+        self.parameters = Parameters([*varying.keys_of(spread), *varying.keys_of(noise)])
+        if shared := set(self.parameters.unknowns) & set(prior.space.blocks):
+            raise InputError(f"{shared.pop()!r} names both a block and an Unknown. Give each its own name.")
         variances = noise.diagonal()
         require(variances != 0, variances, obs.space, "the std of the observation error", "above zero")
 
@@ -77,6 +84,15 @@ class Inputs:
     def shape(self) -> tuple[int, int]:
         """The count of observations and of state elements."""
         return self.forward.shape
+
+    def at(self, numbers: Floats) -> "Inputs":
+        """Return these inputs for solvers, with a value for each of `parameters`. They cannot be stored."""
+        fixed, values = copy(self), self.parameters.values(numbers)
+        fixed.parameters = Parameters([])
+        fixed.prior_cov = Covariance(varying.at(self.prior_cov.matrix, values), self.prior.space, self.given.prior_cov)
+        fixed.obs_cov = Covariance(varying.at(self.obs_cov.matrix, values), self.obs.space)
+        fixed.sweep = self.sweep.with_noise(fixed.obs_cov.matrix)
+        return fixed
 
     @property
     def left_out(self) -> Space:

@@ -1,7 +1,7 @@
 """One pass over the observations: the order in which rows are read, and where blocks of them end."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -47,6 +47,10 @@ class Sweep:
             starts = np.append(np.flatnonzero(np.diff(groups, prepend=-1)), len(groups))
             edges = np.unique(starts[np.searchsorted(starts, edges)])
         return cls(matrix, order, edges, values, noise, groups)
+
+    def with_noise(self, noise: Structure) -> "Sweep":
+        """Return this sweep for another R that correlates the same groups."""
+        return replace(self, noise=Diagonal(noise.diagonal()) if self.groups is None else noise)
 
     @property
     def count(self) -> int:

@@ -10,8 +10,8 @@ from distributed.system import MEMORY_LIMIT
 from fipsdask.errors import PlanError
 from fipsdask.linalg.arrays import EPSILON, Floats, column_dots
 from fipsdask.linalg.blocks import Block
-from fipsdask.linalg.structures import Structure
 from fipsdask.model.labels import counted
+from fipsdask.model.marginal import Marginal
 from fipsdask.model.space import Space
 from fipsdask.runtime.resources import in_bytes
 from fipsdask.solvers.protocol import Solution, Solver
@@ -40,15 +40,15 @@ def _sandwich(rows: slice, solution: Solution, weights: Block, middle: str) -> F
 
 def variances(solver: Solver, solution: Solution, weights: Block) -> tuple[Floats, Floats]:
     """Return diag WBWᵀ and diag WŜWᵀ."""
-    prior = solver.inputs.prior_cov.matrix
+    prior = solver.inputs.prior_cov.marginal
     parts = solver.by_panels("aggregate variances", _variances, weights.height, solution, weights, prior)
     before, after = np.hstack(parts) if parts else np.zeros((2, 0))
     return before, after
 
 
-def _variances(rows: slice, solution: Solution, weights: Block, prior: Structure) -> Floats:
+def _variances(rows: slice, solution: Solution, weights: Block, prior: Marginal) -> Floats:
     panel = weights.take(rows).dense().T
-    return np.array([column_dots(panel, prior.times(panel)), solution.spread(panel)])
+    return np.array([prior.evaluate(lambda matrix: column_dots(panel, matrix.times(panel))), solution.spread(panel)])
 
 
 def times_pseudoinverse(kernel: Floats, weights: Block) -> Floats:
@@ -68,6 +68,7 @@ def times_pseudoinverse(kernel: Floats, weights: Block) -> Floats:
 
 def uncertainty_table(before: Floats, after: Floats, bound: Floats, space: Space, is_definite: bool) -> pd.DataFrame:
     """Return stds and their reduction. `bound` is the largest variance that each row could have a priori."""
+    bound = np.where(np.isfinite(bound), bound, 0.0)
     certain = np.abs(before) <= 8 * EPSILON * bound  # all that is left of an exact zero
     # Only a row without prior variance can lack it afterwards. Elsewhere a wide prior must not hide a negative one.
     slack = np.where(np.abs(before) <= ROUNDOFF * bound, ROUNDOFF, 64 * EPSILON) * bound

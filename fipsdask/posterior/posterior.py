@@ -100,7 +100,7 @@ class Posterior:
             return table
         rows, weights = self._weights(W)
         before, after = aggregates.variances(self._solver, self._solution, weights)
-        bound = replace(weights, values=abs(weights.values)).times(np.sqrt(np.abs(prior))) ** 2
+        bound = replace(weights, values=abs(weights.values)).times(np.sqrt(np.abs(np.nan_to_num(prior, posinf=0)))) ** 2
         return aggregates.uncertainty_table(before, after, bound, rows, is_definite)
 
     def _weights(self, W: Operator | None) -> tuple[Space, Block]:
@@ -138,8 +138,9 @@ class Posterior:
 
     @property
     def log_evidence(self) -> float:
-        """log p(y), the density of the observations under the prior."""
-        return -0.5 * float(self._misfit + self._log_det.value + len(self.problem.obs) * np.log(2 * np.pi))
+        """log p(y), the density of the observations under the prior. A flat prior counts as a density of 1."""
+        free = len(self.problem.obs) - len(self.problem.prior_cov.flat)
+        return -0.5 * float(self._misfit + self._log_det.value + free * np.log(2 * np.pi))
 
     @property
     def log_evidence_error(self) -> float:

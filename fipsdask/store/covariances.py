@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy  # which loads its slow `stats` only when that is used
 from scipy import sparse
 
-from fipsdask.errors import InputError
+from fipsdask.errors import InputError, StoreError
 from fipsdask.linalg.structures import Diagonal, Explicit
 from fipsdask.model import grouping
 from fipsdask.model.correlation import Constant, Decay, Exponential, Gaussian, Independent, Kronecker, Matern
-from fipsdask.model.covariance import Covariance, Model, PerBlock, Scaled, Subset, Sum
+from fipsdask.model.covariance import Covariance, Inferred, Model, PerBlock, Scaled, Subset, Sum, Unbounded
+from fipsdask.model.unknown import Flat, Unknown
 from fipsdask.model.vector import Vector
 from fipsdask.store import labels
 from fipsdask.store.arrays import Entry
@@ -34,10 +36,14 @@ def write_model(writer: Writer, name: str, model: Model) -> Entry:
             return {
                 "kind": next(kind for kind, cls in DECAYS.items() if isinstance(model, cls)),
                 "levels": _levels(model.levels),
-                "scale": float(model.scale) if isinstance(model.scale, Real) else pd.Timedelta(model.scale).isoformat(),
+                "scale": _write_scale(model.scale),
                 "metric": model.metric,
                 "within": _write_keys(writer, name, model.within),
             } | ({"nu": float(model.nu)} if isinstance(model, Matern) else {})
+        case Unbounded():
+            return {"kind": "flat"}
+        case Inferred():
+            return {"kind": "inferred", "unknown": _write_unknown(model.unknown), "parts": each([model.model])}
         case Kronecker():
             return {"kind": "kronecker", "parts": each(model.parts)}
         case Sum():
@@ -71,6 +77,10 @@ def read_model(reader: Reader, entry: Entry) -> Model:
             return Independent(entry["levels"])
         case "constant":
             return Constant(_read_keys(reader, entry["within"]))
+        case "flat":
+            return Unbounded()
+        case "inferred":
+            return Inferred(parts[0], _read_unknown(entry["unknown"]))
         case "kronecker":
             return Kronecker(*parts)
         case "sum":
@@ -87,7 +97,34 @@ def read_model(reader: Reader, entry: Entry) -> Model:
             space = labels.read_space(reader, entry["space"])
             return Covariance(_read_matrix(reader, entry, space.size), space)
     options = {key: entry[key] for key in ("levels", "scale", "metric", "nu") if key in entry}
+    if isinstance(options["scale"], dict):
+        options["scale"] = _read_unknown(options["scale"])
     return DECAYS[entry["kind"]](within=_read_keys(reader, entry["within"]), **options)
+
+
+def _write_scale(scale: Any) -> Any:
+    if isinstance(scale, Unknown):
+        return _write_unknown(scale)
+    return float(scale) if isinstance(scale, Real) else pd.Timedelta(scale).isoformat()
+
+
+def _write_unknown(unknown: Unknown) -> Entry:
+    entry: Entry = {"name": unknown.name, "by": unknown.by, "prior": None}
+    if unknown.recipe is not None:
+        name, arguments = unknown.recipe
+        if type(getattr(scipy.stats, name, None)) is not type(unknown.prior.dist):
+            raise InputError(f"A store can hold only scipy.stats' own distributions as the prior of {unknown.name!r}.")
+        # As text, since JSON has no infinity, which is a common bound of a truncated distribution.
+        entry |= {"prior": name, "arguments": {key: repr(value) for key, value in arguments.items()}}
+    return entry
+
+
+def _read_unknown(entry: Entry) -> Unknown:
+    if entry["prior"] is None:
+        return Unknown(entry["name"], Flat(), entry["by"])
+    if not isinstance(family := getattr(scipy.stats, entry["prior"], None), scipy.stats.rv_continuous):
+        raise StoreError(f"The Unknown {entry['name']!r} has the prior {entry['prior']!r}, which scipy.stats lacks.")
+    return Unknown(entry["name"], family(**{key: float(text) for key, text in entry["arguments"].items()}), entry["by"])
 
 
 def _levels(levels: Any) -> Any:

@@ -1,0 +1,77 @@
+"""A covariance before the data: averaged over the priors of its Unknowns, and infinite where those have no variance."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from fipsdask.linalg import composites, varying
+from fipsdask.linalg.arrays import Floats, Ints
+from fipsdask.linalg.composites import Separable
+from fipsdask.linalg.structures import Diagonal, Structure
+from fipsdask.linalg.varying import VaryingScale, VaryingStd
+from fipsdask.model.unknown import Parameter
+
+SCALE_NODES = 256  # in all, for the average over unknown correlation scales
+MOST_NODES = 48  # for one of them
+
+
+@dataclass(frozen=True, eq=False)
+class Marginal:
+    finite: Structure
+    widened: Structure | None  # the same, but huge where a variance is infinite and `finite` has 0
+
+    @classmethod
+    def of(cls, matrix: Structure, flat: Ints) -> "Marginal":
+        keys = varying.keys_of(matrix)
+        if not keys and not len(flat):
+            return cls(matrix, None)
+        ones = np.zeros(matrix.size)
+        ones[flat] = 1.0
+        finite = _averaged(matrix, 0.0)
+        if not len(flat) and all(np.isfinite(key.unknown.moments[1]) for key in keys):
+            return cls(finite, None)
+        # Large enough to show beside any finite part, and small enough to square.
+        huge = 1e20 * max(finite.diagonal().max(), 1.0) ** 0.5
+        return cls(finite, composites.summed([_averaged(matrix, huge), Diagonal(huge**2 * ones)]))
+
+    def evaluate(self, function: Callable[[Structure], Floats]) -> Floats:
+        """Return a linear function of the matrix, infinite wherever an infinite variance enters it."""
+        value = function(self.finite)
+        if self.widened is None:
+            return value
+        excess = function(self.widened) - value
+        return np.where(np.abs(excess) > 1e-6 * np.abs(value), np.copysign(np.inf, excess), value)
+
+
+def _averaged(matrix: Structure, infinite_std: float) -> Structure:
+    """Average exactly over stds, and by Gauss-Legendre quadrature over the quantiles of correlation scales."""
+    scales: list[Parameter] = [part.key for part in composites.walk(matrix) if isinstance(part, VaryingScale)]
+    scales, matrix = list(dict.fromkeys(scales)), _averaged_stds(matrix, infinite_std)
+    if not scales:
+        return varying.at(matrix, {})
+    nodes, weights = np.polynomial.legendre.leggauss(min(max(int(SCALE_NODES ** (1 / len(scales))), 2), MOST_NODES))
+    # A flat prior has all its mass at infinity.
+    axes = [np.full(len(nodes), 1e100) if s.unknown.is_flat else s.unknown.quantile((nodes + 1) / 2) for s in scales]
+    terms = []
+    for node in product(range(len(nodes)), repeat=len(scales)):
+        term = varying.at(matrix, {scale: axis[k] for scale, axis, k in zip(scales, axes, node, strict=True)})
+        terms.append(composites.scaled(term, np.full(matrix.size, np.prod(weights[list(node)] / 2) ** 0.5)))
+    return composites.summed(terms)
+
+
+def _averaged_stds(matrix: Structure, infinite_std: float) -> Structure:
+    parts = [_averaged_stds(part, infinite_std) for part in getattr(matrix, "parts", ())]
+    if not isinstance(matrix, VaryingStd):
+        return replace(matrix, parts=parts) if parts else matrix  # type: ignore[type-var]
+    keys: list[Parameter] = list(matrix.keys)  # type: ignore[arg-type]
+    mean, square = keys[0].unknown.moments
+    if not np.isfinite(square):
+        mean, square = 0.0, infinite_std**2
+    if len(keys) == 1 or isinstance(parts[0], Diagonal):
+        return composites.scaled(parts[0], np.full(matrix.size, square**0.5))
+    # E[θᵢθⱼ] is the squared mean, plus the variance where rows i and j have the same number.
+    same = Diagonal(np.full(len(keys), square - mean**2))
+    shared = composites.scaled(parts[0], np.full(matrix.size, mean))
+    return composites.summed([shared, Separable([parts[0], same], [np.arange(matrix.size), matrix.which])])

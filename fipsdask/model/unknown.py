@@ -1,0 +1,177 @@
+"""Numbers in a covariance that are inferred along with the state, and the improper prior."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Floats, Ints
+from fipsdask.linalg.sampling import Noise
+from fipsdask.model import labels
+from fipsdask.model.space import Space
+
+
+@dataclass(frozen=True)
+class Flat:
+    """An improper prior: uniform on a block of the state, or on the positive values of an Unknown."""
+
+
+@dataclass(frozen=True, eq=False)
+class Unknown:
+    """A positive number to be inferred: a std, a factor on stds (`unknown * array`) or a correlation scale.
+
+    `prior` is a frozen scipy.stats distribution, of which the positive part counts, or Flat(). With `by`, the
+    name of a level, there is one such number for each of its values. A scale along time counts in days.
+    """
+
+    name: str
+    prior: Any
+    by: str | None = None
+
+    # So that `array * unknown` comes to __rmul__ whole.
+    __array_ufunc__ = None
+    __pandas_priority__ = 10_000
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name or not isinstance(self.by, str | None):
+            raise TypeError(f"An Unknown's name and `by` must be text, not {self.name!r} and {self.by!r}.")
+        if self.is_flat:
+            return
+        if not hasattr(getattr(self.prior, "dist", None), "logpdf"):
+            raise TypeError(
+                f"The prior of the Unknown {self.name!r} must be Flat() or a frozen continuous scipy.stats "
+                f"distribution, such as stats.halfnorm(scale=2), not {self.prior!r}."
+            )
+        if np.ndim(self.prior.sf(0.0)) or not self.prior.sf(0.0) > 0:
+            raise InputError(f"The prior of the Unknown {self.name!r} must be one distribution with positive values.")
+
+    def __mul__(self, factor: Any) -> "Multiple":
+        return Multiple(self, factor)
+
+    __rmul__ = __mul__
+
+    @property
+    def is_flat(self) -> bool:
+        return isinstance(self.prior, Flat)
+
+    @cached_property
+    def recipe(self) -> tuple[str, dict[str, float]] | None:
+        """The prior's name in scipy.stats and its arguments, or None if it is flat."""
+        if self.is_flat:
+            return None
+        names = [*(self.prior.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
+        given = {"loc": 0.0, "scale": 1.0} | dict(zip(names, self.prior.args, strict=False)) | self.prior.kwds
+        return self.prior.dist.name, {name: float(given[name]) for name in names}
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        low, high = (0.0, np.inf) if self.is_flat else self.prior.support()
+        return max(float(low), 0.0), float(high)
+
+    def log_density(self, values: Floats) -> Floats:
+        return np.zeros(len(values)) if self.is_flat else self.prior.logpdf(values) - self._log_mass
+
+    @cached_property
+    def _log_mass(self) -> float:
+        return float(self.prior.logsf(0.0))
+
+    def quantile(self, shares: Any) -> Floats:
+        """Return quantiles of a proper prior."""
+        return np.asarray(self.prior.isf((1 - np.asarray(shares)) * np.exp(self._log_mass)))
+
+    @cached_property
+    def moments(self) -> tuple[float, float]:
+        """The prior's mean and mean square, which may be infinite."""
+        if self.is_flat or not np.isfinite(self.prior.var()):
+            return np.inf, np.inf
+        if self._log_mass == 0:
+            return float(self.prior.mean()), float(self.prior.var() + self.prior.mean() ** 2)
+        mean, square = (self.prior.expect(lambda x, k=k: x**k, lb=0.0, conditional=True) for k in (1, 2))
+        return float(mean), float(square)
+
+
+@dataclass(frozen=True, eq=False)
+class Multiple:
+    """An Unknown times a number, or times a value per label."""
+
+    unknown: Unknown
+    factor: Any
+
+    __array_ufunc__ = None
+    __pandas_priority__ = 10_000
+
+    def __mul__(self, factor: Any) -> "Multiple":
+        return Multiple(self.unknown, self.factor * factor)
+
+    __rmul__ = __mul__
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One number of an Unknown. Two with the same name and label are the same number."""
+
+    name: str
+    label: Any  # the value of the level `by`, or None
+    unknown: Unknown = field(compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return self.name if self.label is None else f"{self.name}[{self.label}]"
+
+
+def parameters_on(unknown: Unknown, space: Space) -> tuple[list[Parameter], Ints]:
+    """Return the numbers of an Unknown on a space, and which of them each label has."""
+    if unknown.by is None or not space.size:
+        return [Parameter(unknown.name, None, unknown)], np.zeros(space.size, int)
+    try:
+        codes, values = labels.sorted_level(space.index, unknown.by)
+    except InputError as error:
+        raise InputError(f"The Unknown {unknown.name!r} is by {unknown.by!r}. {error}") from None
+    return [Parameter(unknown.name, label, unknown) for label in values.tolist()], codes
+
+
+class Parameters(Sequence[Parameter]):
+    """All the numbers that a problem infers, in a fixed order. Arrays of their values have this as last axis."""
+
+    def __init__(self, found: Iterable[Parameter]) -> None:
+        found, unknowns = list(found), dict[str, Unknown]()
+        for parameter in found:
+            first, own = unknowns.setdefault(parameter.name, parameter.unknown), parameter.unknown
+            if (first.recipe, first.by) != (own.recipe, own.by):
+                raise InputError(f"Two Unknowns are named {own.name!r} but differ. Give each its own name.")
+        self.unknowns = dict(sorted(unknowns.items()))
+        self._all = sorted(dict.fromkeys(found), key=lambda parameter: parameter.name)
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._all[position]
+
+    def __iter__(self) -> Iterator[Parameter]:
+        return iter(self._all)
+
+    @property
+    def index(self) -> pd.Index:  # type: ignore[override]
+        return pd.Index([str(parameter) for parameter in self], name="unknown")
+
+    def positions(self, name: str) -> list[int]:
+        return [k for k, parameter in enumerate(self) if parameter.name == name]
+
+    def values(self, numbers: Floats) -> dict[Parameter, float]:
+        """Return one value of each, as `varying.at` takes them."""
+        return dict(zip(self._all, numbers.tolist(), strict=True))
+
+    def log_prior(self, numbers: Floats) -> Floats:
+        return np.sum([p.unknown.log_density(numbers[:, k]) for k, p in enumerate(self)], axis=0)
+
+    def prior_draws(self, noise: Noise) -> Floats:
+        """Return a row per draw. Each number has its own stream, so the others do not change it."""
+        if improper := [name for name, unknown in self.unknowns.items() if unknown.is_flat]:
+            raise InputError(f"The prior of the Unknown {improper[0]!r} is improper, so it cannot be drawn from.")
+        columns = [p.unknown.quantile(special.ndtr(noise.normal(f"unknown {p}", 1)[0])) for p in self]
+        return np.array(columns).reshape(len(self), noise.count).T
