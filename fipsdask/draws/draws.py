@@ -1,6 +1,7 @@
 """Draws of a labelled vector, as a lazy array. Simulate first, summarize last."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -16,6 +17,7 @@ from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Held, fetch, spans
 from fipsdask.linalg.sampling import Noise, draws_per_stream, quantiles_in_place
 from fipsdask.model import grids
+from fipsdask.model.inputs import Inputs
 from fipsdask.model.matrices import Matrix
 from fipsdask.model.operator import Operator
 from fipsdask.model.space import Space
@@ -25,13 +27,23 @@ from fipsdask.runtime.shelf import Shelf
 CHUNK_ENTRIES = 2**24  # the most in a chunk of W @ draws
 
 
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """What all Draws that derive from one generation share."""
+
+    inputs: Inputs
+    seed: int
+    unknowns: Floats  # draw x `inputs.parameters`
+    shelf: Shelf
+
+
 class Draws:
     """Joint draws of the elements of `space`. Nothing is computed until a summary asks."""
 
-    def __init__(self, data: da.Array, space: Space, shelf: Shelf) -> None:
+    def __init__(self, data: da.Array, space: Space, origin: Origin) -> None:
         self.data = data  # draw x element, chunked along draws alone
         self.space = space
-        self._shelf = shelf
+        self.origin = origin
 
     @property
     def count(self) -> int:
@@ -41,25 +53,35 @@ class Draws:
         return self.count
 
     def __getitem__(self, block: str) -> xr.DataArray:
-        """Return a block's draws, still lazy, with a dimension `draw` and one for each level."""
+        """Return the draws of a block or an Unknown, still lazy, with a dimension `draw` and one for each level."""
+        if block not in self.space.blocks and block in self.origin.inputs.parameters.unknowns:
+            return self._unknown(block)
         index = self.space[block]
         return grids.unflatten(self.data[:, self.space.slices[block]], index, block, ("draw",))
+
+    def _unknown(self, name: str) -> xr.DataArray:
+        parameters = self.origin.inputs.parameters
+        own, by = parameters.positions(name), parameters.unknowns[name].by
+        data = da.from_array(self.origin.unknowns[:, own], (self.data.chunks[0], -1))
+        if by is None:
+            return xr.DataArray(data[:, 0], dims="draw", name=name)
+        return xr.DataArray(data, {by: [parameters[k].label for k in own]}, ("draw", by), name)
 
     def __rmatmul__(self, operator: Operator) -> "Draws":
         if not isinstance(operator, Operator):
             return NotImplemented
-        matrix = self._shelf.share(operator.on(operator.rows, self.space, "the operator", "", "the draws"))
+        matrix = self.origin.shelf.share(operator.on(operator.rows, self.space, "the operator", "", "the draws"))
         data, most = self.data, max(CHUNK_ENTRIES // max(operator.rows.size, 1), 1)
         if data.chunksize[0] > most:
             data = data.rechunk({0: tuple(s for size in data.chunks[0] for s in _split(size, most))})
         name = task_name("apply operator")
         tasks = {
-            (name, k, 0): Task((name, k, 0), _apply, matrix, TaskRef((data.name, k, 0)), self._shelf)
+            (name, k, 0): Task((name, k, 0), _apply, matrix, TaskRef((data.name, k, 0)), self.origin.shelf)
             for k in range(data.numblocks[0])
         }
         graph = on_top_of([data], name, tasks)
         product = da.Array(graph, name, (data.chunks[0], (operator.rows.size,)), meta=np.empty((0, 0)))
-        return Draws(product, operator.rows, self._shelf)
+        return Draws(product, operator.rows, self.origin)
 
     def quantile(self, q: float | Sequence[float]) -> pd.DataFrame:
         """Compute exact quantiles, as np.quantile does: a row per label, and a column per quantile."""
@@ -75,7 +97,7 @@ def quantiles(several: Sequence[Draws], q: float | Sequence[float]) -> list[pd.D
     if not several:
         return []
     found = reduce_draws(
-        [draws.data for draws in several], partial(quantiles_in_place, probabilities=levels), several[0]._shelf
+        [draws.data for draws in several], partial(quantiles_in_place, probabilities=levels), several[0].origin.shelf
     )
     columns = pd.Index(levels, name="quantile")
     return [pd.DataFrame(values, draws.space.index, columns) for draws, values in zip(several, found, strict=True)]
@@ -97,19 +119,30 @@ def _apply(matrix: Held[Matrix], chunk: Floats, _keeps_files: Shelf) -> Floats:
 
 
 def generate(
-    sample: Callable[[Noise], Floats], space: Space, count: int, seed: int | None, chunk: int, shelf: Shelf
+    sample: Callable[[Noise], Floats],
+    inputs: Inputs,
+    count: int,
+    seed: int | None,
+    chunk: int,
+    shelf: Shelf,
+    draw_unknowns: Callable[[int, int], Floats],
 ) -> Draws:
-    """Return lazy draws, of which `sample` makes up to `chunk` at a time, as the columns of a panel."""
+    """Return lazy draws of the state, of which `sample` makes up to `chunk` at a time, as the columns of a panel.
+
+    `draw_unknowns(seed, count)` gives each draw's values of `inputs.parameters`.
+    """
     for what, value, least in (("count of draws", count, 1), ("chunk", chunk, 1), ("seed", seed or 0, 0)):
         if not isinstance(value, Integral) or value < least:
             raise InputError(f"The {what} must be a whole number of at least {least}, not {value!r}.")
     entropy: Any = np.random.SeedSequence(seed).entropy
     name, held, sizes = task_name("draw"), shelf.share(sample), _split(int(count), int(chunk))
+    space, unknowns = inputs.prior.space, draw_unknowns(entropy, count)
     tasks = {
-        (name, k, 0): Task((name, k, 0), _draw, held, Noise(entropy, draws), shelf)
+        (name, k, 0): Task((name, k, 0), _draw, held, Noise(entropy, draws, unknowns[draws]), shelf)
         for k, draws in enumerate(spans(np.cumsum([0, *sizes])))
     }
-    return Draws(da.Array(tasks, name, (tuple(sizes), (space.size,)), meta=np.empty((0, 0))), space, shelf)
+    data = da.Array(tasks, name, (tuple(sizes), (space.size,)), meta=np.empty((0, 0)))
+    return Draws(data, space, Origin(inputs, entropy, unknowns, shelf))
 
 
 def default_chunk(count: int, size: int, panel: int, slots: int) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fipsdask.errors import NotFiniteError
-from fipsdask.linalg.arrays import Floats, Ints, Positions, Sparse, as_indices, as_run, cut, offsets
+from fipsdask.linalg.arrays import Floats, Ints, Positions, Sparse, as_indices, as_run, cut, inverse_order, offsets
 
 # Below this share of non-zeros CSR is at most half the size of the dense rows, and faster to multiply.
 SPARSE_BELOW = 0.25
@@ -63,6 +63,15 @@ class Block:
     def dense(self) -> Floats:
         out = np.zeros((self.height, self.width))
         out[:, self.columns] = self.values.toarray() if self.is_sparse else self.values
+        return out
+
+    def pick(self, columns: Ints) -> Floats:
+        """Return some columns, dense."""
+        if self.is_sparse:
+            return np.asarray(self.values[:, columns].toarray(), np.float64)
+        own = inverse_order(as_indices(self.columns), self.width)[columns]
+        out = np.zeros((self.height, len(columns)))
+        out[:, own >= 0] = self.values[:, own[own >= 0]]
         return out
 
     def csr(self) -> Sparse:

@@ -74,6 +74,9 @@ class Scaled(_Composite):
 
 
 class Sum(_Composite):
+    def on_rows(self, rows: Ints) -> Structure:
+        return replace(self, parts=[submatrix(term, rows) for term in self.parts])
+
     def diagonal(self) -> Floats:
         return np.sum([part.diagonal() for part in self.parts], axis=0)
 
@@ -251,8 +254,13 @@ def submatrix(structure: Structure, rows: Ints) -> Structure:
             return Explicit(structure.matrix[np.ix_(rows, rows)])
         case Scaled():
             return Scaled([submatrix(structure.parts[0], rows)], structure.std[rows])
-        case Sum() if type(structure) is Sum:
-            return Sum([submatrix(term, rows) for term in structure.parts])
+        case Sum():
+            return structure.on_rows(rows)
+        case BlockDiagonal() if len(rows) and (np.diff(rows) > 0).all():
+            within = [
+                (part, rows[(own.start <= rows) & (rows < own.stop)] - own.start) for own, part in structure.placed
+            ]
+            return block_diagonal([submatrix(part, own) for part, own in within if len(own)])
         case Separable():
             return Separable(structure.parts, [codes[rows] for codes in structure.codes])
     return Separable([structure], [rows])

@@ -27,13 +27,15 @@ class Gram:
     Sparse rows wait until `batch_entries` have gathered, since more rows group into narrower panels.
     """
 
-    def __init__(self, edges: Sequence[int], wanted: Iterable[Tile], batch_entries: int) -> None:
+    def __init__(
+        self, edges: Sequence[int], wanted: Iterable[Tile], batch_entries: int, buffer: Buffers | None = None
+    ) -> None:
         self._edges = np.asarray(edges)
         self._wanted = sorted(wanted)
         self._batch_entries = batch_entries
         self._tiles: dict[Tile, Floats] = {}
         self._waiting: list[tuple[Sparse, Floats]] = []
-        self._buffer = Buffers()
+        self._buffer = buffer or Buffers()
 
     def add(self, block: Block, weights: Floats) -> None:
         """Add the rows diag(weights) @ block."""

@@ -1,7 +1,7 @@
 """Random numbers that do not depend on how draws are chunked, and order statistics."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -21,6 +21,7 @@ class Noise:
 
     seed: int
     draws: slice
+    unknowns: Floats = field(default_factory=lambda: np.zeros((0, 0)), compare=False)  # their values, a row per draw
 
     @property
     def count(self) -> int:

@@ -1,6 +1,6 @@
 """Covariance matrices that depend on a few numbers. Until `at` fixes those, each stands at 1."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,18 +18,21 @@ Values = Mapping[Any, float]
 class VaryingStd(Sum):
     """Its one part, with the std of row i multiplied by the number `keys[which[i]]`."""
 
-    keys: Sequence[Hashable]
+    keys: Sequence[Any]
     which: Ints
 
     def groups(self) -> Ints:
         return self.parts[0].groups()
+
+    def on_rows(self, rows: Ints) -> Structure:
+        return VaryingStd([composites.submatrix(self.parts[0], rows)], self.keys, self.which[rows])
 
 
 @dataclass(frozen=True, eq=False)
 class VaryingScale(Kernel):
     """A kernel whose scale is multiplied by the number `key`."""
 
-    key: Hashable = None
+    key: Any = None
 
 
 def keys_of(structure: Structure) -> list[Any]:
@@ -38,6 +41,11 @@ def keys_of(structure: Structure) -> list[Any]:
     for part in composites.walk(structure):
         found += part.keys if isinstance(part, VaryingStd) else [part.key] if isinstance(part, VaryingScale) else []
     return found
+
+
+def scales_of(structure: Structure) -> list[Any]:
+    """Return those of the numbers that are correlation scales, each once."""
+    return list(dict.fromkeys(part.key for part in composites.walk(structure) if isinstance(part, VaryingScale)))
 
 
 def at(structure: Structure, values: Values) -> Structure:

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from fipsdask.errors import NotPositiveError
 from fipsdask.linalg import blas
-from fipsdask.linalg.arrays import EPSILON, Floats, Ints, cut
+from fipsdask.linalg.arrays import EPSILON, Floats, Ints, as_run, cut, members
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.structures import SMALL_GROUP, WORK_ENTRIES, Structure, assemble, stacks
 
@@ -22,6 +22,18 @@ class Whitened:
     values: Floats
     log_det: float  # of R
     rows: Ints  # the observations, as positions in the whole covariance
+
+    def by_class(self, classes: Ints | None) -> Iterator[tuple[int, "Whitened"]]:
+        """Split the rows by each observation's class, which no correlation crosses. The first part has log det R."""
+        if classes is None:
+            yield 0, self
+            return
+        for k, some in enumerate(members(classes[self.rows])):
+            own = as_run(some)
+            part = Whitened(
+                self.block.take(own), self.weights[own], self.values[own], 0.0 if k else self.log_det, self.rows[own]
+            )
+            yield int(classes[part.rows[0]]), part
 
     def residuals(self, state: Floats) -> Floats:
         """Return K⁻¹(y - H state)."""

@@ -10,8 +10,7 @@ from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.composites import Separable
 from fipsdask.linalg.structures import Diagonal, Structure
-from fipsdask.linalg.varying import VaryingScale, VaryingStd
-from fipsdask.model.unknown import Parameter
+from fipsdask.linalg.varying import VaryingStd
 
 SCALE_NODES = 256  # in all, for the average over unknown correlation scales
 MOST_NODES = 48  # for one of them
@@ -47,8 +46,7 @@ class Marginal:
 
 def _averaged(matrix: Structure, infinite_std: float) -> Structure:
     """Average exactly over stds, and by Gauss-Legendre quadrature over the quantiles of correlation scales."""
-    scales: list[Parameter] = [part.key for part in composites.walk(matrix) if isinstance(part, VaryingScale)]
-    scales, matrix = list(dict.fromkeys(scales)), _averaged_stds(matrix, infinite_std)
+    scales, matrix = varying.scales_of(matrix), _averaged_stds(matrix, infinite_std)
     if not scales:
         return varying.at(matrix, {})
     nodes, weights = np.polynomial.legendre.leggauss(min(max(int(SCALE_NODES ** (1 / len(scales))), 2), MOST_NODES))
@@ -65,7 +63,7 @@ def _averaged_stds(matrix: Structure, infinite_std: float) -> Structure:
     parts = [_averaged_stds(part, infinite_std) for part in getattr(matrix, "parts", ())]
     if not isinstance(matrix, VaryingStd):
         return replace(matrix, parts=parts) if parts else matrix  # type: ignore[type-var]
-    keys: list[Parameter] = list(matrix.keys)  # type: ignore[arg-type]
+    keys = matrix.keys
     mean, square = keys[0].unknown.moments
     if not np.isfinite(square):
         mean, square = 0.0, infinite_std**2

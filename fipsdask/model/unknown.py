@@ -156,7 +156,7 @@ class Parameters(Sequence[Parameter]):
         return iter(self._all)
 
     @property
-    def index(self) -> pd.Index:  # type: ignore[override]
+    def labels(self) -> pd.Index:
         return pd.Index([str(parameter) for parameter in self], name="unknown")
 
     def positions(self, name: str) -> list[int]:

@@ -1,9 +1,10 @@
 """Posterior: everything that a solved problem can say, whichever method solved it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,8 @@ from fipsdask.model.vector import Vector
 from fipsdask.posterior import aggregates
 from fipsdask.problem import Problem
 from fipsdask.solvers.plan import Plan
-from fipsdask.solvers.protocol import Estimate, Solution, Solver
+from fipsdask.solvers.protocol import Estimate, Solver
+from fipsdask.solvers.unknowns.mixture import MixtureSolver
 from fipsdask.store.manifest import Location
 from fipsdask.store.posterior import Saved, save_posterior
 
@@ -43,7 +45,7 @@ class Posterior:
         self.mean = Vector(problem.prior.values + self._solution.shift if mean is None else mean, self.space)
 
     @cached_property
-    def _solution(self) -> Solution:
+    def _solution(self) -> Any:
         with self.problem.naming_faults():
             return self._solver.solve(self.gamma)
 
@@ -169,6 +171,25 @@ class Posterior:
         """H prior + offset."""
         return Vector(self._modeled[:, 1], self.problem.obs.space)
 
+    @cached_property
+    def unknowns(self) -> pd.DataFrame:
+        """Each Unknown's posterior mean, std and quantiles; from a sampler also its R-hat and effective size."""
+        if not isinstance(self._solver, MixtureSolver):
+            return pd.DataFrame(index=self.problem.parameters.labels)
+        return self._solver.summary(self._solution)
+
+    @cached_property
+    def best_evidence(self) -> pd.Series:
+        """The values of the Unknowns at which the evidence is highest, within the range of their priors."""
+        found = self._solver.best_evidence(self._solution) if isinstance(self._solver, MixtureSolver) else None
+        return pd.Series(found, self.problem.parameters.labels, float, "best_evidence")
+
+    def gamma_sweep(self, gammas: Iterable[float]) -> pd.DataFrame:
+        """Return the evidence, chi-squared and DOFS for each gamma, reusing the heavy step."""
+        names, index = ["log_evidence", "reduced_chi2", "dofs"], pd.Index(list(gammas), float, name="gamma")
+        posteriors = (self.with_gamma(gamma) for gamma in index)
+        return pd.DataFrame([[getattr(each, name) for name in names] for each in posteriors], index, names)
+
     def with_gamma(self, gamma: float) -> "Posterior":
         """Return the posterior for another gamma (not a factor on this one's), reusing the heavy step."""
         return Posterior(self.problem, self._solver, checked_gamma(gamma))
@@ -178,7 +199,8 @@ class Posterior:
         if chunk is None:
             chunk = default_chunk(count, self.space.size, self.plan.panel, self.plan.resources.slots)
         sample = _Sample(self.mean.values, self._solver.sampler(self._solution))
-        return generate(sample, self.space, count, seed, chunk, self._solution.shelf)
+        unknowns = partial(self._solver.draw_unknowns, self._solution)
+        return generate(sample, self.problem, count, seed, chunk, self._solution.shelf, unknowns)
 
     def to_zarr(self, path: Location, overwrite: bool = False) -> None:
         """Save the posterior and its problem. It refers to H if that is in a problem store, and copies it if not."""

@@ -18,6 +18,7 @@ from fipsdask.solvers.plan import Plan
 from fipsdask.solvers.protocol import Solver
 from fipsdask.solvers.sizes import Sizes
 from fipsdask.solvers.state import StateSolver
+from fipsdask.solvers.unknowns.mixture import MixtureSolver
 
 METHODS: dict[str, tuple[Callable[[Sizes, Resources], Plan], type[Solver]]] = {
     "state": (projections.state, StateSolver),
@@ -37,7 +38,11 @@ def choose(inputs: Inputs, method: str, resources: Resources, scratch: Path | No
     sizes = Sizes.of(inputs, resources)
     # An indefinite covariance has no root, and only the state method has a form without one.
     names = ["state"] if sizes.is_indefinite else list(METHODS) if method == "auto" else [method]
-    plans = [METHODS[name][0](sizes, resources) for name in names]
+    if sizes.is_indefinite and (sizes.unknowns or sizes.flat):
+        raise InputError(f"The {inputs.indefinite[0]} is not positive semidefinite, so nothing may be Flat or Unknown.")
+    if sizes.unknowns and names == ["iterative"]:
+        raise PlanError("Unknowns need the exact evidence, which only the state and observation methods give.")
+    plans = [_project(name, sizes, resources) for name in names if not (sizes.unknowns and name == "iterative")]
     free = float("inf") if scratch is None else _free_bytes(scratch)
     fitting = [plan for plan in plans if plan.task_bytes <= resources.task_bytes and plan.disk_bytes <= free]
     if not fitting:
@@ -46,13 +51,18 @@ def choose(inputs: Inputs, method: str, resources: Resources, scratch: Path | No
     return min(fitting, key=lambda plan: HANDICAPS[plan.method][0] + HANDICAPS[plan.method][1] * plan.seconds)
 
 
+def _project(method: str, sizes: Sizes, resources: Resources) -> Plan:
+    plan = METHODS[method][0](sizes, resources)
+    return projections.with_unknowns(plan) if sizes.unknowns else plan
+
+
 def _free_bytes(folder: Path) -> int:
     return shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists())).free
 
 
 def _reason(plan: Plan, free: float, scratch: Path | None) -> str:
     resources, sizes, needs = plan.resources, plan.sizes, []
-    while (tried := METHODS[plan.method][0](sizes, resources)).task_bytes > resources.task_bytes:
+    while (tried := _project(plan.method, sizes, resources)).task_bytes > resources.task_bytes:
         resources = replace(resources, memory=resources.memory * 1.1)
     if resources != plan.resources:
         needs.append(f"{in_bytes(resources.memory * 1.05)} per worker")
@@ -66,5 +76,5 @@ def _reason(plan: Plan, free: float, scratch: Path | None) -> str:
 
 
 def solver_for(inputs: Inputs, plan: Plan, shelf: Shelf, **options: Any) -> Solver:
-    kind = IndefiniteSolver if inputs.indefinite else METHODS[plan.method][1]
+    kind = IndefiniteSolver if inputs.indefinite else MixtureSolver if inputs.parameters else METHODS[plan.method][1]
     return kind(inputs, plan, shelf, **options)

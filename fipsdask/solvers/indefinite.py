@@ -14,7 +14,7 @@ from fipsdask.linalg.tiles import Symmetric
 from fipsdask.model.sweep import Sweep
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.runtime.staging import stream
-from fipsdask.solvers.normal_equations import NormalEquations, pieces, reduce_observations
+from fipsdask.solvers.normal_equations import NormalEquations, reduce_observations
 from fipsdask.solvers.protocol import Estimate, Solution, Solver, Statistics
 
 
@@ -40,7 +40,7 @@ class IndefiniteSolver(Solver):
         prior = self.inputs.prior.values
         if any("obs_cov" in name for name in self.inputs.indefinite):
             return self.shelf.call("reduce observations", _reduce_by_lu, self.sweep, prior, self.shelf)
-        return reduce_observations(self.sweep, pieces(self.inputs.sweep, self.plan), prior, self.plan, self.shelf)
+        return reduce_observations(self)
 
     def statistics(self) -> Statistics:
         return self.equations.to_arrays()

@@ -1,4 +1,4 @@
-"""The iterative method: the state method's P = I + γLᵀHᵀR⁻¹HL, applied by streaming H and never formed."""
+"""The iterative method: the state method's P = D + γLᵀHᵀR⁻¹HL, applied by streaming H and never formed."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -16,18 +16,23 @@ from fipsdask.model.matrices import Weight
 from fipsdask.model.sweep import Checked, Sweep
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.runtime.staging import stream, stream_whitened
+from fipsdask.solvers.flat import determined_triangle, with_flat
 from fipsdask.solvers.protocol import Estimate, Solution, Solver, Statistics
 
 EXACT_SIZE = 256  # up to here solving for every column costs no more than an estimate
 VARIANCE_DRAWS = 128
 TRACE_PROBES = 32
 PROBE_SEED = 0x5EED_F1D5
+# A flat element has no prior to keep P above the identity, which the error bound needs. Its whitened column is
+# made this long instead, so that P stays there even if the other elements explain most of it.
+FLAT_SCALE = 30.0
 SHARED_ENTRIES = 5e7  # from here one product with H is worth sharing between workers
 
 
 @dataclass(frozen=True, eq=False)
 class IterativeSolution(Solution):
     root: Root  # L
+    proper: Floats  # D
     sweep: Held[Sweep]  # with independent errors
     curvature: Floats  # an estimate of diag LᵀHᵀR⁻¹HL
     stop: krylov.Convergence
@@ -38,12 +43,12 @@ class IterativeSolution(Solution):
 
     def precision_times(self, panel: Floats, gram_times: krylov.Apply | None = None) -> Floats:
         out = self.root.T @ (gram_times or self.gram_times)(self.root @ panel)
-        out += panel
+        out += self.proper[:, None] * panel
         return np.ascontiguousarray(out)
 
     @property
     def diagonal(self) -> Floats:
-        return 1 + self.gamma * self.curvature
+        return self.proper + self.gamma * self.curvature
 
     def solve(self, panel: Floats) -> Floats:
         """Return P⁻¹ @ panel."""
@@ -55,10 +60,13 @@ class IterativeSolution(Solution):
     def kernel_times(self, panel: Floats) -> Floats:
         return self.covariance_times(self.gram_times(panel))
 
+    def prior_noise(self, noise: Noise) -> Floats:
+        return self.proper[:, None] * noise.normal("prior", len(self.proper))
+
     def deviates(self, noise: Noise) -> Floats:
         """Solve the problem with its prior and its observations perturbed by their own errors."""
         right = self.root.T @ _pulled_back(fetch(self.sweep), noise)
-        return self.root @ self.solve(np.sqrt(self.gamma) * right + noise.normal("prior", len(right)))
+        return self.root @ self.solve(np.sqrt(self.gamma) * right + self.prior_noise(noise))
 
 
 class IterativeSolver(Solver):
@@ -95,14 +103,25 @@ class IterativeSolver(Solver):
         return sum(parts, np.zeros((self.inputs.shape[1], columns)))
 
     @cached_property
+    def root(self) -> tuple[Root, Floats, float]:
+        """L, D, and the log determinant that whitening the flat elements adds to P's."""
+        flat = self.inputs.prior_cov.flat
+        if not len(flat):
+            return *with_flat(self.prior_root, flat), 0.0
+        whitening = FLAT_SCALE * np.linalg.inv(determined_triangle(self))
+        return *with_flat(self.prior_root, flat, whitening), 2 * float(np.linalg.slogdet(whitening)[1])
+
+    @cached_property
     def curvature(self) -> Floats:
         probes = [Noise(PROBE_SEED, some) for some in cut(TRACE_PROBES, min(self.plan.panel, TRACE_PROBES // 2))]
-        squares = self.shelf.map("precondition", _curvature, probes, self.whitened[0], self.prior_root)
+        squares = self.shelf.map("precondition", _curvature, probes, self.whitened[0], self.root[0])
         return np.sum(squares, axis=0) / TRACE_PROBES
 
     def solve(self, gamma: float) -> Solution:
-        root, sweep = self.prior_root, self.whitened[0]
-        solution = IterativeSolution(gamma, np.zeros(0), Shelf(self.shelf), root, sweep, self.curvature, self.stop)
+        (root, proper, _), sweep = self.root, self.whitened[0]
+        solution = IterativeSolution(
+            gamma, np.zeros(0), Shelf(self.shelf), root, proper, sweep, self.curvature, self.stop
+        )
         right = root.T @ (gamma * self._summed("gradient", _gradient, self.inputs.prior.values, 1))
         if self.plan.sizes.entries < SHARED_ENTRIES:
             step = self.shelf.call("iterate", IterativeSolution.solve, solution, right)
@@ -112,7 +131,7 @@ class IterativeSolver(Solver):
                 return solution.precision_times(panel, lambda x: gamma * self._summed("iterate", _gram_times, x, 1))
 
             step = krylov.conjugate_gradients(apply, right, solution.diagonal, self.stop)
-        return replace(solution, shift=(root @ step)[:, 0], prior_misfit=float((step**2).sum()))
+        return replace(solution, shift=(root @ step)[:, 0], prior_misfit=float(proper @ step[:, 0] ** 2))
 
     def sampler(self, solution: IterativeSolution) -> Callable[[Noise], Floats]:
         return solution.deviates
@@ -130,18 +149,18 @@ class IterativeSolver(Solver):
         correlation, correction = np.zeros(len(prior)), np.ones(len(prior))  # of the two kinds of square
         correlation[free] = np.minimum(after[free] / before[free], 1.0)
         correction[free] = (prior[free] / before[free]) ** correlation[free]
-        value = np.minimum(after * correction, prior)
+        value = np.minimum(after * correction, self.inputs.prior_cov.variances.values)
         remaining = 1 - np.minimum(correlation, 1 - (correlation != 1) / VARIANCE_DRAWS) ** 2
         return Estimate(value, value * np.sqrt(2 * remaining / VARIANCE_DRAWS))
 
     def dofs(self, solution: IterativeSolution) -> Estimate:
-        if (size := self.prior_root.shape[1]) <= EXACT_SIZE:
-            return Estimate(size - np.trace(np.linalg.inv(self._precision(solution))))
+        if (size := len(solution.proper)) <= EXACT_SIZE:
+            return Estimate(size - solution.proper @ np.diagonal(np.linalg.inv(self._precision(solution))))
         return _mean(self._by_probes("degrees of freedom", _dofs, TRACE_PROBES, solution))
 
     def log_det(self, solution: IterativeSolution) -> Estimate:
-        noise = self.whitened[1] - self.inputs.shape[0] * np.log(solution.gamma)
-        if self.prior_root.shape[1] <= EXACT_SIZE:
+        noise = self.whitened[1] - self.inputs.shape[0] * np.log(solution.gamma) - self.root[2]
+        if len(solution.proper) <= EXACT_SIZE:
             return Estimate(noise + np.linalg.slogdet(self._precision(solution))[1])
         scaled = _mean(self._by_probes("log determinant", _log_det, TRACE_PROBES, solution))
         return Estimate(noise + np.log(solution.diagonal).sum() + scaled.value, scaled.error)
@@ -221,12 +240,12 @@ def _curvature(noise: Noise, sweep: Sweep, root: Root) -> Floats:
 
 def _squares(noise: Noise, solution: IterativeSolution) -> Floats:
     after = np.square(solution.deviates(noise)).sum(axis=1)
-    return np.array([np.square(solution.root @ noise.normal("prior", len(solution.curvature))).sum(axis=1), after])
+    return np.array([np.square(solution.root @ solution.prior_noise(noise)).sum(axis=1), after])
 
 
 def _dofs(noise: Noise, solution: IterativeSolution) -> Floats:
     signs = np.sign(noise.normal("trace", len(solution.curvature)))
-    return column_dots(signs, signs - solution.solve(signs))
+    return column_dots(signs, signs - solution.proper[:, None] * solution.solve(signs))
 
 
 def _log_det(noise: Noise, solution: IterativeSolution) -> Floats:

@@ -1,4 +1,7 @@
-"""The observation method. Factor S = HBHᵀ + R/γ = CCᵀ. Then Ŝ = B - BHᵀS⁻¹HB, and no matrix is n x n."""
+"""The observation method. Factor S = HBHᵀ + R/γ = CCᵀ. Then Ŝ = B - BHᵀS⁻¹HB, and no matrix is n x n.
+
+Flat elements are estimated by generalized least squares under S, which adds a term of low rank to Ŝ.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,6 +20,7 @@ from fipsdask.model.sweep import Sweep
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.runtime.staging import stream
 from fipsdask.solvers.factorization import cholesky, root_of
+from fipsdask.solvers.flat import check_determined
 from fipsdask.solvers.protocol import LAST_AMPLIFICATION, SAFE_AMPLIFICATION, Estimate, Solution, Solver, Statistics
 from fipsdask.solvers.signal import Signal, signal_covariance
 
@@ -27,6 +31,9 @@ class ObservationSolution(Solution):
     sweep: Held[Sweep]
     order: Ints  # the observation in each row of S
     factor: Lower
+    flat: Ints
+    basis: Floats  # U, and
+    triangle: Floats  # T, with UT = C⁻¹X for the flat columns X of H
     log_det: float = 0.0
     misfit: float = 0.0
 
@@ -46,18 +53,33 @@ class ObservationSolution(Solution):
             block.add_transposed_times(out, by_observation[sweep.order[rows]])
         return self.prior.times(out)
 
+    def _halves(self, seen: Floats, on_flat: Floats | None) -> tuple[Floats, Floats]:
+        """Return h = C⁻¹ seen and t = Uᵀh - T⁻ᵀ on_flat."""
+        half = self.factor.solve(seen)
+        along = self.basis.T @ half
+        if on_flat is not None and len(self.flat):
+            along -= np.linalg.solve(self.triangle.T, on_flat)
+        return half, along
+
+    def estimate(self, seen: Floats, on_flat: Floats | None = None) -> Floats:
+        """Return the states that observations `seen` would give, where the prior mean is zero."""
+        half, along = self._halves(seen, on_flat)
+        out = self.spread_back(self.factor.solve(half - self.basis @ along, transposed=True, overwrite=True))
+        out[self.flat] = np.linalg.solve(self.triangle, along)
+        return out
+
     def kernel_times(self, panel: Floats) -> Floats:
-        return self.spread_back(self.factor.solve_both(self.observe(panel)))
+        return self.estimate(self.observe(panel))
 
     def covariance_times(self, panel: Floats) -> Floats:
         out = self.prior.times(panel)
-        out -= self.kernel_times(out)
+        out -= self.estimate(self.observe(out), panel[self.flat])
         return out
 
     def spread(self, panel: Floats) -> Floats:
         before = self.prior.times(panel)
-        explained = self.factor.solve(self.observe(before), overwrite=True)
-        return column_dots(panel, before) - column_dots(explained, explained)
+        half, along = self._halves(self.observe(before), panel[self.flat])
+        return column_dots(panel, before) - column_dots(half, half) + column_dots(along, along)
 
 
 def _unsorted(panel: Floats, order: Ints) -> Floats:
@@ -79,7 +101,7 @@ class _ConditionedDraws:
         draws = self.prior_root @ noise.normal("prior", self.prior_root.shape[1])
         errors = self.noise_root @ noise.normal("errors", self.noise_root.shape[1])
         seen = solution.observe(draws) + errors[solution.order] / np.sqrt(solution.gamma)
-        draws -= solution.spread_back(solution.factor.solve_both(seen))
+        draws -= solution.estimate(seen)
         return draws
 
 
@@ -110,7 +132,16 @@ class ObservationSolver(Solver):
             factor = cholesky(total, even_edges(len(order), self.plan.tile), shelf)
         except NotPositiveError as error:
             raise self._too_exact(f"at {self.inputs.obs.space.quote([order[error.position]])}") from None
-        unsolved = ObservationSolution(gamma, np.zeros(0), shelf, self.prior, self.sweep, order, factor)
+        flat = self.inputs.prior_cov.flat
+        columns = (
+            shelf.call("whiten flat elements", _flat_columns, factor, self.sweep, order, flat) if len(flat) else None
+        )
+        if columns is not None:
+            check_determined(columns, self.inputs)
+        basis, triangle = np.linalg.qr(np.zeros((len(order), 0)) if columns is None else columns)
+        unsolved = ObservationSolution(
+            gamma, np.zeros(0), shelf, self.prior, self.sweep, order, factor, flat, basis, triangle
+        )
         shift, log_det, misfit, growth = shelf.call("solve", _solve, unsolved, self.inputs.prior.values, total)
         if self.has_fallback:  # Ŝ is a difference, which cancels as far as the signal outweighs the errors
             growth = max(growth, shelf.call("check signal", _signal_to_noise, total))
@@ -138,7 +169,8 @@ class ObservationSolver(Solver):
         panels, count = cut(m, self.plan.panel), 4 * self.plan.resources.slots
         dealt = [panels[k::count] for k in range(min(count, len(panels)))]
         explained = sum(self.shelf.map("variances", _explained, dealt, solution), np.zeros(n))
-        return Estimate(np.maximum(self.prior.diagonal() - explained, 0.0))
+        added = sum(self.by_panels("variances", _added, len(solution.flat), solution), np.zeros(n))
+        return Estimate(np.maximum(self.prior.diagonal() - explained, 0.0) + added)
 
     def dofs(self, solution: ObservationSolution) -> Estimate:
         noise = self.inputs.obs_cov.matrix
@@ -175,8 +207,18 @@ def _kernel_strip(k: int, kernel: Kernel, shelf: Shelf) -> Held[Floats]:
 
 def _solve(solution: ObservationSolution, prior: Floats, total: _Total) -> tuple[Floats, float, float, float]:
     innovation = fetch(solution.sweep).values[solution.order] - solution.observe(prior[:, None])[:, 0]
-    weights, log_det, growth = solve_checked(solution.factor, innovation, total)
-    return solution.spread_back(weights[:, None])[:, 0], log_det, float(innovation @ weights), growth
+    _, log_det, growth = solve_checked(solution.factor, innovation, total)
+    half = solution.factor.solve(innovation[:, None])
+    half -= solution.basis @ (solution.basis.T @ half)
+    log_det += 2 * float(np.log(np.abs(np.diagonal(solution.triangle))).sum())
+    return solution.estimate(innovation[:, None])[:, 0], log_det, float((half**2).sum()), growth
+
+
+def _flat_columns(factor: Lower, sweep: Sweep, order: Ints, flat: Ints) -> Floats:
+    columns = np.empty((len(order), len(flat)))
+    for rows, block in stream(sweep):
+        columns[sweep.order[rows]] = block.pick(flat)
+    return factor.solve(columns[order], overwrite=True)
 
 
 def _signal_to_noise(total: _Total) -> float:
@@ -194,6 +236,14 @@ def _explained(panels: list[slice], solution: ObservationSolution) -> Floats:
     return total
 
 
+def _added(columns: slice, solution: ObservationSolution) -> Floats:
+    """Return the row sums of the squares of some columns of the root of what the flat elements add to Ŝ."""
+    root = solution.spread_back(solution.factor.solve(solution.basis[:, columns], transposed=True))
+    root[solution.flat] = np.linalg.solve(solution.triangle, unit_panel(len(solution.flat), columns))
+    return column_dots(root.T, root.T)
+
+
 def _dofs(columns: slice, solution: ObservationSolution, noise: Structure) -> float:
-    half = _unsorted(solution.factor.solve(unit_panel(noise.size, columns), transposed=True), solution.order)
+    projected = unit_panel(noise.size, columns) - solution.basis @ solution.basis[columns].T
+    half = _unsorted(solution.factor.solve(projected, transposed=True), solution.order)
     return float((1 - column_dots(half, noise.times(half)) / solution.gamma).sum())

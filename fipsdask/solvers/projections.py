@@ -1,5 +1,6 @@
 """The arithmetic of each method's plan: tiles that fit the memory, and the costs that follow."""
 
+from dataclasses import replace
 from math import ceil, sqrt
 
 from fipsdask.linalg import gram
@@ -23,6 +24,9 @@ SMALLEST_TILE, USUAL_TILE, LARGEST_TILE = 256, 1024, 2048
 BATCH_ENTRY_BYTES = 32
 LEAST_BATCH, LARGEST_BATCH = 2**20, 2**25
 MANY_SLOTS = 16
+LARGEST_FIT_FLOPS = 1e11  # beyond a few seconds, a fit is better solved on the cluster
+FITS = {1: 30, 2: 130}  # that integrating over one or two Unknowns takes, if they are costly
+SAMPLED_FITS = 10_000
 CG_COPIES = 14
 WIDEST_BLOCK = 64  # of block CG, whose dense work grows with the square of this
 TYPICAL_ITERATIONS = 300
@@ -70,9 +74,9 @@ def state(sizes: Sizes, resources: Resources) -> Plan:
     m, n, slots, memory = sizes.observations, sizes.elements, resources.slots, resources.task_bytes
     width = sizes.root_width if sizes.root_width <= WIDEST_ROOT * n else n
     tile = _tile(n, resources)
-    gram_tile = ceil(n / ceil(n / _clip(sqrt(max(memory, 0) / (12 * 8)), SMALLEST_TILE, LARGEST_TILE)))
-    tile_bytes = 8.0 * gram_tile**2
-    triangle = 4.0 * n * (n + gram_tile)
+    gram_tile = ceil(n / ceil(n / _clip(sqrt(max(memory, 0) / (12 * 8 * sizes.classes)), SMALLEST_TILE, LARGEST_TILE)))
+    tile_bytes = 8.0 * gram_tile**2 * sizes.classes
+    triangle = 4.0 * n * (n + gram_tile) * sizes.classes
     prior_bytes, root_bytes = _prior_bytes(sizes)
     if width != sizes.root_width:
         root_bytes = triangle
@@ -125,11 +129,44 @@ def state(sizes: Sizes, resources: Resources) -> Plan:
     )
 
 
+def dense_fit(sizes: Sizes, resources: Resources, classes: int | None) -> float | None:
+    """Return the work of one conditional posterior within a task, or None if it is too large for one.
+
+    Without `classes` of observations, whose statistics serve for every value, each fit reduces H anew.
+    """
+    m, n, group = sizes.observations, sizes.elements, sizes.largest_group
+    flops = n**3 / 3 + 200.0 * n**2 * (classes or 1) + (0 if sizes.is_prior_diagonal else 4 * n * sizes.prior_flops)
+    memory = 8.0 * n**2 * (8 + (classes or 1))
+    if classes is None:
+        flops += m * (n**2 + 200.0 * (n + group) + group * (n + group / 3))
+        memory += 2 * sizes.forward_bytes + sizes.reading_bytes + sizes.whitening_bytes
+    is_small = flops <= (LARGEST_FIT_FLOPS if classes else LARGEST_FIT_FLOPS / 10)
+    return flops if is_small and memory <= resources.task_bytes else None
+
+
+def with_unknowns(plan: Plan) -> Plan:
+    """Return a plan with the cost of integrating over Unknowns added."""
+    sizes, resources, fits = plan.sizes, plan.resources, FITS.get(plan.sizes.unknowns, SAMPLED_FITS)
+    if plan.method == "state" and (flops := dense_fit(sizes, resources, 1)) is not None:
+        return replace(
+            plan,
+            task_bytes=max(plan.task_bytes, 8.0 * 9 * sizes.elements**2),
+            flops=plan.flops + fits * flops,
+            seconds=plan.seconds + fits * flops / BLAS_FLOPS / resources.slots,
+        )
+    # Each fit is then a solve on the cluster, and those at the nodes are kept.
+    factor = 4.0 * (sizes.elements if plan.method == "state" else sizes.observations) ** 2
+    kept = 0.6 * fits * factor * (2 if sizes.is_prior_diagonal else 3)
+    return replace(
+        plan, disk_bytes=plan.disk_bytes + kept, flops=fits * plan.flops, seconds=fits * (plan.seconds + 0.1)
+    )
+
+
 def observation(sizes: Sizes, resources: Resources) -> Plan:
     m, n, slots = sizes.observations, sizes.elements, resources.slots
     tile = _tile(m, resources)
     prior_bytes, root_bytes = _prior_bytes(sizes)
-    fixed = sizes.reading_bytes + prior_bytes + TILE_COPIES * 8.0 * tile**2
+    fixed = sizes.reading_bytes + prior_bytes + TILE_COPIES * 8.0 * tile**2 + 32.0 * m * sizes.flat
     panel, panel_bytes = _panel(sizes.longest, resources.task_bytes - fixed)
 
     # How local the rows are is known only once H is read. A window is taken to be 30 times a row's entries.

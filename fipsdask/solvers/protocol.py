@@ -78,6 +78,10 @@ class Solver(ABC):
     def sampler(self, solution: Any) -> Callable[[Noise], Floats]:
         """Return a function, fit for tasks, that gives a new panel whose columns are draws from N(0, Ŝ)."""
 
+    def draw_unknowns(self, solution: Any, seed: int, count: int) -> Floats:
+        """Return the values of the Unknowns in each draw, for the sampler to find in its Noise."""
+        return np.zeros((count, 0))
+
     @abstractmethod
     def dofs(self, solution: Any) -> Estimate:
         """Return tr A."""

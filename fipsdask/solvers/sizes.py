@@ -30,6 +30,9 @@ class Sizes:
     is_prior_diagonal: bool
     is_indefinite: bool
     is_stored: bool  # in blocks that need no checking or rearranging
+    flat: int  # elements with a flat prior
+    unknowns: int  # numbers to integrate over
+    classes: int = 1  # of observations whose statistics are kept apart
 
     @property
     def longest(self) -> int:
@@ -38,6 +41,7 @@ class Sizes:
 
     @classmethod
     def of(cls, inputs: Inputs, resources: Resources) -> "Sizes":
+        inputs = inputs.at(np.ones(len(inputs.parameters))) if (count := len(inputs.parameters)) else inputs
         (m, n), sweep, prior = inputs.shape, inputs.sweep, inputs.prior_cov.matrix
         weight = sweep.matrix.weight
         height = int(np.diff(sweep.edges).max(initial=0))
@@ -65,6 +69,8 @@ class Sizes:
             is_prior_diagonal=isinstance(prior, Diagonal),
             is_indefinite=bool(inputs.indefinite),
             is_stored=is_ready,
+            flat=len(inputs.prior_cov.flat),
+            unknowns=count,
         )
 
 

@@ -1,6 +1,7 @@
-"""The state method. With B = LLᵀ and G = HᵀR⁻¹H, factor P = I + γLᵀGL = CCᵀ. Then Ŝ = LP⁻¹Lᵀ.
+"""The state method. With B = LLᵀ and G = HᵀR⁻¹H, factor P = D + γLᵀGL = CCᵀ. Then Ŝ = LP⁻¹Lᵀ.
 
-B is never inverted, so zero stds and singular kernels need no care.
+D is the identity, but for a zero at each flat element. B is never inverted, so zero stds and singular kernels need
+no care.
 """
 
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from fipsdask.errors import NotPositiveError, SolveError
 from fipsdask.linalg.arrays import Floats, Held, column_dots, even_edges, fetch, refined, spans, unit_panel
@@ -19,7 +21,8 @@ from fipsdask.runtime.resources import in_bytes
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.solvers import square_root
 from fipsdask.solvers.factorization import cholesky, root_of
-from fipsdask.solvers.normal_equations import NormalEquations, pieces, reduce_observations
+from fipsdask.solvers.flat import determined_triangle, diagonal_root, with_flat
+from fipsdask.solvers.normal_equations import NormalEquations, reduce_observations
 from fipsdask.solvers.plan import WIDEST_ROOT
 from fipsdask.solvers.protocol import LAST_AMPLIFICATION, SAFE_AMPLIFICATION, Estimate, Solution, Solver, Statistics
 
@@ -30,12 +33,12 @@ CANCELLATION = 1e-6
 @dataclass(frozen=True, eq=False)
 class StateSolution(Solution):
     root: Root  # L
+    proper: Floats  # D
     factor: Lower  # C
     gram: Symmetric
-    log_det: float  # of P
-    prior_misfit: float
-    misfit: float | None  # None where it has cancelled
     triangle: Held[Floats] | None = None  # T with TᵀT = G, in the square-root form
+    prior_misfit: float = 0.0
+    misfit: float | None = None  # None where it has cancelled
 
     def spread(self, panel: Floats) -> Floats:
         half = self.factor.solve(self.root.T @ panel, overwrite=True)
@@ -47,7 +50,7 @@ class StateSolution(Solution):
     def kernel_times(self, panel: Floats) -> Floats:
         if self.triangle is None:
             return self.covariance_times(self.gamma * self.gram.times(panel))
-        triangle = fetch(self.triangle)[:, :-1]
+        triangle = fetch(self.triangle).reshape(-1, len(self.shift) + 1)[:, :-1]
         orthogonal = self.factor.solve(self.root.T @ triangle.T)
         return self.root @ self.factor.solve(self.gamma * orthogonal @ (triangle @ panel), transposed=True)
 
@@ -55,36 +58,44 @@ class StateSolution(Solution):
         normals = noise.normal("posterior", self.factor.size)
         return self.root @ self.factor.solve(normals, transposed=True, overwrite=True)
 
+    def dofs(self, columns: slice) -> float:
+        """Return some columns' part of tr A = tr(I - DP⁻¹)."""
+        half = self.factor.solve(unit_panel(self.factor.size, columns), overwrite=True)
+        return float((1 - self.proper[columns] * column_dots(half, half)).sum())
+
 
 class StateSolver(Solver):
     @cached_property
     def equations(self) -> NormalEquations:
         if self.saved is not None:
             return NormalEquations.from_arrays(self.saved)
-        tasks = pieces(self.inputs.sweep, self.plan)
-        return reduce_observations(self.sweep, tasks, self.inputs.prior.values, self.plan, self.shelf)
+        return reduce_observations(self)
 
     @cached_property
     def triangle(self) -> Held[Floats]:
         if self.saved is not None and "triangle" in self.saved:
             return self.saved["triangle"]
-        parts = self.by_shares("reduce by QR", square_root.reduce_rows, self.inputs.prior.values, self.shelf)
-        return self.shelf.call("merge triangles", square_root.merge, parts, self.shelf)
+        return square_root.reduce_by_class(self, None, 1)[0]
 
     def statistics(self) -> Statistics:
         triangle = vars(self).get("triangle", (self.saved or {}).get("triangle"))
         return {**self.equations.to_arrays(), **({} if triangle is None else {"triangle": triangle})}
 
     @cached_property
-    def prior_root(self) -> Root:
-        return root_of(self.inputs.prior_cov.matrix, self.shelf, WIDEST_ROOT * len(self.inputs.prior))
+    def root(self) -> tuple[Root, Floats]:
+        """L and D."""
+        prior = self.inputs.prior_cov
+        if isinstance(prior.matrix, Diagonal):
+            std, proper = diagonal_root(prior.matrix.variances, prior.flat)
+            return sparse.diags_array(std, format="csr"), proper
+        return with_flat(root_of(prior.matrix, self.shelf, WIDEST_ROOT * prior.space.size), prior.flat)
 
     @cached_property
     def whitened_gram(self) -> tuple[TileSource, list[int]]:
         """LᵀGL, and the edges of its tiles."""
-        gram, root, prior = self.equations.gram, self.prior_root, self.inputs.prior_cov.matrix
+        gram, root, prior = self.equations.gram, self.root[0], self.inputs.prior_cov.matrix
         if isinstance(prior, Diagonal):
-            return _ScaledTiles(gram, np.sqrt(prior.variances)), refined(gram.edges, self.plan.tile)
+            return _ScaledTiles(gram, root.diagonal()), refined(gram.edges, self.plan.tile)
         columns = spans(refined(gram.edges, self.plan.panel))
         edges = even_edges(root.shape[1], min(self.plan.panel, self.plan.tile))
         with Shelf(self.shelf) as passing:
@@ -94,13 +105,16 @@ class StateSolver(Solver):
 
     def solve(self, gamma: float) -> Solution:
         (source, edges), equations, shelf = self.whitened_gram, self.equations, Shelf(self.shelf)
-        precision, gradient = _Precision(source, gamma), self.prior_root.T @ (gamma * equations.gradient)
+        root, proper = self.root
+        precision, gradient = _Precision(source, gamma, proper), root.T @ (gamma * equations.gradient)
         try:
             factor = cholesky(precision, edges, shelf)
-            step, log_det, growth = shelf.call("solve", solve_checked, factor, gradient, precision)
+            step, _, growth = shelf.call("solve", solve_checked, factor, gradient, precision)
         except NotPositiveError:
             growth = np.inf
-        needed = square_root.task_bytes(len(self.inputs.prior), edges[-1])
+        needed = square_root.task_bytes(*root.shape)
+        if not growth <= SAFE_AMPLIFICATION and not proper.all():
+            determined_triangle(self)
         if growth <= (SAFE_AMPLIFICATION if needed <= self.plan.resources.task_bytes else LAST_AMPLIFICATION):
             squares, triangle = gamma * equations.squares, None
             misfit: float | None = squares - float(gradient @ step)
@@ -108,28 +122,27 @@ class StateSolver(Solver):
                 misfit = None
         elif needed <= self.plan.resources.task_bytes:
             triangle = self.triangle
-            factor, step, log_det, misfit = shelf.call(
-                "solve by QR", square_root.solve, triangle, self.prior_root, gamma, shelf
-            )
+            factor, step, misfit = shelf.call("solve by QR", square_root.solve, triangle, root, proper, gamma, shelf)
         else:
             raise SolveError(
                 "The normal equations are too ill-conditioned to leave five digits, and the square-root form "
                 f"needs {in_bytes(needed)} for one task. Give the workers more memory, or tighten the widest "
                 "prior stds and loosen the smallest observation errors."
             )
-        shift, root = self.prior_root @ step, self.prior_root
+        prior_misfit = float(proper @ step**2)
         return StateSolution(
-            gamma, shift, shelf, root, factor, equations.gram, log_det, float(step @ step), misfit, triangle
+            gamma, root @ step, shelf, root, proper, factor, equations.gram, triangle, prior_misfit, misfit
         )
 
     def sampler(self, solution: StateSolution) -> Callable[[Noise], Floats]:
         return solution.deviates
 
     def dofs(self, solution: StateSolution) -> Estimate:
-        return Estimate(sum(self.by_panels("degrees of freedom", _dofs, solution.factor.size, solution.factor), 0.0))
+        return Estimate(sum(self.by_panels("degrees of freedom", _dofs, solution.factor.size, solution), 0.0))
 
     def log_det(self, solution: StateSolution) -> Estimate:
-        return Estimate(self.equations.log_det - self.inputs.shape[0] * np.log(solution.gamma) + solution.log_det)
+        noise = self.equations.log_det - self.inputs.shape[0] * np.log(solution.gamma)
+        return Estimate(noise + self.shelf.call("log determinant", Lower.log_det, solution.factor))
 
     def misfit(self, solution: StateSolution) -> float:
         if solution.misfit is not None:
@@ -152,19 +165,20 @@ class _ScaledTiles:
 
 @dataclass(frozen=True, eq=False)
 class _Precision:
-    """I + gamma * source."""
+    """D + gamma * source."""
 
     source: TileSource
     gamma: float
+    proper: Floats
 
     def __call__(self, rows: slice, columns: slice) -> Floats | None:
         tile = self.source(rows, columns)
         if tile is None:
-            return np.eye(rows.stop - rows.start) if rows == columns else None
+            return np.diag(self.proper[rows]) if rows == columns else None
         if self.gamma != 1:
             tile *= self.gamma
         if rows == columns:
-            np.einsum("ii->i", tile)[:] += 1.0
+            np.einsum("ii->i", tile)[:] += self.proper[rows]
         return tile
 
 
@@ -180,6 +194,5 @@ def _whiten_rows(rows: slice, halves: list[Held[Floats]], root: Root, shelf: She
     return shelf.put(np.ascontiguousarray((root.T @ panel)[rows.start :]))
 
 
-def _dofs(columns: slice, factor: Lower) -> float:
-    half = factor.solve(unit_panel(factor.size, columns), overwrite=True)
-    return float((1 - column_dots(half, half)).sum())
+def _dofs(columns: slice, solution: StateSolution) -> float:
+    return solution.dofs(columns)

@@ -1,0 +1,159 @@
+"""The ways to get a conditional posterior for one problem, from the cheapest to the most general."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fipsdask.errors import PlanError
+from fipsdask.linalg import varying
+from fipsdask.linalg.arrays import Floats, Held, Ints, fetch, spans
+from fipsdask.linalg.varying import Values
+from fipsdask.model.matrices import Array, Grid
+from fipsdask.model.sweep import Sweep
+from fipsdask.runtime.shelf import Shelf
+from fipsdask.solvers import projections, square_root
+from fipsdask.solvers.flat import check_determined
+from fipsdask.solvers.normal_equations import NormalEquations, reduce_by_class, weighted_sum
+from fipsdask.solvers.observation import ObservationSolver
+from fipsdask.solvers.protocol import Solver, Statistics
+from fipsdask.solvers.state import StateSolver
+from fipsdask.solvers.unknowns.classes import Scaling, classes_of
+from fipsdask.solvers.unknowns.conditional import DENSE_PRIOR, ByClass, Factoring, Fit, Reread, Spectral
+
+ALWAYS_TRIANGLES = 64  # up to this many elements the square-root form costs next to nothing
+
+
+@dataclass(frozen=True, eq=False)
+class Engine:
+    fit: Callable[[Values, float], Fit]
+    flops: float | None  # of one fit within a task, or None if a fit is a solve of its own on the cluster
+
+
+@dataclass(eq=False)
+class Engines:
+    """Builds engines for a solver's problem. What they reduce from H is kept for every gamma, and saved."""
+
+    solver: Solver
+
+    def __post_init__(self) -> None:
+        self.inputs, self.shelf = self.solver.inputs, self.solver.shelf
+        self.arrays = dict(self.solver.saved or {})
+
+    def __iter__(self) -> Iterator[Engine]:
+        """Yield engines. The next is needed only if the last loses digits at the posterior's peak."""
+        plan, n = self.solver.plan, self.inputs.shape[1]
+        prior, flat = self.inputs.prior_cov.matrix, self.inputs.prior_cov.flat
+        count = None if self.classes is None else len(self.classes[1].counts)
+        flops = projections.dense_fit(plan.sizes, plan.resources, count)
+        if plan.method != "state" or flops is None:
+            yield Engine(self._solve, None)
+            return
+        if n > ALWAYS_TRIANGLES:
+            data = self._data(is_triangle=False)
+            whole = classes_of(prior, self.inputs.parameters) if count == 1 and not len(flat) else None
+            if whole is not None and len(whole[1].counts) == 1 and n > DENSE_PRIOR:
+                yield Engine(
+                    self.shelf.call("diagonalize", Spectral.of, data, prior, whole[1], self.shelf), 200.0 * n**2
+                )
+            yield Engine(Factoring(data, prior, flat, self.shelf), flops)
+        if square_root.task_bytes(n, n) * (1 + (count or 1)) / 2 > plan.resources.task_bytes:
+            raise PlanError(f"This problem needs the square-root form, and so more memory than {plan.resources} has.")
+        data = self._data(is_triangle=True)
+        if len(flat):
+            ones = self.inputs.parameters.values(np.ones(len(self.inputs.parameters)))
+            check_determined(self.shelf.call("check flat elements", _flat_columns, data, ones, flat), self.inputs)
+        yield Engine(Factoring(data, prior, flat, self.shelf), 6 * flops)
+
+    @cached_property
+    def classes(self) -> tuple[Ints, Scaling] | None:
+        """The classes of observations whose statistics serve for every value, if there are few enough."""
+        found, plan = classes_of(self.inputs.obs_cov.matrix, self.inputs.parameters), self.solver.plan
+        if found is None or plan.method != "state":
+            return None
+        needs = projections.state(replace(plan.sizes, classes=len(found[1].counts)), plan.resources)
+        return found if needs.task_bytes <= plan.resources.task_bytes else None
+
+    @cached_property
+    def equations(self) -> list[NormalEquations]:
+        assert self.classes is not None
+        classes, count, plan = self.classes[0], len(self.classes[1].counts), self.solver.plan
+        if "class0.edges" not in self.arrays:
+            plan = projections.state(replace(plan.sizes, classes=count), plan.resources)
+            for k, equations in enumerate(reduce_by_class(self.solver, plan, classes, count)):
+                self.arrays |= {f"class{k}.{name}": array for name, array in equations.to_arrays().items()}
+        return [NormalEquations.from_arrays(self._saved(f"class{k}.")) for k in range(count)]
+
+    def _saved(self, prefix: str) -> Statistics:
+        return {name.removeprefix(prefix): array for name, array in self.arrays.items() if name.startswith(prefix)}
+
+    def _data(self, is_triangle: bool) -> ByClass | Reread:
+        if self.classes is None:
+            return Reread(self._loaded, self.inputs.obs_cov.matrix, self.inputs.prior.values, is_triangle)
+        classes, scaling = self.classes
+        if not is_triangle:
+            return ByClass(self._stacked, sum(part.log_det for part in self.equations), scaling, False)
+        if "triangles" not in self.arrays:
+            triangles, log_det = square_root.reduce_by_class(self.solver, classes, len(scaling.counts))
+            self.arrays |= {"triangles": triangles, "log_det": np.array([log_det])}
+        return ByClass(self.arrays["triangles"], float(fetch(self.arrays["log_det"])[0]), scaling, True)
+
+    @cached_property
+    def _stacked(self) -> Held[Floats]:
+        return self.shelf.call("gather statistics", _stack, self.equations, self.shelf)
+
+    @cached_property
+    def _loaded(self) -> Held[Sweep]:
+        return self.shelf.call("load forward", _load, self.solver.sweep, self.shelf)
+
+    def _solve(self, values: Values, gamma: float) -> Fit:
+        inputs = self.inputs.at(np.array(list(values.values())))
+        kind = StateSolver if self.solver.plan.method == "state" else ObservationSolver
+        solver: Any = kind(inputs, self.solver.plan, Shelf(self.shelf))
+        solver.sweep = solver.shelf.share(fetch(self.solver.sweep).with_noise(inputs.obs_cov.matrix))
+        if self.classes is not None:
+            scaling = self.classes[1]
+            solver.saved = weighted_sum(
+                self.equations, 1 / scaling.factors(values), scaling.counts, solver.shelf
+            ).to_arrays()
+        elif kind is ObservationSolver and not varying.keys_of(self.inputs.prior_cov.matrix):
+            solver.prior, solver.prior_root = self._fixed_prior.prior, self._fixed_prior.prior_root
+            self.arrays |= self._fixed_prior.statistics()
+            solver.saved = self.arrays
+        solution = solver.solve(gamma)
+        return Fit(
+            solution,
+            solver.misfit(solution),
+            solver.log_det(solution).value,
+            lambda: solver.sampler(solution),
+            lambda: solver.dofs(solution).value,
+            lambda: True,
+        )
+
+    @cached_property
+    def _fixed_prior(self) -> ObservationSolver:
+        solver = ObservationSolver(self.inputs, self.solver.plan, self.shelf, self.solver.saved or None)
+        solver.sweep = self.solver.sweep
+        return solver
+
+
+def _flat_columns(data: ByClass | Reread, values: Values, flat: Ints) -> Floats:
+    return data.at(values, 1.0)[0][:, flat]
+
+
+def _stack(classes: list[NormalEquations], shelf: Shelf) -> Held[Floats]:
+    size = len(classes[0].gradient)
+    stack: Floats = np.empty((len(classes), size + 1, size + 1))
+    for out, equations in zip(stack, classes, strict=True):
+        for columns in spans(equations.gram.edges):
+            out[:-1, columns] = equations.gram.columns(columns)
+        out[-1] = out[:, -1] = np.append(equations.gradient, equations.squares)
+    return shelf.put(stack)
+
+
+def _load(sweep: Sweep, shelf: Shelf) -> Held[Sweep]:
+    """Return a sweep whose H is at hand, so that its source is read only this once."""
+    cells = [[Array.of(block)] for _, block in sweep.blocks()]
+    return shelf.put(replace(sweep, matrix=Grid(cells)) if cells else sweep)
