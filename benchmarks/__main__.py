@@ -10,7 +10,16 @@ from benchmarks.harness import Setting
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
-        *(state.dense, state.banded, state.sparse, wide.wide, in_memory.in_memory, in_memory.small, in_memory.draws),
+        *(
+            state.dense,
+            state.banded,
+            state.sparse,
+            state.unknowns,
+            wide.wide,
+            in_memory.in_memory,
+            in_memory.small,
+            in_memory.draws,
+        ),
         *(large.two_workers, large.planning, large.tall, large.square, large.million, large.iterative),
     )
 }

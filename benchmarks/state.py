@@ -2,13 +2,14 @@
 
 import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import dask.array as da
 import numpy as np
 import zarr
 from scipy import sparse as sp
-from threadpoolctl import threadpool_limits
+from scipy import stats
 
 import fipsdask as fd
 from benchmarks import workloads
@@ -25,14 +26,19 @@ def _against_dask_array(name: str, make: Callable, goal: float, setting: Setting
     work, plain, store = Workload.around(make(m, n, rng), rng), setting.folder / "h.zarr", setting.folder / "p.zarr"
 
     def write_plain() -> None:
-        zarr.create_array(plain, data=work.forward, chunks=(setting.vary(10_000), n), overwrite=True)
+        shutil.rmtree(plain, ignore_errors=True)
+        zarr.create_array(plain, data=work.forward, chunks=(setting.vary(10_000), n))
+
+    def write_ours() -> None:
+        shutil.rmtree(store, ignore_errors=True)
+        work.problem().to_zarr(store)
 
     def baseline() -> np.ndarray:
         forward = da.from_zarr(plain)
         weighted = forward.T * da.from_array(work.obs_std**-2, forward.chunks[:1])
         return work.mean_from(*da.compute(weighted @ forward, weighted @ da.from_array(work.obs, forward.chunks[:1])))
 
-    theirs, ours = setting.median(write_plain), setting.median(lambda: work.problem().to_zarr(store, overwrite=True))
+    theirs, ours = setting.median(write_plain), setting.median(write_ours)
     report(
         f"{name}: writing",
         f"{ours / theirs:.2f} of Zarr's time: {ours:.2f} s against {theirs:.2f} s",
@@ -46,12 +52,16 @@ def _against_dask_array(name: str, make: Callable, goal: float, setting: Setting
     return m * n**2 / ours
 
 
+def _syrk_rate() -> float:
+    panel, out = np.random.default_rng(0).random((10_000, 2_000)), np.empty((2_000, 2_000))
+    return panel.size * len(out) / np.median([seconds(lambda: np.matmul(panel.T, panel, out=out)) for _ in range(7)])
+
+
 def dense(setting: Setting) -> None:
     """m 200,000, n 2,000, float32, against dask.array's (H.T * w) @ H and against bare syrk."""
     rate = _against_dask_array("dense", workloads.dense_forward, 2, setting)
-    panel, out = setting.rng().random((10_000, 2_000)), np.empty((2_000, 2_000))
-    with threadpool_limits(1):
-        limit = 2 * panel.size * 2_000 / min(seconds(lambda: np.matmul(panel.T, panel, out=out)) for _ in range(4))
+    with cluster() as client:
+        limit = sum(client.run(_syrk_rate).values())
     figure = f"{rate / limit:.0%}: {rate / 1e9:.0f} of {limit / 1e9:.0f} GFLOP/s"
     report("dense: share of syrk", figure, "80%", rate >= 0.8 * limit)
 
@@ -77,3 +87,31 @@ def sparse(setting: Setting) -> None:
 
     with cluster():
         report_ratio("sparse", *setting.race(baseline, lambda: solved_mean(store)), 6)
+
+
+def unknowns(setting: Setting) -> None:
+    """The dense problem with two unknown stds, against its plain solve: of B and R, and of two halves of R."""
+    rng, stores = (
+        setting.rng(),
+        {name: setting.folder / name for name in ("plain", "prior and error", "two instruments")},
+    )
+    work = Workload.around(workloads.dense_forward(setting.vary(200_000), setting.vary(2_000), rng), rng)
+    plain, first = work.problem(), np.arange(len(work.obs)) % 2 == 0
+    a, b = (fd.Unknown(name, stats.halfnorm(scale=3)) for name in "ab")
+    covariances = [
+        (plain.prior_cov, plain.obs_cov),
+        (plain.prior_cov.with_std(a), plain.obs_cov.with_std(b)),
+        (plain.prior_cov, plain.obs_cov.with_std(a * first) + plain.obs_cov.with_std(b * ~first)),
+    ]
+    for store, (prior_cov, obs_cov) in zip(stores.values(), covariances, strict=True):
+        fd.Problem(plain.prior, prior_cov, plain.obs, obs_cov, plain.forward).to_zarr(store)
+    with cluster():
+        times = {name: setting.median(partial(solved_mean, store)) for name, store in stores.items()}
+    base = times.pop("plain")
+    for name, time in times.items():
+        report(
+            f"unknowns: {name}",
+            f"{time / base:.2f} of the time: {time:.1f} s against {base:.1f} s",
+            "2",
+            time <= 2 * base,
+        )

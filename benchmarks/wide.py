@@ -42,17 +42,19 @@ def _yadav_michalak(work: Workload, steps: int, side: int) -> np.ndarray:
     scaled = (work.forward @ sparse.diags_array(work.prior_std)).tocsc()
     by_step = [scaled[:, t * side**2 : (t + 1) * side**2].tocsr() for t in range(steps)]
     seeing = [np.flatnonzero(np.diff(part.indptr)) for part in by_step]
-    spread = np.concatenate([part[rows].toarray() @ in_space for part, rows in zip(by_step, seeing, strict=True)])
-    row_of, step_of = np.concatenate(seeing), np.repeat(np.arange(steps), list(map(len, seeing)))
-    total = np.diag(work.obs_std**2)
-    # Each row's steps go side by side, so that one batched product mixes them for a run of steps of HB.
-    order, m = np.argsort(row_of, kind="stable"), len(total)
-    spread, step_of = spread[order].reshape(m, SEEN_STEPS, -1), step_of[order].reshape(m, SEEN_STEPS)
+    # Each row's steps lie side by side, so that one batched product mixes them for a run of steps of HB.
+    total, m = np.diag(work.obs_std**2), len(work.obs)
+    spread, step_of = np.empty((m, SEEN_STEPS, side**2)), np.empty((m, SEEN_STEPS), int)
+    seen, mixed, rows_at = np.zeros(m, int), np.empty(spread.shape), []
+    for t, rows in enumerate(seeing):
+        rows_at.append(by_step[t][rows])
+        spread[rows, seen[rows]], step_of[rows, seen[rows]] = rows_at[t].toarray() @ in_space, t
+        seen[rows] += 1
     for start in range(0, steps, SEEN_STEPS):
         run = np.arange(start, min(start + SEEN_STEPS, steps))
-        mixed = in_time[run[:, None], step_of[:, None, :]] @ spread
+        np.matmul(in_time[run[:, None], step_of[:, None, :]], spread, out=mixed[:, : len(run)])
         for k, t in enumerate(run):
-            total[seeing[t]] += by_step[t][seeing[t]].toarray() @ mixed[:, k].T
+            total[seeing[t]] += rows_at[t].toarray() @ mixed[:, k].T
     weights = linalg.solve(total, work.obs - work.forward @ work.prior, assume_a="pos")
     return work.prior + work.prior_std * (in_time @ (scaled.T @ weights).reshape(steps, -1) @ in_space).ravel()
 

@@ -110,7 +110,7 @@ class Solver(ABC):
 
     def by_panels(self, stage: str, function: Callable[..., T], count: int, *common: Any) -> list[T]:
         """Return function(columns, *common) for runs of `count` columns that each make a panel."""
-        width = min(self.plan.panel, max(-(-count // self.plan.resources.slots), 64))
+        width = min(self.plan.panel, max(-(-count // self.plan.resources.slots), 16))
         return self.shelf.map(stage, function, cut(count, width), *common)
 
     def by_shares(self, stage: str, function: Callable[..., T], *common: Any) -> list[T]:

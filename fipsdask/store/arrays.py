@@ -4,6 +4,8 @@ Zarr reads a lost chunk as zeros and a damaged one as other numbers. A checksum 
 from them, catches both.
 """
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -82,6 +84,16 @@ class StoredArray(Ref[np.ndarray]):
             raise self._fault("has a lost or damaged chunk (its checksum differs)")
         return values
 
+    def prefetch(self) -> None:
+        """Have the system start reading a numeric array, so that the disk works while we compute."""
+        if hasattr(os, "posix_fadvise"):
+            with suppress(OSError), self._chunk.open("rb") as file:  # `load` reports what is wrong
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
+
+    @property
+    def _chunk(self) -> Path:
+        return self.store / str(self.entry["array"]) / ("c" + ".0" * len(self.entry["shape"]))
+
     def _read(self) -> np.ndarray:
         path, dtype, shape = self.store / self.entry["array"], self.entry["dtype"], self.entry["shape"]
         if dtype == TEXT:
@@ -89,7 +101,7 @@ class StoredArray(Ref[np.ndarray]):
         if 0 in shape:
             return np.zeros(shape, dtype)
         # Zarr would copy the chunk three times, which costs a fifth of a dense solve.
-        return np.frombuffer(map_file(path / ("c" + ".0" * len(shape))), dtype).reshape(shape)
+        return np.frombuffer(map_file(self._chunk), dtype).reshape(shape)
 
     def _fault(self, what: str, remedy: str = "Restore the store from a copy, or write it again.") -> StoreError:
         holds = f", which holds {self.holds}," if self.holds else ""

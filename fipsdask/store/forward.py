@@ -49,6 +49,11 @@ class StoredForward(Checked):
         entry = self.entries[band]
         holds = f"rows {self.bands[band]:,} to {self.bands[band + 1] - 1:,} of the forward operator"
 
+        for following in self.entries[band + 1 : band + 2]:
+            for part in following.values():
+                if isinstance(part, dict):
+                    StoredArray(self.store, part).prefetch()
+
         def load(part: str) -> np.ndarray:
             return StoredArray(self.store, entry[part], holds).load()
 
