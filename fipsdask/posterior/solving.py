@@ -10,8 +10,9 @@ from fipsdask.posterior.posterior import Posterior, checked_gamma
 from fipsdask.problem import Problem
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.shelf import Shelf, check_visible, scratch_place
-from fipsdask.solvers.choice import choose, solver_for
+from fipsdask.solvers.choice import choose, project, solver_for
 from fipsdask.solvers.plan import Plan
+from fipsdask.solvers.sizes import Sizes
 from fipsdask.store.manifest import Location
 from fipsdask.store.posterior import load_posterior
 
@@ -76,7 +77,9 @@ def open_posterior(path: Location, workdir: Location | None = None) -> Posterior
     """Open a saved posterior. Its mean is at hand; the first use of its covariance factors it again."""
     arguments, saved = load_posterior(path)
     problem = Problem(**arguments)
-    chosen = choose(problem, saved.method, Resources.current(), None)
+    # Not refused if it does not fit: the mean and the problem can be read on any machine.
+    resources = Resources.current()
+    chosen = project(saved.method, Sizes.of(problem, resources), resources)
     return Posterior(
         problem, solver_for(problem, chosen, _shelf(workdir), saved=saved.statistics), saved.gamma, saved.mean
     )

@@ -42,7 +42,7 @@ def choose(inputs: Inputs, method: str, resources: Resources, scratch: Path | No
         raise InputError(f"The {inputs.indefinite[0]} is not positive semidefinite, so nothing may be Flat or Unknown.")
     if sizes.unknowns and names == ["iterative"]:
         raise PlanError("Unknowns need the exact evidence, which only the state and observation methods give.")
-    plans = [_project(name, sizes, resources) for name in names if not (sizes.unknowns and name == "iterative")]
+    plans = [project(name, sizes, resources) for name in names if not (sizes.unknowns and name == "iterative")]
     free = float("inf") if scratch is None else _free_bytes(scratch)
     fitting = [plan for plan in plans if plan.task_bytes <= resources.task_bytes and plan.disk_bytes <= free]
     if not fitting:
@@ -51,7 +51,8 @@ def choose(inputs: Inputs, method: str, resources: Resources, scratch: Path | No
     return min(fitting, key=lambda plan: HANDICAPS[plan.method][0] + HANDICAPS[plan.method][1] * plan.seconds)
 
 
-def _project(method: str, sizes: Sizes, resources: Resources) -> Plan:
+def project(method: str, sizes: Sizes, resources: Resources) -> Plan:
+    """Return one method's plan, whether it fits or not."""
     plan = METHODS[method][0](sizes, resources)
     return projections.with_unknowns(plan) if sizes.unknowns else plan
 
@@ -62,7 +63,7 @@ def _free_bytes(folder: Path) -> int:
 
 def _reason(plan: Plan, free: float, scratch: Path | None) -> str:
     resources, sizes, needs = plan.resources, plan.sizes, []
-    while (tried := _project(plan.method, sizes, resources)).task_bytes > resources.task_bytes:
+    while (tried := project(plan.method, sizes, resources)).task_bytes > resources.task_bytes:
         resources = replace(resources, memory=resources.memory * 1.1)
     if resources != plan.resources:
         needs.append(f"{in_bytes(resources.memory * 1.05)} per worker")
