@@ -32,7 +32,7 @@ def _fips(work: Workload, index: pd.MultiIndex) -> np.ndarray:
         modeldata_mismatch=fips.MatrixBlock(pd.DataFrame(np.diag(work.obs_std**2), rows, rows), "ch4", "ch4"),
         prior_error=fips.MatrixBlock(pd.DataFrame(np.diag(work.prior_std**2), index, index), "flux", "flux"),
     )
-    problem.solve()
+    problem.solve("bayesian")
     covariance = problem.posterior_error
     monthly = np.equal.outer(np.arange(MONTHS), covariance.index.get_level_values("month").to_numpy()).astype(float)
     return np.sqrt(np.diag(monthly @ covariance.values @ monthly.T))
