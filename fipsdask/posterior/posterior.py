@@ -20,6 +20,7 @@ from fipsdask.model.operator import Operator, aggregation
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector
 from fipsdask.posterior import aggregates
+from fipsdask.posterior.holdout.table import cross_validate
 from fipsdask.problem import Problem
 from fipsdask.solvers.plan import Plan
 from fipsdask.solvers.protocol import Estimate, Solver
@@ -201,6 +202,16 @@ class Posterior:
         sample = _Sample(self.mean.values, self._solver.sampler(self._solution))
         unknowns = partial(self._solver.draw_unknowns, self._solution)
         return generate(sample, self.problem, count, seed, chunk, self._solution.shelf, unknowns)
+
+    def cross_validate(self, by: Any = None) -> pd.DataFrame:
+        """Return how well the other observations predict each group, as solving without the group would.
+
+        `by` is as in `aggregate.sum`, on the observations; without it, each observation is a group. The columns
+        are `count`, `log_density`, `rmse`, `bias` (predicted less observed), `reduced_chi2`, and the `replication`
+        that the scores stand for. Where a log density is an estimate, `log_density_error` gives its standard error.
+        """
+        with self.problem.naming_faults():
+            return cross_validate(self._solver, self._solution, by)
 
     def to_zarr(self, path: Location, overwrite: bool = False) -> None:
         """Save the posterior and its problem. It refers to H if that is in a problem store, and copies it if not."""

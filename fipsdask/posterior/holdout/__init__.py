@@ -1,0 +1,1 @@
+"""Cross-validation: how well the other observations predict each group of them."""

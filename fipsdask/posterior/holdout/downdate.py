@@ -1,0 +1,159 @@
+"""Take small groups of observations out of a posterior, without solving again.
+
+The precision of y is Q = R⁻¹ - ZŜZᵀ, with Z = R⁻¹H. Given the rest, a group g has the covariance Q_gg⁻¹, and lies
+Q_gg⁻¹a_g from its prediction, where a = R⁻¹(y - H mean). This holds for flat priors too. The posterior of Unknowns
+given the rest is their posterior given all, divided by that density of the group.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from fipsdask.linalg import varying
+from fipsdask.linalg.arrays import Floats, Ints, cut, inverse_order, members, offsets, spans
+from fipsdask.linalg.conditioning import precision_columns
+from fipsdask.linalg.structures import Structure, stacks
+from fipsdask.model.matrices import Memo
+from fipsdask.model.sweep import Sweep
+from fipsdask.model.unknown import Parameters
+from fipsdask.posterior.components import Components
+from fipsdask.posterior.holdout.scores import Scores, log_gaussian
+from fipsdask.solvers.protocol import Solution, Solver
+from fipsdask.solvers.unknowns.mixture import Mixture
+from fipsdask.solvers.unknowns.quadrature import COARSE, Lattice
+
+BATCH_ROWS = 512
+# Q is a difference. It has cancelled below this share of R⁻¹, or below the second at a node of little weight.
+LEAST_SHARE, LAST_SHARE = 1e-4, 1e-10
+RIM_MASS = 1e-3  # what the outer nodes of a lattice may gain before the mass beyond them matters
+LEAST_EFFECTIVE_SHARE = 0.5  # of a sampler's nodes
+
+
+def downdate(solver: Solver, solution: Solution, groups: Sequence[Ints]) -> list[Scores | None]:
+    """Return the scores of each group of rows, or None where the group is too large or weighs too much."""
+    inputs, sizes = solver.inputs, np.array([len(rows) for rows in groups])
+    places = inverse_order(inputs.sweep.order)
+    # Groups that are near each other in H share a task, so that it reads few bands.
+    small = np.array(sorted(np.flatnonzero(sizes <= solver.plan.panel), key=lambda g: places[groups[g][0]]), int)
+    width = min(BATCH_ROWS, max(solver.plan.panel // 2, 1))
+    batches = [small[some] for some in _packed(sizes[small], width)]
+    is_sampled = isinstance(solution, Mixture) and not isinstance(solution.driver.integral, Lattice)
+    model = _Model(
+        inputs.prior.values,
+        inputs.obs_cov.matrix,
+        inputs.parameters,
+        solution.gamma,
+        Components.of(solution),
+        is_sampled,
+    )
+    tasks = [[groups[g] for g in batch] for batch in batches]
+    found: dict[int, Scores | None] = {}
+    for batch, scores in zip(batches, solver.shelf.map("hold out", _score, tasks, solver.sweep, model), strict=True):
+        found.update(zip(batch.tolist(), scores, strict=True))
+    return [found.get(g) for g in range(len(groups))]
+
+
+def _packed(sizes: Ints, width: int) -> list[Ints]:
+    """Return runs of groups that have at most twice `width` rows together, and each larger group by itself."""
+    return members(np.where(sizes > width, -1 - np.arange(len(sizes)), offsets(sizes * (sizes <= width))[:-1] // width))
+
+
+@dataclass(frozen=True, eq=False)
+class _Model:
+    prior: Floats
+    noise: Structure
+    parameters: Parameters
+    gamma: float
+    components: Components
+    is_sampled: bool
+
+    def reweighted(self, log_densities: Floats) -> tuple[Floats, float, float] | None:
+        """Return the nodes' weights without a group, its log density and the error, if the nodes still suffice."""
+        if np.isnan(log_densities).any():
+            return None
+        before = self.components.weights
+        logs = np.log(before) - log_densities
+        total = logs[0] if len(logs) == 1 else special.logsumexp(logs)
+        weights = np.exp(logs - total)
+        if self.is_sampled:
+            share = 1 / (weights @ weights) / len(weights)
+            return (
+                (weights, -total, np.sqrt(abs(1 / share - 1) / len(weights))) if share > LEAST_EFFECTIVE_SHARE else None
+            )
+        rim = before < np.exp(-COARSE.depth) * before.max()
+        return (weights, -total, 0.0) if weights[rim].sum() < RIM_MASS else None
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """Some observations, as a task reads them."""
+
+    rows: Ints
+    sweep: Sweep
+    memo: Memo = field(default_factory=dict)
+
+    @cached_property
+    def _places(self) -> Ints:
+        return inverse_order(self.sweep.order)
+
+    @cached_property
+    def _forward(self) -> Floats:
+        return self.sweep.matrix.read(self._places[self.rows], self.memo).dense()
+
+    def weighed(self, noise: Structure) -> tuple[Floats, Floats, Floats]:
+        """Return their square of R⁻¹, their columns of Zᵀ, and their part of R⁻¹y."""
+        rows, matrix, values = self.rows, self.sweep.matrix, self.sweep.values
+        if self.sweep.groups is None:
+            weights = 1 / noise.diagonal()[rows]
+            return np.diag(weights), np.multiply(self._forward.T, weights, order="C"), weights * values[rows]
+        precision, panel = np.zeros((len(rows), len(rows))), np.zeros((matrix.shape[1], len(rows)))
+        seen = np.zeros(len(rows))
+        for around, columns in precision_columns(noise, rows, self.sweep.groups[self._places]):
+            _, there, here = np.intersect1d(around, rows, assume_unique=True, return_indices=True)
+            precision[here] = columns[there]
+            seen += values[around] @ columns
+            for some in cut(len(around), matrix.block_height):
+                matrix.read(self._places[around[some]], self.memo).add_transposed_times(panel, columns[some])
+        return precision, panel, seen
+
+
+def _score(groups: Sequence[Ints], sweep: Sweep, model: _Model) -> list[Scores | None]:
+    sizes, components = [len(rows) for rows in groups], model.components
+    held, codes = _Rows(np.concatenate(groups), sweep), np.repeat(np.arange(len(groups)), sizes)
+    errors = np.empty((len(components.nodes), len(codes)))
+    chi2, log_densities = np.empty((2, len(components.nodes), len(groups)))
+    least = np.maximum(LEAST_SHARE * components.weights / components.weights.max(), LAST_SHARE)
+    by_size, weighed = list(stacks(codes)), None
+    for k, solution in enumerate(components):
+        if weighed is None or varying.keys_of(model.noise):
+            noise = varying.at(model.noise, model.parameters.values(components.nodes[k]))
+            weighed = [model.gamma * part for part in held.weighed(noise)]
+        precision, panel, seen = weighed
+        spread, residuals = solution.covariance_times(panel), seen - (model.prior + solution.shift) @ panel
+        for stack in by_size:
+            own, explained = codes[stack[:, 0]], panel.T[stack] @ spread.T[stack].mT
+            errors[k, stack], chi2[k, own], log_densities[k, own] = _given_rest(
+                precision[stack[:, :, None], stack[:, None]], explained, residuals[stack], least[k]
+            )
+    scores: list[Scores | None] = []
+    for g, rows in enumerate(spans(offsets(sizes))):
+        if (found := model.reweighted(log_densities[:, g])) is None:
+            scores.append(None)
+        else:
+            weights, log_density, error = found
+            scores.append(Scores.of(weights @ errors[:, rows], log_density, weights @ chi2[:, g], error))
+    return scores
+
+
+def _given_rest(precision: Floats, explained: Floats, residuals: Floats, least: float) -> tuple[Floats, Floats, Floats]:
+    """Return Q⁻¹a, aᵀQ⁻¹a and the log density for a stack of groups, or NaN where Q = precision - explained cancels."""
+    whitening = np.linalg.inv(np.linalg.cholesky(precision))
+    leverages, vectors = np.linalg.eigh(whitening @ ((explained + explained.mT) / 2) @ whitening.mT)
+    shares, basis = np.where(1 - leverages > least, 1 - leverages, np.nan), whitening.mT @ vectors
+    along = (residuals[:, None] @ basis)[:, 0]
+    chi2 = (along**2 / shares).sum(axis=1)
+    log_det = np.log(np.einsum("gii->gi", whitening) ** 2 / shares).sum(axis=1)
+    return (basis @ (along / shares)[..., None])[..., 0], chi2, log_gaussian(chi2, log_det, residuals.shape[1])

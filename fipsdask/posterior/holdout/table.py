@@ -1,0 +1,99 @@
+"""Sort the observations into groups, score each by the cheapest exact means, and say what it replicates."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fipsdask.errors import InputError, PlanError
+from fipsdask.linalg.arrays import Ints, spans
+from fipsdask.model import aggregate
+from fipsdask.model.inputs import Inputs
+from fipsdask.model.labels import counted
+from fipsdask.model.space import Space
+from fipsdask.model.sweep import Sweep
+from fipsdask.posterior.holdout.downdate import downdate
+from fipsdask.posterior.holdout.refit import refit
+from fipsdask.posterior.holdout.scores import Scores
+from fipsdask.runtime.resources import in_bytes
+from fipsdask.runtime.staging import stream
+from fipsdask.solvers.protocol import Solution, Solver
+
+logger = logging.getLogger(__name__)
+
+EXISTING_GROUPS = "new data from existing groups"
+NEW_GROUPS = "new groups from the existing population"
+UNDETERMINED = "none: undetermined without the group"
+
+
+def cross_validate(solver: Solver, solution: Solution, by: Any) -> pd.DataFrame:
+    """Return a row of held-out scores for each group of observations."""
+    _check_possible(solver)
+    space, groups = _groups(solver.inputs, by)
+    replication = np.where(_see_alone(solver, groups), NEW_GROUPS, EXISTING_GROUPS).astype(object)
+    scores: list[Scores | InputError | None] = [*downdate(solver, solution, groups)]
+    if left := [g for g, found in enumerate(scores) if found is None]:
+        logger.info("Solving again without each of %s.", counted(len(left), "group"))
+        for g, found in zip(left, refit(solver, solution, [groups[g] for g in left]), strict=True):
+            scores[g] = found
+    if lost := [g for g, found in enumerate(scores) if isinstance(found, InputError)]:
+        replication[lost] = UNDETERMINED
+        logger.warning(
+            "The other observations cannot predict %s, whose scores are NaN: %s. Without the first: %s",
+            counted(len(lost), "group"),
+            space.quote(np.array(lost)),
+            scores[lost[0]],
+        )
+    nothing = Scores(np.nan, np.nan, np.nan, np.nan, 0.0)
+    rows = [found if isinstance(found, Scores) else nothing for found in scores]
+    table = pd.DataFrame(rows, space.index, list(Scores._fields), float).assign(replication=replication)
+    table.insert(0, "count", [len(rows) for rows in groups])
+    error = table.pop("log_density_error")
+    return table.assign(log_density_error=error) if error.any() else table
+
+
+def _check_possible(solver: Solver) -> None:
+    inputs, room = solver.inputs, solver.plan.resources.task_bytes
+    if not len(inputs.obs):
+        raise InputError("The problem has no observations to hold out.")
+    if inputs.indefinite:
+        raise InputError(f"The {inputs.indefinite[0]} is not positive semidefinite, so predictions have no density.")
+    if (needed := 24.0 * inputs.sweep.largest_group**2) > room:
+        raise PlanError(
+            f"Conditioning on a group of {inputs.sweep.largest_group:,} correlated observations takes "
+            f"{in_bytes(needed)}, and a task has {in_bytes(room)}. Give the workers more memory, or make the "
+            "groups smaller by within=."
+        )
+
+
+def _groups(inputs: Inputs, by: Any) -> tuple[Space, list[Ints]]:
+    """Return the labels and the rows of the groups that have observations."""
+    if by is None:
+        return inputs.obs.space, list(np.arange(len(inputs.obs))[:, None])
+    given = inputs.given
+    totals = aggregate.sum(given.obs.space, by)
+    members = totals.matrix.whole().csr()
+    members = (members if given.kept is None else members[:, given.kept]).sorted_indices()
+    filled = np.diff(members.indptr) > 0
+    return totals.rows.where(filled), [members.indices[rows] for rows in spans(np.unique(members.indptr))]
+
+
+def _see_alone(solver: Solver, groups: list[Ints]) -> np.ndarray:
+    """Return whether each group is the only one to see some uncertain element of the state."""
+    codes = np.full(len(solver.inputs.obs), len(groups))
+    codes[np.concatenate([np.zeros(0, int), *groups])] = np.repeat(np.arange(len(groups)), list(map(len, groups)))
+    lowest, highest = zip(*solver.by_shares("find new groups", _seen_by, codes), strict=True)
+    first, last = np.min(lowest, axis=0), np.max(highest, axis=0)
+    return np.isin(np.arange(len(groups)), first[(first == last) & (solver.inputs.prior_cov.variances.values != 0)])
+
+
+def _seen_by(share: slice, sweep: Sweep, codes: Ints) -> tuple[Ints, Ints]:
+    """Return, for each column of H, the lowest and the highest code among the rows that see it."""
+    lowest, highest = np.full(sweep.matrix.shape[1], len(codes) + 1), np.full(sweep.matrix.shape[1], -1)
+    for rows, block in stream(sweep, share):
+        down, across = block.csr().nonzero()
+        seen = codes[sweep.order[rows]][down]
+        np.minimum.at(lowest, across, seen)
+        np.maximum.at(highest, across, seen)
+    return lowest, highest
