@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import fipsdask as fd
 from fipsdask.posterior.holdout import refit, table
+from fipsdask.solvers import projections
 from tests.cases import labelled, small, stored
 from tests.solvers.problems import shrink, towers
 
@@ -175,6 +176,7 @@ def test_an_indefinite_covariance_is_refused():
 
 def test_groups_of_every_size_in_small_tiles_on_a_cluster(client, monkeypatch, tmp_path):
     shrink(monkeypatch)
+    monkeypatch.setattr(projections, "PANEL_BYTES", 16_000)
     problem, arrays = towers()
     codes = np.minimum(np.sqrt(np.arange(70)).astype(int), 6)
     post = fd.solve(stored(problem, tmp_path), "state")

@@ -49,7 +49,7 @@ def downdate(solver: Solver, solution: Solution, groups: Sequence[Ints]) -> list
         Components.of(solution),
         is_sampled,
     )
-    tasks = [[groups[g] for g in batch] for batch in batches]
+    tasks = [[groups[g] for g in batch.tolist()] for batch in batches]
     found: dict[int, Scores | None] = {}
     for batch, scores in zip(batches, solver.shelf.map("hold out", _score, tasks, solver.sweep, model), strict=True):
         found.update(zip(batch.tolist(), scores, strict=True))
@@ -144,7 +144,7 @@ def _score(groups: Sequence[Ints], sweep: Sweep, model: _Model) -> list[Scores |
             scores.append(None)
         else:
             weights, log_density, error = found
-            scores.append(Scores.of(weights @ errors[:, rows], log_density, weights @ chi2[:, g], error))
+            scores.append(Scores.of(weights @ errors[:, rows], log_density, float(weights @ chi2[:, g]), error))
     return scores
 
 

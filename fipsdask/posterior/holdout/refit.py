@@ -21,7 +21,7 @@ from fipsdask.model.vector import Vector
 from fipsdask.posterior.holdout.scores import Scores, log_gaussian
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.solvers.choice import solver_for
-from fipsdask.solvers.normal_equations import NormalEquations, weighted_sum
+from fipsdask.solvers.normal_equations import weighted_sum
 from fipsdask.solvers.protocol import Estimate, Solution, Solver
 from fipsdask.solvers.state import StateSolver
 from fipsdask.solvers.unknowns.mixture import NEGLIGIBLE, Mixture
@@ -56,9 +56,9 @@ class _Refits:
     def __iter__(self) -> Iterator[Scores | InputError]:
         for g, rows in enumerate(self.groups):
             rest = _on_rows(self.solver, self._other_than(rows))
-            if others := self._parts[:g] + self._parts[g + 1 :]:
+            if others := [part.equations for k, part in enumerate(self._parts) if k != g]:
                 ones = np.ones(len(others))
-                rest.saved = weighted_sum([part for part, _ in others], ones, ones.astype(int), rest.shelf).to_arrays()
+                rest.saved = weighted_sum(others, ones, ones.astype(int), rest.shelf).to_arrays()
             try:
                 solution = rest.solve(self.solution.gamma)
             except InputError as error:
@@ -76,8 +76,8 @@ class _Refits:
         return sweep.order if sweep.groups is None else sweep.groups[inverse_order(sweep.order)]
 
     @cached_property
-    def _parts(self) -> list[tuple[NormalEquations, Shelf]]:
-        """The statistics of each group and of all other rows, where they add up and take less room than H."""
+    def _parts(self) -> list[StateSolver]:
+        """Solvers for each group and for all other rows, where their statistics add up and take less room than H."""
         solver, count = self.solver, len(self.groups)
         if not isinstance(solver, StateSolver) or not 2 < count <= MOST_PARTS:
             return []
@@ -86,7 +86,7 @@ class _Refits:
         if any(len(correlated_with(rows, self._correlated)) > len(rows) for rows in self.groups):
             return []
         parts = [_on_rows(solver, rows) for rows in [*self.groups, self._other_than(np.concatenate(self.groups))]]
-        return [(part.equations, part.shelf) for part in parts if isinstance(part, StateSolver)]
+        return [part for part in parts if isinstance(part, StateSolver)]
 
     @cached_property
     def _whole(self) -> tuple[float, Estimate]:
@@ -106,10 +106,11 @@ class _Refits:
         """Return the observed values less their prediction, which correlated errors of the rest inform too."""
         inputs, around = self.solver.inputs, correlated_with(rows, self._correlated)
         near, noise = _on_rows(self.solver, around), inputs.obs_cov.matrix
-        nodes, weights, shifts = np.ones((1, len(inputs.parameters))), np.ones(1), solution.shift[None]
         if isinstance(solution, Mixture) and len(around) > len(rows) and varying.keys_of(noise):
             integral = solution.driver.integral
             nodes, weights, shifts = solution.nodes, solution.weights, integral.rows[integral.weights > NEGLIGIBLE, 2:]
+        else:  # the errors are linear in the state alone, so its mean serves
+            nodes, weights, shifts = np.ones((1, len(inputs.parameters))), np.ones(1), solution.shift[None]
         groups, is_held, total = self._correlated[around], np.isin(around, rows), np.zeros(len(rows))
         for some in cut(len(nodes), self.solver.plan.panel):
             residuals = near.inputs.obs.values - near.forward_times((inputs.prior.values + shifts[some]).T).T
