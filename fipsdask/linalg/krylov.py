@@ -53,7 +53,7 @@ def conjugate_gradients(apply: Apply, right: Floats, diagonal: Floats, stop: Con
     for _ in range(1 + RESTARTS):
         directions: Floats = residual / diagonal[:, None]
         while not error() <= stop.tolerance:
-            if count == stop.max_iterations or not np.isfinite(residual[0]).all():
+            if count == stop.max_iterations or not np.isfinite(residual[0] + diagonal.max()).all():
                 raise stop.failure(f"its error is {error():.1g} after {count:,} iterations, above {stop.tolerance:g}")
             directions, count = _orthonormal(directions), count + 1
             images = apply(directions)

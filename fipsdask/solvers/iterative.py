@@ -141,17 +141,18 @@ class IterativeSolver(Solver):
         return self.shelf.map(stage, function, [Noise(PROBE_SEED, some) for some in cut(count, width)], solution)
 
     def variances(self, solution: IterativeSolution) -> Estimate:
-        """Estimate from draws, corrected by how far the prior draws behind them stray from their known variance."""
+        """Estimate from draws x and the prior draws u behind them.
+
+        x and u - x are independent, with variances Ŝ and B - Ŝ. Each gives an estimate, weighted by its precision.
+        """
         if self.inputs.shape[1] <= EXACT_SIZE:
             return super().variances(solution)
-        before, after = np.sum(self._by_probes("variances", _squares, VARIANCE_DRAWS, solution), 0) / VARIANCE_DRAWS
-        prior, free = self.inputs.prior_cov.matrix.diagonal(), before > 0
-        correlation, correction = np.zeros(len(prior)), np.ones(len(prior))  # of the two kinds of square
-        correlation[free] = np.minimum(after[free] / before[free], 1.0)
-        correction[free] = (prior[free] / before[free]) ** correlation[free]
-        value = np.minimum(after * correction, self.inputs.prior_cov.variances.values)
-        remaining = 1 - np.minimum(correlation, 1 - (correlation != 1) / VARIANCE_DRAWS) ** 2
-        return Estimate(value, value * np.sqrt(2 * remaining / VARIANCE_DRAWS))
+        kept, lost = np.sum(self._by_probes("variances", _squares, VARIANCE_DRAWS, solution), 0) / VARIANCE_DRAWS
+        prior, share = self.inputs.prior_cov.matrix.diagonal(), np.zeros(len(kept))
+        np.divide(kept, kept + lost, out=share, where=prior > 0)  # of the prior variance that is left
+        weight = (1 - share) ** 2 / (share**2 + (1 - share) ** 2)
+        value = (weight * kept + (1 - weight) * (prior - lost)).clip(0, self.inputs.prior_cov.variances.values)
+        return Estimate(value, value * np.sqrt(2 * weight / VARIANCE_DRAWS))
 
     def dofs(self, solution: IterativeSolution) -> Estimate:
         if (size := len(solution.proper)) <= EXACT_SIZE:
@@ -239,8 +240,8 @@ def _curvature(noise: Noise, sweep: Sweep, root: Root) -> Floats:
 
 
 def _squares(noise: Noise, solution: IterativeSolution) -> Floats:
-    after = np.square(solution.deviates(noise)).sum(axis=1)
-    return np.array([np.square(solution.root @ solution.prior_noise(noise)).sum(axis=1), after])
+    draws = solution.deviates(noise)
+    return np.square([draws, solution.root @ solution.prior_noise(noise) - draws]).sum(axis=2)
 
 
 def _dofs(noise: Noise, solution: IterativeSolution) -> Floats:

@@ -28,6 +28,7 @@ from fipsdask.solvers.protocol import LAST_AMPLIFICATION, SAFE_AMPLIFICATION, Es
 
 # The misfit is a difference of statistics. Below this share of them it is summed from residuals instead.
 CANCELLATION = 1e-6
+CORRECTIONS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +52,12 @@ class StateSolution(Solution):
         if self.triangle is None:
             return self.covariance_times(self.gamma * self.gram.times(panel))
         triangle = fetch(self.triangle).reshape(-1, len(self.shift) + 1)[:, :-1]
-        orthogonal = self.factor.solve(self.root.T @ triangle.T)
-        return self.root @ self.factor.solve(self.gamma * orthogonal @ (triangle @ panel), transposed=True)
+        # A @ panel is the estimate from the data T @ panel. Each correction regains what P⁻¹ loses of its digits.
+        step = np.zeros((self.factor.size, panel.shape[1]))
+        for _ in range(1 + CORRECTIONS):
+            pull = self.root.T @ (self.gamma * triangle.T @ (triangle @ (panel - self.root @ step)))
+            step += self.factor.solve_both(pull - self.proper[:, None] * step)
+        return self.root @ step
 
     def deviates(self, noise: Noise) -> Floats:
         normals = noise.normal("posterior", self.factor.size)
