@@ -16,8 +16,8 @@ from fipsdask.model.unknown import Parameter, Parameters
 Evaluate: TypeAlias = Callable[[Floats], Floats]
 """Takes a row of values per point. Returns a row per point: the log evidence, the misfit, and the mean's shift."""
 
-REACH = 40.0  # from the start, in log units: a factor of 2e17
-SCAN = np.array([0, -2, 2, -5, 5, -10, 10, -20, 20], float)
+REACH = 100.0  # from the start, in log units: a factor of 1e43, which spans any choice of units
+SCAN = np.array([0, -2, 2, -5, 5, -12, 12, -25, 25], float)
 DIFFERENCE = 5e-3
 SEARCH_STEPS = 100
 # Where, from the peak, the tail of a number with a flat prior is looked at. A kernel levels off only when its

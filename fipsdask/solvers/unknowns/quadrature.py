@@ -16,8 +16,9 @@ from fipsdask.errors import SolveError
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.sampling import Noise
 from fipsdask.solvers.protocol import Estimate
-from fipsdask.solvers.unknowns.density import REACH, Density, Peak
+from fipsdask.solvers.unknowns.density import Density, Peak
 
+LATTICE_REACH = 40.0  # in log units; a density that has not died away by then never does
 SQUARES_REACH = 20.0  # how far up the lattice follows the density times a number's square, for the variances
 SUBCELLS = {1: 32, 2: 6}
 
@@ -136,7 +137,7 @@ def _flood(
         nodes, heights = np.array(list(known)), np.array([row[0] for row in known.values()])
         away = nodes @ steps.T
         depths = heights.max() - heights
-        if (lost := (np.abs(away) > REACH) & (depths < fineness.depth)[:, None]).any():
+        if (lost := (np.abs(away) > LATTICE_REACH) & (depths < fineness.depth)[:, None]).any():
             node, k = np.argwhere(lost)[0]
             raise density.improper([k], "towards zero" if away[node, k] < 0 else "towards infinity")
         upwards = np.where([np.isinf(p.unknown.bounds[1]) for p in density.parameters], away, 0.0).max(axis=1)

@@ -83,7 +83,7 @@ def assert_mixes(posterior, matrices, axes, tolerance):
     assert np.mean(scores) == pytest.approx(N, rel=0.1)
 
 
-AXES = [np.linspace(-2.6, 2.6, 45)] * 2
+AXES = [np.linspace(-2.6, 2.6, 41)] * 2
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -93,7 +93,7 @@ def test_two_unknowns_in_any_role(case, tmp_path):
     assert_mixes(fd.solve(fd.open_problem(tmp_path / "problem.zarr"), gamma=1.5), matrices, AXES, 2e-4)
 
 
-@pytest.mark.parametrize("case", ["two stds", "instruments", "error scale"])
+@pytest.mark.parametrize("case", ["two stds", "instruments", "model error and prior scale"])
 def test_the_engines_for_larger_problems(case, monkeypatch):
     monkeypatch.setattr(engines, "ALWAYS_TRIANGLES", 0)
     monkeypatch.setattr(engines, "DENSE_PRIOR", 0)
@@ -177,3 +177,26 @@ def test_one_name_is_one_number():
     assert len(problem(WHITE.with_std(A), WHITE.with_std(2 * fd.Unknown("a", stats.lognorm(s=0.5)))).parameters) == 1
     with pytest.raises(fd.InputError, match="Two Unknowns are named 'a'"):
         problem(WHITE.with_std(A), WHITE.with_std(fd.Unknown("a", fd.Flat())))
+
+
+@pytest.mark.parametrize("unit", [1e-15, 1e15])
+def test_a_flat_std_is_found_in_any_units(unit):
+    sigma = WHITE.with_std(fd.Unknown("sigma", fd.Flat()))
+    inputs = fd.Vector(0, STATE), fd.Flat(), fd.Vector(unit * Y, ROWS), sigma, fd.Operator(H, ROWS, STATE)
+    used = ~np.isnan(Y)
+    # With flat priors, the residual sum of squares over sigma² is chi-squared.
+    median = np.sqrt(np.linalg.lstsq(H[used], Y[used])[1][0] / stats.chi2.median(used.sum() - N - 1))
+    assert fd.solve(fd.Problem(*inputs)).unknowns.loc["sigma", "q0.5"] / unit == pytest.approx(median, 2e-3)
+
+
+def test_a_flat_population_std_needs_three_groups_beside_a_flat_mean(caplog):
+    def groups(count):
+        state, rows = fd.Space({"mu": ["all"], "theta": range(count)}), fd.Space({"y": range(count)})
+        prior = {"mu": fd.Flat(), "theta": WHITE.with_std(fd.Unknown("tau", fd.Flat()))}
+        forward = fd.Operator(np.column_stack([np.ones(count), np.eye(count)]), rows, state)
+        return fd.Problem(fd.Vector(0, state), prior, fd.Vector(np.arange(count), rows), WHITE, forward)
+
+    with pytest.raises(fd.InputError, match="'tau' does not integrate"):
+        fd.solve(groups(2))
+    assert fd.solve(groups(3)).mean["mu"].item() == pytest.approx(1, 1e-4)
+    assert "'tau' has no finite variance" in caplog.text
