@@ -106,7 +106,10 @@ class Factoring:
         size, width = root.shape
         if self.data.is_triangle:
             factor, step, misfit = square_root.factor(reduced, root, proper)
-            gram, triangle, is_accurate = Symmetric([0, size], {}), reduced, lambda: True
+            gram, triangle = Symmetric([0, size], {}), reduced
+
+            def is_accurate() -> bool:
+                return bool((100 * EPSILON) ** 2 * (reduced[:, -1] ** 2).sum() <= max(misfit, 1.0))
         else:
             gram, triangle = Symmetric([0, size], {(0, 0): reduced[:-1, :-1]}), None
             precision, gradient = whitened(reduced[:-1, :-1], root), root.T @ reduced[:-1, -1]

@@ -158,7 +158,11 @@ class MixtureSolver(Solver):
             if engine.flops is None or self.shelf.call("check digits", Fitter.is_accurate, fitter, numbers):
                 break
         else:
-            raise SolveError("The evidence cannot be computed at any of the values of the Unknowns that were tried.")
+            raise SolveError(
+                f"The posterior of the Unknowns {list(parameters.labels)} does not integrate within the precision of "
+                "float64: its peak lies where the observations are fitted to rounding, or cannot be found. "
+                "Give them priors that fall off towards zero, or add a known error."
+            )
         scales = [*varying.scales_of(self.inputs.prior_cov.matrix), *varying.scales_of(self.inputs.obs_cov.matrix)]
         self._run("check tails", fitter, partial(check_integrable, peak=peak, scales=scales))
         if len(parameters) > 2:

@@ -200,3 +200,9 @@ def test_a_flat_population_std_needs_three_groups_beside_a_flat_mean(caplog):
         fd.solve(groups(2))
     assert fd.solve(groups(3)).mean["mu"].item() == pytest.approx(1, 1e-4)
     assert "'tau' has no finite variance" in caplog.text
+
+
+def test_an_exact_fit_leaves_no_error_std_to_infer():
+    sigma, exact = WHITE.with_std(fd.Unknown("sigma", fd.Flat())), fd.Vector(H.sum(axis=1), ROWS)
+    with pytest.raises(fd.SolveError, match=r"\['sigma'\] does not integrate"):
+        fd.solve(fd.Problem(fd.Vector(0, STATE), fd.Flat(), exact, sigma, fd.Operator(H, ROWS, STATE)))
