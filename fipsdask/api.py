@@ -1,6 +1,7 @@
 """The public names. `fipsdask` loads this on first use, so that the command line starts quickly."""
 
 from fipsdask.draws.draws import Draws, quantiles
+from fipsdask.draws.summary import summarize
 from fipsdask.errors import FipsdaskError, InputError, PlanError, SolveError, StoreError, StoreExistsError
 from fipsdask.model import aggregate
 from fipsdask.model.correlation import Constant, Exponential, Gaussian, Independent, Kronecker, Matern
@@ -9,6 +10,8 @@ from fipsdask.model.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Flat, Unknown
 from fipsdask.model.vector import Vector
+from fipsdask.posterior.calibration import calibrate
+from fipsdask.posterior.checks import check
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.posterior.solving import open_posterior, plan, solve
 from fipsdask.problem import Problem, open_problem
@@ -38,9 +41,12 @@ __all__ = [
     "Unknown",
     "Vector",
     "aggregate",
+    "calibrate",
+    "check",
     "open_posterior",
     "open_problem",
     "plan",
     "quantiles",
     "solve",
+    "summarize",
 ]

@@ -1,5 +1,9 @@
 """Problem: the inputs of an inversion, in memory or in a store."""
 
+import os
+
+from fipsdask.draws.draws import Draws
+from fipsdask.draws.prior import prior_draws
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.labels import counted
 from fipsdask.store.manifest import Location
@@ -11,6 +15,19 @@ class Problem(Inputs):
 
     Inputs meet by label. Observations that are NaN are left out, and listed in `left_out`.
     """
+
+    def draws(
+        self,
+        count: int,
+        seed: int | None = None,
+        chunk: int | None = None,
+        workdir: str | os.PathLike[str] | None = None,
+    ) -> Draws:
+        """Return lazy draws of the state and the Unknowns from their priors, which must all be proper.
+
+        They are made `chunk` to a task. Scratch files go under `workdir`, as those of `solve` do.
+        """
+        return prior_draws(self, count, seed, chunk, workdir)
 
     def to_zarr(self, path: Location, overwrite: bool = False) -> None:
         """Write the problem, streaming H. An existing store is replaced only with `overwrite`, and atomically."""

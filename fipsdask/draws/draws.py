@@ -1,49 +1,38 @@
 """Draws of a labelled vector, as a lazy array. Simulate first, summarize last."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
-from dask.task_spec import Task, TaskRef
 
+from fipsdask.draws import extension, prediction
+from fipsdask.draws.chunks import Origin, Sample, first_stage, next_stage, whole_number
+from fipsdask.draws.population import Population
 from fipsdask.draws.reduction import reduce_draws
 from fipsdask.errors import InputError
-from fipsdask.linalg.arrays import Floats, Held, fetch, spans
-from fipsdask.linalg.sampling import Noise, draws_per_stream, quantiles_in_place
+from fipsdask.linalg.arrays import Floats
+from fipsdask.linalg.sampling import Noise, quantiles_in_place
 from fipsdask.model import grids
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.matrices import Matrix
 from fipsdask.model.operator import Operator
 from fipsdask.model.space import Space
-from fipsdask.runtime.graphs import on_top_of, task_name
+from fipsdask.model.vector import Vector
 from fipsdask.runtime.shelf import Shelf
-
-CHUNK_ENTRIES = 2**24  # the most in a chunk of W @ draws
-
-
-@dataclass(frozen=True, eq=False)
-class Origin:
-    """What all Draws that derive from one generation share."""
-
-    inputs: Inputs
-    seed: int
-    unknowns: Floats  # draw x `inputs.parameters`
-    shelf: Shelf
 
 
 class Draws:
     """Joint draws of the elements of `space`. Nothing is computed until a summary asks."""
 
-    def __init__(self, data: da.Array, space: Space, origin: Origin) -> None:
+    def __init__(self, data: da.Array, space: Space, origin: Origin, population: Population | None = None) -> None:
         self.data = data  # draw x element, chunked along draws alone
         self.space = space
         self.origin = origin
+        self._population = population  # None for aggregates and predictions, which are no state
 
     @property
     def count(self) -> int:
@@ -53,11 +42,24 @@ class Draws:
         return self.count
 
     def __getitem__(self, block: str) -> xr.DataArray:
-        """Return the draws of a block or an Unknown, still lazy, with a dimension `draw` and one for each level."""
+        """Return the draws of a block or an Unknown, still lazy, with a dimension `draw` and one for each level.
+
+        A block of one element whose level was given no name is a plain number, with the dimension `draw` alone.
+        """
         if block not in self.space.blocks and block in self.origin.inputs.parameters.unknowns:
             return self._unknown(block)
         index = self.space[block]
-        return grids.unflatten(self.data[:, self.space.slices[block]], index, block, ("draw",))
+        array = grids.unflatten(self.data[:, self.space.slices[block]], index, block, ("draw",))
+        return array.squeeze("label", drop=True) if index.names == ["label"] and len(index) == 1 else array
+
+    def to_xarray(self) -> xr.DataArray:
+        """Return the draws of the only block, or else of all blocks along one dimension `element`."""
+        block, *others = self.space.blocks
+        if not others:
+            return self[block]
+        return xr.DataArray(
+            self.data, xr.Coordinates.from_pandas_multiindex(self.space.index, "element"), ("draw", "element")
+        )
 
     def _unknown(self, name: str) -> xr.DataArray:
         parameters = self.origin.inputs.parameters
@@ -70,18 +72,50 @@ class Draws:
     def __rmatmul__(self, operator: Operator) -> "Draws":
         if not isinstance(operator, Operator):
             return NotImplemented
-        matrix = self.origin.shelf.share(operator.on(operator.rows, self.space, "the operator", "", "the draws"))
-        data, most = self.data, max(CHUNK_ENTRIES // max(operator.rows.size, 1), 1)
-        if data.chunksize[0] > most:
-            data = data.rechunk({0: tuple(s for size in data.chunks[0] for s in _split(size, most))})
-        name = task_name("apply operator")
-        tasks = {
-            (name, k, 0): Task((name, k, 0), _apply, matrix, TaskRef((data.name, k, 0)), self.origin.shelf)
-            for k in range(data.numblocks[0])
-        }
-        graph = on_top_of([data], name, tasks)
-        product = da.Array(graph, name, (data.chunks[0], (operator.rows.size,)), meta=np.empty((0, 0)))
+        step = partial(_apply, operator.on(operator.rows, self.space, "the operator", "", "the draws"))
+        product = next_stage("apply operator", step, self.data, operator.rows.size, self.origin)
         return Draws(product, operator.rows, self.origin)
+
+    def predict(
+        self,
+        forward: Operator | Callable[[np.random.Generator], Any] | None = None,
+        obs_cov: Any = None,
+        offset: Any = None,
+        noise: bool = True,
+        *,
+        bootstrap: int | bool = False,
+        replicate: int = 0,
+    ) -> "Draws":
+        """Return new observations Hx + c + e: at the observed rows, or at those of `forward`.
+
+        e follows obs_cov / gamma at each draw's own Unknowns, and `noise=False` leaves it out. `forward` may be a
+        function that makes each draw's rows from a Generator: an Operator, or a mapping of the first three arguments.
+        `bootstrap` resamples that many of the rows for each draw, or as many as there are if it is True.
+        The same call gives the same numbers, and another `replicate` gives independent ones.
+        """
+        if forward is None:
+            self._require_state("predict the observed rows")
+        design = prediction.Design(self.space, self.origin.gamma, noise, self.origin.inputs.offset is not None)
+        given = {"forward": forward, "obs_cov": obs_cov, "offset": offset}
+        return Draws(*prediction.predict(self.data, design, self.origin, given, bootstrap, replicate), self.origin)
+
+    def extend(self, prior: Vector, std: Any = None) -> "Draws":
+        """Return draws in which blocks have new labels after their old ones. `prior` is the new labels' prior mean.
+
+        They are drawn from the block's prior, given each draw's other elements and Unknowns. Where the block's
+        stds vary by label, `std` gives the new labels' (without any Unknown factor), or maps blocks to them.
+        """
+        population = self._require_state("be extended").with_labels(self.origin.inputs, prior, std)
+        data = extension.extend(self.data, self.space, population, self.origin)
+        return Draws(data, population.mean.space, self.origin, population)
+
+    def _require_state(self, action: str) -> Population:
+        if self._population is None:
+            raise InputError(
+                f"Only draws of the state can {action}, and these are aggregates or predictions on {self.space}. "
+                "Start from the draws that they came from."
+            )
+        return self._population
 
     def quantile(self, q: float | Sequence[float]) -> pd.DataFrame:
         """Compute exact quantiles, as np.quantile does: a row per label, and a column per quantile."""
@@ -110,46 +144,25 @@ def probabilities(q: float | Sequence[float]) -> Floats:
     return levels
 
 
-def _split(size: int, most: int) -> list[int]:
-    return [min(most, size - start) for start in range(0, size, most)]
-
-
-def _apply(matrix: Held[Matrix], chunk: Floats, _keeps_files: Shelf) -> Floats:
-    return fetch(matrix).times(chunk.T).T
+def _apply(matrix: Matrix, panel: Floats, _: Noise) -> Floats:
+    return matrix.times(panel)
 
 
 def generate(
-    sample: Callable[[Noise], Floats],
+    sample: Sample,
     inputs: Inputs,
     count: int,
     seed: int | None,
     chunk: int,
     shelf: Shelf,
     draw_unknowns: Callable[[int, int], Floats],
+    gamma: float = 1.0,
 ) -> Draws:
     """Return lazy draws of the state, of which `sample` makes up to `chunk` at a time, as the columns of a panel.
 
     `draw_unknowns(seed, count)` gives each draw's values of `inputs.parameters`.
     """
-    for what, value, least in (("count of draws", count, 1), ("chunk", chunk, 1), ("seed", seed or 0, 0)):
-        if not isinstance(value, Integral) or value < least:
-            raise InputError(f"The {what} must be a whole number of at least {least}, not {value!r}.")
-    entropy: Any = np.random.SeedSequence(seed).entropy
-    name, held, sizes = task_name("draw"), shelf.share(sample), _split(int(count), int(chunk))
-    space, unknowns = inputs.prior.space, draw_unknowns(entropy, count)
-    tasks = {
-        (name, k, 0): Task((name, k, 0), _draw, held, Noise(entropy, draws, unknowns[draws]), shelf)
-        for k, draws in enumerate(spans(np.cumsum([0, *sizes])))
-    }
-    data = da.Array(tasks, name, (tuple(sizes), (space.size,)), meta=np.empty((0, 0)))
-    return Draws(data, space, Origin(inputs, entropy, unknowns, shelf))
-
-
-def default_chunk(count: int, size: int, panel: int, slots: int) -> int:
-    """Return how many draws one task makes: whole streams that fit a panel, and never all the draws."""
-    chunk, stream = min(panel, -(-count // max(slots, 2))), draws_per_stream(size)
-    return max(chunk - chunk % stream if chunk > stream else chunk, 1)
-
-
-def _draw(sample: Held[Callable[[Noise], Floats]], noise: Noise, _keeps_files: Shelf) -> Floats:
-    return fetch(sample)(noise).T
+    count, chunk = whole_number(count, "count of draws"), whole_number(chunk, "chunk")
+    entropy: Any = np.random.SeedSequence(None if seed is None else whole_number(seed, "seed", 0)).entropy
+    origin, space = Origin(inputs, entropy, draw_unknowns(entropy, count), shelf, gamma), inputs.prior.space
+    return Draws(first_stage(sample, space.size, chunk, origin), space, origin, Population(inputs.prior))

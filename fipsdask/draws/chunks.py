@@ -1,0 +1,117 @@
+"""The graphs of draws: one task makes each chunk, and each later stage maps a chunk to a chunk."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xxhash
+from dask.task_spec import Task, TaskRef
+
+from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Floats, Held, fetch, offsets, spans
+from fipsdask.linalg.sampling import Noise, draws_per_stream
+from fipsdask.model.inputs import Inputs
+from fipsdask.model.space import Space
+from fipsdask.model.unknown import Parameters
+from fipsdask.runtime.graphs import on_top_of, task_name
+from fipsdask.runtime.shelf import Shelf
+
+CHUNK_ENTRIES = 2**24  # the most in a chunk of a later stage
+
+Sample: TypeAlias = Callable[[Noise], Floats]
+"""Returns a panel with a column per draw."""
+
+Step: TypeAlias = Callable[[Floats, Noise], Floats]
+"""Maps one such panel, which it must not change, to another."""
+
+_shelves: WeakValueDictionary[str, Shelf] = WeakValueDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """What all Draws that derive from one generation share."""
+
+    inputs: Inputs
+    seed: int
+    unknowns: Floats  # draw x `inputs.parameters`
+    shelf: Shelf
+    gamma: float = 1.0
+
+    def values_of(self, wanted: Parameters) -> Floats:
+        """Return draw x `wanted`. A number that the problem lacks, such as a new site's, comes from its prior."""
+        known = self.inputs.parameters
+        Parameters([*known, *wanted])  # refuses another Unknown under a known name
+        columns = dict(zip(known, self.unknowns.T, strict=True))
+        new, count = Parameters(p for p in wanted if p not in columns), len(self.unknowns)
+        columns |= zip(new, new.prior_draws(Noise(self.seed, slice(0, count))).T, strict=True)
+        return np.array([columns[p] for p in wanted]).reshape(len(wanted), count).T
+
+
+def first_stage(sample: Sample, size: int, chunk: int, origin: Origin) -> da.Array:
+    """Return lazy draw x `size`, of which `sample` makes up to `chunk` at a time."""
+    name, held, sizes = task_name("draw"), origin.shelf.share(sample), _split(len(origin.unknowns), chunk)
+    tasks = {
+        (name, k, 0): Task((name, k, 0), _draw, held, Noise(origin.seed, draws, origin.unknowns[draws]), origin.shelf)
+        for k, draws in enumerate(spans(offsets(sizes)))
+    }
+    _shelves[name] = origin.shelf
+    return da.Array(tasks, name, (sizes, (size,)), meta=np.empty((0, 0)))
+
+
+def next_stage(
+    stage: str, step: Step, data: da.Array, size: int, origin: Origin, unknowns: Sequence[Any] = (), height: int = 0
+) -> da.Array:
+    """Return lazy draw x `size`. The step's Noise holds the values of `unknowns`, and it works on `height` rows."""
+    most = max(CHUNK_ENTRIES // max(size, height, 1), 1)
+    if data.chunksize[0] > most:
+        data = data.rechunk({0: tuple(part for whole in data.chunks[0] for part in _split(whole, most))})
+    name, held, values = task_name(stage), origin.shelf.share(step), origin.values_of(Parameters(unknowns))
+    noises = (Noise(origin.seed, draws, values[draws]) for draws in spans(offsets(data.chunks[0])))
+    tasks = {
+        (name, k, 0): Task((name, k, 0), _advance, held, TaskRef((data.name, k, 0)), noise, origin.shelf)
+        for k, noise in enumerate(noises)
+    }
+    return da.Array(on_top_of([data], name, tasks), name, (data.chunks[0], (size,)), meta=np.empty((0, 0)))
+
+
+def shelf_behind(arrays: Sequence[da.Array]) -> Shelf | None:
+    """Return the shelf of the draws that some arrays derive from: a place that every worker is known to see."""
+    return next((_shelves[name] for array in arrays for name in array.dask.layers if name in _shelves), None)
+
+
+def default_chunk(count: int, size: int, panel: int, slots: int) -> int:
+    """Return how many draws one task makes: whole streams that fit a panel, and never all the draws."""
+    chunk, stream = min(panel, -(-whole_number(count, "count of draws") // max(slots, 2))), draws_per_stream(size)
+    return max(chunk - chunk % stream if chunk > stream else chunk, 1)
+
+
+def whole_number(value: Any, what: str, least: int = 1) -> int:
+    if not isinstance(value, Integral) or value < least:
+        raise InputError(f"The {what} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def fingerprint(*parts: Space | np.ndarray) -> str:
+    """Return a digest of labels and numbers. As part of a purpose, it gives them random streams of their own."""
+    digest = xxhash.xxh3_64()
+    for part in parts:
+        numbers = pd.util.hash_pandas_object(part.index).to_numpy() if isinstance(part, Space) else part
+        digest.update(np.ascontiguousarray(numbers).ravel().view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def _split(size: int, most: int) -> tuple[int, ...]:
+    return tuple(min(most, size - start) for start in range(0, size, most))
+
+
+def _draw(sample: Held[Sample], noise: Noise, _keeps_files: Shelf) -> Floats:
+    return fetch(sample)(noise).T
+
+
+def _advance(step: Held[Step], chunk: Floats, noise: Noise, _keeps_files: Shelf) -> Floats:
+    return fetch(step)(chunk.T, noise).T

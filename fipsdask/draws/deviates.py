@@ -1,0 +1,101 @@
+"""Deviates from N(0, B), where B may depend on Unknowns that differ from draw to draw.
+
+An Unknown std only rescales deviates, so roots are taken once. Only an Unknown scale costs a root per draw.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+
+from fipsdask.draws.chunks import Sample
+from fipsdask.errors import InputError
+from fipsdask.linalg import composites, varying
+from fipsdask.linalg.arrays import Floats, Ints
+from fipsdask.linalg.composites import BlockDiagonal, Scaled, Sum
+from fipsdask.linalg.roots import Root
+from fipsdask.linalg.sampling import Noise
+from fipsdask.linalg.structures import Explicit, Structure
+from fipsdask.linalg.varying import VaryingStd
+from fipsdask.model.unknown import Parameters
+from fipsdask.runtime.shelf import Shelf
+from fipsdask.solvers.factorization import root_of
+from fipsdask.solvers.unknowns.conditional import small_root
+
+
+@dataclass(frozen=True, eq=False)
+class Stds:
+    """The factors on a covariance's stds: a fixed one for each row, times some of the draw's Unknowns."""
+
+    fixed: Floats
+    columns: Sequence[Ints]  # for each Unknown, every row's column of `Noise.unknowns`
+
+    def __call__(self, noise: Noise) -> Floats:
+        factors = self.fixed[:, None]
+        for columns in self.columns:
+            factors = factors * noise.unknowns.T[columns]
+        return factors
+
+
+def peel(structure: Structure, parameters: Parameters) -> tuple[Stds, Structure]:
+    """Return D and C such that the structure is D C D."""
+    fixed, columns, place = np.ones(structure.size), [], {key: k for k, key in enumerate(parameters)}
+    while isinstance(structure, Scaled | VaryingStd):
+        if isinstance(structure, Scaled):
+            fixed = fixed * structure.std
+        else:
+            columns.append(np.array([place[key] for key in structure.keys])[structure.which])
+        structure = structure.parts[0]
+    return Stds(fixed, columns), structure
+
+
+def for_each_draw(structure: Structure, parameters: Parameters, noise: Noise) -> Iterator[tuple[slice, Structure]]:
+    """Yield runs of the draws, each with the matrix at its Unknowns: a single run, if the matrix has none."""
+    if not varying.keys_of(structure):
+        yield slice(None), structure
+        return
+    for k, numbers in enumerate(noise.unknowns):
+        yield slice(k, k + 1), varying.at(structure, parameters.values(numbers))
+
+
+def require_semidefinite(structure: Structure, name: str) -> None:
+    if any(isinstance(part, Explicit) and not part.is_semidefinite for part in composites.walk(structure)):
+        raise InputError(f"{name} is indefinite, so nothing can be drawn from it. Give a positive semidefinite one.")
+
+
+def deviates(structure: Structure, parameters: Parameters, purpose: str, shelf: Shelf | None) -> Sample:
+    """Return a sampler of N(0, structure), for Noise that holds `parameters`. Without a shelf it runs no graph."""
+    if not varying.keys_of(structure):
+        return partial(_from_root, _root_here(structure) if shelf is None else root_of(structure, shelf), purpose)
+    if isinstance(structure, Scaled | VaryingStd):
+        stds, core = peel(structure, parameters)
+        return partial(_rescaled, stds, deviates(core, parameters, purpose, shelf))
+    if isinstance(structure, Sum | BlockDiagonal):
+        parts = [deviates(part, parameters, f"{purpose}, part {k}", shelf) for k, part in enumerate(structure.parts)]
+        return partial(_joined, sum if isinstance(structure, Sum) else np.concatenate, parts)
+    return partial(_from_own_roots, structure, parameters, purpose)
+
+
+def _root_here(structure: Structure) -> Root:
+    return small_root(structure, np.zeros(0, int))[0]
+
+
+def _from_root(root: Root, purpose: str, noise: Noise) -> Floats:
+    return np.asarray(root @ noise.normal(purpose, root.shape[1]))
+
+
+def _rescaled(stds: Stds, sample: Sample, noise: Noise) -> Floats:
+    return stds(noise) * sample(noise)
+
+
+def _joined(join: Callable[..., Floats], parts: Sequence[Sample], noise: Noise) -> Floats:
+    return join([part(noise) for part in parts])
+
+
+def _from_own_roots(structure: Structure, parameters: Parameters, purpose: str, noise: Noise) -> Floats:
+    out, normals = np.empty((structure.size, noise.count)), cache(partial(noise.normal, purpose))
+    for draws, own in for_each_draw(structure, parameters, noise):
+        root = _root_here(own)
+        out[:, draws] = root @ normals(root.shape[1])[:, draws]
+    return out

@@ -1,0 +1,180 @@
+"""New observations y = Hx + c + e for each draw: at rows that are given, generated or bootstrapped."""
+
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from fipsdask.draws.chunks import Origin, Sample, Step, fingerprint, next_stage, whole_number
+from fipsdask.draws.deviates import deviates, for_each_draw, require_semidefinite
+from fipsdask.errors import InputError
+from fipsdask.linalg import composites, varying
+from fipsdask.linalg.arrays import Floats, Positions, as_run
+from fipsdask.linalg.sampling import Noise
+from fipsdask.linalg.structures import Structure
+from fipsdask.model import matrices
+from fipsdask.model.covariance import Role, as_model, flat_blocks
+from fipsdask.model.matrices import Matrix
+from fipsdask.model.operator import Operator
+from fipsdask.model.space import Space
+from fipsdask.model.unknown import Parameters
+from fipsdask.model.vector import per_label, require
+
+ARGUMENTS = ("forward", "obs_cov", "offset")
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """What is observed of a state."""
+
+    space: Space
+    forward: Matrix
+    offset: Floats
+    error: Structure | None  # R / gamma, or None for no noise
+    columns: Positions  # the elements of the draws that `forward` takes
+
+    @property
+    def parameters(self) -> Parameters:
+        return Parameters([] if self.error is None else varying.keys_of(self.error))
+
+    def modeled(self, states: Floats) -> Floats:
+        out = self.forward.times(states[self.columns])
+        out += self.offset[:, None]
+        return out
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Makes Rows on the elements `state` from the arguments of `predict`."""
+
+    state: Space
+    gamma: float
+    noise: bool
+    needs_offset: bool
+
+    def observed(self, origin: Origin, obs_cov: Any, offset: Any) -> Rows:
+        inputs = origin.inputs
+        space, columns = inputs.obs.space, inputs.prior.space.locate(self.state, "the state", "the draws")
+        offset = inputs.offset if offset is None else offset
+        error = self._error(inputs.obs_cov if obs_cov is None else obs_cov, space)
+        return Rows(space, inputs.forward.matrix, self._offset(offset, space), error, as_run(columns))
+
+    def new(self, forward: Any = None, obs_cov: Any = None, offset: Any = None) -> Rows:
+        if not isinstance(forward, Operator):
+            raise TypeError(f"forward must be an Operator or a function that makes one, not {type(forward).__name__}.")
+        space, everything = forward.rows, slice(0, self.state.size)
+        matrix = forward.on(space, self.state, "the forward operator", "", "the draws")
+        return Rows(space, matrix, self._offset(offset, space), self._error(obs_cov, space), everything)
+
+    def _offset(self, offset: Any, space: Space) -> Floats:
+        if offset is None and self.needs_offset:
+            raise InputError("The problem has an offset, so new rows need one too. Pass offset=, which may be 0.")
+        values = per_label(0.0 if offset is None else offset, space, "the offset", "the predicted rows")
+        require(np.isfinite(values), values, space, "the offset", "finite")
+        return values
+
+    def _error(self, obs_cov: Any, space: Space) -> Structure | None:
+        if not self.noise:
+            return None
+        if obs_cov is None:
+            raise InputError("New rows need their errors. Pass obs_cov=, or noise=False to predict without them.")
+        if flat_blocks(model := as_model(obs_cov, "obs_cov"), space):
+            raise InputError("An observation error cannot be Flat(), which is improper. Give it a std.")
+        error = model.structure(space, Role("the observation error", "the predicted rows"))
+        require_semidefinite(error, "The observation error (obs_cov)")
+        return composites.scaled(error, np.full(space.size, self.gamma**-0.5))
+
+
+def predict(
+    data: da.Array, design: Design, origin: Origin, given: Mapping[str, Any], bootstrap: int | bool, replicate: int
+) -> tuple[da.Array, Space]:
+    """Return predictions from the states in `data`, and their labels. `given` holds the ARGUMENTS."""
+    forward, purpose = given["forward"], f"prediction {whole_number(replicate, 'replicate', 0)}"
+    source = partial(_generated_rows, design, given) if callable(forward) else None
+    if source is not None:
+        rows = source(np.random.default_rng(0))  # a sample, to learn the labels from
+    else:
+        rows = design.observed(origin, given["obs_cov"], given["offset"]) if forward is None else design.new(**given)
+    if forward is not None:
+        purpose += f" at {fingerprint(rows.space, design.state, rows.offset, *_numbers_in(rows.forward))}"
+    step: Step
+    space, parameters = rows.space, rows.parameters
+    if bootstrap is not False:
+        if source is not None or not space.size:
+            raise InputError("A bootstrap resamples fixed rows, so it takes neither a function nor an empty operator.")
+        count = space.size if bootstrap is True else whole_number(bootstrap, "count of bootstrapped rows")
+        space = Space({"bootstrap": pd.RangeIndex(count, name="row")})
+        step = partial(_bootstrapped, rows, count, f"{purpose}, {count} resampled")
+    elif source is not None:
+        step = partial(_generated, source, space, parameters, purpose)
+    else:
+        errors = None if rows.error is None else deviates(rows.error, parameters, purpose, origin.shelf)
+        step = partial(_fixed, replace(rows, error=None), errors)
+    height = rows.space.size if rows.error is None else max(rows.error.panel_height, rows.error.root_width)
+    return next_stage("predict", step, data, space.size, origin, parameters, height), space
+
+
+def _numbers_in(forward: Matrix) -> Iterator[np.ndarray]:
+    """Yield the entries that are in memory, which tell apart rows that merely share their labels."""
+    for values in map(matrices.held_array, matrices.leaves(forward)):
+        if values is not None:
+            yield from (values.data, values.indices, values.indptr) if sparse.issparse(values) else [values]
+
+
+def _fixed(rows: Rows, errors: Sample | None, states: Floats, noise: Noise) -> Floats:
+    out = rows.modeled(states)
+    if errors is not None:
+        out += errors(noise)
+    return out
+
+
+def _bootstrapped(rows: Rows, count: int, purpose: str, states: Floats, noise: Noise) -> Floats:
+    picked = np.column_stack([rng.integers(rows.space.size, size=count) for rng in _generators(noise, purpose)])
+    out = np.take_along_axis(rows.modeled(states), picked, axis=0)
+    if rows.error is not None:
+        normals = noise.normal(purpose, count)
+        for draws, error in for_each_draw(rows.error, rows.parameters, noise):
+            out[:, draws] += np.sqrt(error.diagonal()[picked[:, draws]]) * normals[:, draws]
+    return out
+
+
+def _generated_rows(design: Design, given: Mapping[str, Any], rng: np.random.Generator) -> Rows:
+    made = given["forward"](rng)
+    made = made if isinstance(made, Mapping) else {"forward": made}
+    if others := set(made) - set(ARGUMENTS):
+        raise InputError(f"The function that makes rows returned {sorted(others)}. It may return only {ARGUMENTS}.")
+    return design.new(**{**given, **made})
+
+
+def _generated(
+    source: Callable[[np.random.Generator], Rows],
+    space: Space,
+    parameters: Parameters,
+    purpose: str,
+    states: Floats,
+    noise: Noise,
+) -> Floats:
+    out = np.empty((space.size, noise.count))
+    for k, rng in enumerate(_generators(noise, purpose)):
+        rows = source(rng)
+        order = space.order_in(rows.space, "the first rows that the function made", "later ones")
+        if others := set(rows.parameters) - set(parameters):
+            raise InputError(f"The function must use the same Unknowns each time, but {others.pop()} is new.")
+        own = Noise(int(rng.integers(2**63)), slice(0, 1), noise.unknowns[k : k + 1])
+        errors = None if rows.error is None else deviates(rows.error, parameters, purpose, None)
+        out[:, k] = _fixed(rows, errors, states[:, k : k + 1], own)[slice(None) if order is None else order, 0]
+    return out
+
+
+def _generators(noise: Noise, purpose: str) -> Iterator[np.random.Generator]:
+    """Yield a generator for each draw, apart from every stream of `Noise.normal`."""
+    for draw in range(noise.draws.start, noise.draws.stop):
+        yield np.random.default_rng(
+            np.random.SeedSequence(noise.seed, spawn_key=(zlib.crc32(purpose.encode()), draw, 0))
+        )

@@ -1,0 +1,91 @@
+"""Summaries of any function of the draws, with their Monte Carlo errors."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, TypeAlias, overload
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from fipsdask.draws.chunks import shelf_behind
+from fipsdask.draws.draws import Draws, probabilities
+from fipsdask.draws.reduction import reduce_draws
+from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Floats
+from fipsdask.linalg.sampling import quantiles_in_place
+
+Quantity: TypeAlias = xr.DataArray | Draws
+Levels: TypeAlias = float | Sequence[float]
+
+QUANTILES = (0.025, 0.5, 0.975)
+MOMENTS = ("mean", "std", "mcse", "std_mcse")
+
+
+@overload
+def summarize(draws: Quantity, quantiles: Levels = ...) -> xr.Dataset: ...
+@overload
+def summarize(draws: Sequence[Quantity], quantiles: Levels = ...) -> list[xr.Dataset]: ...
+@overload
+def summarize(draws: Mapping[Any, Quantity], quantiles: Levels = ...) -> dict[Any, xr.Dataset]: ...
+def summarize(draws: Any, quantiles: Levels = QUANTILES) -> Any:
+    """Compute `mean`, `std` and `quantiles` along `draw`, and their errors `mcse`, `std_mcse` and `quantiles_mcse`.
+
+    A list or mapping gives one of Datasets, from one generation of the draws. A cell with a NaN draw is NaN.
+    """
+    if isinstance(draws, Mapping):
+        return dict(zip(draws, summarize(list(draws.values()), quantiles), strict=True))
+    if not isinstance(draws, list | tuple):
+        return summarize([draws], quantiles)[0]
+    levels, arrays = probabilities(quantiles), [_draws_first(quantity) for quantity in draws]
+    if not arrays:
+        return []
+    lazy = [_chunked(array.data) for array in arrays]
+    found = reduce_draws(lazy, partial(_statistics, levels=levels), shelf_behind(lazy))
+    return [_labelled(values, array, levels) for values, array in zip(found, arrays, strict=True)]
+
+
+def _draws_first(quantity: Any) -> xr.DataArray:
+    array = quantity.to_xarray() if isinstance(quantity, Draws) else quantity
+    if not isinstance(array, xr.DataArray):
+        raise TypeError(f"summarize takes Draws or a DataArray, such as draws['flux'], not {type(array).__name__}.")
+    if "draw" not in array.dims:
+        raise InputError(f"The array has the dimensions {list(array.dims)} but no 'draw'. Leave that one to summarize.")
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"Only real numbers and booleans can be summarized, not {array.dtype}. Convert the array.")
+    if empty := [dim for dim, size in array.sizes.items() if not size]:
+        raise InputError(
+            f"The array is empty along {empty}, as happens when xarray aligns arrays that share no label. "
+            "Pick single elements with .sel(...) or .squeeze() before you combine them."
+        )
+    return array.transpose("draw", ...)
+
+
+def _chunked(data: Any) -> da.Array:
+    if not isinstance(data, da.Array):
+        return da.from_array(np.asarray(data), name=False)
+    return data.rechunk(tuple(tuple(filter(None, sizes)) for sizes in data.chunks))
+
+
+def _statistics(rows: Floats, levels: Floats) -> Floats:
+    """Return for each row its MOMENTS, its quantiles and their errors, taking the draws as independent."""
+    count = rows.shape[1]
+    with np.errstate(all="ignore"):
+        mean = rows.mean(axis=1)
+        squares = (rows - mean[:, None]) ** 2
+        std = np.sqrt(squares.sum(axis=1) / (count - 1))
+        std_error = np.where(std == 0, 0.0, squares.std(axis=1) / np.sqrt(count) / (2 * std))
+        # The share of draws below a true quantile is binomial. Two of its stds to either side give the slope.
+        spread = np.sqrt(levels * (1 - levels) / count)
+        below, above = np.maximum(levels - 2 * spread, 0), np.minimum(levels + 2 * spread, 1)
+        low, middle, high = np.hsplit(quantiles_in_place(rows, np.concatenate([below, levels, above])), 3)
+        errors = (high - low) * spread / (above - below)
+    return np.column_stack([mean, std, std / np.sqrt(count), std_error, middle, errors])
+
+
+def _labelled(values: Floats, array: xr.DataArray, levels: Floats) -> xr.Dataset:
+    dims, coords = array.dims[1:], array.coords.to_dataset().drop_dims("draw", errors="ignore").coords
+    found, errors = np.split(values[..., len(MOMENTS) :], 2, axis=-1)
+    variables = {name: (dims, values[..., k]) for k, name in enumerate(MOMENTS)}
+    variables |= {"quantiles": ((*dims, "quantile"), found), "quantiles_mcse": ((*dims, "quantile"), errors)}
+    return xr.Dataset(variables, coords).assign_coords(quantile=levels).transpose("quantile", ...)
