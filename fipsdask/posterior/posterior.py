@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fipsdask.draws.draws import Draws, default_chunk, generate
+from fipsdask.draws.chunks import default_chunk
+from fipsdask.draws.draws import Draws, generate
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.linalg.blocks import Block
@@ -19,7 +20,7 @@ from fipsdask.model.covariance import Covariance
 from fipsdask.model.operator import Operator, aggregation
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector
-from fipsdask.posterior import aggregates
+from fipsdask.posterior import aggregates, checks
 from fipsdask.posterior.holdout.table import cross_validate
 from fipsdask.problem import Problem
 from fipsdask.solvers.plan import Plan
@@ -201,7 +202,7 @@ class Posterior:
             chunk = default_chunk(count, self.space.size, self.plan.panel, self.plan.resources.slots)
         sample = _Sample(self.mean.values, self._solver.sampler(self._solution))
         unknowns = partial(self._solver.draw_unknowns, self._solution)
-        return generate(sample, self.problem, count, seed, chunk, self._solution.shelf, unknowns)
+        return generate(sample, self.problem, count, seed, chunk, self._solution.shelf, unknowns, self.gamma)
 
     def cross_validate(self, by: Any = None) -> pd.DataFrame:
         """Return how well the other observations predict each group, as solving without the group would.
@@ -212,6 +213,27 @@ class Posterior:
         """
         with self.problem.naming_faults():
             return cross_validate(self._solver, self._solution, by)
+
+    def check(
+        self,
+        statistic: checks.Statistics,
+        count: int = 1000,
+        seed: int | None = None,
+        *,
+        prior: bool = False,
+        level: float = 0.95,
+        block: str | None = None,
+    ) -> pd.DataFrame:
+        """Compare statistics of the observations with those of `count` replications, as `fipsdask.check` does.
+
+        The replications are new data from the existing groups, or with `prior`, from a new population.
+        """
+        if prior:
+            drawn = self.problem.draws(count, seed, workdir=self._solver.shelf.folder)
+            drawn.origin = replace(drawn.origin, gamma=self.gamma)
+        else:
+            drawn = self.draws(count, seed)
+        return checks.check(drawn.predict(), statistic, level=level, block=block)
 
     def to_zarr(self, path: Location, overwrite: bool = False) -> None:
         """Save the posterior and its problem. It refers to H if that is in a problem store, and copies it if not."""
