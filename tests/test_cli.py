@@ -1,8 +1,10 @@
+import os
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import psutil
@@ -12,8 +14,9 @@ from typer.testing import CliRunner
 from fipsdask.cli import app
 from fipsdask.config.loading import load
 from fipsdask.demo import folder, methane
+from fipsdask.pipeline import stages
 from fipsdask.pipeline.job import prepare
-from fipsdask.pipeline.stages import execute, running
+from fipsdask.pipeline.stages import execute
 
 ROOT = Path(__file__).parents[1]
 
@@ -49,30 +52,47 @@ def test_the_demo_keeps_edits(demo):
     assert folder.write(methane.simulate(), demo[0]).read_text("utf-8") == edited
 
 
-@pytest.mark.parametrize("example", [*sorted(ROOT.glob("pipelines/*.toml")), ROOT / "docs/run-file.md"], ids=str)
-def test_examples_run(demo, example):
-    file = demo[0] / "example.toml"
+@pytest.fixture(scope="module")
+def miniature(tmp_path_factory):
+    """The demo's folder for a world with a ninth of the cells, which is solved at once."""
+    place = tmp_path_factory.mktemp("miniature") / "fipsdask-demo"
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {"STEP": 0.9, "LATS": methane.LATS[::3], "LONS": methane.LONS[::3], "PARTICLES": 3}.items():
+            patch.setattr(methane, name, value)
+        folder.write(methane.simulate(), place)
+    return place
+
+
+@pytest.mark.parametrize(
+    "example", [*sorted(ROOT.glob("pipelines/*.toml")), ROOT / "docs/run-file.md"], ids=lambda p: p.name
+)
+def test_examples_run(miniature, example):
+    file = miniature / "example.toml"
     file.write_text(example.read_text("utf-8").split("```toml")[-1].split("```")[0], "utf-8")
     job = prepare(load(file))
-    execute(job)
-    for name in job.aggregates:
-        assert pd.read_csv(job.output.table(name)).reduction.between(0, 1).all()
+    tables = {name: pd.read_csv(job.output.table(name)) for name in execute(job).tables}
+    assert all(tables[name].reduction.between(0, 1).all() for name in job.aggregates)
+    assert all(tables[name].notna()["mean"].all() for name in job.derived)
 
 
-def test_every_port_is_on_loopback(demo):
-    with running(prepare(load(demo[0] / "run.toml"))):
+def test_ports_are_on_loopback_and_a_fault_on_a_worker_is_one_plain_message(demo, tmp_path, monkeypatch, capfd):
+    """One test, since a cluster takes seconds to start."""
+    hosts = []
+
+    def noting_hosts(job):
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-        hosts = [c.laddr.ip for p in processes for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
-    assert len(hosts) >= 6
-    assert set(hosts) == {"127.0.0.1"}
+        hosts.extend(c.laddr.ip for p in processes for c in p.net_connections() if c.status == psutil.CONN_LISTEN)
+        return execute(job)
 
-
-def test_a_fault_on_a_worker_is_one_plain_message(demo, tmp_path):
+    monkeypatch.setattr(stages, "execute", noting_hosts)
     shutil.copytree(demo[0], tmp_path, dirs_exist_ok=True)
     shutil.rmtree(next(tmp_path.glob("problem.zarr/*/forward-0-*")))
-    done = fipsdask("run", "run.toml", cwd=tmp_path)
-    assert done.returncode == 1
-    assert re.fullmatch(r"Error: .*problem\.zarr.*\n(.*\n)?", done.stderr)
+    with mock.patch.dict(os.environ):  # the run sets variables for its workers
+        done = CliRunner().invoke(app, ["run", str(tmp_path / "run.toml")])
+    assert len(hosts) >= 6
+    assert set(hosts) == {"127.0.0.1"}
+    assert done.exit_code == 1
+    assert re.fullmatch(r"Error: .*problem\.zarr.*\n(.*\n)?", done.stderr + capfd.readouterr().err)
     assert (tmp_path / "result/weeks.csv").exists()
 
 

@@ -17,12 +17,18 @@ TOP = "the top of the file, above the first [section]"
 SECTIONS: dict[str, tuple[str, type[schema.Section]]] = {
     "": (TOP, schema.RunFile),
     "aggregates": ("[aggregates.NAME]", schema.Aggregate),
+    "derived": ("[derived.NAME]", schema.Derived),
     "draws": ("[draws]", schema.Draws),
+    "prediction": ("[prediction]", schema.Prediction),
+    "checks": ("[checks]", schema.Checks),
+    "cross_validation": ("[cross_validation]", schema.CrossValidation),
+    "calibration": ("[calibration]", schema.Calibration),
     "cluster": ("[cluster]", schema.Cluster),
 }
 RULES = {
     "int_type": "must be a whole number",
     "string_type": "must be text in quotes",
+    "bool_type": "must be true or false",
     "too_short": "must hold a value",
 }
 

@@ -1,83 +1,56 @@
 """The keys of a run file, with their types and defaults."""
 
-import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from dask.utils import parse_bytes
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-FILE_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))\w[\w .-]{0,59}", re.IGNORECASE)
-LEAST_MEMORY = 1e6  # less is a number whose unit was forgotten
+from fipsdask.config.values import (
+    Bytes,
+    Count,
+    FileName,
+    Names,
+    Operand,
+    Operands,
+    Place,
+    Positive,
+    Probability,
+    Rows,
+    Seed,
+    Some,
+    Word,
+)
+from fipsdask.linalg.krylov import Convergence
 
-
-def _beside_file(value: Any, info: ValidationInfo) -> Path:
-    if not isinstance(value, str) or not value.strip() or not value.isprintable():
-        raise ValueError("must be a path in quotes, with / between its folders")
-    if "://" in value:
-        raise ValueError("must be a path on a file system rather than a URL")
-    folder: Path = (info.context or {})["folder"]
-    return (folder / Path(value).expanduser()).resolve()
-
-
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
-
-def _distinct(values: list[Any]) -> list[Any]:
-    if len(set(values)) < len(values):
-        raise ValueError("must list each value once")
-    return values
-
-
-def _as_bytes(value: Any) -> float:
-    try:
-        size = parse_bytes(value) if re.match(r"\s*[\d.]", str(value)) else 0
-    except (ValueError, OverflowError):
-        size = 0
-    if size < LEAST_MEMORY:
-        raise ValueError('must be a size with its unit, such as "2GB" or "1.5GB"')
-    return float(size)
-
-
-def _lowered(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _probability(value: float) -> float:
-    if not 0 <= value <= 1:
-        raise ValueError("must lie between 0 and 1, such as 0.975 for 97.5%")
-    return value
-
-
-def _file_name(name: str) -> str:
-    if not FILE_NAME.fullmatch(name):
-        raise ValueError(
-            "becomes a file's name, so it must be up to 60 letters, digits, spaces, '_', '-' and '.', "
-            "start with a letter or digit, and not be a name that Windows reserves"
-        )
-    return name
-
-
-Place = Annotated[Path, BeforeValidator(_beside_file)]
-Count = Annotated[int, Field(ge=1)]
-Names = Annotated[list[str], BeforeValidator(_as_list), AfterValidator(_distinct)]
-Probability = Annotated[float, AfterValidator(_probability)]
-Probabilities = Annotated[list[Probability], Field(min_length=1), BeforeValidator(_as_list), AfterValidator(_distinct)]
+# Each operation of a derived quantity, and the other keys that it takes.
+OPERATIONS = {
+    "difference": [],
+    "ratio": [],
+    "share": ["over"],
+    "maximum": ["over"],
+    "minimum": ["over"],
+    "trend": ["along"],
+    "exceedance": ["above", "below"],
+}
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
 
-class Aggregate(Section):
-    """One table of results. `by` names levels of the state or columns of `table`, and `weights` a column."""
+class Grouping(Section):
+    """Groups of labels. `by` names levels or columns of `table`, and `frequency` bins the level of times."""
 
     by: Names = []
     frequency: str | None = None
-    statistic: Annotated[Literal["sum", "mean"], BeforeValidator(_lowered)] = "sum"
-    blocks: Annotated[Names, Field(min_length=1)] | None = None
     table: Place | None = None
+
+
+class Aggregate(Grouping):
+    """One table of results. `weights` names a column of `table`."""
+
+    statistic: Word[Literal["sum", "mean"]] = "sum"
+    blocks: Some[str] | None = None
     weights: str | None = None
     factor: float = 1.0
 
@@ -88,42 +61,111 @@ class Aggregate(Section):
         return self
 
 
+class Derived(Section):
+    """A function of each draw: one of the OPERATIONS, on aggregates, Unknowns or other derived quantities."""
+
+    difference: Operands | None = None
+    ratio: Operands | None = None
+    share: Operand | None = None
+    maximum: Operand | None = None
+    minimum: Operand | None = None
+    trend: Operand | None = None
+    exceedance: Operand | None = None
+    over: Some[str] | None = None
+    along: str | None = None
+    above: float | None = None
+    below: float | None = None
+    factor: float = 1.0
+
+    @property
+    def operation(self) -> str:
+        return next(name for name in OPERATIONS if name in self.model_fields_set)
+
+    @property
+    def operands(self) -> tuple[Rows, ...]:
+        given = getattr(self, self.operation)
+        return given if isinstance(given, tuple) else (given,)
+
+    @model_validator(mode="after")
+    def _is_one_operation(self) -> Self:
+        if len(given := [name for name in OPERATIONS if name in self.model_fields_set]) != 1:
+            raise ValueError(f"needs exactly one of the keys {', '.join(OPERATIONS)}, but has {given or 'none'}")
+        if idle := sorted(self.model_fields_set - {self.operation, *OPERATIONS[self.operation], "factor"}):
+            raise ValueError(f"has the key {idle[0]!r}, which {self.operation!r} does not take, so remove it")
+        if self.exceedance is not None and self.above is None and self.below is None:
+            raise ValueError("needs a threshold, such as above = 0 or below = 2.5")
+        if self.above is not None and self.below is not None and self.above >= self.below:
+            raise ValueError(f"asks for values both above {self.above:g} and below {self.below:g}, so swap the two")
+        return self
+
+
 class Draws(Section):
     count: Count = 1000
-    seed: Annotated[int, Field(ge=0)] = 0
-    quantiles: Probabilities = [0.025, 0.5, 0.975]
+    seed: Seed = 0
+    quantiles: Some[Probability] = [0.025, 0.5, 0.975]
+
+
+class Prediction(Section):
+    noise: Some[bool] = [False, True]
+
+
+class Checks(Section):
+    statistics: Some[Word[Literal["mean", "std", "min", "max"]]] = ["mean", "std", "min", "max"]
+    against: Some[Word[Literal["posterior", "prior"]]] = ["posterior"]
+
+
+class CrossValidation(Grouping):
+    @model_validator(mode="after")
+    def _has_groups(self) -> Self:
+        if not self.by and self.frequency is None:
+            raise ValueError('needs groups to hold out, such as by = "site" or frequency = "MS"')
+        return self
+
+
+class Calibration(Section):
+    aggregates: Some[str] | None = None
+    runs: Count = 100
+    levels: Some[Annotated[Probability, Field(gt=0, lt=1)]] = [0.8, 0.95]
+    seed: Seed = 0
 
 
 class Cluster(Section):
     workers: Count | None = None
     threads: Count = 1
-    memory: Annotated[float, BeforeValidator(_as_bytes)] | None = None
+    memory: Bytes | None = None
     dashboard: bool = True
-
-
-def _distinct_files(aggregates: dict[str, Aggregate]) -> dict[str, Aggregate]:
-    seen: dict[str, str] = {}
-    for name in aggregates:
-        if (other := seen.setdefault(name.casefold(), name)) != name:
-            raise ValueError(f"has both {other!r} and {name!r}, one file name on Windows and macOS, so rename one")
-    return aggregates or {"total": Aggregate()}
 
 
 class RunFile(Section):
     problem: Place
     output: Place
-    method: Annotated[str, BeforeValidator(_lowered)] = "auto"
-    gamma: Annotated[float, Field(gt=0)] = 1.0
+    method: Word[str] = "auto"
+    gamma: Positive = 1.0
+    gamma_sweep: Some[Positive] | None = None
+    tolerance: Annotated[float, Field(gt=0, lt=1)] = Convergence.tolerance
+    max_iterations: Count = Convergence.max_iterations
     workdir: Place | None = None
-    aggregates: Annotated[
-        dict[Annotated[str, AfterValidator(_file_name)], Aggregate],
-        AfterValidator(_distinct_files),
-        Field(validate_default=True),
-    ] = {}
-    draws: Draws | None = None
+    aggregates: Annotated[dict[FileName, Aggregate], Field(validate_default=True)] = {}
+    derived: dict[FileName, Derived] = {}
+    prediction: Prediction | None = None
+    checks: Checks | None = None
+    draws: Annotated[Draws | None, Field(validate_default=True)] = None
+    cross_validation: CrossValidation | None = None
+    calibration: Calibration | None = None
     cluster: Cluster = Cluster()
+
+    @field_validator("aggregates")
+    @classmethod
+    def _or_total(cls, aggregates: dict[str, Aggregate]) -> dict[str, Aggregate]:
+        return aggregates or {"total": Aggregate()}
+
+    @field_validator("draws")
+    @classmethod
+    def _where_needed(cls, draws: Draws | None, info: ValidationInfo) -> Draws | None:
+        return draws or (Draws() if any(map(info.data.get, ("derived", "prediction", "checks"))) else None)
 
     @property
     def inputs(self) -> set[Path]:
         """Every file and store that a run reads."""
-        return {self.problem, *(aggregate.table for aggregate in self.aggregates.values() if aggregate.table)}
+        groupings = *self.aggregates.values(), self.cross_validation
+        return {self.problem, *(grouping.table for grouping in groupings if grouping and grouping.table)}

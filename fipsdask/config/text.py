@@ -1,10 +1,13 @@
-"""What every file that users type has in common: its encoding, and names that are nearly right."""
+"""What every file that users type has in common: its encoding, its sections, and names that are nearly right."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 
 from fipsdask.errors import InputError
+
+MOST_CHOICES = 20
 
 
 def read_text(path: Path) -> str:
@@ -15,8 +18,18 @@ def read_text(path: Path) -> str:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """Return a sentence that offers the nearest of the `known` names, or else all of them."""
+    """Return a sentence that offers the nearest of the `known` names, or else a list of them."""
     folded = {choice.casefold(): choice for choice in known}
     if close := get_close_matches(name.casefold(), folded, n=1):
         return f"Did you mean {folded[close[0]]!r}?"
-    return f"Choose from {', '.join(map(repr, folded.values()))}."
+    listed = ", ".join(map(repr, list(folded.values())[:MOST_CHOICES]))
+    return f"Choose from {listed}{', ..' if len(folded) > MOST_CHOICES else ''}."
+
+
+@contextmanager
+def within(section: str) -> Iterator[None]:
+    """Say in which section of the run file a fault lies."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In [{section}]: {error}") from None

@@ -1,46 +1,44 @@
-"""Build the operator W that a run file's aggregate describes."""
+"""Build the groups that a run file describes, and an aggregate's operator W."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
 from fipsdask.api import InputError, Operator, Space, aggregate
-from fipsdask.config.schema import Aggregate
+from fipsdask.config.schema import Aggregate, Grouping
 from fipsdask.config.text import suggestion
 from fipsdask.model.labels import level
 from fipsdask.model.space import BLOCK
 from fipsdask.pipeline.tables import Table, match
 
 
-def build(name: str, settings: Aggregate, space: Space) -> Operator:
-    try:
-        return _build(settings, space)
-    except InputError as error:
-        raise InputError(f"In [aggregates.{name}]: {error}") from None
-
-
-def _build(settings: Aggregate, space: Space) -> Operator:
+def build(settings: Aggregate, space: Space) -> Operator:
     blocks = settings.blocks or list(space.blocks)
-    levels = {name: level(space[block], name)[1] for block in reversed(blocks) for name in space[block].names}
-    levels[BLOCK] = pd.Index(list(space.blocks))
-    table = None if settings.table is None else Table.read(settings.table, levels)
-    keys = [_key(name, levels, table) for name in settings.by]
+    keys, table = read_groups(settings, space, blocks, settings.weights)
     weights = None
     if table is not None:
-        if settings.weights is not None:
-            weights = table.weights(settings.weights)
-        elif all(isinstance(key, str) for key in keys):
-            raise InputError(f"{table.path} is not used. Name one of {list(table.columns)} in 'by' or 'weights'.")
+        weights = None if settings.weights is None else table.weights(settings.weights)
         blocks = settings.blocks or [block for block in blocks if _covers(table, block, space)] or blocks
-    if settings.frequency is not None:
-        keys = _binned(keys, settings.frequency, levels)
     statistic = aggregate.sum if settings.statistic == "sum" else aggregate.mean
     W = statistic(space, keys, weights, blocks)
     if lost := [block for block in settings.blocks or [] if block not in W.rows.blocks]:
         raise InputError(f"No label of block {lost[0]!r} falls in a group. Remove it from 'blocks', or change 'by'.")
     return Operator(settings.factor * W.matrix.whole().csr(), W.rows, W.cols)
+
+
+def read_groups(
+    settings: Grouping, space: Space, blocks: Sequence[str], weights: str | None = None
+) -> tuple[list[Any], Table | None]:
+    """Return the groups as `by=` takes them, and the table if there is one."""
+    levels = {name: level(space[block], name)[1] for block in reversed(blocks) for name in space[block].names}
+    levels[BLOCK] = pd.Index(list(space.blocks))
+    table = None if settings.table is None else Table.read(settings.table, levels)
+    keys = [_key(name, levels, table) for name in settings.by]
+    if table is not None and weights is None and all(isinstance(key, str) for key in keys):
+        raise InputError(f"{table.path} is not used. Name one of {list(table.columns)} in 'by' or 'weights'.")
+    return keys if settings.frequency is None else _binned(keys, settings.frequency, levels), table
 
 
 def _key(name: str, levels: Mapping[str, pd.Index], table: Table | None) -> str | pd.Series:
@@ -49,7 +47,7 @@ def _key(name: str, levels: Mapping[str, pd.Index], table: Table | None) -> str 
     columns = {} if table is None else table.columns
     if table is not None and match(name, columns):
         return table.groups(name)
-    known = "no level of the state" + ("" if table is None else f" and no column of {table.path}")
+    known = "no level" + ("" if table is None else f" and no column of {table.path}")
     raise InputError(f"'by' names {name!r}, which is {known}. {suggestion(name, [*levels, *columns])}")
 
 

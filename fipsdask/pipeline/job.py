@@ -2,12 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from fipsdask.api import InputError, Operator, Plan, Problem, open_problem, plan
+import pandas as pd
+
+from fipsdask.api import InputError, Operator, Plan, Problem, Space, aggregate, open_problem, plan
 from fipsdask.config.schema import RunFile
-from fipsdask.pipeline import aggregates
+from fipsdask.config.text import suggestion, within
+from fipsdask.model.covariance import flat_blocks
+from fipsdask.pipeline import aggregates, derived, rows
 from fipsdask.pipeline.output import Output
 from fipsdask.runtime.cluster import local_resources
+
+# Each of these keys gives a table of the same name.
+REPORTS = ("gamma_sweep", "prediction", "checks", "cross_validation", "calibration")
 
 
 @dataclass(frozen=True)
@@ -15,6 +23,8 @@ class Job:
     settings: RunFile
     problem: Problem
     aggregates: Mapping[str, Operator]
+    derived: Mapping[str, derived.Quantity]
+    held_out: list[Any]  # the groups of observations to cross-validate, as `by=` takes them
     plan: Plan
     output: Output
 
@@ -23,10 +33,13 @@ def prepare(settings: RunFile) -> Job:
     """Return a job that fits its cluster and its output folder. Nothing is written, and H is not read."""
     problem = open_problem(settings.problem)
     output = Output(settings.output, settings.inputs)
-    output.check(settings.aggregates)
-    operators = {name: aggregates.build(name, one, problem.prior.space) for name, one in settings.aggregates.items()}
-    if settings.draws is not None and problem.indefinite:
-        raise InputError(f"The {problem.indefinite[0]} is not positive semidefinite, so remove [draws] or repair it.")
+    output.check(_table_names(settings, problem))
+    operators = {}
+    for name, one in settings.aggregates.items():
+        with within(f"aggregates.{name}"):
+            operators[name] = aggregates.build(one, problem.prior.space)
+    quantities = derived.build(settings.derived, {name: W.rows for name, W in operators.items()}, _unknowns(problem))
+    _check_simulations(settings, problem)
     size = local_resources(settings.cluster.workers, settings.cluster.memory, settings.cluster.threads)
     chosen = plan(
         problem,
@@ -36,4 +49,64 @@ def prepare(settings: RunFile) -> Job:
         threads=size.threads,
         workdir=settings.workdir or settings.output,
     )
-    return Job(settings, problem, operators, chosen, output)
+    return Job(settings, problem, operators, quantities, _held_out(settings, problem), chosen, output)
+
+
+def _table_names(settings: RunFile, problem: Problem) -> list[str]:
+    """Return the name of every table. They must differ in more than case, which Windows and macOS ignore."""
+    tables = [
+        *((name, f"[aggregates.{name}]") for name in settings.aggregates),
+        *((name, f"[derived.{name}]") for name in settings.derived),
+        *((name, f"the key {name!r}") for name in REPORTS if getattr(settings, name) is not None),
+        *([("unknowns", "the problem's Unknowns")] if problem.parameters else []),
+    ]
+    owners: dict[str, str] = {}
+    for name, owner in tables:
+        if (first := owners.setdefault(name.casefold(), owner)) != owner:
+            raise InputError(f"Both {first} and {owner} would write {name}.csv. Rename {first}.")
+    return [name for name, _ in tables]
+
+
+def _unknowns(problem: Problem) -> dict[str, Space]:
+    """Return the labels of each Unknown's numbers."""
+    parameters, spaces = problem.parameters, {}
+    for name, unknown in parameters.unknowns.items():
+        labels = [parameters[k].label for k in parameters.positions(name)]
+        spaces[name] = Space({name: rows.SINGLE if unknown.by is None else pd.Index(labels, name=unknown.by)})
+    return spaces
+
+
+def _held_out(settings: RunFile, problem: Problem) -> list[Any]:
+    if settings.cross_validation is None:
+        return []
+    space = problem.given.obs.space
+    with within("cross_validation"):
+        keys, _ = aggregates.read_groups(settings.cross_validation, space, list(space.blocks))
+        aggregate.sum(space, keys)  # which fails if a table lacks labels
+    return keys
+
+
+def _check_simulations(settings: RunFile, problem: Problem) -> None:
+    """Refuse now what could only fail after the solve."""
+    if problem.indefinite and (settings.draws or settings.calibration):
+        raise InputError(
+            f"The {problem.indefinite[0]} is not positive semidefinite, so nothing can be drawn. "
+            "Repair it, or remove [draws] and the sections that need draws."
+        )
+    improper = [*flat_blocks(problem.prior_cov, problem.prior.space)]
+    improper += [name for name, unknown in problem.parameters.unknowns.items() if unknown.is_flat]
+    for key, draws_prior in {
+        "[calibration]": settings.calibration is not None,
+        "'prior' in checks.against": settings.checks is not None and "prior" in settings.checks.against,
+    }.items():
+        if improper and draws_prior:
+            raise InputError(
+                f"The prior of {improper[0]!r} is Flat(), so it cannot be drawn from. "
+                f"Give it a proper prior, or remove {key}."
+            )
+    if settings.calibration is not None:
+        for name in settings.calibration.aggregates or []:
+            if name not in settings.aggregates:
+                raise InputError(
+                    f"In [calibration]: There is no aggregate {name!r}. {suggestion(name, settings.aggregates)}"
+                )

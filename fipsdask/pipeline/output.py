@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from fipsdask.api import InputError, Posterior, StoreError, StoreExistsError
-from fipsdask.pipeline.results import Estimates
+from fipsdask.pipeline.sheets import Sheet
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.store.manifest import check_free
 
@@ -45,17 +45,17 @@ class Output:
             if table.is_dir() or (table.exists() and table.name not in ours):
                 raise StoreExistsError(
                     f"{table} exists and is no result of an earlier run, so it is never replaced. "
-                    "Move it, rename the aggregate, or choose another output."
+                    "Move it, rename the table, or choose another output."
                 )
 
-    def publish(self, posterior: Posterior, tables: Mapping[str, Estimates]) -> None:
+    def publish(self, posterior: Posterior, tables: Mapping[str, Sheet]) -> None:
         """Replace the earlier results. Whatever can fail for lack of room comes before the first is touched."""
         self.check(tables)
         earlier = self._ledger()
         with Shelf(self.folder) as drafts:
             written = {}
-            for name, estimates in tables.items():
-                estimates.to_csv(draft := drafts.folder / self.table(name).name)
+            for name, sheet in tables.items():
+                sheet.to_csv(draft := drafts.folder / self.table(name).name)
                 written[draft.name] = _digest(draft)
             # The first ledger claims the old tables and the new, so a run that is killed here blocks no other.
             for name, digests in (("both", earlier | written), ("new", written)):

@@ -7,7 +7,7 @@ from distributed import Client
 
 from fipsdask.api import solve
 from fipsdask.pipeline.job import Job
-from fipsdask.pipeline.results import Results, summarize
+from fipsdask.pipeline.results import Results, collect
 from fipsdask.runtime.cluster import local_cluster
 from fipsdask.runtime.shelf import Shelf
 
@@ -24,7 +24,14 @@ def running(job: Job) -> Iterator[Client]:
 
 def execute(job: Job) -> Results:
     """Compute every result on the current client, and only then replace the earlier ones."""
-    posterior = solve(job.problem, job.plan.method, job.settings.gamma)
-    results = summarize(posterior, job.aggregates, job.settings.draws)
+    settings = job.settings
+    posterior = solve(
+        job.problem,
+        job.plan.method,
+        settings.gamma,
+        tolerance=settings.tolerance,
+        max_iterations=settings.max_iterations,
+    )
+    results = collect(job, posterior)
     job.output.publish(posterior, results.tables)
     return results

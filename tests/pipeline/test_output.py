@@ -1,34 +1,17 @@
 import errno
 
-import pandas as pd
 import pytest
 
 import fipsdask as fd
-from fipsdask.pipeline.job import prepare
-from fipsdask.pipeline.stages import execute
-from fipsdask.terminal.summary import show_results
 
 
-@pytest.fixture
-def run(problem, settings, tmp_path):
-    """Run in this process, and return the text of each table in the output folder."""
-    problem.to_zarr(tmp_path / "problem.zarr")
-
-    def tables(text):
-        job = prepare(settings(text))
-        show_results(job, execute(job))
-        return {path.stem: path.read_text() for path in (tmp_path / "result").glob("*.csv")}
-
-    return tables
-
-
-def test_tables_hold_every_digit_and_no_formula(run, problem, tmp_path):
+def test_tables_hold_every_digit_and_no_formula(run, problem, table):
     run("gamma = 2\n[aggregates.a]\nby = 'cell'\n[draws]\nquantiles = 0.5")
-    table = pd.read_csv(tmp_path / "result/a.csv")
-    assert " ".join(table) == "block cell prior_mean posterior_mean prior_std posterior_std reduction q0.5"
-    assert list(table.cell) == ["'=1+1", "a"]
+    found = table("a")
+    assert " ".join(found) == "block cell prior_mean posterior_mean prior_std posterior_std reduction q0.5"
+    assert list(found.cell) == ["'=1+1", "a"]
     expected = fd.aggregate.sum(problem.prior.space, "cell") @ fd.solve(problem, gamma=2).mean
-    assert list(table.posterior_mean) == pytest.approx(expected.values, rel=1e-12)
+    assert list(found.posterior_mean) == pytest.approx(expected.values, rel=1e-12)
 
 
 def test_labels_are_no_markup(run, tmp_path, capsys):

@@ -20,22 +20,31 @@ TABLE = "time,region,area\n2024-01-13,N,1.5\n2024-01-20,N,2\n2024-02-17,S,3\n"
         ("method = state\n", "line 3"),
         ("[aggregates]\nby = 'time'", "must be a section, [aggregates.NAME]"),
         ("[aggregates.'../x']", "becomes a file's name"),
-        ("[aggregates.a]\n[aggregates.A]", "has both 'a' and 'A'"),
+        ("[aggregates.a]\n[aggregates.A]", "Both [aggregates.a] and [aggregates.A] would write A.csv"),
+        ("[aggregates.Checks]\n[checks]", "Rename [aggregates.Checks]"),
+        ("gamma_sweep = [1, 0]", "'gamma_sweep' must be greater than 0, not 0"),
+        ("tolerance = 1", "'tolerance' must be less than 1"),
+        ("[prediction]\nnoise = 'yes'", "must be true or false"),
+        ("[checks]\nstatistics = 'median'", "must be 'mean', 'std', 'min' or 'max', not \"median\""),
+        ("[cross_validation]", "needs groups to hold out"),
+        ("[cross_validation]\nby = 'sight'", "In [cross_validation]: 'by' names 'sight'"),
+        ("[calibration]\nlevels = 95", "0.975 for 97.5%, not 95"),
+        ("[calibration]\naggregates = 'totl'", "Did you mean 'total'?"),
         ("[aggregates.a]\nby = 'tiem'", "Did you mean 'time'?"),
         ("[aggregates.a]\nfrequency = 'monthly'", "not 'monthly'"),
         ("[aggregates.a]\nby = 'time'\nblocks = ['flux', 'bias']", "block 'bias'"),
     ],
 )
-def test_faults_are_named(settings, problem, text, message):
+def test_faults_are_named(job, text, message):
     with pytest.raises(fd.InputError, match=re.escape(message)):
-        build("a", settings(text).aggregates["a"], problem.prior.space)
+        job(text)
 
 
 @pytest.fixture
 def totals(settings, problem, tmp_path):
     def of_prior(keys="table = 't.csv'\nby = 'region'\nweights = 'area'", table=TABLE):
         (tmp_path / "t.csv").write_text(table, "utf-8")
-        W = build("a", settings(f"[aggregates.a]\n{keys}").aggregates["a"], problem.prior.space)
+        W = build(settings(f"[aggregates.a]\n{keys}").aggregates["a"], problem.prior.space)
         return list((W @ problem.prior).values)
 
     return of_prior

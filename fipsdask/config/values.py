@@ -1,0 +1,102 @@
+"""The kinds of value that a run file holds, each with its check."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from dask.utils import parse_bytes
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
+
+FILE_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))\w[\w .-]{0,59}", re.IGNORECASE)
+LEAST_MEMORY = 1e6  # less is a number whose unit was forgotten
+
+T = TypeVar("T")
+
+
+def _beside_file(value: Any, info: ValidationInfo) -> Path:
+    if not isinstance(value, str) or not value.strip() or not value.isprintable():
+        raise ValueError("must be a path in quotes, with / between its folders")
+    if "://" in value:
+        raise ValueError("must be a path on a file system rather than a URL")
+    folder: Path = (info.context or {})["folder"]
+    return (folder / Path(value).expanduser()).resolve()
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    if len(set(values)) < len(values):
+        raise ValueError("must list each value once")
+    return values
+
+
+def _as_bytes(value: Any) -> float:
+    try:
+        size = parse_bytes(value) if re.match(r"\s*[\d.]", str(value)) else 0
+    except (ValueError, OverflowError):
+        size = 0
+    if size < LEAST_MEMORY:
+        raise ValueError('must be a size with its unit, such as "2GB" or "1.5GB"')
+    return float(size)
+
+
+def _lowered(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _probability(value: float) -> float:
+    if not 0 <= value <= 1:
+        raise ValueError("must lie between 0 and 1, such as 0.975 for 97.5%")
+    return value
+
+
+def _file_name(name: str) -> str:
+    if not FILE_NAME.fullmatch(name):
+        raise ValueError(
+            "becomes a file's name, so it must be up to 60 letters, digits, spaces, '_', '-' and '.', "
+            "start with a letter or digit, and not be a name that Windows reserves"
+        )
+    return name
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows of the quantity named `of` that have the given label in each level of `where`."""
+
+    of: str
+    where: Mapping[str, str | float | date]
+
+
+def _rows(value: Any) -> Rows:
+    where = dict(value) if isinstance(value, dict) else {"of": value}
+    of = where.pop("of", None)
+    if not isinstance(of, str) or not all(isinstance(label, str | int | float | date) for label in where.values()):
+        raise ValueError('must be a name in quotes, or a name and labels such as { of = "regions", region = "North" }')
+    return Rows(of, where)
+
+
+def _two_rows(value: Any) -> tuple[Rows, Rows]:
+    if not isinstance(value, list) or len(value) != 2:
+        raise ValueError('must list two quantities, such as ["after", "before"]')
+    return _rows(value[0]), _rows(value[1])
+
+
+Some = Annotated[list[T], Field(min_length=1), BeforeValidator(_as_list), AfterValidator(_distinct)]
+"""One value, or a list of them without repeats."""
+
+Place = Annotated[Path, BeforeValidator(_beside_file)]
+FileName = Annotated[str, AfterValidator(_file_name)]
+Names = Annotated[list[str], BeforeValidator(_as_list), AfterValidator(_distinct)]
+Word = Annotated[T, BeforeValidator(_lowered)]
+Count = Annotated[int, Field(ge=1)]
+Seed = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+Probability = Annotated[float, AfterValidator(_probability)]
+Bytes = Annotated[float, BeforeValidator(_as_bytes)]
+Operand = Annotated[Rows, PlainValidator(_rows)]
+Operands = Annotated[tuple[Rows, Rows], PlainValidator(_two_rows)]

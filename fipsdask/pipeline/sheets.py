@@ -1,0 +1,48 @@
+"""A table of results, as the files and the terminal take it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fipsdask.api import Space
+from fipsdask.model.space import BLOCK
+
+# A spreadsheet runs a cell that starts like this, unless it is a plain number.
+FORMULA = r"^(?![+-]?\d*\.?\d+(?:e[+-]?\d+)?$)(?=\s*[=+@-])"
+
+
+@dataclass(frozen=True)
+class Sheet:
+    labels: pd.DataFrame  # text
+    values: pd.DataFrame  # numbers, row by row with the labels
+    caption: str = ""  # how to read it
+    shown: Mapping[str, str] | None = None  # the columns for the terminal, if not all, and their names there
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, caption: str = "") -> "Sheet":
+        """Label the rows by the frame's index."""
+        return cls(_text(frame.index).fillna(""), frame.reset_index(drop=True), caption)
+
+    def to_csv(self, path: Path) -> None:
+        """Write every digit. Text that a spreadsheet would take for a formula gets an apostrophe in front."""
+        labels = self.labels.apply(_inert)
+        labels.columns = _inert(labels.columns)
+        pd.concat([labels, self.values], axis=1).to_csv(path, index=False)
+
+
+def labels_of(space: Space) -> pd.DataFrame:
+    """Return the labels as text, block first. A level that a block lacks is empty."""
+    blocks = [_text(index).assign(**{BLOCK: block}) for block, index in space.blocks.items()]
+    return pd.concat(blocks, ignore_index=True)[space.index.names].fillna("")
+
+
+def _text(index: pd.Index) -> pd.DataFrame:
+    frame = index.to_frame(index=False)
+    return frame.astype(str).where(frame.notna())
+
+
+def _inert(text: Any) -> Any:
+    return text.astype(object).str.replace(FORMULA, "'", regex=True)
