@@ -182,3 +182,12 @@ def test_groups_of_every_size_in_small_tiles_on_a_cluster(client, monkeypatch, t
     post = fd.solve(stored(problem, tmp_path), "state")
     assert post.plan.panel < (codes == 6).sum()
     assert_scores(post.cross_validate(by=codes), codes, arrays)
+
+
+def test_every_kind_of_check_runs_on_a_cluster(client):
+    problem = labelled(small())
+    np.testing.assert_allclose(fd.calibrate(problem, runs=500, seed=0)["coverage_0.8"], 0.8, atol=0.06)
+    post = fd.solve(sites(bias=WHITE.with_std(A)))
+    assert 0.3 < post.check("mean", 100, seed=0)["tail_probability"].item() < 0.7
+    expected = [integrated(g == HOUR // 2, UNKNOWNS["prior std"][1], np.linspace(-3.5, 3.5, 60)) for g in range(3)]
+    np.testing.assert_allclose(post.cross_validate(by=HOUR // 2)[SCORES], expected, atol=1e-3)

@@ -37,7 +37,8 @@ def downdate(solver: Solver, solution: Solution, groups: Sequence[Ints]) -> list
     inputs, sizes = solver.inputs, np.array([len(rows) for rows in groups])
     places = inverse_order(inputs.sweep.order)
     # Groups that are near each other in H share a task, so that it reads few bands.
-    small = np.array(sorted(np.flatnonzero(sizes <= solver.plan.panel), key=lambda g: places[groups[g][0]]), int)
+    by_place = np.argsort(places[[rows[0] for rows in groups]])
+    small = by_place[sizes[by_place] <= solver.plan.panel]
     width = min(BATCH_ROWS, max(solver.plan.panel // 2, 1))
     batches = [small[some] for some in _packed(sizes[small], width)]
     is_sampled = isinstance(solution, Mixture) and not isinstance(solution.driver.integral, Lattice)

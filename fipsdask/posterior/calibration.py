@@ -1,0 +1,152 @@
+"""Do the intervals cover as often as they claim? Draw a truth, simulate observations of it, and solve.
+
+A truth's rank is the posterior probability below it. The central interval of a level covers the truths whose rank
+is within half that level of one half.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass
+from functools import partial
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from fipsdask.draws.chunks import next_stage, whole_number
+from fipsdask.draws.draws import Draws
+from fipsdask.draws.reduction import reduce_draws
+from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Floats, Held, fetch
+from fipsdask.linalg.blocks import Block
+from fipsdask.linalg.conditioning import precision_times
+from fipsdask.linalg.sampling import Noise
+from fipsdask.model import matrices
+from fipsdask.model.operator import Operator, aggregation
+from fipsdask.model.space import Space
+from fipsdask.model.sweep import Sweep
+from fipsdask.model.vector import Vector
+from fipsdask.posterior.checks import share_error
+from fipsdask.posterior.components import Components
+from fipsdask.posterior.posterior import Posterior
+from fipsdask.posterior.solving import solve
+from fipsdask.problem import Problem
+from fipsdask.runtime.staging import stream
+from fipsdask.solvers.protocol import Solution
+from fipsdask.store.manifest import Location
+
+
+def calibrate(
+    problem: Problem,
+    W: Operator | None = None,
+    runs: int = 200,
+    levels: float | Sequence[float] = (0.8, 0.95),
+    seed: int | None = None,
+    *,
+    truth: Problem | None = None,
+    method: str = "auto",
+    workdir: Location | None = None,
+) -> pd.DataFrame:
+    """Return how often central posterior intervals cover the truth, over `runs` simulated sets of observations.
+
+    There is a row for each row of W (by default, each element) and each Unknown. Each level has two columns:
+    `coverage_0.8` and its standard error `error_0.8`, for instance. Truths and observations come from the priors
+    of `problem`, or of `truth`: another model on the same labels, to see what assuming the wrong one costs.
+    """
+    claimed = np.atleast_1d(np.asarray(levels, float))
+    if claimed.ndim != 1 or not len(claimed) or not ((claimed > 0) & (claimed < 1)).all():
+        raise InputError(f"Levels must lie strictly between 0 and 1, such as 0.95 for 95%, not {levels}.")
+    source = problem if truth is None else truth
+    for given in (problem, source):
+        if not isinstance(given, Problem):
+            raise TypeError(f"Expected a Problem, not {type(given).__name__}. A Posterior has one as `.problem`.")
+    W = _identity(problem.prior.space) if W is None else aggregation(W, problem.prior.space)
+    states = source.draws(whole_number(runs, "count of runs"), seed, workdir=workdir)
+    observed = states.predict() if truth is None else _identity(problem.obs.space) @ states.predict()
+    solved, covered = partial(solve, method=method, workdir=workdir), partial(_coverage, levels=claimed)
+    if problem.parameters:
+        coverage = covered(np.column_stack(list(_ranks_by_run(problem, solved, W, states, observed))))
+    else:
+        post = solved(problem)  # whose scratch files the lazy ranks read
+        (coverage,) = reduce_draws([_ranks_at_once(post, W, states, observed)], covered, states.origin.shelf)
+    drawn = problem.parameters.labels.intersection(source.parameters.labels, sort=False).rename("unknown")
+    rows = Space({block: W.rows[block] for block in W.rows.blocks} | ({"unknown": drawn} if len(drawn) else {}))
+    columns: dict[str, Floats] = {}
+    for level, share in zip(claimed, coverage.T, strict=True):
+        columns |= {f"coverage_{level:g}": share, f"error_{level:g}": share_error(share, runs)}
+    return pd.DataFrame(columns, rows.index)
+
+
+def _identity(space: Space) -> Operator:
+    return Operator(matrices.identity(space.size), space, space)
+
+
+def _coverage(ranks: Floats, levels: Floats) -> Floats:
+    """Return the share of each row's ranks that each level covers."""
+    return np.column_stack([(np.abs(ranks - 0.5) <= level / 2).mean(axis=1) for level in levels])
+
+
+def _rank(errors: Floats, variances: Floats) -> Floats:
+    """Return the ranks of truths that lie `errors` above Gaussians' means. One that is known exactly is central."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return special.ndtr(np.where(errors == 0, 0.0, errors / np.sqrt(np.maximum(variances, 0.0))))
+
+
+def _ranks_at_once(post: Posterior, W: Operator, states: Draws, observed: Draws) -> da.Array:
+    """Return lazy ranks, run x aggregate. Without Unknowns Ŝ serves every run, and only the mean is new."""
+    step = _Mean(post._solver.sweep, post._solution, post.problem.prior.values, post.prior_modeled_obs.values)
+    height = max(observed.space.size, post.plan.panel_height)
+    means = next_stage("estimate", step, observed.data, post.space.size, states.origin, height=height)
+    errors = (W @ states).data - (W @ Draws(means, post.space, states.origin)).data
+    variances = post.uncertainty(W)["posterior_std"].to_numpy() ** 2
+    return errors.map_blocks(partial(_rank, variances=variances), meta=np.empty((0, 0)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Mean:
+    """The posterior mean x0 + ŜHᵀR⁻¹(y - Hx0 - c) for each column y of a panel, from one pass over H."""
+
+    sweep: Held[Sweep]
+    solution: Solution
+    prior: Floats
+    prior_modeled: Floats
+
+    def __call__(self, observed: Floats, _: Noise) -> Floats:
+        sweep, gradient = fetch(self.sweep), np.zeros((len(self.prior), observed.shape[1]))
+        for rows, block in stream(sweep):
+            own = sweep.order[rows]
+            departures = observed[own] - self.prior_modeled[own, None]
+            block.add_transposed_times(gradient, precision_times(sweep.noise, own, sweep.groups_in(rows), departures))
+        return self.prior[:, None] + self.solution.covariance_times(gradient)
+
+
+def _ranks_by_run(
+    problem: Problem, solved: Callable[[Problem], Posterior], W: Operator, states: Draws, observed: Draws
+) -> Iterator[Floats]:
+    """Yield the ranks of each run's aggregates, and then of the Unknowns that have a truth."""
+    weights, totals, numbers = W.matrix.whole(), (W @ states).data, iter(states.origin.unknowns)
+    theirs = states.origin.inputs.parameters.labels.get_indexer(problem.parameters.labels)
+    drawn = np.flatnonzero(theirs >= 0)
+    for values, truths in _in_step(observed.data, totals):
+        run = copy(problem)
+        run.obs = Vector(values, problem.obs.space)
+        vars(run).pop("sweep", None)
+        post = solved(run)
+        shifts, components = truths - weights.times(problem.prior.values), Components.of(post._solution)
+        ranks = post._solver.by_panels("rank truths", _mixed_ranks, len(truths), components, weights, shifts)
+        driver = post._solution.driver
+        points, masses = driver.integral.fine()
+        below = driver.density.numbers(points)[:, drawn] < next(numbers)[theirs[drawn]]
+        yield np.concatenate([*ranks, masses @ below])
+
+
+def _in_step(first: da.Array, second: da.Array) -> Iterator[tuple[Floats, Floats]]:
+    """Yield the rows of two arrays, computing a chunk of both at a time."""
+    for chunks in zip(first.blocks, second.rechunk({0: first.chunks[0]}).blocks, strict=True):
+        yield from zip(*da.compute(*chunks), strict=True)
+
+
+def _mixed_ranks(rows: slice, components: Components, weights: Block, shifts: Floats) -> Floats:
+    panel = weights.take(rows).dense().T
+    return components.weights @ [_rank(shifts[rows] - each.shift @ panel, each.spread(panel)) for each in components]
