@@ -37,6 +37,12 @@ def vague():
 
 
 @pytest.fixture
+def uncertain():
+    """A problem with an unknown error std, and a proper prior throughout."""
+    return small_problem(obs_cov=UNIT.with_std(fd.Unknown("sigma", stats.lognorm(0.5))))
+
+
+@pytest.fixture
 def by_site():
     """A problem with an unknown error std for each of three sites, which takes a sampler."""
     return small_problem(obs_cov=UNIT.with_std(fd.Unknown("sigma", stats.lognorm(0.3), by="site")))

@@ -101,3 +101,14 @@ def test_calibration(run, table):
     assert list(found.table) == ["a", "a", "b", "b"]
     assert list(found.cell[:2]) == ["'=1+1", "a"]
     assert list(found["coverage_0.8"]) == pytest.approx([0.8] * 4, abs=0.06)
+
+
+def test_calibration_covers_the_unknowns(run, table, uncertain):
+    run("calibration.runs = 2", uncertain)
+    found = table("calibration").fillna("")
+    assert list(zip(found.table, found.block, found.unknown, strict=True)) == [
+        ("total", "flux", ""),
+        ("total", "bias", ""),
+        ("unknowns", "", "sigma"),
+    ]
+    assert found["coverage_0.95"].isin([0, 0.5, 1]).all()
