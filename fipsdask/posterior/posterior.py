@@ -187,10 +187,12 @@ class Posterior:
         return pd.Series(found, self.problem.parameters.labels, float, "best_evidence")
 
     def gamma_sweep(self, gammas: Iterable[float]) -> pd.DataFrame:
-        """Return the evidence, chi-squared and DOFS for each gamma, reusing the heavy step."""
-        names, index = ["log_evidence", "reduced_chi2", "dofs"], pd.Index(list(gammas), float, name="gamma")
-        posteriors = (self.with_gamma(gamma) for gamma in index)
-        return pd.DataFrame([[getattr(each, name) for name in names] for each in posteriors], index, names)
+        """Return the evidence, chi-squared and DOFS for each gamma, with their errors if they are estimates."""
+        names, errors = ["log_evidence", "reduced_chi2", "dofs"], ["log_evidence_error", "dofs_error"]
+        index = pd.Index(list(gammas), float, name="gamma")
+        rows = [[getattr(each, name) for name in names + errors] for each in map(self.with_gamma, index)]
+        table = pd.DataFrame(rows, index, names + errors)
+        return table if table[errors].any(axis=None) else table[names]
 
     def with_gamma(self, gamma: float) -> "Posterior":
         """Return the posterior for another gamma (not a factor on this one's), reusing the heavy step."""

@@ -1,7 +1,7 @@
 """The arithmetic of each method's plan: tiles that fit the memory, and the costs that follow."""
 
 from dataclasses import replace
-from math import ceil, sqrt
+from math import ceil, inf, sqrt
 
 from fipsdask.linalg import gram
 from fipsdask.linalg.sandwich import DENSE_ABOVE
@@ -54,9 +54,9 @@ def _root_flops(sizes: Sizes) -> float:
     return sum(side**3 / 3 for side in sizes.dense_sides)
 
 
-def _panel(height: int, memory: float, copies: int = PANEL_COPIES, widest: int = WIDEST_PANEL) -> tuple[int, float]:
+def _panel(height: int, memory: float, copies: int = PANEL_COPIES, widest: float = inf) -> tuple[int, float]:
     """Return the columns of a panel of this height, and the memory that a task needs for it."""
-    width = _clip(min(PANEL_BYTES, memory / copies) / (8 * height), 1, widest)
+    width = _clip(min(PANEL_BYTES, memory / copies) / (8 * height), 1, min(widest, WIDEST_PANEL))
     return width, copies * 8.0 * height * width
 
 
