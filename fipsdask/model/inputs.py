@@ -13,7 +13,7 @@ from fipsdask.errors import InputError, NotPositiveError
 from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.structures import Explicit, Structure
-from fipsdask.model.covariance import Covariance, Model, Role, Subset, as_model, flat_blocks
+from fipsdask.model.covariance import LARGEST_STD, Covariance, Model, Role, Subset, as_model, flat_blocks
 from fipsdask.model.matrices import arrange
 from fipsdask.model.operator import Operator, naming_entries
 from fipsdask.model.space import Space
@@ -71,8 +71,8 @@ class Inputs:
         self.parameters = Parameters([*varying.keys_of(spread), *varying.keys_of(noise)])
         if shared := set(self.parameters.unknowns) & set(prior.space.blocks):
             raise InputError(f"{shared.pop()!r} names both a block and an Unknown. Give each its own name.")
-        variances = noise.diagonal()
-        require(variances != 0, variances, obs.space, "the std of the observation error", "above zero")
+        std, least = np.sqrt(np.abs(noise.diagonal())), 1 / LARGEST_STD  # below it, weights overflow
+        require(~(std < least), std, obs.space, "the std of the observation error", f"above zero ({least:g} or more)")
 
         self.given = given
         self.prior, self.prior_cov = prior, Covariance(spread, prior.space, given.prior_cov)
