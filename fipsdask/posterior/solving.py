@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from typing import Any
 
 from fipsdask.errors import PlanError, SolveError
 from fipsdask.linalg.krylov import Convergence
@@ -64,13 +65,21 @@ def solve(
         with suppress(PlanError):
             fallback = plan(problem, "state", workdir=workdir)
     try:
-        solver = solver_for(problem, chosen, _shelf(workdir), convergence=convergence, has_fallback=bool(fallback))
-        return Posterior(problem, solver, gamma)
+        return _solved(problem, chosen, gamma, workdir, convergence=convergence, has_fallback=bool(fallback))
     except SolveError:
         if fallback is None:
             raise
     logger.info("The observation method would lose digits on this problem, so the state method solves it.")
-    return Posterior(problem, solver_for(problem, fallback, _shelf(workdir)), gamma)
+    return _solved(problem, fallback, gamma, workdir)
+
+
+def _solved(problem: Problem, chosen: Plan, gamma: float, workdir: Location | None, **options: Any) -> Posterior:
+    shelf = _shelf(workdir)
+    try:
+        return Posterior(problem, solver_for(problem, chosen, shelf, **options), gamma)
+    except BaseException:
+        shelf.close()  # or the traceback, which a notebook keeps, would hold on to the files
+        raise
 
 
 def open_posterior(path: Location, workdir: Location | None = None) -> Posterior:
