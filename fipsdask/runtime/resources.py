@@ -1,6 +1,8 @@
 """The workers that tasks will run on, and the memory that one task may use."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Integral
 
 import distributed
 from dask.system import CPU_COUNT
@@ -18,6 +20,13 @@ def in_bytes(count: float) -> str:
     """Return a size in the decimal units that users give memory in."""
     unit, size = next(((u, s) for u, s in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)) if count >= s), ("kB", 1e3))
     return f"{count / size:,.{0 if count >= 100 * size else 1}f} {unit}"
+
+
+def _memory_bytes(memory: str | float) -> int:
+    with suppress(ValueError, OverflowError):
+        if (count := parse_bytes(memory)) > 0:
+            return count
+    raise InputError(f"The memory of a worker must be a size above zero, such as '2GB', not {memory!r}.")
 
 
 def current_client() -> distributed.Client | None:
@@ -38,15 +47,15 @@ class Resources:
     @classmethod
     def of(cls, workers: int | None, memory: str | float | None, threads: int | None) -> "Resources":
         """Return the current resources but for the figures given. Workers that are given have one thread."""
+        for name, count in (("workers", workers), ("threads", threads)):
+            if count is not None and (not isinstance(count, Integral) or count < 1):
+                raise InputError(f"The count of {name} must be a whole number above zero, not {count!r}.")
         found = cls(1, 1, 0) if workers is not None and memory is not None else cls.current()
-        chosen = cls(
+        return cls(
             found.workers if workers is None else workers,
             (found.threads if workers is None else 1) if threads is None else threads,
-            found.memory if memory is None else parse_bytes(memory),
+            found.memory if memory is None else _memory_bytes(memory),
         )
-        if min(chosen.workers, chosen.threads, chosen.memory) <= 0:
-            raise InputError(f"Workers, threads and memory must be above zero, not {chosen!r}.")
-        return chosen
 
     @classmethod
     def current(cls) -> "Resources":

@@ -4,6 +4,7 @@ Tasks pass references to these files rather than arrays. So a worker holds only 
 the client holds nothing large, and results outlive the workers that made them.
 """
 
+import errno
 import mmap
 import os
 import pickle
@@ -65,7 +66,17 @@ class Shelved(Ref[T]):
 def scratch_place(workdir: str | os.PathLike[str] | None) -> Path:
     """Return the folder that holds scratch folders: `workdir`, or else Dask's temporary one."""
     place = workdir or dask.config.get("temporary-directory", None) or tempfile.gettempdir()
-    return Path(place).expanduser().absolute()
+    if "://" in str(place):
+        raise PlanError(f"The workdir must be a folder on a mounted file system, not the URL {place}.")
+    folder = Path(place).expanduser().absolute()
+    if not (existing := nearest_existing(folder)).is_dir():
+        raise _unwritable(folder, NotADirectoryError(errno.ENOTDIR, f"{existing} is a file"))
+    return folder
+
+
+def nearest_existing(path: Path) -> Path:
+    """Return a path if it exists, and otherwise the closest of its parents that does."""
+    return next(place for place in (path, *path.parents) if os.access(place, os.F_OK))
 
 
 def _unwritable(folder: Path, error: OSError) -> PlanError:

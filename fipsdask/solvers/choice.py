@@ -9,7 +9,7 @@ from typing import Any
 from fipsdask.errors import InputError, PlanError
 from fipsdask.model.inputs import Inputs
 from fipsdask.runtime.resources import Resources, in_bytes
-from fipsdask.runtime.shelf import Shelf
+from fipsdask.runtime.shelf import Shelf, nearest_existing
 from fipsdask.solvers import projections
 from fipsdask.solvers.indefinite import IndefiniteSolver
 from fipsdask.solvers.iterative import IterativeSolver
@@ -43,7 +43,7 @@ def choose(inputs: Inputs, method: str, resources: Resources, scratch: Path | No
     if sizes.unknowns and names == ["iterative"]:
         raise PlanError("Unknowns need the exact evidence, which only the state and observation methods give.")
     plans = [project(name, sizes, resources) for name in names if not (sizes.unknowns and name == "iterative")]
-    free = float("inf") if scratch is None else _free_bytes(scratch)
+    free = float("inf") if scratch is None else shutil.disk_usage(nearest_existing(scratch)).free
     fitting = [plan for plan in plans if plan.task_bytes <= resources.task_bytes and plan.disk_bytes <= free]
     if not fitting:
         reasons = "\n".join(_reason(plan, free, scratch) for plan in plans)
@@ -55,10 +55,6 @@ def project(method: str, sizes: Sizes, resources: Resources) -> Plan:
     """Return one method's plan, whether it fits or not."""
     plan = METHODS[method][0](sizes, resources)
     return projections.with_unknowns(plan) if sizes.unknowns else plan
-
-
-def _free_bytes(folder: Path) -> int:
-    return shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists())).free
 
 
 def _reason(plan: Plan, free: float, scratch: Path | None) -> str:
