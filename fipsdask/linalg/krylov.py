@@ -38,6 +38,13 @@ class Convergence:
         )
 
 
+def ill_conditioned(state: str) -> SolveError:
+    return SolveError(
+        f"The problem is too ill-conditioned for the iterative method: {state}. Tighten the widest prior stds and "
+        "loosen the smallest observation errors, or use method='state' or 'observation'."
+    )
+
+
 def conjugate_gradients(apply: Apply, right: Floats, diagonal: Floats, stop: Convergence) -> Floats:
     """Return P⁻¹ right by block CG, preconditioned with an estimate of P's diagonal.
 
@@ -53,11 +60,16 @@ def conjugate_gradients(apply: Apply, right: Floats, diagonal: Floats, stop: Con
     for _ in range(1 + RESTARTS):
         directions: Floats = residual / diagonal[:, None]
         while not error() <= stop.tolerance:
-            if count == stop.max_iterations or not np.isfinite(residual[0] + diagonal.max()).all():
+            if not np.isfinite(column_dots(residual, residual) + diagonal.max()).all():
+                raise ill_conditioned("its numbers overflow")
+            if count == stop.max_iterations:
                 raise stop.failure(f"its error is {error():.1g} after {count:,} iterations, above {stop.tolerance:g}")
             directions, count = _orthonormal(directions), count + 1
             images = apply(directions)
-            inverse = np.linalg.inv(directions.T @ images)
+            try:
+                inverse = np.linalg.inv(directions.T @ images)
+            except np.linalg.LinAlgError:
+                raise ill_conditioned("its system is singular to within rounding") from None
             steps = inverse @ (directions.T @ residual)
             blas.add_product(solution, directions, steps)
             blas.add_product(residual, images, steps, -1.0)
@@ -67,7 +79,7 @@ def conjugate_gradients(apply: Apply, right: Floats, diagonal: Floats, stop: Con
         np.subtract(right, apply(solution), out=residual)
         if error() <= DRIFT * stop.tolerance:
             return solution
-    raise stop.failure(f"rounding keeps its error at {error():.1g}")
+    raise ill_conditioned(f"rounding keeps its error at {error():.1g}")
 
 
 def _orthonormal(panel: Floats) -> Floats:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from fipsdask.linalg import krylov
 from fipsdask.linalg.arrays import Floats, Held, Ints, column_dots, cut, fetch, unit_panel
 from fipsdask.linalg.blocks import Block, stack_rows
-from fipsdask.linalg.roots import Root
+from fipsdask.linalg.roots import Root, unit_diagonal
 from fipsdask.linalg.sampling import Noise
 from fipsdask.linalg.structures import Diagonal
 from fipsdask.model.matrices import Weight
@@ -17,7 +17,7 @@ from fipsdask.model.sweep import Checked, Sweep
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.runtime.staging import stream, stream_whitened
 from fipsdask.solvers.flat import determined_triangle, with_flat
-from fipsdask.solvers.protocol import Estimate, Solution, Solver, Statistics
+from fipsdask.solvers.protocol import LAST_AMPLIFICATION, Estimate, Solution, Solver, Statistics
 
 EXACT_SIZE = 256  # up to here solving for every column costs no more than an estimate
 VARIANCE_DRAWS = 128
@@ -27,6 +27,7 @@ PROBE_SEED = 0x5EED_F1D5
 # made this long instead, so that P stays there even if the other elements explain most of it.
 FLAT_SCALE = 30.0
 SHARED_ENTRIES = 5e7  # from here one product with H is worth sharing between workers
+CORRECTIONS, CORRECTION_TOLERANCE = 6, 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,16 +123,41 @@ class IterativeSolver(Solver):
         solution = IterativeSolution(
             gamma, np.zeros(0), Shelf(self.shelf), root, proper, sweep, self.curvature, self.stop
         )
-        right = root.T @ (gamma * self._summed("gradient", _gradient, self.inputs.prior.values, 1))
-        if self.plan.sizes.entries < SHARED_ENTRIES:
-            step = self.shelf.call("iterate", IterativeSolution.solve, solution, right)
-        else:
-
-            def apply(panel: Floats) -> Floats:
-                return solution.precision_times(panel, lambda x: gamma * self._summed("iterate", _gram_times, x, 1))
-
-            step = krylov.conjugate_gradients(apply, right, solution.diagonal, self.stop)
+        step = self._refined(solution, self._iterate(solution, self._pull(solution, np.zeros((len(proper), 1)))))
         return replace(solution, shift=(root @ step)[:, 0], prior_misfit=float(proper @ step[:, 0] ** 2))
+
+    def _pull(self, solution: IterativeSolution, step: Floats) -> Floats:
+        """Return the residual of the system for the mean, summed from the observations' own residuals."""
+        state = self.inputs.prior.values + (solution.root @ step)[:, 0]
+        gradient = solution.gamma * self._summed("gradient", _gradient, state, 1)
+        return solution.root.T @ gradient - solution.proper[:, None] * step
+
+    def _iterate(self, solution: IterativeSolution, right: Floats) -> Floats:
+        """Return P⁻¹ right for one column, with every worker's help if H is large."""
+        if self.plan.sizes.entries < SHARED_ENTRIES:
+            return self.shelf.call("iterate", IterativeSolution.solve, solution, right)
+
+        def gram_times(panel: Floats) -> Floats:
+            return solution.gamma * self._summed("iterate", _gram_times, panel, 1)
+
+        apply = partial(solution.precision_times, gram_times=gram_times)
+        return krylov.conjugate_gradients(apply, right, solution.diagonal, solution.stop)
+
+    def _refined(self, solution: IterativeSolution, step: Floats) -> Floats:
+        """Correct the step L⁻¹(mean - prior) until it is right in every direction.
+
+        A few very precise observations make up nearly all of its norm under P, so that the tolerance, and
+        rounding, say little about what the other observations determine.
+        """
+        allowed = krylov.DRIFT * self.stop.tolerance * max(float(np.linalg.norm(step)), 1.0)
+        rough = replace(solution, stop=replace(self.stop, tolerance=max(self.stop.tolerance, CORRECTION_TOLERANCE)))
+        for _ in range(CORRECTIONS):
+            if np.linalg.norm(pull := self._pull(solution, step)) <= allowed:
+                return step
+            step = step + (correction := self._iterate(rough, pull))
+            if np.linalg.norm(correction) <= allowed:
+                return step
+        raise krylov.ill_conditioned("corrections to the mean do not shrink")
 
     def sampler(self, solution: IterativeSolution) -> Callable[[Noise], Floats]:
         return solution.deviates
@@ -167,7 +193,10 @@ class IterativeSolver(Solver):
         return Estimate(noise + np.log(solution.diagonal).sum() + scaled.value, scaled.error)
 
     def _precision(self, solution: IterativeSolution) -> Floats:
-        return np.hstack(self.by_panels("precision", _precision_columns, len(solution.curvature), solution))
+        precision = np.hstack(self.by_panels("precision", _precision_columns, len(solution.curvature), solution))
+        if precision.size and np.linalg.eigvalsh(unit_diagonal(precision)[1])[0] < 1 / LAST_AMPLIFICATION:
+            raise krylov.ill_conditioned("fewer than five digits of the DOFS and the evidence would be left")
+        return precision
 
     def misfit(self, solution: IterativeSolution) -> float:
         return solution.gamma * self.data_misfit(self.inputs.prior.values + solution.shift) + solution.prior_misfit

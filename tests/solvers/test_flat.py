@@ -67,9 +67,8 @@ def test_undetermined_elements_are_named(method, std):
         fd.solve(regression(X, rng.random(30), std), method)
 
 
-@pytest.mark.skipif(not NIST.exists(), reason="NIST's reference datasets are not beside this checkout")
-@pytest.mark.parametrize("name", ["Norris", "Longley", "Filip"])
-def test_certified_least_squares(name):
+def certified(name):
+    """Return X and y of a NIST data set, its certified estimates and their stds, and its residual std."""
     lines = [line.split() for line in (NIST / f"{name}.dat").read_text().splitlines()]
     estimates, stds = np.array(
         [words[1:] for words in lines if len(words) == 3 and words[0][1:].isdigit() and words[0][0] == "B"], float
@@ -77,6 +76,13 @@ def test_certified_least_squares(name):
     residual = next(float(words[2]) for words in lines if words[:2] == ["Standard", "Deviation"] and len(words) == 3)
     y, *x = np.array([words for words in lines[60:] if words], float).T
     X = np.column_stack([np.ones(len(y)), *x]) if len(x) > 1 else np.vander(x[0], len(estimates), increasing=True)
+    return X, y, estimates, stds, residual
+
+
+@pytest.mark.skipif(not NIST.exists(), reason="NIST's reference datasets are not beside this checkout")
+@pytest.mark.parametrize("name", ["Norris", "Longley", "Filip"])
+def test_certified_least_squares(name):
+    X, y, estimates, stds, residual = certified(name)
     posterior = fd.solve(regression(X, y, residual))
     np.testing.assert_allclose(posterior.mean.values, estimates, rtol=1e-6)
     np.testing.assert_allclose(posterior.uncertainty()["posterior_std"], stds, rtol=1e-6)
