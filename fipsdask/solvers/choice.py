@@ -42,6 +42,13 @@ def choose(inputs: Inputs, method: str, resources: Resources, scratch: Path | No
         raise InputError(f"The {inputs.indefinite[0]} is not positive semidefinite, so nothing may be Flat or Unknown.")
     if sizes.unknowns and names == ["iterative"]:
         raise PlanError("Unknowns need the exact evidence, which only the state and observation methods give.")
+    if sizes.unknowns > 2:
+        if "state" not in names or projections.dense_fit(sizes, resources) is None:
+            raise PlanError(
+                f"Sampling {sizes.unknowns} Unknowns takes thousands of solves, so each must be a small one by the "
+                f"state method, within one task of {resources}. Keep two Unknowns at most, or coarsen the state."
+            )
+        names = ["state"]
     plans = [project(name, sizes, resources) for name in names if not (sizes.unknowns and name == "iterative")]
     free = float("inf") if scratch is None else _free_bytes(scratch)
     fitting = [plan for plan in plans if plan.task_bytes <= resources.task_bytes and plan.disk_bytes <= free]
@@ -54,6 +61,8 @@ def choose(inputs: Inputs, method: str, resources: Resources, scratch: Path | No
 def project(method: str, sizes: Sizes, resources: Resources) -> Plan:
     """Return one method's plan, whether it fits or not."""
     plan = METHODS[method][0](sizes, resources)
+    if sizes.classes not in (1, None) and plan.task_bytes > resources.task_bytes:
+        plan = METHODS[method][0](replace(sizes, classes=None), resources)
     return projections.with_unknowns(plan) if sizes.unknowns else plan
 
 

@@ -51,15 +51,15 @@ def pieces(sweep: Sweep, plan: Plan) -> list[tuple[slice, Sequence[Tile]]]:
 
 def reduce_observations(solver: Solver) -> NormalEquations:
     """Return the statistics of all observations."""
-    return reduce_by_class(solver, solver.plan, None, 1)[0]
+    return reduce_by_class(solver, None, 1)[0]
 
 
-def reduce_by_class(solver: Solver, plan: Plan, classes: Ints | None, count: int) -> list[NormalEquations]:
+def reduce_by_class(solver: Solver, classes: Ints | None, count: int) -> list[NormalEquations]:
     """Return the statistics of each class of observations, summed in an order that no timing changes.
 
     Only the sum of their log determinants has a meaning.
     """
-    reference, shelf = solver.inputs.prior.values, solver.shelf
+    reference, plan, shelf = solver.inputs.prior.values, solver.plan, solver.shelf
     setting = _Pass(reference, plan.edges, plan.batch_entries // count, classes, count, shelf)
     done = shelf.map("reduce observations", _reduce, pieces(solver.inputs.sweep, plan), solver.sweep, setting)
     nothing = NormalEquations(Symmetric(plan.edges, {}), reference, np.zeros(len(reference)), 0.0, 0.0)

@@ -27,6 +27,7 @@ class Plan:
     passes: int  # over H
     seconds: float
     gram_tile: int = 1  # the most rows of a tile of HᵀR⁻¹H
+    patch_count: int = 1  # the parts in which that is accumulated, each in a pass
     batch_entries: int = 0  # of sparse rows that are grouped at a time
 
     @property
@@ -49,7 +50,7 @@ class Plan:
         """The tiles of HᵀR⁻¹H that each pass over H accumulates, in runs of near-equal work."""
         tiles = lower_triangle(len(self.edges) - 1)
         work = np.cumsum([1 if i == j else 2 for i, j in tiles])
-        patch_of = (work - 1) * self.passes // work[-1]
+        patch_of = (work - 1) * self.patch_count // work[-1]
         return [[tiles[k] for k in np.flatnonzero(patch_of == patch)] for patch in np.unique(patch_of)]
 
     def __str__(self) -> str:

@@ -74,9 +74,11 @@ def state(sizes: Sizes, resources: Resources) -> Plan:
     m, n, slots, memory = sizes.observations, sizes.elements, resources.slots, resources.task_bytes
     width = sizes.root_width if sizes.root_width <= WIDEST_ROOT * n else n
     tile = _tile(n, resources)
-    gram_tile = ceil(n / ceil(n / _clip(sqrt(max(memory, 0) / (12 * 8 * sizes.classes)), SMALLEST_TILE, LARGEST_TILE)))
-    tile_bytes = 8.0 * gram_tile**2 * sizes.classes
-    triangle = 4.0 * n * (n + gram_tile) * sizes.classes
+    gram_tile = ceil(
+        n / ceil(n / _clip(sqrt(max(memory, 0) / (12 * 8 * (sizes.classes or 1))), SMALLEST_TILE, LARGEST_TILE))
+    )
+    tile_bytes = 8.0 * gram_tile**2 * (sizes.classes or 1)
+    triangle = 4.0 * n * (n + gram_tile) * (sizes.classes or 1)
     prior_bytes, root_bytes = _prior_bytes(sizes)
     if width != sizes.root_width:
         root_bytes = triangle
@@ -125,16 +127,17 @@ def state(sizes: Sizes, resources: Resources) -> Plan:
         seconds=(pass_seconds + whitening / BLAS_FLOPS + 2 * written / DISK_BYTES) / slots
         + _factoring_seconds(factoring, width / tile, slots),
         gram_tile=gram_tile,
+        patch_count=passes,
         batch_entries=batch,
     )
 
 
-def dense_fit(sizes: Sizes, resources: Resources, classes: int | None) -> float | None:
+def dense_fit(sizes: Sizes, resources: Resources) -> float | None:
     """Return the work of one conditional posterior within a task, or None if it is too large for one.
 
-    Without `classes` of observations, whose statistics serve for every value, each fit reduces H anew.
+    Without classes of observations, whose statistics serve for every value, each fit reduces H anew.
     """
-    m, n, group = sizes.observations, sizes.elements, sizes.largest_group
+    m, n, group, classes = sizes.observations, sizes.elements, sizes.largest_group, sizes.classes
     flops = n**3 / 3 + 200.0 * n**2 * (classes or 1) + (0 if sizes.is_prior_diagonal else 4 * n * sizes.prior_flops)
     memory = 8.0 * n**2 * (8 + (classes or 1))
     if classes is None:
@@ -147,18 +150,23 @@ def dense_fit(sizes: Sizes, resources: Resources, classes: int | None) -> float 
 def with_unknowns(plan: Plan) -> Plan:
     """Return a plan with the cost of integrating over Unknowns added."""
     sizes, resources, fits = plan.sizes, plan.resources, FITS.get(plan.sizes.unknowns, SAMPLED_FITS)
-    if plan.method == "state" and (flops := dense_fit(sizes, resources, 1)) is not None:
+    if plan.method == "state" and (flops := dense_fit(sizes, resources)) is not None:
         return replace(
             plan,
-            task_bytes=max(plan.task_bytes, 8.0 * 9 * sizes.elements**2),
+            task_bytes=max(plan.task_bytes, 8.0 * (8 + (sizes.classes or 1)) * sizes.elements**2),
             flops=plan.flops + fits * flops,
             seconds=plan.seconds + fits * flops / BLAS_FLOPS / resources.slots,
         )
     # Each fit is then a solve on the cluster, and those at the nodes are kept.
     factor = 4.0 * (sizes.elements if plan.method == "state" else sizes.observations) ** 2
     kept = 0.6 * fits * factor * (2 if sizes.is_prior_diagonal else 3)
+    passes = plan.passes * (1 if plan.method == "state" and sizes.classes else fits)
     return replace(
-        plan, disk_bytes=plan.disk_bytes + kept, flops=fits * plan.flops, seconds=fits * (plan.seconds + 0.1)
+        plan,
+        passes=passes,
+        disk_bytes=plan.disk_bytes + kept,
+        flops=fits * plan.flops,
+        seconds=fits * (plan.seconds + 0.1),
     )
 
 

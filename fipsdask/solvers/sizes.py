@@ -11,6 +11,7 @@ from fipsdask.model.lazy import Lazy
 from fipsdask.model.sweep import Checked
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.staging import band_limit, sources_to_stage
+from fipsdask.solvers.unknowns.classes import classes_of
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Sizes:
     is_stored: bool  # in blocks that need no checking or rearranging
     flat: int  # elements with a flat prior
     unknowns: int  # numbers to integrate over
-    classes: int = 1  # of observations whose statistics are kept apart
+    classes: int | None  # of observations whose statistics serve for any Unknowns, or None if none do
 
     @property
     def longest(self) -> int:
@@ -41,7 +42,11 @@ class Sizes:
 
     @classmethod
     def of(cls, inputs: Inputs, resources: Resources) -> "Sizes":
-        inputs = inputs.at(np.ones(len(inputs.parameters))) if (count := len(inputs.parameters)) else inputs
+        count = len(inputs.parameters)
+        classes: int | None = 1
+        if count:
+            found = classes_of(inputs.obs_cov.matrix, inputs.parameters)
+            inputs, classes = inputs.at(np.ones(count)), found and len(found[1].counts)
         (m, n), sweep, prior = inputs.shape, inputs.sweep, inputs.prior_cov.matrix
         weight = sweep.matrix.weight
         height = int(np.diff(sweep.edges).max(initial=0))
@@ -71,6 +76,7 @@ class Sizes:
             is_stored=is_ready,
             flat=len(inputs.prior_cov.flat),
             unknowns=count,
+            classes=classes,
         )
 
 

@@ -49,7 +49,7 @@ def test_the_state_method_reads_each_chunk_once(correlated, monkeypatch):
 
 def test_several_passes_give_the_same_triangle(monkeypatch):
     shrink(monkeypatch)
-    in_three = (lambda *given: replace(projections.state(*given), passes=3), choice.METHODS["state"][1])
+    in_three = (lambda *given: replace(projections.state(*given), patch_count=3), choice.METHODS["state"][1])
     monkeypatch.setitem(choice.METHODS, "state", in_three)
     problem, arrays = towers()
     posterior = fd.solve(problem, "state")

@@ -87,3 +87,13 @@ def test_solve_refuses_before_reading_when_the_disk_is_short(monkeypatch, tmp_pa
 def test_an_unknown_method_lists_the_known_ones():
     with pytest.raises(fd.InputError, match=r"'iterative'.*not 'stat'"):
         fd.plan(shaped(6, 4), "stat")
+
+
+def test_the_plan_counts_the_passes_that_unknowns_cost():
+    sigma, white = fd.Unknown("sigma", fd.Flat()), fd.Independent()
+    known = white.with_std(np.linspace(1, 2, 200_000))
+    assert fd.plan(shaped(200_000, 2000, errors=known.with_std(sigma))).passes == 1
+    assert fd.plan(shaped(200_000, 2000, errors=known + white.with_std(sigma))).passes > 10
+    three = white.with_std(sigma).with_std(fd.Unknown("b", fd.Flat())).with_std(fd.Unknown("c", fd.Flat()))
+    with pytest.raises(fd.PlanError, match="Sampling 3 Unknowns"):
+        fd.plan(shaped(200_000, 20_000, errors=three))

@@ -46,8 +46,7 @@ class Engines:
         """Yield engines. The next is needed only if the last loses digits at the posterior's peak."""
         plan, n = self.solver.plan, self.inputs.shape[1]
         prior, flat = self.inputs.prior_cov.matrix, self.inputs.prior_cov.flat
-        count = None if self.classes is None else len(self.classes[1].counts)
-        flops = projections.dense_fit(plan.sizes, plan.resources, count)
+        count, flops = plan.sizes.classes, projections.dense_fit(plan.sizes, plan.resources)
         if plan.method != "state" or flops is None:
             yield Engine(self._solve, None)
             return
@@ -70,19 +69,16 @@ class Engines:
     @cached_property
     def classes(self) -> tuple[Ints, Scaling] | None:
         """The classes of observations whose statistics serve for every value, if there are few enough."""
-        found, plan = classes_of(self.inputs.obs_cov.matrix, self.inputs.parameters), self.solver.plan
-        if found is None or plan.method != "state":
+        if self.solver.plan.method != "state" or self.solver.plan.sizes.classes is None:
             return None
-        needs = projections.state(replace(plan.sizes, classes=len(found[1].counts)), plan.resources)
-        return found if needs.task_bytes <= plan.resources.task_bytes else None
+        return classes_of(self.inputs.obs_cov.matrix, self.inputs.parameters)
 
     @cached_property
     def equations(self) -> list[NormalEquations]:
         assert self.classes is not None
-        classes, count, plan = self.classes[0], len(self.classes[1].counts), self.solver.plan
+        classes, count = self.classes[0], len(self.classes[1].counts)
         if "class0.edges" not in self.arrays:
-            plan = projections.state(replace(plan.sizes, classes=count), plan.resources)
-            for k, equations in enumerate(reduce_by_class(self.solver, plan, classes, count)):
+            for k, equations in enumerate(reduce_by_class(self.solver, classes, count)):
                 self.arrays |= {f"class{k}.{name}": array for name, array in equations.to_arrays().items()}
         return [NormalEquations.from_arrays(self._saved(f"class{k}.")) for k in range(count)]
 

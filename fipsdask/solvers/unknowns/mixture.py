@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
-from fipsdask.errors import PlanError, SolveError
+from fipsdask.errors import SolveError
 from fipsdask.linalg import varying
 from fipsdask.linalg.arrays import Floats, T, cut
 from fipsdask.linalg.sampling import Noise
@@ -143,11 +143,6 @@ class MixtureSolver(Solver):
         (m, n), parameters = self.inputs.shape, self.inputs.parameters
         for engine in self.engines:
             fitter = Fitter(engine, parameters, gamma, m - len(self.inputs.prior_cov.flat), n)
-            if engine.flops is None and len(parameters) > 2:
-                raise PlanError(
-                    f"Sampling {len(parameters)} Unknowns takes thousands of solves, and this problem is too large to "
-                    "solve within one task. Keep two Unknowns at most, or coarsen the state."
-                )
             density = Density(parameters, partial(self._evaluate, fitter))
             try:
                 peak = self._run("find peak", fitter, lambda density: find_peak(density, density.start))
