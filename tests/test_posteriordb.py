@@ -69,7 +69,7 @@ def problem():
 
 @pytest.fixture(scope="module")
 def draws(problem):
-    return fd.solve(problem).draws(COUNT, seed=1)
+    return fd.solve(problem).draws(COUNT, seed=1).persist()
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from fipsdask.linalg.arrays import Floats, Held, fetch, offsets, spans
 from fipsdask.linalg.sampling import Noise, draws_per_stream
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.space import Space
-from fipsdask.model.unknown import Parameters
+from fipsdask.model.unknown import Parameter, Parameters
 from fipsdask.runtime.graphs import on_top_of, task_name
 from fipsdask.runtime.shelf import Shelf
 
@@ -29,7 +29,7 @@ Sample: TypeAlias = Callable[[Noise], Floats]
 Step: TypeAlias = Callable[[Floats, Noise], Floats]
 """Maps one such panel, which it must not change, to another."""
 
-_shelves: WeakValueDictionary[str, Shelf] = WeakValueDictionary()
+_shelves: WeakValueDictionary[str, Shelf] = WeakValueDictionary()  # by the name of each stage's tasks
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,13 @@ def first_stage(sample: Sample, size: int, chunk: int, origin: Origin) -> da.Arr
 
 
 def next_stage(
-    stage: str, step: Step, data: da.Array, size: int, origin: Origin, unknowns: Sequence[Any] = (), height: int = 0
+    stage: str,
+    step: Step,
+    data: da.Array,
+    size: int,
+    origin: Origin,
+    unknowns: Sequence[Parameter] = (),
+    height: int = 0,
 ) -> da.Array:
     """Return lazy draw x `size`. The step's Noise holds the values of `unknowns`, and it works on `height` rows."""
     most = max(CHUNK_ENTRIES // max(size, height, 1), 1)
@@ -76,6 +82,7 @@ def next_stage(
         (name, k, 0): Task((name, k, 0), _advance, held, TaskRef((data.name, k, 0)), noise, origin.shelf)
         for k, noise in enumerate(noises)
     }
+    _shelves[name] = origin.shelf
     return da.Array(on_top_of([data], name, tasks), name, (data.chunks[0], (size,)), meta=np.empty((0, 0)))
 
 

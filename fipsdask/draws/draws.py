@@ -117,6 +117,10 @@ class Draws:
             )
         return self._population
 
+    def persist(self) -> "Draws":
+        """Return these draws held in memory, the cluster's if there is one, so that they are generated only once."""
+        return Draws(self.data.persist(), self.space, self.origin, self._population)
+
     def quantile(self, q: float | Sequence[float]) -> pd.DataFrame:
         """Compute exact quantiles, as np.quantile does: a row per label, and a column per quantile."""
         return quantiles([self], q)[0]

@@ -19,7 +19,7 @@ from fipsdask.linalg.arrays import Floats, Positions, as_run
 from fipsdask.linalg.sampling import Noise
 from fipsdask.linalg.structures import Structure
 from fipsdask.model import matrices
-from fipsdask.model.covariance import Role, as_model, flat_blocks
+from fipsdask.model.covariance import Role, Subset, as_model, flat_blocks
 from fipsdask.model.matrices import Matrix
 from fipsdask.model.operator import Operator
 from fipsdask.model.space import Space
@@ -61,7 +61,11 @@ class Design:
     def observed(self, origin: Origin, obs_cov: Any, offset: Any) -> Rows:
         inputs = origin.inputs
         space, columns = inputs.obs.space, inputs.prior.space.locate(self.state, "the state", "the draws")
-        offset = inputs.offset if offset is None else offset
+        whole, used = inputs.given.obs.space, ~np.isnan(inputs.given.obs.values)
+        # What replaces the problem's own is given as that was: with the rows that are left out.
+        offset = inputs.offset if offset is None else per_label(offset, whole, "the offset", "the observations")[used]
+        if obs_cov is not None and not used.all():
+            obs_cov = Subset(as_model(obs_cov, "obs_cov"), whole, used)
         error = self._error(inputs.obs_cov if obs_cov is None else obs_cov, space)
         return Rows(space, inputs.forward.matrix, self._offset(offset, space), error, as_run(columns))
 

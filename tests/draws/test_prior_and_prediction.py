@@ -73,6 +73,17 @@ def test_noise_follows_each_draws_error(make):
     assert_gaussian(draws.predict().data.compute() - line, at_each_draw(make, draws, problem.obs.space))
 
 
+def test_rows_that_are_left_out_stay_out():
+    forward = new_rows()
+    problem = fd.Problem(
+        fd.Vector(0, SPACE), fd.Independent(), fd.Vector([1, np.nan, 3], NEW), fd.Independent(), forward
+    )
+    draws = problem.draws(2000, seed=1)
+    assert draws.predict().space == problem.obs.space
+    assert_gaussian(noise_of(draws, obs_cov=fd.Independent().with_std([2, np.nan, 3])), np.diag([4.0, 9.0]))
+    np.testing.assert_allclose(draws.predict(offset=[5, np.nan, 7]).data[0] - draws.predict().data[0], [5, 7])
+
+
 def test_gamma_divides_the_error():
     draws = fd.solve(problem_on(SPACE, fd.Independent()), gamma=4).draws(2000, seed=1)
     assert_gaussian(noise_of(draws), np.eye(6) / 4)

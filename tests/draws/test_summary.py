@@ -58,6 +58,9 @@ def test_several_summaries_share_one_generation():
     assert len(calls) == 4
     assert found["all"].indexes["element"].equals(draws.space.index)
     np.testing.assert_allclose(found["all"]["mean"][:2], found["a"]["mean"])
+    held = draws.persist()
+    assert fd.summarize(held["a"]).identical(found["a"])
+    assert len(calls) == 8
 
 
 def test_single_numbers_divide_whatever_their_labels():
