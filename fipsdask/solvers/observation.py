@@ -73,13 +73,26 @@ class ObservationSolution(Solution):
 
     def covariance_times(self, panel: Floats) -> Floats:
         out = self.prior.times(panel)
+        before = column_dots(panel, out)
         out -= self.estimate(self.observe(out), panel[self.flat])
+        _with_digits(before, column_dots(panel, out))
         return out
 
     def spread(self, panel: Floats) -> Floats:
         before = self.prior.times(panel)
         half, along = self._halves(self.observe(before), panel[self.flat])
-        return column_dots(panel, before) - column_dots(half, half) + column_dots(along, along)
+        variances = column_dots(panel, before)
+        return _with_digits(variances, variances - column_dots(half, half) + column_dots(along, along))
+
+
+def _with_digits(before: Floats, after: Floats) -> Floats:
+    """Return posterior variances, unless subtracting them from the prior's has cancelled their digits."""
+    if ((before > 0) & (after * LAST_AMPLIFICATION < before)).any():
+        raise SolveError(
+            f"The observations reduce a variance more than {LAST_AMPLIFICATION:g} times, which the observation "
+            "method cannot resolve. Use Flat() in place of a very wide prior, or method='state'."
+        )
+    return after
 
 
 def _unsorted(panel: Floats, order: Ints) -> Floats:
@@ -170,7 +183,7 @@ class ObservationSolver(Solver):
         dealt = [panels[k::count] for k in range(min(count, len(panels)))]
         explained = sum(self.shelf.map("variances", _explained, dealt, solution), np.zeros(n))
         added = sum(self.by_panels("variances", _added, len(solution.flat), solution), np.zeros(n))
-        return Estimate(np.maximum(self.prior.diagonal() - explained, 0.0) + added)
+        return Estimate(_with_digits(before := self.prior.diagonal(), before - explained + added))
 
     def dofs(self, solution: ObservationSolution) -> Estimate:
         noise = self.inputs.obs_cov.matrix

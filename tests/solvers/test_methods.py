@@ -117,3 +117,13 @@ def test_estimates_lie_within_their_monte_carlo_errors():
     assert "posterior_std_error" in posterior.uncertainty()
     exact = fd.solve(plain(H, y, std), "state")
     assert (exact.dofs_error, exact.log_evidence_error, exact.variances_error.values.max()) == (0, 0, 0)
+
+
+def test_variances_that_the_observation_method_would_cancel_are_refused():
+    H = np.random.default_rng(0).random((3, 6))
+    H[1:, 0] = 0
+    posterior = fd.solve(plain(H, np.ones(3), np.append(1e8, np.ones(5))), "observation")
+    first = fd.Operator(np.eye(1, 6), fd.Space({"first": [0]}), posterior.space)
+    for ask in (posterior.uncertainty, posterior.cov, lambda: posterior.uncertainty(first)):
+        with pytest.raises(fd.SolveError, match="cannot resolve"):
+            ask()
