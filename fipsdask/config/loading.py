@@ -11,10 +11,11 @@ from pydantic import ValidationError
 
 from fipsdask.config import schema
 from fipsdask.config.text import read_text, suggestion
+from fipsdask.config.values import Section
 from fipsdask.errors import InputError
 
 TOP = "the top of the file, above the first [section]"
-SECTIONS: dict[str, tuple[str, type[schema.Section]]] = {
+SECTIONS: dict[str, tuple[str, type[Section]]] = {
     "": (TOP, schema.RunFile),
     "aggregates": ("[aggregates.NAME]", schema.Aggregate),
     "derived": ("[derived.NAME]", schema.Derived),

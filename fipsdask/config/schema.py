@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from fipsdask.config.values import (
     Bytes,
@@ -16,6 +16,7 @@ from fipsdask.config.values import (
     Positive,
     Probability,
     Rows,
+    Section,
     Seed,
     Some,
     Word,
@@ -32,10 +33,6 @@ OPERATIONS = {
     "trend": ["along"],
     "exceedance": ["above", "below"],
 }
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
 
 class Grouping(Section):

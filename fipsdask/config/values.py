@@ -8,12 +8,16 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from dask.utils import parse_bytes
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationInfo
 
 FILE_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))\w[\w .-]{0,59}", re.IGNORECASE)
 LEAST_MEMORY = 1e6  # less is a number whose unit was forgotten
 
 T = TypeVar("T")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
 
 def _beside_file(value: Any, info: ValidationInfo) -> Path:

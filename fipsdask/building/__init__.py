@@ -1,0 +1,1 @@
+"""From the files that a run file names to a Problem."""

@@ -1,0 +1,14 @@
+"""What building gives: the problem, and what a reader of its results must know of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from fipsdask.api import Problem
+
+
+@dataclass(frozen=True)
+class Built:
+    problem: Problem
+    left_out: Mapping[tuple[str, str], int] = field(default_factory=dict)  # by what it is, and the reason
+    obs_units: str = ""
+    notes: Sequence[str] = ()  # sentences on what was taken for what

@@ -1,0 +1,25 @@
+"""Multiply a covariance's stds by the Unknown that a run file describes."""
+
+import scipy  # which loads its slow `stats` only when that is used
+
+from fipsdask.api import Flat, InputError, Unknown
+from fipsdask.config.unknowns import UnknownFactor
+from fipsdask.model.covariance import Model
+
+
+def with_unknown(model: Model, settings: UnknownFactor | None, name: str) -> Model:
+    if settings is None:
+        return model
+    arguments = settings.model_extra or {}
+    family = Flat if settings.prior == "flat" else getattr(scipy.stats, settings.prior, None)
+    if family is not Flat and not isinstance(family, scipy.stats.rv_continuous):
+        raise InputError(
+            f"The prior of an unknown must be 'flat' or a continuous distribution of scipy.stats, such as "
+            f"'lognorm' or 'halfcauchy', not {settings.prior!r}."
+        )
+    try:
+        prior = family(**arguments)
+    except TypeError:
+        takes = "none" if family is Flat else ", ".join(filter(None, [family.shapes, "loc, scale"]))
+        raise InputError(f"The arguments of {settings.prior!r} are {takes}, not {list(arguments)}.") from None
+    return model.with_std(Unknown(name, prior, settings.by))

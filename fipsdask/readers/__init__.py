@@ -1,0 +1,1 @@
+"""Readers of the files that users hold, a module for each format."""

@@ -1,0 +1,93 @@
+"""Units as UDUNITS reads them, which is what CF files follow. Units that are missing or do not fit are an error."""
+
+import re
+from dataclasses import dataclass
+
+from cf_units import Unit, suppress_errors
+from molmass import Formula
+
+from fipsdask.errors import InputError
+
+MOLE_FRACTION = "mol/mol"
+FLUX = "mol m-2 s-1"
+SENSITIVITY = "m2 s mol-1"  # a mole fraction per flux
+
+# Names, not formulas, since a name such as HFC23 would parse as the formula of something else.
+FORMULAS = {name.lower(): name for name in ("CO2", "CH4", "N2O", "CO", "H2", "SF6", "NF3", "CF4", "C2H6", "CCl4")} | {
+    "cfc11": "CCl3F",
+    "cfc12": "CCl2F2",
+    "hcfc22": "CHClF2",
+    "hfc23": "CHF3",
+    "hfc32": "CH2F2",
+    "hfc125": "C2HF5",
+    "hfc134a": "C2H2F4",
+    "hfc143a": "C2H3F3",
+}
+SPELLINGS = {
+    r"\bkt\b": "Gg",  # which UDUNITS takes for knots
+    r"(?i)\bpp[mbt]v?\b": lambda found: found[0].lower(),
+    r"[-⁻]([¹²³])": lambda found: f"-{'¹²³'.index(found[1]) + 1}",
+}
+
+
+def _parse(text: str) -> Unit | None:
+    for pattern, spelling in SPELLINGS.items():
+        text = re.sub(pattern, spelling, text)  # type: ignore[call-overload]
+    try:
+        with suppress_errors():
+            unit = Unit(text)
+    except ValueError:
+        return None
+    return unit if unit.is_udunits() else None
+
+
+def ratio(units: str, wanted: str) -> float | None:
+    """Return how many of `wanted` make one of `units`, or None if they are of different kinds or are no units."""
+    own, other = _parse(units), _parse(wanted)
+    # UDUNITS also converts a unit to its reciprocal, which would pass a footprint as a flux.
+    if own is None or other is None or not (own / other).is_convertible("1"):
+        return None
+    return float((own / other).convert(1.0, "1"))
+
+
+def factor(units: str | None, wanted: str, what: str, key: str = "units") -> float:
+    """Return what turns values of `what` from `units` into `wanted`. `key` is the run file's key for its units."""
+    if units is None or not units.strip():
+        raise InputError(f'{what} states no units. Give them in the run file, like {key} = "{wanted}".')
+    if (found := ratio(units, wanted)) is None:
+        raise InputError(
+            f"{what} is in {units!r}, which cannot be converted to {wanted!r}. "
+            f'Give the right units in the run file, like {key} = "{wanted}".'
+        )
+    return found
+
+
+def amount(text: str, wanted: str) -> float | None:
+    """Return a number with its unit, such as "2 ppm", in `wanted`, or None if it is not of that kind."""
+    parts = re.fullmatch(r"\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*([^\d\s.,].*)", text)
+    each = parts and ratio(parts[2], wanted)
+    return float(parts[1]) * each if parts and each else None
+
+
+@dataclass(frozen=True)
+class Gas:
+    """What converts between moles and mass. `molar_mass` is in g/mol."""
+
+    name: str | None
+    molar_mass: float | None = None
+
+    @property
+    def grams(self) -> float:
+        formula = FORMULAS.get(re.sub(r"[\s_-]", "", self.name or "").lower())
+        if self.molar_mass is None and formula is None:
+            raise InputError(
+                f"A mass needs the gas's molar mass, which is unknown for the species {self.name!r}. Set 'species' "
+                f"to one of {', '.join(FORMULAS)}, or give 'molar_mass' in g/mol."
+            )
+        return self.molar_mass or float(Formula(str(formula)).mass)
+
+    def factor(self, units: str | None, moles: str, what: str, key: str = "units") -> float:
+        """Return what turns `units` into `moles`, units that hold one mol. In `units`, a mass may stand for it."""
+        if units and (per_mass := ratio(units, f"({moles}) g/mol")) is not None:
+            return per_mass / self.grams
+        return factor(units, moles, what, key)
