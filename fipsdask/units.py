@@ -47,7 +47,7 @@ def ratio(units: str, wanted: str) -> float | None:
     # UDUNITS also converts a unit to its reciprocal, which would pass a footprint as a flux.
     if own is None or other is None or not (own / other).is_convertible("1"):
         return None
-    return float((own / other).convert(1.0, "1"))
+    return float(f"{(own / other).convert(1.0, '1'):.15g}")  # so that powers of ten are exact
 
 
 def factor(units: str | None, wanted: str, what: str, key: str = "units") -> float:
