@@ -10,9 +10,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from fipsdask.config import schema
-from fipsdask.config.text import read_text, suggestion
 from fipsdask.config.values import Section
 from fipsdask.errors import InputError
+from fipsdask.model.names import suggestion
+from fipsdask.readers.text import read_text
 
 TOP = "the top of the file, above the first [section]"
 SECTIONS: dict[str, tuple[str, type[Section]]] = {

@@ -8,10 +8,10 @@ from pandas.tseries.frequencies import to_offset
 
 from fipsdask.api import InputError, Operator, Space, aggregate
 from fipsdask.config.schema import Aggregate, Grouping
-from fipsdask.config.text import suggestion
 from fipsdask.model.labels import level
+from fipsdask.model.names import match, suggestion
 from fipsdask.model.space import BLOCK
-from fipsdask.pipeline.tables import Table, match
+from fipsdask.pipeline.tables import Table
 
 
 def build(settings: Aggregate, space: Space) -> Operator:

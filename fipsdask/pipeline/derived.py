@@ -11,9 +11,10 @@ import pandas as pd
 
 from fipsdask.api import InputError, Space
 from fipsdask.config.schema import Derived
-from fipsdask.config.text import suggestion, within
+from fipsdask.config.text import within
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.model import labels
+from fipsdask.model.names import suggestion
 from fipsdask.pipeline import rows
 from fipsdask.runtime.graphs import task_name
 

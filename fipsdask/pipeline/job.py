@@ -8,8 +8,9 @@ import pandas as pd
 
 from fipsdask.api import InputError, Operator, Plan, Problem, Space, aggregate, open_problem, plan
 from fipsdask.config.schema import RunFile
-from fipsdask.config.text import suggestion, within
+from fipsdask.config.text import within
 from fipsdask.model.covariance import flat_blocks
+from fipsdask.model.names import suggestion
 from fipsdask.pipeline import aggregates, derived, rows
 from fipsdask.pipeline.output import Output
 from fipsdask.runtime.cluster import local_resources

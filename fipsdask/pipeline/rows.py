@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 
 from fipsdask.api import InputError, Space
-from fipsdask.config.text import suggestion
 from fipsdask.linalg.arrays import Ints, as_indices
 from fipsdask.model import grouping, labels
+from fipsdask.model.names import match, suggestion
 from fipsdask.model.space import BLOCK
-from fipsdask.pipeline.tables import match
 
 SINGLE = pd.Index(["total"], name="aggregate")  # the label of a row that has no levels
 POOL, PART = "all", "former block"  # the block and the level that stand for several blocks taken as one

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from fipsdask.config.text import read_text, suggestion
 from fipsdask.errors import InputError
-from fipsdask.pipeline.cells import Column
+from fipsdask.model.names import match, suggestion
+from fipsdask.readers.cells import Column
+from fipsdask.readers.text import read_text
 
 SEPARATORS = ",;\t|"
 
@@ -44,16 +45,6 @@ class Table:
         if (found := match(name, self.columns)) is None:
             raise InputError(f"{self.path} has no column {name!r} beside its labels. {suggestion(name, self.columns)}")
         return self.columns[found]
-
-
-def match(name: str, known: Collection[str]) -> str | None:
-    """Return the known name that equals `name`, or else the only one that does but for case and spaces."""
-    alike = [choice for choice in known if _folded(choice) == _folded(name)]
-    return name if name in known else alike[0] if len(alike) == 1 else None
-
-
-def _folded(name: str) -> str:
-    return "_".join(name.casefold().split())
 
 
 def _columns(path: Path, levels: Collection[str]) -> dict[str, Column]:
