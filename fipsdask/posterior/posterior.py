@@ -12,7 +12,7 @@ import pandas as pd
 from fipsdask.draws.chunks import default_chunk
 from fipsdask.draws.draws import Draws, generate
 from fipsdask.errors import InputError
-from fipsdask.linalg.arrays import Floats
+from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.sampling import Noise
 from fipsdask.model import matrices
@@ -34,6 +34,14 @@ def checked_gamma(gamma: float) -> float:
     if not isinstance(gamma, Real) or not 0 < float(gamma) < np.inf:
         raise InputError(f"gamma divides the observation error covariance, so it must be above 0, not {gamma!r}.")
     return float(gamma)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some of the observations, with their rows of H in memory."""
+
+    rows: Ints  # their positions in `problem.obs`, ascending
+    forward: Operator
 
 
 class Posterior:
@@ -158,6 +166,16 @@ class Posterior:
         return 1 - float(np.sqrt(after / before)) if before > 0 and after >= 0 else np.nan
 
     @cached_property
+    def sample(self) -> Sample:
+        """Observations spread evenly over the problem: all of a small one, and at most about 20,000."""
+        with self.problem.naming_faults():
+            picked = self._solver.picked
+        rows, observed = self.problem.sweep.order[picked.places], self.problem.obs.space
+        block = picked.take(np.argsort(rows)).block
+        space = observed.where(np.bincount(rows, minlength=observed.size) > 0)
+        return Sample(np.sort(rows), Operator(matrices.Array.of(block), space, self.space))
+
+    @cached_property
     def _modeled(self) -> Floats:
         with self.problem.naming_faults():
             modeled = self._solver.forward_times(np.column_stack([self.mean.values, self.problem.prior.values]))
@@ -202,7 +220,7 @@ class Posterior:
         """Return lazy draws, made `chunk` to a task. A seed gives the same draws for any chunk and cluster."""
         if chunk is None:
             chunk = default_chunk(count, self.space.size, self.plan.panel, self.plan.resources.slots)
-        sample = _Sample(self.mean.values, self._solver.sampler(self._solution))
+        sample = _Draw(self.mean.values, self._solver.sampler(self._solution))
         unknowns = partial(self._solver.draw_unknowns, self._solution)
         return generate(sample, self.problem, count, seed, chunk, self._solution.shelf, unknowns, self.gamma)
 
@@ -247,7 +265,7 @@ class Posterior:
 
 
 @dataclass(frozen=True, eq=False)
-class _Sample:
+class _Draw:
     mean: Floats
     deviates: Callable[[Noise], Floats]
 

@@ -16,6 +16,7 @@ from fipsdask.model.inputs import Inputs
 from fipsdask.model.sweep import Sweep
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.runtime.staging import band_limit, staged, stream, stream_whitened
+from fipsdask.solvers import sample
 from fipsdask.solvers.factorization import root_of
 from fipsdask.solvers.plan import Plan
 
@@ -124,6 +125,12 @@ class Solver(ABC):
         if parts := self.by_shares("model observations", _forward_times, panel):
             out[self.inputs.sweep.order] = np.concatenate(parts)
         return out
+
+    @cached_property
+    def picked(self) -> sample.Picked:
+        """A sample of the rows of H."""
+        parts = self.by_shares("sample rows", sample.pick_all, sample.share_of(self.inputs.sweep))
+        return sample.Picked.join(parts, self.inputs.shape[1])
 
     def data_misfit(self, state: Floats) -> float:
         """Return eᵀR⁻¹e for the residuals e of a state."""
