@@ -4,6 +4,7 @@ import os
 
 from fipsdask.draws.draws import Draws
 from fipsdask.draws.prior import prior_draws
+from fipsdask.model import notebook
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.labels import counted
 from fipsdask.store.manifest import Location
@@ -32,6 +33,11 @@ class Problem(Inputs):
     def to_zarr(self, path: Location, overwrite: bool = False) -> None:
         """Write the problem, streaming H. An existing store is replaced only with `overwrite`, and atomically."""
         save_problem(self, path, overwrite)
+
+    def _repr_html_(self) -> str:
+        facts = {"left out as NaN": f"{len(self.given.obs) - len(self.obs):,}"}
+        facts["Unknowns"] = ", ".join(self.parameters.unknowns) or "none"
+        return notebook.sizes("Problem", {"state": self.prior.space.blocks, "obs": self.obs.space.blocks}, facts)
 
     def __repr__(self) -> str:
         missing = len(self.given.obs) - len(self.obs)

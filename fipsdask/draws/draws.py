@@ -16,7 +16,7 @@ from fipsdask.draws.reduction import reduce_draws
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.linalg.sampling import Noise, quantiles_in_place
-from fipsdask.model import grids
+from fipsdask.model import grids, notebook
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.matrices import Matrix
 from fipsdask.model.operator import Operator
@@ -124,6 +124,9 @@ class Draws:
     def quantile(self, q: float | Sequence[float]) -> pd.DataFrame:
         """Compute exact quantiles, as np.quantile does: a row per label, and a column per quantile."""
         return quantiles([self], q)[0]
+
+    def _repr_html_(self) -> str:
+        return notebook.sizes("Draws", {"labels": self.space.blocks}, {"count": f"{self.count:,}"})
 
     def __repr__(self) -> str:
         return f"Draws({self.count:,} of {self.space})"

@@ -13,7 +13,7 @@ from scipy import sparse
 from fipsdask.errors import InputError, NotFiniteError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.linalg.blocks import Block
-from fipsdask.model import matrices
+from fipsdask.model import matrices, notebook
 from fipsdask.model.lazy import Lazy, chunk_block
 from fipsdask.model.matrices import Array, Grid, Matrix, arrange
 from fipsdask.model.products import Product
@@ -124,6 +124,9 @@ class Operator:
             return NotImplemented
         left = self.on(self.rows, other.rows, "the left operator", "", "the rows of the right one")
         return Operator(Product(left, other.matrix), self.rows, other.cols)
+
+    def _repr_html_(self) -> str:
+        return notebook.sizes(type(self).__name__, {"rows": self.rows.blocks, "columns": self.cols.blocks})
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(rows={self.rows}, cols={self.cols})"

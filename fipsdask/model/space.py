@@ -10,7 +10,7 @@ import pandas as pd
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Ints, as_run, members, offsets, spans
-from fipsdask.model import labels
+from fipsdask.model import labels, notebook
 
 BLOCK = "block"
 
@@ -91,6 +91,9 @@ class Space:
             and list(self._blocks) == list(other._blocks)
             and all(a.names == other[name].names and a.equals(other[name]) for name, a in self._blocks.items())
         )
+
+    def _repr_html_(self) -> str:
+        return notebook.labelled("Space", self._blocks)
 
     def __repr__(self) -> str:
         parts = (f"{name}: {len(i):,} by {', '.join(i.names)}" for name, i in self._blocks.items())

@@ -9,7 +9,7 @@ import xarray as xr
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints
-from fipsdask.model import grids, labels
+from fipsdask.model import grids, labels, notebook
 from fipsdask.model.space import BLOCK, Space
 
 
@@ -76,6 +76,9 @@ class Vector:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.values, dtype, copy=copy)
+
+    def _repr_html_(self) -> str:
+        return notebook.labelled("Vector", self.space.blocks, self.values)
 
     def __repr__(self) -> str:
         return f"Vector({np.array2string(self.values, threshold=8, precision=4)}, {self.space})"

@@ -15,7 +15,7 @@ from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.sampling import Noise
-from fipsdask.model import matrices
+from fipsdask.model import matrices, notebook
 from fipsdask.model.covariance import Covariance
 from fipsdask.model.operator import Operator, aggregation
 from fipsdask.model.space import Space
@@ -259,6 +259,10 @@ class Posterior:
         """Save the posterior and its problem. It refers to H if that is in a problem store, and copies it if not."""
         saved = Saved(self.method, self.gamma, self.mean.values, self._solver.statistics())
         save_posterior(self.problem, saved, path, overwrite)
+
+    def _repr_html_(self) -> str:
+        facts = {"method": self.method, "gamma": f"{self.gamma:g}"}
+        return notebook.sizes("Posterior", {"state": self.space.blocks, "obs": self.problem.obs.space.blocks}, facts)
 
     def __repr__(self) -> str:
         return f"Posterior(method={self.method!r}, gamma={self.gamma:g}, problem={self.problem})"

@@ -6,6 +6,7 @@ import numpy as np
 
 from fipsdask.linalg.arrays import even_edges
 from fipsdask.linalg.tiles import Tile, lower_triangle
+from fipsdask.model import notebook
 from fipsdask.runtime.resources import Resources, in_bytes
 from fipsdask.solvers.sizes import Sizes
 
@@ -53,9 +54,11 @@ class Plan:
         patch_of = (work - 1) * self.patch_count // work[-1]
         return [[tiles[k] for k in np.flatnonzero(patch_of == patch)] for patch in np.unique(patch_of)]
 
-    def __str__(self) -> str:
+    @property
+    def facts(self) -> dict[str, str]:
+        """What a reader wants to know, in words."""
         sizes = self.sizes
-        rows = {
+        return {
             "method": self.method,
             "problem": f"{sizes.observations:,} observations, {sizes.elements:,} state elements, "
             f"{in_bytes(sizes.forward_bytes)} of H",
@@ -69,7 +72,12 @@ class Plan:
             else f"one an iteration, perhaps {self.passes}",
             "time": f"about {duration(self.seconds)}",
         }
-        return "\n".join(f"{name:<15}{value}" for name, value in rows.items())
+
+    def _repr_html_(self) -> str:
+        return notebook.table("Plan", self.facts.items())
+
+    def __str__(self) -> str:
+        return "\n".join(f"{name:<15}{value}" for name, value in self.facts.items())
 
     __repr__ = __str__
 
