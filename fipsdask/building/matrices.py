@@ -1,0 +1,99 @@
+"""The problem of a run file's [matrices] section."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fipsdask.api import Independent, InputError, Operator, Problem, Space, Vector
+from fipsdask.building.built import Built
+from fipsdask.building.unknowns import with_unknown
+from fipsdask.config.assembled import Matrices
+from fipsdask.linalg.arrays import Floats
+from fipsdask.model.vector import as_floats
+from fipsdask.readers import assembled
+
+
+@dataclass(frozen=True)
+class _Source:
+    """H, and how to read a variable in the order of its rows or of its columns."""
+
+    forward: Operator
+    per_row: Callable[[str], Floats]
+    per_column: Callable[[str], Floats]
+    obs_units: str = ""
+
+
+def build(settings: Matrices, workdir: Path | None = None) -> Built:
+    """A compressed npz is unpacked under `workdir`."""
+    source = _named(settings) if assembled.has_dimensions(settings.file) else _bare(settings, workdir)
+
+    def values(given: str | float | None, read: Callable[[str], Floats]) -> Floats | float | None:
+        return read(given) if isinstance(given, str) else given
+
+    spread = Independent().with_std(values(settings.prior_std, source.per_column))
+    noise = Independent().with_std(values(settings.obs_std, source.per_row))
+    problem = Problem(
+        prior=Vector(values(settings.prior, source.per_column), source.forward.cols),
+        prior_cov=with_unknown(spread, settings.prior_std_factor, "prior_std_factor"),
+        obs=Vector(source.per_row(settings.obs), source.forward.rows),
+        obs_cov=with_unknown(noise, settings.obs_std_factor, "obs_std_factor"),
+        forward=source.forward,
+        offset=values(settings.offset, source.per_row),
+    )
+    missing = problem.left_out.size
+    return Built(problem, {("observations", "no observed value"): missing} if missing else {}, source.obs_units)
+
+
+def _named(settings: Matrices) -> _Source:
+    with assembled.opened(settings.file) as data:
+        obs = assembled.variable_in(data, settings.file, settings.obs)
+        forward = assembled.variable_in(data, settings.file, settings.forward)
+        others = [name for name in (settings.obs_std, settings.offset) if isinstance(name, str)]
+        units = {name: assembled.variable_in(data, settings.file, name).attrs.get("units") for name in others}
+    own = str(obs.attrs.get("units", ""))
+    for name, theirs in units.items():
+        if own and theirs and str(theirs).strip() != own.strip():
+            raise InputError(
+                f"In {settings.file}, {name!r} is in {theirs!r} but {settings.obs!r} is in {own!r}. "
+                "Save both in the same units, spelled in the same way."
+            )
+    if not obs.dims or not set(obs.dims) < set(forward.dims):
+        raise InputError(
+            f"In {settings.file}, {settings.obs!r} has the dimensions {list(obs.dims)} and {settings.forward!r} has "
+            f"{list(forward.dims)}. H needs those of the observations, and at least one more for the state."
+        )
+    layout = assembled.Layout.find(settings.file, settings.forward, list(map(str, obs.dims)))
+    operator = layout.operator([*settings.obs_labels, *settings.state_labels], "obs", "flux")
+    return _Source(
+        operator, partial(layout.values, sizes=layout.down), partial(layout.values, sizes=layout.across), own
+    )
+
+
+def _bare(settings: Matrices, workdir: Path | None) -> _Source:
+    path = settings.file
+    matrix = assembled.bare_matrix(path, settings.forward, workdir)
+    height, width = matrix.shape
+
+    def along(name: str, size: int) -> np.ndarray:
+        values = np.squeeze(assembled.bare_values(path, name))
+        if values.shape not in ((), (size,)):
+            raise InputError(
+                f"{name!r} in {path} has shape {values.shape}, but needs {size:,} values, since "
+                f"{settings.forward!r} has {height:,} rows (observations) and {width:,} columns (state elements)."
+            )
+        return np.broadcast_to(values, size)
+
+    def numbers(name: str, size: int) -> Floats:
+        return as_floats(along(name, size), f"{name!r} in {path}")
+
+    def index(level: str, size: int, names: list[str]) -> pd.Index:
+        levels = {level: np.arange(size)} | {name: assembled.as_labels(along(name, size)) for name in names}
+        return pd.MultiIndex.from_arrays(list(levels.values()), names=list(levels))
+
+    rows = Space({"obs": index("obs", height, settings.obs_labels)})
+    cols = Space({"flux": index("state", width, settings.state_labels)})
+    return _Source(Operator(matrix, rows, cols), partial(numbers, size=height), partial(numbers, size=width))

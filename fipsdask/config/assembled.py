@@ -1,0 +1,106 @@
+"""The sections of a run file that describe a problem whose H is already assembled."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PlainValidator, model_validator
+
+from fipsdask.config.unknowns import UnknownFactor
+from fipsdask.config.values import Names, Place, Positive, Section
+from fipsdask.readers.imi import Errors
+from fipsdask.readers.imi_output import Files
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _name_or_number(value: Any) -> str | float:
+    if not isinstance(value, str) and not _is_number(value):
+        raise ValueError("must be a variable's name in quotes, or a number")
+    return value if isinstance(value, str) else float(value)
+
+
+def _std_or_flat(value: Any) -> Any:
+    if isinstance(value, str) and value.strip().lower() == "flat":
+        return "flat"
+    if not _is_number(value) or value <= 0:
+        raise ValueError('must be a number above 0, or "flat"')
+    return float(value)
+
+
+NameOrNumber = Annotated[str | float, PlainValidator(_name_or_number)]
+
+
+class Imi(Section):
+    """The folder of an IMI run. `inventory` is the file of prior emissions that its elements scale."""
+
+    folder: Place
+    prior_error: Positive = Errors.prior_error
+    obs_error: Positive | None = Errors.obs_error
+    boundary_error: Positive = Errors.boundary_error
+    oh_error: Positive = Errors.oh_error
+    retrieval_correlation: Annotated[float, Field(ge=0, le=1)] = Errors.retrieval_correlation
+    transport_error: Annotated[float, Field(ge=0)] = Errors.transport_error
+    prior_error_factor: UnknownFactor | None = None
+    obs_error_factor: UnknownFactor | None = None
+    inventory: Place | None = None
+    variable: str | None = None
+    units: str | None = None
+
+    @model_validator(mode="after")
+    def _describes_an_inventory(self) -> Self:
+        if self.inventory is None and (self.variable or self.units):
+            raise ValueError('has the variable or the units of an inventory, so it needs inventory = "FILE.nc"')
+        return self
+
+    @property
+    def inputs(self) -> set[Path]:
+        return Files.find(self.folder).paths | ({self.inventory} if self.inventory else set())
+
+
+class Matrices(Section):
+    """A NetCDF, Zarr or npz file, and the names of its variables."""
+
+    file: Place
+    forward: str
+    obs: str
+    obs_std: NameOrNumber
+    prior: NameOrNumber
+    prior_std: NameOrNumber
+    offset: NameOrNumber | None = None
+    obs_labels: Names = []
+    state_labels: Names = []
+    prior_std_factor: UnknownFactor | None = None
+    obs_std_factor: UnknownFactor | None = None
+
+    @property
+    def inputs(self) -> set[Path]:
+        return {self.file}
+
+
+class Regression(Section):
+    """A CSV table and the names of its columns. Without `noise_std`, that is inferred."""
+
+    table: Place
+    response: str
+    predictors: Names = []
+    intercept: bool = True
+    labels: Names = []
+    prior_std: Annotated[float | Literal["flat"], PlainValidator(_std_or_flat)] = "flat"
+    noise_std: Positive | None = None
+    prior_std_factor: UnknownFactor | None = None
+    noise_std_factor: UnknownFactor | None = None
+
+    @model_validator(mode="after")
+    def _is_a_model(self) -> Self:
+        if not self.predictors and not self.intercept:
+            raise ValueError('has nothing to estimate, so it needs predictors = ["NAME"] or an intercept')
+        if self.prior_std == "flat" and self.prior_std_factor is not None:
+            raise ValueError("has a prior_std_factor, so it needs a number to multiply, such as prior_std = 1")
+        return self
+
+    @property
+    def inputs(self) -> set[Path]:
+        return {self.table}

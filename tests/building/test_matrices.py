@@ -1,0 +1,68 @@
+"""The [matrices] section."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import fipsdask as fd
+from fipsdask.building.matrices import build
+from fipsdask.config.assembled import Matrices
+
+DATA = Path(__file__).parents[3] / "shared/data/nz_co2/nz_weekly.nc"
+KEYS = {"forward": "H", "obs": "y", "obs_std": "y_sd", "prior": "x_prior", "prior_std": "x_prior_sd"}
+rng = np.random.default_rng(1)
+H, Y, X0 = rng.normal(size=(9, 2, 3)), np.append(np.nan, rng.normal(size=8)), rng.normal(size=(2, 3))
+VARIABLES = {
+    "H": (("lat", "n", "lon"), H.transpose(1, 0, 2)),
+    "y": ("n", Y, {"units": "ppb"}),
+    "c": ("n", np.arange(9.0), {"units": "ppb"}),
+    "c_ppm": ("n", np.arange(9.0), {"units": "ppm"}),
+    "x_prior": (("lon", "lat"), X0.T),
+    "region": ("lat", ["south", "north"]),
+}
+
+
+def built(path, **keys):
+    return build(Matrices.model_validate({"file": path.name} | KEYS | keys, context={"folder": path.parent}))
+
+
+@pytest.mark.parametrize("name", ["all.nc", "all.npz"])
+def test_variables_meet_in_any_dimension_order(tmp_path, name):
+    xr.Dataset(VARIABLES).to_netcdf(tmp_path / "all.nc")
+    regions = np.repeat(["south", "north"], 3)
+    np.savez(tmp_path / "all.npz", H=H.reshape(9, 6), y=Y, c=np.arange(9), x_prior=X0.ravel(), region=regions)
+    found = built(tmp_path / name, obs_std=0.5, prior_std=2, offset="c", state_labels="region")
+    K, x0 = H.reshape(9, 6)[1:], X0.ravel()
+    expected = x0 + np.linalg.solve(4 * K.T @ K + np.eye(6) / 4, 4 * K.T @ (Y[1:] - np.arange(1, 9) - K @ x0))
+    mean = fd.solve(found.problem).mean["flux"]
+    np.testing.assert_allclose(mean, expected)
+    assert list(mean.index.get_level_values("region")) == list(regions)
+    assert found.left_out == {("observations", "no observed value"): 1}
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"prior": "xprior"}, "Did you mean 'x_prior'"),
+        ({"prior": "y"}, r"must lie along \['lat', 'lon'\]"),
+        ({"offset": "c_ppm"}, "'c_ppm' is in 'ppm' but 'y' is in 'ppb'"),
+        ({"prior": "region"}, "must be real numbers"),
+    ],
+)
+def test_wrong_variables(tmp_path, keys, message):
+    xr.Dataset(VARIABLES).to_netcdf(tmp_path / "all.nc")
+    with pytest.raises(fd.InputError, match=message):
+        built(tmp_path / "all.nc", obs_std=1, prior_std=1, **keys)
+
+
+@pytest.mark.skipif(not DATA.exists(), reason=f"the New Zealand data set is not at {DATA}")
+def test_new_zealand():
+    labels = {"state_labels": ["state_region", "state_week"], "obs_labels": ["obs_kind", "obs_site"]}
+    mean = fd.solve(built(DATA, **labels).problem).mean["flux"]
+    with xr.open_dataset(DATA) as data:
+        reference, land = data.ref_post_mean.values, data.annual_weights.values[:45].sum(axis=0) / 3
+    np.testing.assert_allclose(mean, reference, rtol=0, atol=1e-7 * np.abs(reference).max())
+    assert land @ mean == pytest.approx(-44.801, abs=5e-4)
+    assert mean.index[0] == (0, "Northland", 1)
