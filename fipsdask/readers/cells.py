@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
@@ -14,6 +15,7 @@ from fipsdask.errors import InputError
 
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 YEAR_LAST = re.compile(r"(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})\b")
+DATE_LENGTH = len("31/01/2024")
 NO_VALUE = {"n/a", "#n/a", "nan", "null"}  # not "NA", which is Namibia and North America
 
 
@@ -25,6 +27,9 @@ class Column:
 
     def numbers(self) -> pd.Series:
         """Return floats, and NaN for empty cells. A comma is the decimal mark if some cell proves it."""
+        with suppress(ValueError):  # plain numbers, all at once
+            plain = np.where(self.cells == "", "nan", self.cells).astype(np.float64)
+            return pd.Series(plain, self.cells.index, name=self.name)
         with_comma = self.cells[self.cells.str.contains(",")]
         is_decimal = not all(map(THOUSANDS.fullmatch, with_comma)) and not self.cells.str.contains(r"\.").any()
 
@@ -57,12 +62,37 @@ class Column:
         if like.dtype.kind in "fiu":
             return self.numbers()
         if isinstance(like, pd.DatetimeIndex):
-            day_first = _is_day_first(self.cells.unique())
-            return self._map(lambda text: _time(text, like.tz, day_first) if text else pd.NaT)
+            dated = replace(self, cells=self.year_first("Write dates like 2024-01-31"))
+            return dated._map(lambda text: _time(text, like.tz) if text else pd.NaT)
         exact = {str(value): value for value in like}
         folded = {_folded(text): value for text, value in exact.items()}
         loose = folded if len(folded) == len(exact) else {}
         return self._map(lambda text: exact.get(text, loose.get(_folded(text), text or None)))
+
+    def year_first(self, advice: str) -> pd.Series:
+        """Return the cells with dates such as 31/01/2024 turned to 2024-01-31, if some cell proves their order."""
+        heads = self.cells.str[:DATE_LENGTH]
+        dates = {head: parts for head in heads.unique() if (parts := YEAR_LAST.match(head))}
+        if not dates:
+            return self.cells
+        day_first = _is_day_first(dates.values())
+        unclear = [
+            head
+            for head, parts in dates.items()
+            if len(parts[3]) == 2 or (day_first is None and int(parts[1]) != int(parts[2]))
+        ]
+        self.refuse(heads.isin(unclear), f"could have its day, month and year in another order. {advice}")
+        order = r"\3-\2-\1" if day_first else r"\3-\1-\2"
+        turned = {head: YEAR_LAST.sub(order, head) if head in dates else head for head in heads.unique()}
+        return heads.map(turned).astype(object) + self.cells.str[DATE_LENGTH:]
+
+    def refuse(self, faulty: pd.Series, fault: str) -> None:
+        """Raise for the first faulty cell, if there is one."""
+        if faulty.any():
+            raise self._error(faulty.idxmax(), fault)
+
+    def _error(self, line: int, fault: str) -> InputError:
+        return InputError(f"{self.path}, line {line}: {self.cells[line]!r} in column {self.name!r} {fault}.")
 
     def _map(self, convert: Callable[[str], Any]) -> pd.Series:
         converted = {}
@@ -70,7 +100,7 @@ class Column:
             try:
                 converted[text] = convert(text)
             except ValueError as error:
-                raise InputError(f"{self.path}, line {line}: {text!r} in column {self.name!r} {error}.") from None
+                raise self._error(line, str(error)) from None
         return self.cells.map(converted).rename(self.name)
 
 
@@ -78,19 +108,16 @@ def _folded(text: str) -> str:
     return normalize("NFC", text).casefold()
 
 
-def _is_day_first(texts: Iterable[str]) -> bool | None:
+def _is_day_first(dates: Iterable[re.Match[str]]) -> bool | None:
     """Return the order that dates with a day above 12 prove, or None if they prove neither or both."""
-    pairs = [(int(parts[1]), int(parts[2])) for parts in map(YEAR_LAST.match, texts) if parts]
+    pairs = [(int(parts[1]), int(parts[2])) for parts in dates]
     orders = {first > second for first, second in pairs if max(first, second) > 12}
     return orders.pop() if len(orders) == 1 else None
 
 
-def _time(text: str, zone: Any, day_first: bool | None) -> pd.Timestamp:
-    parts = YEAR_LAST.match(text)
-    if parts and (len(parts[3]) == 2 or (day_first is None and int(parts[1]) != int(parts[2]))):
-        raise ValueError("could have its day, month and year in another order. Write dates like 2024-01-31")
+def _time(text: str, zone: Any) -> pd.Timestamp:
     try:
-        time = pd.Timestamp(YEAR_LAST.sub(r"\3-\2-\1" if day_first else r"\3-\1-\2", text) if parts else text)
+        time = pd.Timestamp(text)
     except ValueError:
         raise ValueError("is not a time. Write it like 2024-01-31 or 2024-01-31 12:00") from None
     if time.tz is None:

@@ -2,8 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
+
+from fipsdask.errors import InputError
+from fipsdask.model.names import suggestion
+
+ROLES = ("time", "value", "std", "site", "height", "lat", "lon", "flag")
+FORMATS = ("obspack", "noaa", "icos", "csv")
+STAMPS = {"start": 0.0, "middle": 0.5, "end": 1.0}  # how far into its interval a stamp lies
 
 
 @dataclass(frozen=True)
@@ -22,15 +30,55 @@ class Records:
 
 @dataclass(frozen=True)
 class Layout:
-    """What a file does not say of itself. What is given here overrides what it does say."""
+    """How to read a file. Where a file states its own `timezone`, `stamp` or `duration`, that holds."""
 
     columns: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
     time_format: str | None = None
-    timezone: str | None = None
-    stamp: str | None = None
+    timezone: str = "UTC"
+    stamp: str = "start"
     duration: pd.Timedelta | None = None
     good_flags: Sequence[str] | None = None
-    keep: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    keep: Mapping[str, Any] = field(default_factory=dict)
     missing: Sequence[float | str] = ()
     site: str | None = None
     format: str | None = None
+
+    def __post_init__(self) -> None:
+        _choose("stamp", self.stamp, tuple(STAMPS))
+        if self.format is not None:
+            _choose("format", self.format, FORMATS)
+        for role, names in self.columns.items():
+            _choose("role in 'columns'", role, ROLES)
+            if role != "time" and len(listed(names)) != 1:
+                raise InputError(f"'columns' gives {names!r} for {role}. Name one column: only time can have several.")
+        try:
+            pd.Timestamp(0, tz=self.timezone)
+        except (KeyError, ValueError, OSError):
+            raise InputError(
+                f'The timezone {self.timezone!r} is unknown. Write it like "Europe/London" or "+01:00".'
+            ) from None
+        if self.duration is not None:
+            object.__setattr__(self, "duration", _duration(self.duration))
+
+
+def listed(values: Any) -> list[str]:
+    """Return a setting that holds no value, one or several as a list of texts."""
+    if values is None:
+        return []
+    return list(map(str, values if pd.api.types.is_list_like(values) else [values]))
+
+
+def _choose(what: str, name: str, known: Sequence[str]) -> None:
+    if name not in known:
+        raise InputError(f"{name!r} is not a {what}. {suggestion(str(name), known)}")
+
+
+def _duration(given: Any) -> pd.Timedelta:
+    try:
+        # pandas would take a bare number for nanoseconds.
+        duration = pd.NaT if str(given).replace(".", "").isdigit() else pd.Timedelta(given)
+    except ValueError:
+        duration = pd.NaT
+    if not duration >= pd.Timedelta(0):
+        raise InputError(f'The duration {given!r} is not a length of time. Write it like "1h" or "10min".')
+    return duration

@@ -1,0 +1,49 @@
+"""The text files of NOAA's Global Monitoring Laboratory, and the text form of ObsPack."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from fipsdask.errors import InputError
+from fipsdask.readers import delimited, obspack
+from fipsdask.readers.records import Layout, Records
+from fipsdask.readers.tabular import Dialect, read_sheet
+
+FIELDS = re.compile(r"#\s*data_fields\s*:")
+SIGNATURE = re.compile(r"#\s*(data_fields|number_of_header_lines|header_lines)\s*:")
+NAMES = {
+    "value": ("value", "analysis_value"),
+    "std": (*obspack.NAMES["std"], "analysis_uncertainty"),
+    "flag": ("qcflag", "analysis_flag", "flag"),
+    "site": ("site_code", "sample_site_code", "site"),
+    "height": ("intake_height", "sample_intake_height"),
+    "lat": ("latitude", "sample_latitude"),
+    "lon": ("longitude", "sample_longitude"),
+    "duration": ("time_interval",),
+    "species": ("parameter_formula",),
+}
+PARTS = (
+    *((part, f"sample_{part}") for part in ("year", "month", "day", "hour", "minute")),
+    ("second", "sample_seconds"),
+)
+STATED = {"site": "site_code", "species": "dataset_parameter", "units": "value:units"}
+
+
+def recognises(lines: list[str]) -> bool:
+    comments = delimited.leading_comments(lines)
+    header = "".join(lines[len(comments) : len(comments) + 1]).split()
+    return any(map(SIGNATURE.match, comments)) or {"year", "value", "qcflag"} <= set(header)
+
+
+def read(path: Path, lines: list[str], layout: Layout) -> Records:
+    comments = delimited.leading_comments(lines)
+    start = next((place for place, line in enumerate(comments) if FIELDS.match(line)), len(comments))
+    if start == len(lines):
+        raise InputError(f"{path} ends before it names its columns. If it was cut short, copy it again.")
+    sheet = delimited.sheet(path, lines, start, delimited.SPACES)
+    sheet = replace(sheet, header=FIELDS.sub("", lines[start]).split())
+    said = dict(re.findall(r"(?m)^#[ \t]*(\w+(?::\w+)?)[ \t]*:[ \t]+(.*\S)", "".join(comments)))
+    stated = {role: said[key] for role, key in STATED.items() if key in said}
+    about_time = " ".join(said.get(f"{name}:comment", "") for name in ("time_components", "year", "time", "datetime"))
+    stated |= {"timezone": "UTC", "stamp": obspack.stamp_of(about_time)}
+    return read_sheet(sheet, Dialect(NAMES, PARTS, obspack.is_good, stated), layout)

@@ -1,0 +1,174 @@
+"""Observations in a text table: CSV files and instrument tables, and the columns of the networks' text formats."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, takewhile
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fipsdask.errors import InputError
+from fipsdask.model.names import match, suggestion
+from fipsdask.readers import delimited, screening, stamps
+from fipsdask.readers.cells import NO_VALUE, Column
+from fipsdask.readers.delimited import SEPARATORS, SPACES, Sheet
+from fipsdask.readers.records import Layout, Records, listed
+from fipsdask.units import ratio
+
+WITH_UNITS = re.compile(r"(.*?)\s*[(\[](.+)[)\]]")
+BLANKS = {"", "-", "NA", "na", "NaN", "NaT", "None", *NO_VALUE, *map(str.upper, NO_VALUE)}
+PLAIN = {
+    "time": ("time", "datetime", "timestamp"),
+    "value": ("value",),
+    "std": ("std", "stdev"),
+    "site": ("site", "station"),
+    "height": ("height",),
+    "lat": ("lat", "latitude"),
+    "lon": ("lon", "longitude"),
+    "flag": ("flag", "qcflag"),
+    "units": ("units", "unit"),
+    "species": ("species",),
+}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What a format, or the header of a file in it, says of its table."""
+
+    names: Mapping[str, Sequence[str]]  # for each role, the names that its column can have
+    parts: Sequence[Sequence[str]] = tuple((part,) for part in stamps.PARTS)  # likewise for the year, the month, ..
+    is_good: Callable[[str], bool] | None = None
+    stated: Mapping[str, Any] = field(default_factory=dict)  # for roles that have no column, and stamp and timezone
+
+
+def read_csv(path: Path, lines: list[str], layout: Layout) -> Records:
+    dialect = Dialect(PLAIN)
+    wanted = [*chain(*map(listed, layout.columns.values())), *layout.keep, *chain(*PLAIN.values(), *dialect.parts)]
+
+    def score(sheet: Sheet) -> int:
+        text = " ".join(sheet.header).casefold()  # a quick look, which rules out the rows of data
+        likely = [name for name in wanted if all(word in text for word in name.casefold().replace("_", " ").split())]
+        return len({_find(name, sheet.header) for name in likely} - {None})
+
+    sheet = max(_headers(path, lines), key=score, default=None)
+    if sheet is None or not score(sheet):
+        raise InputError(
+            f"{path} has no header that names columns of times and values. Head them 'time' and 'value', or give "
+            'their names, like columns = {time = "date", value = "co2"}.'
+        )
+    return read_sheet(sheet, dialect, layout)
+
+
+def _headers(path: Path, lines: list[str]) -> Iterator[Sheet]:
+    """Yield the ways to read a header, the likeliest first."""
+    comments = len(delimited.leading_comments(lines))
+    for separators in (SEPARATORS, SPACES):
+        for sheet in delimited.candidates(path, lines, separators):
+            above = delimited.sheet(path, lines, sheet.start - 1, sheet.separator).header if sheet.start else []
+            if len(sheet.header) < 2:
+                continue
+            ways = [sheet]
+            if len(above) == len(sheet.header):  # two rows, such as "co2" above "stdev"
+                names = [
+                    f"{top} {name}" if top.strip("-") else name for top, name in zip(above, sheet.header, strict=True)
+                ]
+                ways.append(replace(sheet, header=names))
+            yield from ways if len(set(sheet.header)) == len(sheet.header) else ways[::-1]
+        if comments:
+            yield from (delimited.sheet(path, lines, comments - 1, separator) for separator in separators)
+
+
+def read_sheet(sheet: Sheet, dialect: Dialect, layout: Layout) -> Records:
+    path, roles = sheet.path, _roles(sheet, dialect, layout)
+    keep = {_require(name, sheet): wanted for name, wanted in layout.keep.items()}
+    columns = sheet.columns(list(dict.fromkeys(chain(*roles.values(), keep))), comments=True)
+    tally = screening.Tally(columns[roles["value"][0]].cells.index)
+    blanks = BLANKS | set(listed(layout.missing))
+
+    def column(name: str) -> Column:
+        return replace(columns[name], cells=columns[name].cells.loc[tally.rows])
+
+    def numbers(name: str) -> pd.Series:
+        own = column(name)
+        return replace(own, cells=own.cells.mask(own.cells.isin(blanks), "")).numbers()
+
+    for name, wanted in keep.items():
+        tally.select(name, columns[name].cells, wanted)
+    flags = columns[roles["flag"][0]].cells.rename(roles["flag"][0]) if "flag" in roles else None
+    tally.screen(path, flags, layout, dialect.is_good)
+    value = screening.unfilled(numbers(roles["value"][0]), layout)
+    tally.keep(value.notna(), "no value")
+    for name in roles["time"]:
+        tally.keep(~columns[name].cells.isin(BLANKS), "no time")
+
+    fields = {**dialect.stated, "value": value}
+    if units := _units(roles["value"][0]):
+        fields["units"] = units
+    fields |= {
+        role: _single(column(roles[role][0])) or fields.get(role) for role in ("units", "species") if role in roles
+    }
+    fields |= {role: numbers(roles[role][0]) for role in (*screening.RANGES, "duration") if role in roles}
+    stds = [(numbers(name), _units(name)) for name in roles.get("std", ())]
+    fields["std"] = screening.deviations(path, stds, fields.get("units"), layout)
+    timezone = fields.get("timezone", layout.timezone)
+    fields["time"] = stamps.times(list(map(column, roles["time"])), layout.time_format, timezone)
+    if "site" in roles and not layout.site:
+        sites = column(roles["site"][0])
+        sites.refuse(sites.cells == "", "names no site. Fill it in, or give one 'site' for all rows")
+        fields["site"] = sites.groups()
+    frame = screening.frame(path, tally.rows, fields, fields.get("stamp") or layout.stamp, layout)
+    return Records(frame, fields.get("units"), fields.get("species"), tally.left_out)
+
+
+def _roles(sheet: Sheet, dialect: Dialect, layout: Layout) -> dict[str, list[str]]:
+    """Return the columns of each role that has any. Only time and std can have several."""
+
+    def present(names: Sequence[str]) -> list[str]:
+        return [found for name in names if (found := _find(name, sheet.header)) and found not in taken]
+
+    given = {role: [_require(name, sheet) for name in listed(names)] for role, names in layout.columns.items()}
+    taken = set(chain(*given.values()))
+    roles = {role: present(names)[: None if role == "std" else 1] for role, names in dialect.names.items()}
+    parts = [found[0] for found in takewhile(bool, map(present, dialect.parts))]
+    if not roles.get("time") and len(parts) >= 3:
+        roles["time"] = parts
+    roles = {role: names for role, names in (roles | given).items() if names}
+    for role in ("time", "value"):
+        if role not in roles:
+            raise InputError(
+                f"{sheet.path} has no column of {role}s among {sheet.header}. "
+                f'Name it, like columns.{role} = "{sheet.header[0 if role == "time" else -1]}".'
+            )
+    return roles
+
+
+def _find(name: str, header: Sequence[str]) -> str | None:
+    """Return the column of this name, which can be followed by units of amount or by UTC in brackets."""
+    if found := match(name, header) or match(name, list(dict.fromkeys(header))):
+        return found
+    bracketed = [parts for parts in map(WITH_UNITS.fullmatch, header) if parts and match(name, [parts[1]])]
+    alike = [parts[0] for parts in bracketed if parts[2] in ("UTC", "m") or ratio(parts[2], "1")]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _require(name: str, sheet: Sheet) -> str:
+    if (found := _find(name, sheet.header)) is None:
+        raise InputError(f"{sheet.path} has no column {name!r}. {suggestion(name, sheet.header)}")
+    return found
+
+
+def _units(name: str) -> str | None:
+    parts = WITH_UNITS.fullmatch(name)
+    return parts[2] if parts and not parts[2].isdigit() and ratio(parts[2], "1") else None
+
+
+def _single(column: Column) -> str | None:
+    """Return the one thing that a column of units or species says."""
+    said = column.cells[column.cells != ""]
+    if said.empty:
+        return None
+    first = said.iloc[0]
+    column.refuse(said != first, f'differs from {first!r} above. Choose one, like keep = {{{column.name} = "{first}"}}')
+    return str(first)

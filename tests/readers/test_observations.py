@@ -1,0 +1,154 @@
+"""Observations in CSV files and instrument tables."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fipsdask.errors import InputError
+from fipsdask.readers.observations import observations
+
+CLEAN = "site,time,value,std\nTAC,2014-07-01 12:00,396.5,0.25\nMHD,2014-07-13 13:30,401.25,\n"
+TIMES = pd.to_datetime(["2014-07-01 12:00", "2014-07-13 13:30"]).tolist()
+PICARRO = """Created:  6 Jan 22 08:30 GMT
+     -      -    -     ch4   ch4     co2   co2
+  date   time type       C stdev       C stdev
+140630 000430  air     nan   nan  396.87 0.047
+140630 000530  std 1888.13 0.169  380.00 0.018
+140630 000630  air 1888.07 0.184     nan   nan
+"""
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("observations") / "tower.csv"
+
+    def read(text, **layout):
+        path.write_bytes(text.encode())
+        return observations(path, **layout)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("site,time,value,std", "Site, TIME ,Value,Std"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t"),
+        "The value by site and time\n\n" + CLEAN + ",,,\n# end\n",
+        "# " + CLEAN,
+        CLEAN.replace("\nMHD", "\nsite,time,value,std\nMHD"),
+        CLEAN.replace("2014-07-01", "01/07/2014").replace("2014-07-13", "13/07/2014"),
+        CLEAN.replace("2014-07-01 12:00", "7/1/2014 12:00 PM").replace("2014-07-13 13:30", "7/13/2014 1:30 PM"),
+        CLEAN.replace("2014-07-01", "1 Jul 2014").replace("2014-07-13 13:30", "2014-07-13T15:30+02:00"),
+        CLEAN.replace("401.25,", "401.25,-9.99"),
+        CLEAN.replace("401.25,", "401.25,NA"),
+    ],
+)
+def test_a_file_as_users_save_it_reads_like_a_clean_one(read, text):
+    expected = pd.DataFrame(
+        {
+            "site": ["TAC", "MHD"],
+            "time": np.array(TIMES, "datetime64[ns]"),
+            "duration": np.zeros(2, "timedelta64[ns]"),
+            "value": [396.5, 401.25],
+            "std": [0.25, np.nan],
+        }
+    ).assign(height=np.nan, lat=np.nan, lon=np.nan)
+    found = read(text)
+    pd.testing.assert_frame_equal(found, expected)
+    assert found.attrs == {"units": None, "species": None, "left_out": {}}
+
+
+def test_a_nan_in_an_unrelated_column_drops_nothing(read):
+    columns = {"time": ["date", "time"], "value": "co2 C", "std": "co2 stdev"}
+    found = read(PICARRO, columns=columns, time_format="%y%m%d %H%M%S", keep={"type": "air"})
+    assert found[["site", "time", "value", "std"]].to_numpy().tolist() == [
+        ["tower", pd.Timestamp("2014-06-30 00:04:30"), 396.87, 0.047]
+    ]
+    assert found.attrs["left_out"] == {"other type": 1, "no value": 1}
+
+
+@pytest.mark.parametrize(("stamp", "minutes"), [("start", 0), ("middle", 30), ("end", 60)])
+def test_stamps_become_starts(read, stamp, minutes):
+    found = read(CLEAN, stamp=stamp, duration="1h", site="one")
+    assert found["time"].tolist() == [time - pd.Timedelta(minutes=minutes) for time in TIMES]
+    assert set(found["duration"]) == {pd.Timedelta("1h")}
+    assert set(found["site"]) == {"one"}
+
+
+def test_the_timezone_applies_only_to_stamps_without_one(read):
+    found = read("time,value\n2014-07-01 13:00,1\n2014-07-01T12:00Z,2\n2014-01-01,3\n", timezone="Europe/London")
+    assert found["time"].tolist() == [TIMES[0], TIMES[0], pd.Timestamp("2014-01-01")]
+
+
+def test_time_in_parts_and_units_in_the_header(read):
+    found = read("Year,Month,Day,Hour,co2 (ppm),std [ppb]\n2014,6,30,24,400,250\n", columns={"value": "co2"})
+    assert (found["time"][0], found["std"][0], found.attrs["units"]) == (pd.Timestamp("2014-07-01"), 0.25, "ppm")
+
+
+def test_a_file_with_no_good_row_is_empty_and_counted(read):
+    found = read(CLEAN, keep={"site": "RGL"})
+    assert found.empty
+    assert found.dtypes.equals(read(CLEAN).dtypes)
+    assert found.attrs["left_out"] == {"other site": 2}
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.floats(-50, 1e4) | st.sampled_from(["", "nan", "-999.99", "-1e34", "inf", "-77.0"]),
+            st.sampled_from(["0", "0.0", "1"]),
+            st.sampled_from(["2014-07-01T12:00", ""]),
+        ),
+        min_size=1,
+    )
+)
+def test_every_row_is_kept_or_counted(read, rows):
+    text = "value,flag,time\n" + "\n".join(",".join(map(str, row)) for row in rows)
+    found = read(text, good_flags=["0"], missing=[-77])
+    assert found["value"].tolist() == [v for v, flag, time in rows if isinstance(v, float) and flag != "1" and time]
+    assert len(found) + sum(found.attrs["left_out"].values()) == len(rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "layout", "message"),
+    [
+        ("", {}, "tower.csv has no header"),
+        ("time,value\n", {}, "tower.csv has no rows"),
+        (CLEAN[:-6], {}, "tower.csv, line 3.*cut short"),
+        ('time,value,note\n2014-07-01,1,"wet\n2014-07-02,2,dry\n', {}, "line 2.*unclosed quote"),
+        ("time,value,value\n2014-07-01,1,2\n", {}, "repeats a name"),
+        (CLEAN.replace("396.5", "<5"), {}, "line 2: '<5'.*not a number"),
+        (CLEAN.replace("MHD", ""), {}, "line 3.*names no site"),
+        (CLEAN, {"columns": {"std": "sdt"}}, "no column 'sdt'. Did you mean 'std'"),
+        ("time,value\n01/07/2014,1\n", {}, "another order.*time_format"),
+        ("time,value\n12:30,1\n", {}, "not a date"),
+        ("time,value\n2014.5,1\n", {}, "not a date"),
+        ("time,value\n2014-31-01,1\n", {}, "not a time"),
+        ("time,value\n12:30,1\n", {"time_format": "%H:%M"}, "no year"),
+        ("time,value\n140630 430,1\n", {"time_format": "%y%m%d %H%M%S"}, "leading zeros"),
+        ("year,month,day,hour,value\n2014,7,1,1230,1\n", {}, "'1230'.*is no hour"),
+        ("date,time,value\n2014-07-01,1230,1\n", {}, "not a date"),
+        ("time,value\n2014-10-26 01:30,1\n", {"timezone": "Europe/London"}, "skip or repeat"),
+        ("time,value,flag\n2014-07-01,1,B\n", {}, "good_flags"),
+        ("time,value,units\n2014-07-01,1,ppm\n2014-07-02,1,ppb\n", {}, "line 3: 'ppb'.*differs"),
+        (CLEAN, {"good_flags": ["O"]}, "has no flags"),
+        (CLEAN, {"stamp": "end"}, "Give their length"),
+        (CLEAN, {"duration": 60}, "not a length of time"),
+        (CLEAN, {"timezone": "Nowhere"}, "timezone 'Nowhere'"),
+        (CLEAN, {"stamps": "end"}, "Did you mean 'stamp'"),
+    ],
+)
+def test_what_is_unclear_is_refused(read, text, layout, message):
+    with pytest.raises(InputError, match=message):
+        read(text, **layout)
+
+
+def test_an_absent_file_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"absent\.csv cannot be read"):
+        observations(tmp_path / "absent.csv")
