@@ -29,6 +29,7 @@ def build(settings: Regression) -> Built:
     if len({columns[name].name for name in measured}) < len(measured):
         raise InputError(f"The response and the predictors {measured} name a column twice. Name each once.")
     numbers = pd.DataFrame({name: _numbers(columns[name]) for name in measured})
+    _refuse_totals(numbers, settings.table)
     first_gaps = numbers.isna().idxmax(axis=1)[numbers.isna().any(axis=1)]
     left_out = {("rows", f"no value in {name!r}"): int(count) for name, count in first_gaps.value_counts().items()}
     numbers = numbers.dropna()
@@ -66,6 +67,16 @@ def _numbers(column: Column) -> pd.Series:
     numbers = replace(column, cells=column.cells.mask(column.cells.isin(BLANKS), "")).numbers()
     column.refuse(np.isinf(numbers), "is infinite. Write a number, or leave the cell empty")
     return numbers
+
+
+def _refuse_totals(numbers: pd.DataFrame, path: Path) -> None:
+    """A spreadsheet's row of totals would pass for an observation, and outweigh all the others."""
+    last, above = numbers.iloc[-1], numbers.iloc[:-1]
+    if len(above) > 2 and last.any() and np.allclose(last, above.sum(), rtol=1e-3, atol=0):
+        raise InputError(
+            f"{path}, line {last.name}: {last.tolist()} are the totals of the rows above. "
+            "Remove the row or, if it is an observation, move it up."
+        )
 
 
 def _columns(path: Path, names: Sequence[str]) -> dict[str, Column]:

@@ -51,6 +51,12 @@ def test_a_spreadsheet_with_gaps_in_other_columns(tmp_path):
     np.testing.assert_allclose(fd.solve(built(tmp_path, noise_std=1).problem).mean.values, FIT)
 
 
+def test_a_row_of_totals_is_no_observation(tmp_path):
+    pd.concat([TABLE, TABLE.sum().to_frame().T.assign(chamber="Total")]).to_csv(tmp_path / "chambers.csv")
+    with pytest.raises(fd.InputError, match=r"line 38: .* totals of the rows above"):
+        built(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
