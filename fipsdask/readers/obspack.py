@@ -129,7 +129,7 @@ def _times(path: Path, variable: netCDF4.Variable, along: tuple[str, ...]) -> pd
     units = _units(variable) or ""
     if " since " not in units:
         raise InputError(f"{path} has {variable.name!r} in {units!r}. Give it units like 'seconds since 1970-01-01'.")
-    times = (
+    times: Any = (
         decode_cf_datetime(known.to_numpy(), units, getattr(variable, "calendar", None), False) if len(known) else []
     )
     return pd.Series(times, known.index, "datetime64[ns]").reindex(numbers.index)

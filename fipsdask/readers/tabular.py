@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from fipsdask.errors import InputError
-from fipsdask.model.names import match, suggestion
+from fipsdask.model.names import match
 from fipsdask.readers import delimited, screening, stamps
 from fipsdask.readers.cells import NO_VALUE, Column
 from fipsdask.readers.delimited import SEPARATORS, SPACES, Sheet
@@ -45,20 +45,26 @@ class Dialect:
 
 def read_csv(path: Path, lines: list[str], layout: Layout) -> Records:
     dialect = Dialect(PLAIN)
-    wanted = [*chain(*map(listed, layout.columns.values())), *layout.keep, *chain(*PLAIN.values(), *dialect.parts)]
+    given = [*chain(*map(listed, layout.columns.values())), *layout.keep]
+    wanted = [*given, *chain(*PLAIN.values(), *dialect.parts)]
 
-    def score(sheet: Sheet) -> int:
-        text = " ".join(sheet.header).casefold()  # a quick look, which rules out the rows of data
-        likely = [name for name in wanted if all(word in text for word in name.casefold().replace("_", " ").split())]
-        return len({_find(name, sheet.header) for name in likely} - {None})
+    def fit(sheet: Sheet) -> tuple[int, bool, int]:
+        return _count(wanted, sheet), _is_distinct(sheet.header), _count(given, sheet)
 
-    sheet = max(_headers(path, lines), key=score, default=None)
-    if sheet is None or not score(sheet):
+    sheet = max(_headers(path, lines), key=fit, default=None)
+    if sheet is None or not _count(wanted, sheet):
         raise InputError(
             f"{path} has no header that names columns of times and values. Head them 'time' and 'value', or give "
             'their names, like columns = {time = "date", value = "co2"}.'
         )
     return read_sheet(sheet, dialect, layout)
+
+
+def _count(names: Sequence[str], sheet: Sheet) -> int:
+    """Return how many of the names a header has."""
+    text = " ".join(sheet.header).casefold()  # a quick look, which rules out the rows of data
+    likely = [name for name in names if all(word in text for word in name.casefold().replace("_", " ").split())]
+    return len({_find(name, sheet.header) for name in likely} - {None})
 
 
 def _headers(path: Path, lines: list[str]) -> Iterator[Sheet]:
@@ -75,9 +81,14 @@ def _headers(path: Path, lines: list[str]) -> Iterator[Sheet]:
                     f"{top} {name}" if top.strip("-") else name for top, name in zip(above, sheet.header, strict=True)
                 ]
                 ways.append(replace(sheet, header=names))
-            yield from ways if len(set(sheet.header)) == len(sheet.header) else ways[::-1]
+            yield from [way for way in ways if _is_distinct(way.header)] or ways
         if comments:
             yield from (delimited.sheet(path, lines, comments - 1, separator) for separator in separators)
+
+
+def _is_distinct(header: Sequence[str]) -> bool:
+    names = [name for name in header if name]
+    return len(set(names)) == len(names)
 
 
 def read_sheet(sheet: Sheet, dialect: Dialect, layout: Layout) -> Records:
@@ -138,8 +149,7 @@ def _roles(sheet: Sheet, dialect: Dialect, layout: Layout) -> dict[str, list[str
     for role in ("time", "value"):
         if role not in roles:
             raise InputError(
-                f"{sheet.path} has no column of {role}s among {sheet.header}. "
-                f'Name it, like columns.{role} = "{sheet.header[0 if role == "time" else -1]}".'
+                f"{sheet.path} has no column of {role}s among {sheet.header}. Name it in 'columns', under {role!r}."
             )
     return roles
 
@@ -155,7 +165,8 @@ def _find(name: str, header: Sequence[str]) -> str | None:
 
 def _require(name: str, sheet: Sheet) -> str:
     if (found := _find(name, sheet.header)) is None:
-        raise InputError(f"{sheet.path} has no column {name!r}. {suggestion(name, sheet.header)}")
+        # All of them, since the nearest to "co2" can be "co2 N", a count.
+        raise InputError(f"{sheet.path} has no column {name!r}. Choose from {sheet.header}.")
     return found
 
 

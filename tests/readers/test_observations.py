@@ -73,6 +73,11 @@ def test_a_nan_in_an_unrelated_column_drops_nothing(read):
     assert found.attrs["left_out"] == {"other type": 1, "no value": 1}
 
 
+def test_a_header_of_two_rows_for_one_gas(read):
+    found = read("- co2 co2\ntime C stdev\n2014-07-01 396.5 0.1\n", columns={"value": "co2 C"})
+    assert found["value"].tolist() == [396.5]
+
+
 @pytest.mark.parametrize(("stamp", "minutes"), [("start", 0), ("middle", 30), ("end", 60)])
 def test_stamps_become_starts(read, stamp, minutes):
     found = read(CLEAN, stamp=stamp, duration="1h", site="one")
@@ -125,7 +130,8 @@ def test_every_row_is_kept_or_counted(read, rows):
         ("time,value,value\n2014-07-01,1,2\n", {}, "repeats a name"),
         (CLEAN.replace("396.5", "<5"), {}, "line 2: '<5'.*not a number"),
         (CLEAN.replace("MHD", ""), {}, "line 3.*names no site"),
-        (CLEAN, {"columns": {"std": "sdt"}}, "no column 'sdt'. Did you mean 'std'"),
+        (CLEAN, {"columns": {"std": "sdt"}}, "no column 'sdt'. Choose from.*'std'"),
+        (PICARRO, {"columns": {"value": "co2"}}, "Choose from.*'co2 C'"),
         ("time,value\n01/07/2014,1\n", {}, "another order.*time_format"),
         ("time,value\n12:30,1\n", {}, "not a date"),
         ("time,value\n2014.5,1\n", {}, "not a date"),
