@@ -4,12 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fipsdask import readers as readers
     from fipsdask.api import *  # noqa: F403
+    from fipsdask.report import figures as figures
+
+_MODULES = {"figures": "fipsdask.report.figures", "readers": "fipsdask.readers"}
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version(__name__)
+    if name in _MODULES:
+        return import_module(_MODULES[name])
     if not name.startswith("_") or name == "__all__":
         api = import_module("fipsdask.api")
         if name in (*api.__all__, "__all__"):
@@ -18,4 +24,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__getattr__("__all__"), "__version__"]
+    return [*__getattr__("__all__"), *_MODULES, "__version__"]

@@ -15,6 +15,7 @@ from fipsdask.posterior.checks import check
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.posterior.solving import open_posterior, plan, solve
 from fipsdask.problem import Problem, open_problem
+from fipsdask.report.inference import to_arviz
 from fipsdask.solvers.plan import Plan
 
 __all__ = [
@@ -49,4 +50,5 @@ __all__ = [
     "quantiles",
     "solve",
     "summarize",
+    "to_arviz",
 ]

@@ -1,21 +1,25 @@
-"""The tables and figures that a run reports."""
+"""The tables, datasets and report of a run."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
-import pandas as pd
-
-from fipsdask.api import Operator, Posterior
-from fipsdask.pipeline import diagnostics
+from fipsdask.api import Posterior
+from fipsdask.pipeline import diagnostics, paris
 from fipsdask.pipeline.job import Job
+from fipsdask.pipeline.output import REPORT, Files
+from fipsdask.pipeline.reporting import report
 from fipsdask.pipeline.sheets import Sheet, labels_of
 from fipsdask.pipeline.simulation import simulate
+from fipsdask.report.totals import moments
 from fipsdask.solvers.protocol import Estimate
 
 
 @dataclass(frozen=True)
 class Results:
     tables: Mapping[str, Sheet]
+    files: Files  # everything to publish beside the posterior, the tables too
     dofs: Estimate
     reduced_chi2: float
     log_evidence: Estimate
@@ -23,19 +27,20 @@ class Results:
 
 def collect(job: Job, posterior: Posterior) -> Results:
     """Compute everything that the run file asks for."""
-    simulated = simulate(job, posterior)
-    tables = {
-        name: Sheet(labels_of(W.rows), _moments(posterior, W).join(simulated.quantiles.get(name, [])))
-        for name, W in job.aggregates.items()
+    simulated, tables = simulate(job, posterior), {}
+    for name, W in job.aggregates.items():
+        values = moments(posterior, W, job.shifts.get(name, 0.0)).reset_index(drop=True)
+        values = values.join(simulated.quantiles.get(name, []))
+        tables[name] = Sheet(labels_of(W.rows), values, units=job.units.get(name, ""))
+    tables |= simulated.tables | dict(diagnostics.tables(job, posterior))
+    datasets = paris.datasets(job, posterior)
+    netcdf = datasets | ({} if simulated.draws is None else {"draws": simulated.draws})
+    dofs = Estimate(posterior.dofs, posterior.dofs_error)
+    evidence = Estimate(posterior.log_evidence, posterior.log_evidence_error)
+    page = report(job, posterior, tables, simulated, datasets.get("fluxes"))
+    files: Files = {
+        **{job.output.table(name).name: sheet.to_csv for name, sheet in tables.items()},
+        **{f"{name}.nc": partial(data.to_netcdf, engine="netcdf4") for name, data in netcdf.items()},
+        REPORT: partial(Path.write_text, data=page, encoding="utf-8"),
     }
-    return Results(
-        tables | simulated.tables | dict(diagnostics.tables(job, posterior)),
-        Estimate(posterior.dofs, posterior.dofs_error),
-        posterior.reduced_chi2,
-        Estimate(posterior.log_evidence, posterior.log_evidence_error),
-    )
-
-
-def _moments(posterior: Posterior, W: Operator) -> pd.DataFrame:
-    means = {"prior_mean": (W @ posterior.problem.prior).values, "posterior_mean": (W @ posterior.mean).values}
-    return pd.DataFrame(means).join(posterior.uncertainty(W).reset_index(drop=True))
+    return Results(tables, files, dofs, posterior.reduced_chi2, evidence)

@@ -1,4 +1,4 @@
-"""A table of results, as the files and the terminal take it."""
+"""A table of results, as the files, the report and the terminal take it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import pandas as pd
 
 from fipsdask.api import Space
 from fipsdask.model.space import BLOCK
+from fipsdask.report.rounding import rounded
 
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.
 FORMULA = r"^(?![+-]?\d*\.?\d+(?:e[+-]?\d+)?$)(?=\s*[=+@-])"
@@ -19,12 +20,22 @@ class Sheet:
     labels: pd.DataFrame  # text
     values: pd.DataFrame  # numbers, row by row with the labels
     caption: str = ""  # how to read it
-    shown: Mapping[str, str] | None = None  # the columns for the terminal, if not all, and their names there
+    shown: Mapping[str, str] | None = None  # the columns to be read, if not all, and their names there
+    units: str = ""
 
     @classmethod
     def of(cls, frame: pd.DataFrame, caption: str = "") -> "Sheet":
         """Label the rows by the frame's index."""
         return cls(_text(frame.index).fillna(""), frame.reset_index(drop=True), caption)
+
+    def head(self, count: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Return the labels and the rounded figures of the first rows, as text to be read."""
+        labels, values = self.labels.head(count), self.values.head(count)
+        if labels.shape[1] > 1 and BLOCK in labels and self.labels[BLOCK].nunique() == 1:
+            labels = labels.drop(columns=BLOCK)
+        if self.shown is not None:
+            values = values[list(self.shown)].rename(columns=self.shown)
+        return labels, pd.DataFrame([rounded(row) for row in values.to_dict("records")])
 
     def to_csv(self, path: Path) -> None:
         """Write every digit. Text that a spreadsheet would take for a formula gets an apostrophe in front."""

@@ -1,26 +1,57 @@
 """Tell whoever watches how far each stage has come."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 Watcher: TypeAlias = Callable[[str, int, int], None]
 """Called with a stage's name, its finished tasks and all its tasks: first with none finished."""
 
-_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+_watchers: ContextVar[tuple[Watcher, ...]] = ContextVar("watchers", default=())
 
 
 @contextmanager
 def watching(watcher: Watcher) -> Iterator[None]:
-    """Report the stages that run in this context to `watcher`."""
-    token = _watcher.set(watcher)
+    """Report the stages that run in this context to `watcher`, as well as to those who watch already."""
+    token = _watchers.set((*_watchers.get(), watcher))
     try:
         yield
     finally:
-        _watcher.reset(token)
+        _watchers.reset(token)
 
 
 def report(stage: str, done: int, total: int) -> None:
-    if (watcher := _watcher.get()) is not None:
+    for watcher in _watchers.get():
         watcher(stage, done, total)
+
+
+@dataclass(eq=False)
+class Stopwatch:
+    """A watcher that adds up the time of each stage."""
+
+    seconds: dict[str, float] = field(default_factory=dict)
+    started: float = field(default_factory=time.monotonic)
+    _running: dict[str, float] = field(default_factory=dict)
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        self.seconds[stage] = self.seconds.get(stage, 0.0) + now - self._running.pop(stage, now)
+        if done < total:
+            self._running[stage] = now
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+
+@contextmanager
+def timing() -> Iterator[Stopwatch]:
+    """Give the stopwatch that is running, or else a new one that times the stages in this context."""
+    if running := [watcher for watcher in _watchers.get() if isinstance(watcher, Stopwatch)]:
+        yield running[0]
+    else:
+        with watching(stopwatch := Stopwatch()):
+            yield stopwatch

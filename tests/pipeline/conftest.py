@@ -25,6 +25,13 @@ def small_problem(prior_cov=UNIT, obs_cov=UNIT):
     )
 
 
+@pytest.fixture(autouse=True)
+def _no_figures(request, monkeypatch):
+    """Drawing takes longer than the rest of a small run, so only tests with `drawn` in their names do it."""
+    if "drawn" not in request.node.name:
+        monkeypatch.setattr("fipsdask.report.canvas.svg", lambda draw: b"")
+
+
 @pytest.fixture
 def problem():
     return small_problem()

@@ -1,4 +1,7 @@
 import errno
+import re
+from base64 import b64decode
+from xml.etree import ElementTree
 
 import pytest
 
@@ -43,3 +46,30 @@ def test_a_failed_run_leaves_the_earlier_results(run, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         run("[aggregates.other]")
     assert [path.read_text() for path in (tmp_path / "result").rglob("*.csv")] == [first["total"]]
+
+
+def test_a_report_is_drawn_with_labels_as_text(run, vague, tmp_path):
+    (tmp_path / "t.csv").write_text("cell,name\na,<b>x</b>\n=1+1,$x^$\n")
+    run("[aggregates.a]\ntable = 't.csv'\nby = 'name'", vague)
+    page = (tmp_path / "result/report.html").read_text("utf-8")
+    assert "<td>&lt;b&gt;x&lt;/b&gt;</td>" in page
+    assert "<b>" not in page
+    totals, *others = (ElementTree.fromstring(b64decode(code)) for code in re.findall(r'base64,([^"]+)', page))
+    assert {"<b>x</b>", "$x^$"} <= set(totals.itertext())
+    assert len(others) == 2
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_arviz_opens_the_draws_of_the_tables(run, uncertain, table, tmp_path):
+    import arviz
+
+    run("[aggregates.a]\nby = 'cell'\n[aggregates.flux]\nfrequency = 'MS'\n[derived.s]\nshare = 'a'", uncertain)
+    with arviz.rc_context({"data.load": "eager"}):
+        data = arviz.from_netcdf(tmp_path / "result/draws.nc")
+    assert set(data.groups()) == {"posterior", "prior", "posterior_predictive", "observed_data"}
+    assert set(data.posterior) == {"a", "flux", "s", "sigma", "flux_", "bias"}
+    assert data.posterior.a.median(["chain", "draw"]).values == pytest.approx(table("a")["q0.5"].values)
+    assert data.prior.a.std(["chain", "draw"]).values == pytest.approx(table("a").prior_std.values, rel=0.1)
+    assert list(data.observed_data.y.values) == list(uncertain.obs.values)
+    run("")
+    assert not (tmp_path / "result/draws.nc").exists()

@@ -5,13 +5,22 @@ from typing import Any
 
 import numpy as np
 
-FORMS = {"reduction": ".0%", "count": ",.0f", "effective_size": ",.0f", "r_hat": ".3f", "probability": ".3f"}
+from fipsdask.solvers.protocol import Estimate
+
+FORMS = {
+    "reduction": ".0%",
+    "count": ",.0f",
+    "effective_size": ",.0f",
+    "r_hat": ".3f",
+    "probability": ".3f",
+    "within_interval": ".0%",
+}
 SPREADS = ("posterior_std", "std", "fitted_std", "predicted_std")  # the first that a row has sets its digits
 
 
 def rounded(row: Mapping[str, Any]) -> dict[str, str]:
     """Return the cells to show, by heading. A mean shares a cell with its std, and an estimate with its error."""
-    form = next((_form(row[name]) for name in SPREADS if name in row), ",.3f")
+    form = next((form_for(row[name]) for name in SPREADS if name in row), ",.3f")
     cells, joined = {}, set[str]()
     for name, value in row.items():
         if name in joined:
@@ -29,7 +38,11 @@ def rounded(row: Mapping[str, Any]) -> dict[str, str]:
     return cells
 
 
-def _form(std: float) -> str:
+def with_error(estimate: Estimate) -> str:
+    return f"{estimate.value:,.2f}" + (f" ± {estimate.error:.2g} (Monte Carlo error)" if estimate.error else "")
+
+
+def form_for(std: float) -> str:
     """Return the format that shows three decimals, or more if a std needs them for its first two digits."""
     if not 1e-6 < std < 1e6:
         return ".4g"

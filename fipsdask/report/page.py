@@ -1,0 +1,73 @@
+"""One self-contained HTML page, from text, tables and figures that are yet to be drawn."""
+
+from base64 import b64encode
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from fipsdask.linalg.arrays import fetch
+from fipsdask.report import canvas
+from fipsdask.runtime.shelf import Shelf
+
+if TYPE_CHECKING:
+    from jinja2 import Template
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Table:
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    labels: int = 1  # how many of the first columns hold text
+    note: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Shown in this order, without what is empty."""
+
+    title: str = ""
+    text: str = ""
+    draw: "Callable[[], Figure] | None" = None
+    table: Table | None = None
+    items: Sequence[str] = ()
+    code: str = ""
+    is_folded: bool = False
+
+
+@dataclass(frozen=True)
+class Headline:
+    name: str
+    value: str
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    subtitle: str
+    headlines: Sequence[Headline] = ()
+    sections: Mapping[str, Sequence[Part]] = field(default_factory=dict)
+
+
+def images(parts: Sequence[Part], shelf: Shelf) -> dict[Part, str]:
+    """Draw the parts' figures, each as a task, and return them as data URLs."""
+    drawn = [part for part in parts if part.draw is not None]
+    return dict(zip(drawn, shelf.map("figures", _image, [shelf.share(part.draw) for part in drawn]), strict=True))
+
+
+def _image(draw: Any) -> str:
+    return "data:image/svg+xml;base64," + b64encode(canvas.svg(fetch(draw))).decode()
+
+
+def html(page: Page, images: Mapping[Part, str]) -> str:
+    return _template().render(page=page, images=images)
+
+
+@cache
+def _template() -> "Template":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    options: dict[str, Any] = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
+    return Environment(loader=PackageLoader(__package__, "."), autoescape=True, **options).get_template("page.html")

@@ -1,0 +1,81 @@
+"""Aggregates before and after, with their intervals."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from fipsdask.model.operator import Operator
+from fipsdask.model.space import Space
+from fipsdask.posterior.posterior import Posterior
+from fipsdask.report import canvas, levels
+from fipsdask.report.fit import Z95
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MOST_BARS, MOST_SERIES, MOST_BLOCKS = 20, 6, 3
+COLORS = {"prior": canvas.PRIOR, "posterior": canvas.POSTERIOR}
+
+
+def moments(posterior: Posterior, W: Operator, shift: Any = 0.0) -> pd.DataFrame:
+    """Return the means and stds of Wx + shift, a priori and a posteriori, and the reduction of the stds."""
+    table = posterior.uncertainty(W)
+    table.insert(0, "prior_mean", (W @ posterior.problem.prior).values + shift)
+    table.insert(1, "posterior_mean", (W @ posterior.mean).values + shift)
+    return table
+
+
+def draw(table: pd.DataFrame, rows: Space, units: str = "") -> "Figure":
+    """Draw `moments` along time if the only block has several times, and otherwise as a bar for each row."""
+    blocks = {b: table.iloc[own].reset_index(drop=True) for b, own in rows.slices.items() if own.stop > own.start}
+    labels = {block: levels.frame_of(rows[block]) for block in list(blocks)[:MOST_BLOCKS]}
+    first = next(iter(labels))
+    time = levels.time_of(labels[first])
+    if len(blocks) == 1 and time is not None and labels[first][time].nunique() > 1:
+        figure = _along_time(blocks[first], labels[first], time, units)
+    else:
+        height = 0.2 + 0.3 * min(max(len(blocks[block]) for block in labels), MOST_BARS)
+        figure, panels = canvas.panels(len(labels), 1, height, left=2.3)
+        for axes, block in zip(panels, labels, strict=True):
+            canvas.describe(axes, block + _bars(axes, blocks[block], labels[block]), units)
+    canvas.legend(figure)
+    return figure
+
+
+def _half_width(table: pd.DataFrame, stage: str) -> pd.Series:
+    """A flat prior has no interval to draw."""
+    return Z95 * table[f"{stage}_std"].replace(np.inf, np.nan)
+
+
+def _bars(axes: Any, table: pd.DataFrame, labels: pd.DataFrame) -> str:
+    shown = table.loc[table["posterior_mean"].abs().nlargest(MOST_BARS).index.sort_values()]
+    places = np.arange(len(shown))
+    for (stage, color), step in zip(COLORS.items(), (-0.16, 0.16), strict=True):
+        mean, half = shown[f"{stage}_mean"], _half_width(shown, stage)
+        axes.hlines(places + step, mean - half, mean + half, color=color, linewidth=2)
+        axes.plot(mean.where(shown[f"{stage}_std"] != np.inf), places + step, "o", color=color, ms=5, label=stage)
+    axes.set_yticks(places, [canvas.label(text) for text in levels.joined(labels.loc[shown.index])])
+    axes.set_ylim(len(shown) - 0.4, -0.6)
+    axes.locator_params("x", nbins=8)
+    axes.grid(axis="x", color=canvas.RULE, linewidth=0.4)
+    return f": the {len(shown)} largest of {len(table):,}" if len(shown) < len(table) else ""
+
+
+def _along_time(table: pd.DataFrame, labels: pd.DataFrame, time: str, units: str) -> "Figure":
+    others = labels.drop(columns=time)
+    groups = labels.groupby(list(others), sort=False).ngroup() if others.shape[1] else pd.Series(0, labels.index)
+    largest = table["posterior_mean"].abs().groupby(groups).sum().nlargest(MOST_SERIES).index
+    figure, panels = canvas.panels(len(largest), 2, 1.7, below=0.45)
+    for axes, group in zip(panels, largest, strict=True):
+        times = labels[time][groups == group].sort_values()
+        own, dense = table.loc[times.index], len(times) > canvas.MOST_SHAPES
+        for stage, color in COLORS.items():
+            mean, half = own[f"{stage}_mean"].where(own[f"{stage}_std"] != np.inf), _half_width(own, stage)
+            axes.fill_between(times, mean - half, mean + half, color=color, alpha=0.18, linewidth=0, rasterized=dense)
+            axes.plot(times, mean, "-" if len(times) > 60 else "o-", color=color, ms=4, linewidth=1.3, label=stage)
+        canvas.date_axis(axes)
+        canvas.describe(axes, levels.joined(others.loc[times.index[:1]])[0], y=units)
+    if (count := groups.nunique()) > len(largest):
+        figure.text(0.01, 1, f"The {len(largest)} largest of {count:,} series", va="top", size=canvas.FONT_SIZE)
+    return figure
