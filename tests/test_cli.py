@@ -43,7 +43,7 @@ def test_the_demo_finds_the_truth(demo):
     assert len(rows) == 10
     assert all(abs(float(mean) - float(truth)) < 3 * float(std) for mean, std, truth in rows)
     left = {path.name for path in (place / "result").iterdir()}
-    assert left == {".fipsdask-tables.json", "posterior.zarr", "regions.csv", "weeks.csv"}
+    assert left == {".fipsdask-tables.json", "posterior.zarr", "regions.csv", "weeks.csv", "draws.nc", "report.html"}
 
 
 def test_the_demo_keeps_edits(demo):
