@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import in_memory, large, state, wide
+from benchmarks import files, in_memory, large, state, wide
 from benchmarks.harness import Setting
 
 BENCHMARKS = {
@@ -19,6 +19,7 @@ BENCHMARKS = {
             in_memory.in_memory,
             in_memory.small,
             in_memory.draws,
+            files.ingest,
         ),
         *(large.two_workers, large.planning, large.tall, large.square, large.million, large.iterative),
     )

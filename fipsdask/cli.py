@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -51,8 +52,7 @@ def run(file: File) -> None:
         from fipsdask.pipeline.job import prepare
         from fipsdask.terminal.summary import show_results
 
-        job = prepare(settings)
-        show_results(job, _solve(job))
+        show_results(*_solve(prepare(settings)))
 
 
 @app.command()
@@ -63,6 +63,17 @@ def plan(file: File) -> None:
         from fipsdask.pipeline.job import prepare
 
         console.say(str(prepare(settings).plan))
+
+
+@app.command()
+def init(
+    file: Annotated[Path, typer.Argument(metavar="[FILE]", help="The run file to write.")] = Path("run.toml"),
+) -> None:
+    """Write a commented run file, from footprints to national totals."""
+    with console.reporting():
+        with file.open("x", encoding="utf-8") as written:
+            written.write((files("fipsdask.config") / "template.toml").read_text(encoding="utf-8"))
+        console.say(f"Wrote {file}. Put in your files, and check it with: fipsdask plan {file}")
 
 
 @app.command()
@@ -79,7 +90,7 @@ def demo() -> None:
         file = folder.write(world, Path("fipsdask-demo"))
         job = prepare(_load(file))
         truth = folder.truth_of(job, world)
-        show_results(job, _solve(job), truth)
+        show_results(*_solve(job), truth)
         console.say(f"Next, edit {file} and run it with: fipsdask run {file}")
 
 
@@ -95,15 +106,17 @@ def _warm_up() -> None:
     warm_up(["fipsdask.api", __name__])
 
 
-def _solve(job: "Job") -> "Results":
-    from fipsdask.pipeline.stages import execute, running
+def _solve(job: "Job") -> tuple["Job", "Results"]:
+    from fipsdask.pipeline.stages import execute, ingest, running
+    from fipsdask.runtime.progress import timing
 
     console.say(f"{job.plan}\n")
     with running(job) as client:
         if job.settings.cluster.dashboard:
             console.say(f"Dashboard: {client.dashboard_link}")
-        with console.showing_progress():
-            return execute(job)
+        with console.showing_progress(), timing():
+            job = ingest(job)
+            return job, execute(job)
 
 
 def main() -> None:

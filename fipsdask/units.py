@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from cf_units import Unit, suppress_errors
 from molmass import Formula
@@ -30,6 +31,7 @@ SPELLINGS = {
 }
 
 
+@lru_cache(maxsize=256)
 def _parse(text: str) -> Unit | None:
     for pattern, spelling in SPELLINGS.items():
         text = re.sub(pattern, spelling, text)  # type: ignore[call-overload]
@@ -41,6 +43,7 @@ def _parse(text: str) -> Unit | None:
     return unit if unit.is_udunits() else None
 
 
+@lru_cache(maxsize=256)
 def ratio(units: str, wanted: str) -> float | None:
     """Return how many of `wanted` make one of `units`, or None if they are of different kinds or are no units."""
     own, other = _parse(units), _parse(wanted)
@@ -69,6 +72,16 @@ def amount(text: str, wanted: str) -> float | None:
     return float(parts[1]) * each if parts and each else None
 
 
+def required(text: str, wanted: str, key: str) -> float:
+    if (found := amount(text, wanted)) is None:
+        raise InputError(f'{key!r} must be a number with a unit, like "2.5 {wanted}", not {text!r}.')
+    return found
+
+
+def _plain(species: str | None) -> str:
+    return re.sub(r"[\s_-]", "", species or "").lower()
+
+
 @dataclass(frozen=True)
 class Gas:
     """What converts between moles and mass. `molar_mass` is in g/mol."""
@@ -78,13 +91,22 @@ class Gas:
 
     @property
     def grams(self) -> float:
-        formula = FORMULAS.get(re.sub(r"[\s_-]", "", self.name or "").lower())
+        formula = FORMULAS.get(_plain(self.name))
         if self.molar_mass is None and formula is None:
             raise InputError(
                 f"A mass needs the gas's molar mass, which is unknown for the species {self.name!r}. Set 'species' "
                 f"to one of {', '.join(FORMULAS)}, or give 'molar_mass' in g/mol."
             )
         return self.molar_mass or float(Formula(str(formula)).mass)
+
+    @property
+    def usual_units(self) -> str:
+        return {"co2": "ppm", **dict.fromkeys(["ch4", "n2o", "co", "h2"], "ppb")}.get(_plain(self.name), "ppt")
+
+    def check(self, stated: str | None, path: object) -> None:
+        """Refuse a file that says it holds another gas."""
+        if _plain(stated) in FORMULAS and _plain(stated) != _plain(self.name):
+            raise InputError(f"{path} holds {stated}, but the species is {self.name!r}.")
 
     def factor(self, units: str | None, moles: str, what: str, key: str = "units") -> float:
         """Return what turns `units` into `moles`, units that hold one mol. In `units`, a mass may stand for it."""

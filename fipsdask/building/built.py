@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fipsdask.api import Problem
+from fipsdask.building.emissions import Emissions
 
 
 @dataclass(frozen=True)
@@ -12,3 +13,4 @@ class Built:
     left_out: Mapping[tuple[str, str], int] = field(default_factory=dict)  # by what it is, and the reason
     obs_units: str = ""
     notes: Sequence[str] = ()  # sentences on what was taken for what
+    emissions: Emissions | None = None  # for a state on a grid

@@ -1,14 +1,24 @@
 """The problem of a run file's [imi] section."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
-from fipsdask.api import Problem
+import numpy as np
+
+from fipsdask.api import InputError, Problem
 from fipsdask.building.built import Built
+from fipsdask.building.emissions import Emissions
+from fipsdask.building.inventory import Inventory
+from fipsdask.building.recipe import Recipe
+from fipsdask.building.sectors import Sector
+from fipsdask.building.steps import Period, Steps
 from fipsdask.building.unknowns import with_unknown
+from fipsdask.config import files
 from fipsdask.config.assembled import Imi
+from fipsdask.config.schema import RunFile
 from fipsdask.readers.imi import Errors, read_run
 from fipsdask.readers.imi_output import Files
+from fipsdask.readers.masks import Mask
 
 
 def build(settings: Imi, workdir: Path | None = None) -> Built:
@@ -23,5 +33,23 @@ def build(settings: Imi, workdir: Path | None = None) -> Built:
     return Built(Problem(**arguments), left_out, "ppb", run.notes)
 
 
-def state_vector_path(settings: Imi) -> Path:
-    return Files.find(settings.folder).state_vector
+def with_emissions(built: Built, settings: RunFile) -> Built:
+    """Give the elements their meaning as scale factors on an inventory, if there is one."""
+    if (section := settings.imi) is None or section.inventory is None:
+        return built
+    mask = Mask.read(Files.find(section.folder).state_vector)
+    described = files.Inventory.model_construct(
+        files=[section.inventory], variable=section.variable, units=section.units
+    )
+    inventory, labels = Inventory.open(described, mask.grid, settings.gas), built.problem.prior.space["flux"]
+    elements = np.append(labels.get_indexer(mask.names), -1)[mask.codes]
+    line, state = inventory.timeline, settings.state
+    if len(line.starts) == 1 and None in (state.start, state.end):
+        raise InputError(
+            f"{section.inventory} does not say what period it is for. Add a start and an end under [state]."
+        )
+    period = Period(np.datetime64(state.start or line.starts[0], "s"), np.datetime64(state.end or line.ends[-1], "s"))
+    inventory.require(period, "the period")
+    recipe = Recipe([Sector("flux", "scale", inventory, mask.grid, elements, labels)], Steps.of(None), period)
+    emissions = Emissions(recipe, range(1), built.problem.prior, settings.gas)
+    return replace(built, notes=[*built.notes, *emissions.notes()], emissions=emissions)

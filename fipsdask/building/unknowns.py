@@ -1,5 +1,7 @@
 """Multiply a covariance's stds by the Unknown that a run file describes."""
 
+from typing import Any
+
 import scipy  # which loads its slow `stats` only when that is used
 
 from fipsdask.api import Flat, InputError, Unknown
@@ -11,7 +13,7 @@ def with_unknown(model: Model, settings: UnknownFactor | None, name: str) -> Mod
     if settings is None:
         return model
     arguments = settings.model_extra or {}
-    family = Flat if settings.prior == "flat" else getattr(scipy.stats, settings.prior, None)
+    family: Any = Flat if settings.prior == "flat" else getattr(scipy.stats, settings.prior, None)
     if family is not Flat and not isinstance(family, scipy.stats.rv_continuous):
         raise InputError(
             f"The prior of an unknown must be 'flat' or a continuous distribution of scipy.stats, such as "
@@ -20,6 +22,6 @@ def with_unknown(model: Model, settings: UnknownFactor | None, name: str) -> Mod
     try:
         prior = family(**arguments)
     except TypeError:
-        takes = "none" if family is Flat else ", ".join(filter(None, [family.shapes, "loc, scale"]))
+        takes = "none" if family is Flat else ", ".join(filter(None, [getattr(family, "shapes", None), "loc, scale"]))
         raise InputError(f"The arguments of {settings.prior!r} are {takes}, not {list(arguments)}.") from None
     return model.with_std(Unknown(name, prior, settings.by))

@@ -3,9 +3,9 @@
 import json
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
 
@@ -16,17 +16,7 @@ from fipsdask.model.names import suggestion
 from fipsdask.readers.text import read_text
 
 TOP = "the top of the file, above the first [section]"
-SECTIONS: dict[str, tuple[str, type[Section]]] = {
-    "": (TOP, schema.RunFile),
-    "aggregates": ("[aggregates.NAME]", schema.Aggregate),
-    "derived": ("[derived.NAME]", schema.Derived),
-    "draws": ("[draws]", schema.Draws),
-    "prediction": ("[prediction]", schema.Prediction),
-    "checks": ("[checks]", schema.Checks),
-    "cross_validation": ("[cross_validation]", schema.CrossValidation),
-    "calibration": ("[calibration]", schema.Calibration),
-    "cluster": ("[cluster]", schema.Cluster),
-}
+TYPE_TAG = re.compile(r"str|int|float|.*\[.*\]")  # where pydantic names one of a key's several types
 RULES = {
     "int_type": "must be a whole number",
     "string_type": "must be text in quotes",
@@ -39,34 +29,56 @@ def load(path: Path) -> schema.RunFile:
     """Return a run file's settings, with its paths made absolute."""
     text = read_text(path)
     try:
-        return schema.RunFile.model_validate(tomllib.loads(text), context={"folder": path.parent})
+        return schema.RunFile.model_validate(tomllib.loads(text), context={"folder": path.parent, "text": text})
     except tomllib.TOMLDecodeError as error:
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
         visible = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line.strip())  # a no-break space, say
         raise InputError(f"{path} is not valid TOML: {error}\n    {visible}") from None
     except ValidationError as error:
-        raise InputError("\n".join(f"{path}: {_describe(fault)}" for fault in error.errors())) from None
+        faults = dict.fromkeys(map(_describe, error.errors()))
+        raise InputError("\n".join(f"{path}: {fault}" for fault in faults)) from None
+
+
+def _sections(model: type[Section], title: str = "") -> dict[str, type[Section]]:
+    """Return every section by its title, such as "aggregates.NAME"."""
+    found = {title: model}
+    for key, field in model.model_fields.items():
+        name = f"{title}.{key}".lstrip(".") + ".NAME" * (get_origin(field.annotation) is dict)
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Section):
+                found |= _sections(kind, name)
+    return found
+
+
+SECTIONS = _sections(schema.RunFile)
+
+
+def _title(keys: Sequence[str]) -> str | None:
+    """Return the title of the section at some keys, if there is one."""
+    named = ".".join([*keys[:1], "NAME", *keys[2:]])
+    return next((title for title in (".".join(keys), named) if title in SECTIONS), None)
 
 
 def _describe(fault: Mapping[str, Any]) -> str:
-    keys = [part for part in fault["loc"] if isinstance(part, str) and part != "[key]"]
+    keys = [part for part in fault["loc"] if isinstance(part, str) and not TYPE_TAG.fullmatch(part)]
     key, kind, value = ".".join(keys), fault["type"], fault["input"]
     if kind == "extra_forbidden":
-        return f"Unknown key {key!r}. {_remedy(keys[-1], keys[0] if len(keys) > 1 else '')}"
+        return f"Unknown key {key!r}. {_remedy(keys[-1], _title(keys[:-1]) or '')}"
     if kind == "missing":
-        return f'The key {key!r} is missing. Add {key} = "PATH" at {TOP}.'
-    if kind in ("model_type", "dict_type"):
-        rule = f"must be a section, {SECTIONS[keys[0]][0]}"
+        place = f"under [{'.'.join(keys[:-1])}]" if len(keys) > 1 else f"at {TOP}"
+        return f"The key {key!r} is missing. Add {keys[-1]} = ... {place}."
+    if kind in ("model_type", "dict_type") and (title := _title(keys)):
+        rule = f"must be a section, [{title}]"
     else:
         rule = RULES.get(kind) or fault["msg"].removeprefix("Value error, ").replace("Input should", "must")
     if "[key]" in fault["loc"] or (kind == "value_error" and isinstance(value, dict)):
-        return f"{key!r} {rule}."
+        return f"{repr(key) if key else 'The file'} {rule}."
     return f"{key!r} {rule}, not {json.dumps(value, ensure_ascii=False, default=str)}."
 
 
 def _remedy(key: str, section: str) -> str:
-    for place, model in SECTIONS.values():
-        if key in model.model_fields:
-            return f"It belongs {'at' if place == TOP else 'under'} {place}."
-    return suggestion(key, SECTIONS[section][1].model_fields)
+    places = [
+        f"under [{title}]" if title else f"at {TOP}" for title, model in SECTIONS.items() if key in model.model_fields
+    ]
+    return f"It belongs {' or '.join(places[:3])}." if places else suggestion(key, SECTIONS[section].model_fields)

@@ -1,10 +1,13 @@
 """The keys of a run file, with their types and defaults."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from fipsdask.config import files
+from fipsdask.config.assembled import Imi, Matrices, Regression
 from fipsdask.config.values import (
     Bytes,
     Count,
@@ -17,11 +20,24 @@ from fipsdask.config.values import (
     Probability,
     Rows,
     Section,
+    Sections,
     Seed,
     Some,
     Word,
 )
 from fipsdask.linalg.krylov import Convergence
+from fipsdask.units import Gas
+
+FROM_FILES = ["species", "observations", "sectors", "background"]
+ON_A_GRID = ["state", "totals", "molar_mass", "mole_fraction", "errors", "save_mole_fractions"]
+# Each way of giving the problem, the keys that it needs, and those that it allows.
+SOURCES: dict[str, tuple[list[str], list[str]]] = {
+    "problem": ([], []),
+    "footprints": (FROM_FILES, ON_A_GRID),
+    "imi": ([], ["state", "totals"]),
+    "matrices": ([], []),
+    "regression": ([], []),
+}
 
 # Each operation of a derived quantity, and the other keys that it takes.
 OPERATIONS = {
@@ -134,15 +150,29 @@ class Cluster(Section):
 
 
 class RunFile(Section):
-    problem: Place
     output: Place
+    problem: Place | None = None
+    imi: Imi | None = None
+    matrices: Matrices | None = None
+    regression: Regression | None = None
+    footprints: Sections[files.Footprints] = []
+    observations: Sections[files.Observations] = []
+    species: Annotated[str, Field(min_length=1)] | None = None
+    molar_mass: Positive | None = None
+    mole_fraction: Word[Literal["ppm", "ppb", "ppt", "mol/mol"]] | None = None
+    state: files.State = files.State()
+    sectors: dict[FileName, files.Sector] = {}
+    background: files.Background | None = None
+    errors: files.Errors = files.Errors()
+    save_mole_fractions: bool = True
     method: Word[str] = "auto"
     gamma: Positive = 1.0
     gamma_sweep: Some[Positive] | None = None
     tolerance: Annotated[float, Field(gt=0, lt=1)] = Convergence.tolerance
     max_iterations: Count = Convergence.max_iterations
     workdir: Place | None = None
-    aggregates: Annotated[dict[FileName, Aggregate], Field(validate_default=True)] = {}
+    totals: dict[FileName, files.Totals] = {}
+    aggregates: dict[FileName, Aggregate] = {}
     derived: dict[FileName, Derived] = {}
     prediction: Prediction | None = None
     checks: Checks | None = None
@@ -151,10 +181,45 @@ class RunFile(Section):
     calibration: Calibration | None = None
     cluster: Cluster = Cluster()
 
-    @field_validator("aggregates")
-    @classmethod
-    def _or_total(cls, aggregates: dict[str, Aggregate]) -> dict[str, Aggregate]:
-        return aggregates or {"total": Aggregate()}
+    _text: str = ""
+
+    @model_validator(mode="after")
+    def _gives_one_problem(self, info: ValidationInfo) -> Self:
+        self._text = (info.context or {}).get("text", "")
+        if len(given := [name for name in SOURCES if getattr(self, name)]) != 1:
+            raise ValueError(
+                f"must give one problem, but has {' and '.join(given) or 'none'}. Give the key 'problem' for a "
+                "store, or a section [[footprints]], [imi], [matrices] or [regression]"
+            )
+        needed, allowed = SOURCES[self.source]
+        if self.imi is not None and self.imi.inventory is None:
+            allowed = []
+        if lacking := [name for name in needed if not getattr(self, name)]:
+            raise ValueError(f"has footprints, so it needs {lacking[0]!r} too. 'fipsdask init' writes an example")
+        if idle := sorted(self.model_fields_set & {*FROM_FILES, *ON_A_GRID} - {*needed, *allowed}):
+            raise ValueError(f"has {idle[0]!r}, which needs [[footprints]] and so does not go with {self.source!r}")
+        if self.imi is not None and (self.state.step or self.state.window):
+            raise ValueError("has a 'step' or a 'window', but IMI's elements hold for the whole period")
+        if taken := {"boundary", "offset"} & set(self.sectors):
+            raise ValueError(f"has a sector {taken.pop()!r}, which is the name of a block of the background")
+        return self
+
+    @property
+    def source(self) -> str:
+        """The key that gives the problem."""
+        return next(name for name in SOURCES if getattr(self, name))
+
+    @property
+    def text(self) -> str:
+        return self._text
+
+    @property
+    def gas(self) -> Gas:
+        return Gas("ch4" if self.imi else self.species, self.molar_mass)
+
+    @property
+    def obs_units(self) -> str:
+        return self.mole_fraction or self.gas.usual_units
 
     @field_validator("draws")
     @classmethod
@@ -163,6 +228,14 @@ class RunFile(Section):
 
     @property
     def inputs(self) -> set[Path]:
-        """Every file and store that a run reads."""
-        groupings = *self.aggregates.values(), self.cross_validation
-        return {self.problem, *(grouping.table for grouping in groupings if grouping and grouping.table)}
+        """Every file, pattern and store that a run reads."""
+        own = self.model_copy(update={"output": None, "workdir": None, "imi": None})
+        return {*_paths_in(own), *(self.imi.inputs if self.imi else ())}
+
+
+def _paths_in(value: object) -> Iterator[Path]:
+    if isinstance(value, Path):
+        yield value
+    elif isinstance(value, Section | dict | list):
+        for part in value if isinstance(value, list) else dict(value).values():
+            yield from _paths_in(part)

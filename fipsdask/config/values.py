@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -12,6 +12,10 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 FILE_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))\w[\w .-]{0,59}", re.IGNORECASE)
 LEAST_MEMORY = 1e6  # less is a number whose unit was forgotten
+
+SPAN = re.compile(r"\s*(\d+(?:\.\d+)?)?\s*([A-Za-z]+)\s*")
+SECONDS = {1: "s sec second", 60: "min minute", 3600: "h hr hour", 86400: "d day", 604800: "w week"}
+MONTHS = {1: "month", 3: "qs quarter", 12: "ys yr year"}
 
 T = TypeVar("T")
 
@@ -27,6 +31,46 @@ def _beside_file(value: Any, info: ValidationInfo) -> Path:
         raise ValueError("must be a path on a file system rather than a URL")
     folder: Path = (info.context or {})["folder"]
     return (folder / Path(value).expanduser()).resolve()
+
+
+def _pattern(value: Any, info: ValidationInfo) -> Path:
+    _beside_file(value, info)
+    return Path((info.context or {})["folder"]).resolve() / Path(value).expanduser()
+
+
+@dataclass(frozen=True)
+class Months:
+    count: int
+
+
+def _step(value: Any) -> timedelta | Months:
+    if parts := isinstance(value, str) and SPAN.fullmatch(value):
+        count, word = float(parts[1] or 1), "month" if parts[2] == "MS" else parts[2].lower()
+        for sizes in (SECONDS, MONTHS):
+            for size, names in sizes.items():
+                is_named = word in names.split() or (len(word) > 2 and word.removesuffix("s") in names.split())
+                if is_named and 1 <= count * size < 1e10 and (count * size).is_integer():
+                    return timedelta(seconds=count * size) if sizes is SECONDS else Months(int(count * size))
+    raise ValueError('must be a length of time in quotes, such as "30min", "6h", "7D", "1 month" or "1 year"')
+
+
+def _duration(value: Any) -> timedelta:
+    step = _step(value)
+    return timedelta(days=step.count * 365.25 / 12) if isinstance(step, Months) else step
+
+
+def _time(value: Any) -> datetime:
+    try:
+        time = datetime.fromisoformat(str(value).strip() if isinstance(value, str | date) else "")
+    except ValueError:
+        raise ValueError("must be a time in UTC, such as 2024-01-31 or 2024-01-31T12:00:00") from None
+    return time if time.tzinfo is None else time.astimezone(UTC).replace(tzinfo=None)
+
+
+def _amount(value: Any) -> float | str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float) or str(value).lstrip().startswith("-"):
+        raise ValueError('must be a number, or a number with its unit in quotes such as "2 ppm", and not negative')
+    return value if isinstance(value, str) else float(value)
 
 
 def _as_list(value: Any) -> Any:
@@ -94,6 +138,14 @@ Some = Annotated[list[T], Field(min_length=1), BeforeValidator(_as_list), AfterV
 """One value, or a list of them without repeats."""
 
 Place = Annotated[Path, BeforeValidator(_beside_file)]
+Patterns = Annotated[list[Annotated[Path, BeforeValidator(_pattern)]], Field(min_length=1), BeforeValidator(_as_list)]
+Sections = Annotated[list[T], BeforeValidator(_as_list)]
+"""[name] once, or [[name]] several times."""
+
+Step = Annotated[timedelta | Months, PlainValidator(_step)]
+Duration = Annotated[timedelta, PlainValidator(_duration)]
+Time = Annotated[datetime, PlainValidator(_time)]
+Amount = Annotated[float | str, PlainValidator(_amount)]
 FileName = Annotated[str, AfterValidator(_file_name)]
 Names = Annotated[list[str], BeforeValidator(_as_list), AfterValidator(_distinct)]
 Word = Annotated[T, BeforeValidator(_lowered)]

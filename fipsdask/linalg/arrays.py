@@ -71,7 +71,7 @@ def refined(edges: Sequence[int], most: int) -> list[int]:
     return [0, *(part.start + e for part in spans(edges) for e in even_edges(part.stop - part.start, most)[1:])]
 
 
-def offsets(sizes: Sequence[int] | Ints) -> Ints:
+def offsets(sizes: Sequence[int] | NDArray[Any]) -> Ints:
     """Return the boundaries of consecutive runs of the given sizes."""
     return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
 

@@ -101,6 +101,19 @@ class Block:
         order = np.argsort(columns)
         return Block(self.values[:, as_run(order)], as_run(columns[order]), width)
 
+    def shifted(self, moves: Ints, width: int) -> "Block":
+        """Return these rows as CSR with runs of columns moved, and the others dropped.
+
+        `moves` has a row for each run, in ascending order: its first column, where that goes, and its length.
+        """
+        old, (starts, targets, lengths) = self.csr(), np.vstack([[-1, 0, 0], moves]).T
+        run = np.searchsorted(starts, old.indices, "right") - 1
+        within = old.indices - starts[run]
+        kept = within < lengths[run]
+        index = sparse.get_index_dtype(maxval=max(width, old.nnz))
+        columns, ends = (targets[run] + within)[kept].astype(index), offsets(kept)[old.indptr].astype(index)
+        return Block.of(sparse.csr_array((old.data[kept], columns, ends), (self.height, width)))
+
     def compact(self) -> "Block":
         """Return these rows without their empty columns, and as CSR if they are mostly zero even then."""
         if self.is_sparse:

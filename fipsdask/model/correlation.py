@@ -16,6 +16,7 @@ from fipsdask.linalg.structures import Diagonal, Kernel, Structure
 from fipsdask.linalg.varying import VaryingScale
 from fipsdask.model import grouping, labels
 from fipsdask.model.covariance import Model, Role
+from fipsdask.model.labels import LATITUDES, LONGITUDES
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Parameter, Unknown
 
@@ -23,7 +24,6 @@ Factor: TypeAlias = tuple[Structure, Ints]
 """A matrix, and each label's row in it."""
 
 EARTH_RADIUS_KM = 6371.0
-LATITUDES, LONGITUDES = {"lat", "latitude"}, {"lon", "long", "longitude"}
 ARC_METRICS = ("great_circle", "haversine")
 METRICS = (*ARC_METRICS, "chord", "euclidean")
 LARGEST_NU = 30.0
@@ -44,6 +44,11 @@ class Correlation(Model):
 
     def _on_block(self, block: str, index: pd.Index) -> Structure:
         return composites.separable(self.factors(block, index)) if len(index) else Diagonal(np.ones(0))
+
+
+def on_unit_sphere(lat: Floats, lon: Floats) -> Floats:
+    lat, lon = np.radians(lat), np.radians(lon)
+    return np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
 
 
 def _identity(codes: Ints) -> Factor:
@@ -162,9 +167,8 @@ class Decay(Correlation):
         north, east = sorted(_names(self.levels), key=lambda name: (name in longitude) - (name in latitude))
         if np.abs(places[north]).max() > 90:
             raise InputError(f"The level {north!r} goes beyond 90 degrees, so it is no latitude.")
-        lat, lon = (np.radians(places[name].to_numpy(np.float64)) for name in (north, east))
         radius = EARTH_RADIUS_KM / float(self.scale)
-        points = radius * np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
+        points = radius * on_unit_sphere(*(places[name].to_numpy(np.float64) for name in (north, east)))
         # Kernels smoother than the exponential are no covariances on the arc, so they take the chord.
         return Kernel(points, self.nu, radius if self.metric in ARC_METRICS and self.nu <= 0.5 else None)
 

@@ -10,6 +10,7 @@ from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Ints, combine, inverse_order, renumber
 
 QUOTED = 3
+LATITUDES, LONGITUDES = ("lat", "latitude"), ("lon", "long", "longitude")
 # Float coordinates match within this share of the grid's spacing, up to the rounding that files show:
 # three decimals, or a few float32 steps.
 SPACING_SHARE = 0.01
@@ -82,7 +83,9 @@ def _locate_values(wanted: pd.Index, given: pd.Index) -> Ints:
     if "f" in kinds and kinds <= set("fiu"):
         a, b = wanted.to_numpy(np.float64), given.to_numpy(np.float64)
         order = np.argsort(b)
-        found = pd.Index(b[order]).get_indexer(a, method="nearest", tolerance=_tolerance(a, b))
+        ordered, tolerance, found = pd.Index(b[order]), _tolerance(a, b), np.full(len(a), -1)
+        for turn in (0, 360, -360) if str(given.name).lower() in LONGITUDES else (0,):
+            found[found < 0] = ordered.get_indexer(a[found < 0] + turn, method="nearest", tolerance=tolerance)
         return np.where(found < 0, -1, order[found])
     if kinds == {"M"} and (wanted.tz is None) != (given.tz is None):
         raise InputError(

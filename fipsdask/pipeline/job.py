@@ -1,19 +1,25 @@
 """Everything that can be checked before a cluster starts."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
-from fipsdask.api import InputError, Operator, Plan, Problem, Space, aggregate, open_problem, plan
-from fipsdask.config.schema import RunFile
+from fipsdask.api import InputError, Operator, Plan, Problem, Space, aggregate, plan
+from fipsdask.building import totals
+from fipsdask.building.built import Built
+from fipsdask.building.sources import Source, open_source
+from fipsdask.config.files import Totals
+from fipsdask.config.schema import Aggregate, RunFile
 from fipsdask.config.text import within
+from fipsdask.linalg.arrays import Floats
 from fipsdask.model.covariance import flat_blocks
 from fipsdask.model.names import suggestion
 from fipsdask.pipeline import aggregates, derived, rows
-from fipsdask.pipeline.output import Output
+from fipsdask.pipeline.output import REPORT, Output
 from fipsdask.runtime.cluster import local_resources
+from fipsdask.runtime.resources import Resources
 
 # Each of these keys gives a table of the same name.
 REPORTS = ("gamma_sweep", "prediction", "checks", "cross_validation", "calibration")
@@ -22,26 +28,54 @@ REPORTS = ("gamma_sweep", "prediction", "checks", "cross_validation", "calibrati
 @dataclass(frozen=True)
 class Job:
     settings: RunFile
-    problem: Problem
+    source: Source
+    built: Built
     aggregates: Mapping[str, Operator]
+    shifts: Mapping[str, Floats]  # added to some aggregates
+    units: Mapping[str, str]  # of some aggregates
+    countries: totals.Regions | None  # the regions of the first totals that have a mask
     derived: Mapping[str, derived.Quantity]
     held_out: list[Any]  # the groups of observations to cross-validate, as `by=` takes them
     plan: Plan
     output: Output
 
+    @property
+    def problem(self) -> Problem:
+        return self.built.problem
+
+    @property
+    def text(self) -> str:
+        return self.settings.text
+
 
 def prepare(settings: RunFile) -> Job:
-    """Return a job that fits its cluster and its output folder. Nothing is written, and H is not read."""
-    problem = open_problem(settings.problem)
-    output = Output(settings.output, settings.inputs)
-    output.check(_table_names(settings, problem))
-    operators = {}
-    for name, one in settings.aggregates.items():
-        with within(f"aggregates.{name}"):
-            operators[name] = aggregates.build(one, problem.prior.space)
-    quantities = derived.build(settings.derived, {name: W.rows for name, W in operators.items()}, _unknowns(problem))
-    _check_simulations(settings, problem)
+    """Return a job that fits its cluster and its output folder. H is not read, so the problem may be a draft."""
+    source = open_source(settings)
     size = local_resources(settings.cluster.workers, settings.cluster.memory, settings.cluster.threads)
+    return job_for(settings, source, source.draft, size)
+
+
+def job_for(settings: RunFile, source: Source, built: Built, size: Resources) -> Job:
+    problem, emissions, output = built.problem, built.emissions, Output(settings.output, settings.inputs)
+    wanted, plain = settings.totals, settings.aggregates
+    if emissions is not None and not wanted and "total" not in plain:
+        wanted = {"total": Totals()}
+    plain = plain if wanted or plain else {"total": Aggregate()}
+    grids = ["fluxes.nc", *["mole_fractions.nc"] * bool(settings.footprints)] if emissions else []
+    output.check(_table_names(settings, problem, wanted, plain), [REPORT, *grids, *["draws.nc"] * bool(settings.draws)])
+    operators, shifts, countries = {}, {}, None
+    for name, one in wanted.items():
+        assert emissions is not None
+        with within(f"totals.{name}"):
+            regions = totals.regions_of(one, emissions)
+            operators[name], shifts[name] = totals.build(one, regions, emissions, settings.state.start)
+        countries = countries or (regions if one.mask else None)
+        built = replace(built, notes=list(dict.fromkeys([*built.notes, *regions.notes])))
+    for name, other in plain.items():
+        with within(f"aggregates.{name}"):
+            operators[name] = aggregates.build(other, problem.prior.space)
+    quantities = derived.build(settings.derived, {name: W.rows for name, W in operators.items()}, _unknowns(problem))
+    _check_simulations(settings, problem, operators)
     chosen = plan(
         problem,
         settings.method,
@@ -50,13 +84,15 @@ def prepare(settings: RunFile) -> Job:
         threads=size.threads,
         workdir=settings.workdir or settings.output,
     )
-    return Job(settings, problem, operators, quantities, _held_out(settings, problem), chosen, output)
+    units, held_out = {name: one.units for name, one in wanted.items()}, _held_out(settings, problem)
+    return Job(settings, source, built, operators, shifts, units, countries, quantities, held_out, chosen, output)
 
 
-def _table_names(settings: RunFile, problem: Problem) -> list[str]:
+def _table_names(settings: RunFile, problem: Problem, wanted: Iterable[str], plain: Iterable[str]) -> list[str]:
     """Return the name of every table. They must differ in more than case, which Windows and macOS ignore."""
     tables = [
-        *((name, f"[aggregates.{name}]") for name in settings.aggregates),
+        *((name, f"[totals.{name}]") for name in wanted),
+        *((name, f"[aggregates.{name}]") for name in plain),
         *((name, f"[derived.{name}]") for name in settings.derived),
         *((name, f"the key {name!r}") for name in REPORTS if getattr(settings, name) is not None),
         *([("unknowns", "the problem's Unknowns")] if problem.parameters else []),
@@ -87,7 +123,7 @@ def _held_out(settings: RunFile, problem: Problem) -> list[Any]:
     return keys
 
 
-def _check_simulations(settings: RunFile, problem: Problem) -> None:
+def _check_simulations(settings: RunFile, problem: Problem, known: Collection[str]) -> None:
     """Refuse now what could only fail after the solve."""
     if problem.indefinite and (settings.draws or settings.calibration):
         raise InputError(
@@ -107,7 +143,5 @@ def _check_simulations(settings: RunFile, problem: Problem) -> None:
             )
     if settings.calibration is not None:
         for name in settings.calibration.aggregates or []:
-            if name not in settings.aggregates:
-                raise InputError(
-                    f"In [calibration]: There is no aggregate {name!r}. {suggestion(name, settings.aggregates)}"
-                )
+            if name not in known:
+                raise InputError(f"In [calibration]: There is no aggregate {name!r}. {suggestion(name, known)}")

@@ -1,15 +1,20 @@
 """Run a job: start its cluster, solve, summarize and publish."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from distributed import Client
 
 from fipsdask.api import solve
-from fipsdask.pipeline.job import Job
+from fipsdask.pipeline.job import Job, job_for
 from fipsdask.pipeline.results import Results, collect
 from fipsdask.runtime.cluster import local_cluster
+from fipsdask.runtime.progress import timing
 from fipsdask.runtime.shelf import Shelf
+from fipsdask.store.parts import remove_unused_parts
+
+logger = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -22,6 +27,17 @@ def running(job: Job) -> Iterator[Client]:
         yield client
 
 
+def ingest(job: Job) -> Job:
+    """Return the job with its problem in a store, which takes in whatever files are new."""
+    if job.source.store is None:
+        return job
+    built = job.source.store(job.settings.output / "problem.zarr")
+    if not len(built.problem.obs):
+        logger.warning("No observation is left, so the result is the prior.")
+    return job_for(job.settings, job.source, built, job.plan.resources)
+
+
+@timing()
 def execute(job: Job) -> Results:
     """Compute every result on the current client, and only then replace the earlier ones."""
     settings = job.settings
@@ -33,5 +49,7 @@ def execute(job: Job) -> Results:
         max_iterations=settings.max_iterations,
     )
     results = collect(job, posterior)
-    job.output.publish(posterior, results.tables)
+    job.output.publish(posterior, results.files)
+    if job.source.store is not None:
+        remove_unused_parts(settings.output / "problem.zarr")
     return results

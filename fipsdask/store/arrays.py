@@ -52,10 +52,10 @@ def write_array(store: Path, path: str, values: np.ndarray) -> Entry:
     if values.size:
         array[...] = values
     dtype = TEXT if is_text else values.dtype.str
-    return {"array": path, "dtype": dtype, "shape": list(values.shape), "xxh3": _checksum(values)}
+    return {"array": path, "dtype": dtype, "shape": list(values.shape), "xxh3": digest(values)}
 
 
-def _checksum(values: np.ndarray) -> str:
+def digest(values: np.ndarray) -> str:
     if values.dtype.kind == "O":
         return xxhash.xxh3_64_hexdigest("\0".join(values).encode())
     return xxhash.xxh3_64_hexdigest(values.reshape(-1).view(np.uint8).data)
@@ -70,7 +70,7 @@ class StoredArray(Ref[np.ndarray]):
     def load(self) -> np.ndarray:
         try:
             values = self._read()
-            checksum = _checksum(values)
+            checksum = digest(values)
         except FileNotFoundError:
             if (self.store / self.entry["array"]).parent.exists():
                 raise self._fault("is missing a file") from None

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from fipsdask.linalg.arrays import Ints, offsets
+from fipsdask.linalg.arrays import Ints, Sparse, offsets
 from fipsdask.linalg.blocks import Block
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.matrices import Arranged, Weight
@@ -30,6 +30,7 @@ class StoredForward(Checked):
     entries: list[Entry]
     width: int
     is_shared: bool  # whether `store` is a problem store, which posteriors may refer to
+    added: Sparse | None = None  # a few more entries, which change more often than the blocks
 
     @cached_property
     def bands(self) -> Ints:
@@ -43,7 +44,7 @@ class StoredForward(Checked):
     def weight(self) -> Weight:
         counts = [prod(entry["data" if "data" in entry else "values"]["shape"]) for entry in self.entries]
         sizes = [sum(map(_nbytes, entry.values())) for entry in self.entries]
-        return Weight(sum(counts), sum(sizes), max(sizes, default=0))
+        return Weight(sum(counts) + (0 if self.added is None else self.added.nnz), sum(sizes), max(sizes, default=0))
 
     def load_band(self, band: int) -> Block:
         entry = self.entries[band]
@@ -57,9 +58,16 @@ class StoredForward(Checked):
         def load(part: str) -> np.ndarray:
             return StoredArray(self.store, entry[part], holds).load()
 
+        width = entry.get("width", self.width)
         if "data" in entry:
-            return Block.of(sparse.csr_array(tuple(map(load, CSR_PARTS)), (entry["rows"], self.width)))
-        return Block(load("values"), load("columns") if "columns" in entry else slice(*entry["span"]), self.width)
+            block = Block.of(sparse.csr_array(tuple(map(load, CSR_PARTS)), (entry["rows"], width)))
+        else:
+            block = Block(load("values"), load("columns") if "columns" in entry else slice(*entry["span"]), width)
+        if "moves" in entry:
+            block = block.shifted(np.array(entry["moves"], np.int64).reshape(-1, 3), self.width)
+        if self.added is not None:
+            block = Block.of(block.csr() + self.added[self.bands[band] : self.bands[band + 1]])
+        return block
 
 
 def _nbytes(entry: object) -> int:
@@ -69,11 +77,16 @@ def _nbytes(entry: object) -> int:
 def write_forward(writer: Writer, inputs: Inputs, may_refer: bool) -> tuple[Entry, Ints]:
     """Write H, or refer to the problem store that holds it. Also return each observation's row there."""
     matrix, source = inputs.forward.matrix, inputs.sweep.source
-    if may_refer and isinstance(source, StoredForward) and source.is_shared:
+    if isinstance(source, StoredForward) and source.is_shared and (may_refer or source.store == writer.store):
         rows, places = (matrix.rows, matrix.places) if isinstance(matrix, Arranged) else (None, None)
         if places is None:
             where = {"relative": os.path.relpath(source.store, writer.store), "absolute": str(source.store)}
-            return {"store": where, "blocks": source.entries}, np.arange(matrix.shape[0]) if rows is None else rows
+            entry: Entry = {"store": None if source.store == writer.store else where, "blocks": source.entries}
+            if source.added is not None:
+                entry["added"] = {
+                    part: writer.array(f"added-{part}", getattr(source.added, part)) for part in CSR_PARTS
+                }
+            return entry, np.arange(matrix.shape[0]) if rows is None else rows
     resources = Resources.current()
     check_visible(writer.store / writer.group, "Write the store to a file system that they share.")
     # Whatever must be staged is as large as the store, so it goes where the store has room.
@@ -85,23 +98,20 @@ def write_forward(writer: Writer, inputs: Inputs, may_refer: bool) -> tuple[Entr
 
 
 def _write_blocks(share: slice, sweep: Sweep, writer: Writer) -> list[Entry]:
-    entries = []
-    for number, (_, block) in enumerate(stream(sweep, share), share.start):
-        name = f"forward-{number}"
-        entry: Entry = {"rows": block.height}
-        if block.is_sparse:
-            index = sparse.get_index_dtype(maxval=max(block.width, block.entries))
-            arrays = {part: getattr(block.values, part).astype(index, copy=False) for part in CSR_PARTS[1:]}
-            arrays["data"] = block.values.data
-        elif isinstance(block.columns, slice):
-            arrays, entry = (
-                {"values": block.values},
-                entry | {"span": [block.columns.start, block.columns.stop]},
-            )
-        else:
-            arrays = {"values": block.values, "columns": block.columns}
-        entries.append(entry | {part: writer.array(f"{name}-{part}", values) for part, values in arrays.items()})
-    return entries
+    return [write_block(writer, number, block) for number, (_, block) in enumerate(stream(sweep, share), share.start)]
+
+
+def write_block(writer: Writer, number: int, block: Block) -> Entry:
+    entry: Entry = {"rows": block.height}
+    if block.is_sparse:
+        index = sparse.get_index_dtype(maxval=max(block.width, block.entries))
+        arrays = {part: getattr(block.values, part).astype(index, copy=False) for part in CSR_PARTS[1:]}
+        arrays["data"] = block.values.data
+    elif isinstance(block.columns, slice):
+        arrays, entry["span"] = {"values": block.values}, [block.columns.start, block.columns.stop]
+    else:
+        arrays = {"values": block.values, "columns": block.columns}
+    return entry | {part: writer.array(f"forward-{number}-{part}", values) for part, values in arrays.items()}
 
 
 def read_forward(reader: Reader, entry: Entry, width: int) -> StoredForward:
@@ -112,4 +122,8 @@ def read_forward(reader: Reader, entry: Entry, width: int) -> StoredForward:
         arrays = (part["array"] for block in entry["blocks"] for part in block.values() if isinstance(part, dict))
         if not (store / next(arrays, "")).exists():
             store = Path(where["absolute"])
-    return StoredForward(store, entry["blocks"], width, is_shared=where is not None or reader.kind == "problem")
+    added = None
+    if "added" in entry:
+        data, indices, starts = (reader.array(entry["added"][part]) for part in CSR_PARTS)
+        added = sparse.csr_array((data, indices, starts), (len(starts) - 1, width))
+    return StoredForward(store, entry["blocks"], width, where is not None or reader.kind == "problem", added)

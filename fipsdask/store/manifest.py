@@ -23,8 +23,9 @@ import zarr
 from fipsdask.errors import StoreError, StoreExistsError
 from fipsdask.store.arrays import Entry, StoredArray, write_array
 
-FORMAT = 1
+FORMAT = 2  # which only adds to version 1
 GROUP_NAME = re.compile(r"data-[0-9a-f]{12}")
+PART_NAME = re.compile(r"part-[0-9a-f]{12}")
 ROOT_FILE = "zarr.json"
 
 Location: TypeAlias = str | os.PathLike[str]
@@ -36,7 +37,7 @@ def _local(location: Location) -> Path:
     return Path(location).expanduser().resolve()
 
 
-def _checksum(content: Entry) -> str:
+def checksum(content: object) -> str:
     return xxhash.xxh3_64_hexdigest(json.dumps(content, sort_keys=True).encode())
 
 
@@ -50,12 +51,12 @@ class Reader:
     def open(cls, location: Location, kind: str) -> "Reader":
         store = _local(location)
         manifest = _read_manifest(store)
-        if manifest["format"] != FORMAT:
+        if manifest["format"] not in range(1, FORMAT + 1):
             raise StoreError(
                 f"The store {store} has format version {manifest['format']}, and this fipsdask reads "
-                f"version {FORMAT}. Upgrade fipsdask."
+                f"versions up to {FORMAT}. Upgrade fipsdask."
             )
-        if manifest.get("xxh3") != _checksum(manifest.get("content", {})):
+        if manifest.get("xxh3") != checksum(manifest.get("content", {})):
             raise StoreError(f"The manifest {store / ROOT_FILE} is damaged: its checksum differs.")
         if manifest.get("kind") != kind:
             raise StoreError(f"The store {store} holds a {manifest.get('kind')}, not a {kind}.")
@@ -107,7 +108,7 @@ def writing(location: Location, kind: str, overwrite: bool) -> Iterator[Writer]:
         yield writer
         replaced = check_free(store, kind, overwrite)
         manifest = {"format": FORMAT, "kind": kind, "group": writer.group}
-        manifest |= {"xxh3": _checksum(writer.content), "content": writer.content}
+        manifest |= {"xxh3": checksum(writer.content), "content": writer.content}
         draft = store / writer.group / "manifest.partial"
         draft.write_text(json.dumps({"zarr_format": 3, "node_type": "group", "attributes": {"fipsdask": manifest}}))
         if replaced is not None:  # a power cut must not find the old data deleted and the new still in the cache
@@ -122,7 +123,26 @@ def writing(location: Location, kind: str, overwrite: bool) -> Iterator[Writer]:
         raise
     if replaced is not None:
         _flush(store)
-        shutil.rmtree(store / replaced, ignore_errors=True)
+        _remove_unused(store, replaced, writer.content)
+
+
+def arrays_in(content: object) -> Iterator[Entry]:
+    """Yield the arrays that a manifest names, but for those of other stores."""
+    if isinstance(content, dict) and "array" in content and "xxh3" in content:
+        yield content
+    elif isinstance(content, list) or (isinstance(content, dict) and not content.get("store")):
+        for part in content if isinstance(content, list) else content.values():
+            yield from arrays_in(part)
+
+
+def _remove_unused(store: Path, replaced: Entry, content: Entry) -> None:
+    """Remove what only the replaced manifest names."""
+    used = {store / entry["array"] for entry in arrays_in(content)}
+    groups = {path.parent for path in used}
+    earlier = {str(replaced.get("group")), *(str(entry["array"]).partition("/")[0] for entry in arrays_in(replaced))}
+    for group in (store / name for name in earlier if GROUP_NAME.fullmatch(name)):
+        for path in set(group.glob("*/")) - used if group in groups else [group]:
+            shutil.rmtree(path, ignore_errors=True)
 
 
 def _flush(*paths: Path) -> None:
@@ -143,10 +163,10 @@ def _peek(store: Path) -> Entry:
         return {}
 
 
-def check_free(location: Location, kind: str, overwrite: bool) -> str | None:
-    """Refuse a place that holds anything but, with `overwrite`, a store of this kind. Return that one's group."""
+def check_free(location: Location, kind: str, overwrite: bool) -> Entry | None:
+    """Refuse a place that holds anything but, with `overwrite`, a store of this kind. Return that one's manifest."""
     store = _local(location)
-    if not store.exists() or (store.is_dir() and all(GROUP_NAME.fullmatch(p.name) for p in store.iterdir())):
+    if not store.exists() or (store.is_dir() and all(map(_is_ours, store.iterdir()))):
         return None
     manifest = _peek(store)
     if manifest.get("kind") != kind:
@@ -156,4 +176,8 @@ def check_free(location: Location, kind: str, overwrite: bool) -> str | None:
         )
     if not overwrite:
         raise StoreExistsError(f"The store {store} exists. Pass overwrite=True to replace it.")
-    return manifest["group"] if GROUP_NAME.fullmatch(str(manifest.get("group"))) else None
+    return manifest
+
+
+def _is_ours(path: Path) -> bool:
+    return bool(GROUP_NAME.fullmatch(path.name) or PART_NAME.fullmatch(path.name))

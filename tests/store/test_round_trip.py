@@ -61,7 +61,7 @@ def test_labels_that_could_not_come_back_are_refused(tmp_path, index, message):
     assert not list(tmp_path.iterdir())
 
 
-def test_format_1_is_as_documented_and_plain_zarr_reads_it(tmp_path):
+def test_the_format_is_as_documented_and_plain_zarr_reads_it(tmp_path):
     arrays = small(15, 5)
     H = arrays["H"]
     H[:5, 0], H[5:10, 2], H[10:], arrays["y"][14] = 0, 0, np.eye(5)[::-1], 1
@@ -89,7 +89,7 @@ def test_format_1_is_as_documented_and_plain_zarr_reads_it(tmp_path):
 
     content = json.dumps(manifest["content"], sort_keys=True)
     assert set(manifest) == {"format", "kind", "group", "xxh3", "content"}
-    assert (manifest["format"], manifest["kind"]) == (1, "problem")
+    assert (manifest["format"], manifest["kind"]) == (2, "problem")
     assert manifest["xxh3"] == xxhash.xxh3_64_hexdigest(content.encode())
     levels = [
         {"name": "site", "kind": "plain", "values": "prior-labels-0-level-0"},

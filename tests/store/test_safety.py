@@ -136,6 +136,9 @@ def test_a_problem_can_replace_the_store_that_it_reads(tmp_path):
     problem = stored(labelled(OLD), tmp_path)
     problem.to_zarr(tmp_path / "problem.zarr", overwrite=True)
     assert_solves(fd.solve(fd.open_problem(tmp_path / "problem.zarr")), OLD)
+    assert_solves(fd.solve(problem), OLD)  # its blocks were kept
+    labelled(NEW).to_zarr(tmp_path / "problem.zarr", overwrite=True)
+    assert len(list(tmp_path.glob("problem.zarr/data-*"))) == 1
     with pytest.raises(fd.StoreError, match="overwritten after it was opened"):
         fd.solve(problem)
 
@@ -146,7 +149,7 @@ def test_what_cannot_be_opened_is_named(tmp_path):
     labelled(OLD).to_zarr(tmp_path)
     with pytest.raises(fd.StoreError, match="holds a problem, not a posterior"):
         fd.open_posterior(tmp_path)
-    for manifest, message in (({"format": 2}, "has format version 2"), ([], "damaged: it has no format")):
+    for manifest, message in (({"format": 3}, "has format version 3"), ([], "damaged: it has no format")):
         (tmp_path / "zarr.json").write_text(json.dumps({"attributes": {"fipsdask": manifest}}))
         with pytest.raises(fd.StoreError, match=message):
             fd.open_problem(tmp_path)

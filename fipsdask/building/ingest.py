@@ -1,0 +1,164 @@
+"""Read footprint files into parts of the store, on the cluster. Files that a part already holds are not opened."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fipsdask import units
+from fipsdask.building.baselines import Baselines
+from fipsdask.building.recipe import FACTS, Recipe
+from fipsdask.building.stamps import stamp
+from fipsdask.building.steps import SECOND, Period
+from fipsdask.building.survey import Survey
+from fipsdask.linalg.arrays import Floats, offsets
+from fipsdask.linalg.blocks import Block
+from fipsdask.readers.catalog import File, runs
+from fipsdask.readers.layers import Layers
+from fipsdask.readers.name import EDGES
+from fipsdask.runtime.resources import Resources
+from fipsdask.runtime.shelf import Shelf
+from fipsdask.store.arrays import Entry, StoredArray
+from fipsdask.store.forward import write_block
+from fipsdask.store.manifest import checksum
+from fipsdask.store.parts import Part, read_parts, writing_part
+
+FILES_PER_PART = 250
+BLOCK_ENTRIES = 2**20  # of footprints, before they are summed
+
+
+@dataclass(frozen=True)
+class Ingested:
+    blocks: Sequence[Entry]  # each with the first and the count of its `steps`
+    facts: pd.DataFrame  # for each receptor of the survey: its `row` among the blocks, FACTS and EDGES
+
+
+@dataclass(frozen=True)
+class Job:
+    """A file, and what changes if its rows would for a reason of its own."""
+
+    file: File
+    units: str | None
+    key: str
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    recipe: Recipe
+    baselines: Baselines | None
+    obs_units: str
+
+    @classmethod
+    def of(cls, survey: Survey) -> "Reader":
+        return cls(survey.recipe, survey.baselines, survey.settings.obs_units)
+
+    def signature(self, content: Entry) -> str:
+        """Return what changes if a part's rows would, for any reason but its footprints."""
+        span = Period(*np.array(content["span"], "M8[s]"))
+        edges = None if self.baselines is None else self.baselines.signature(span)
+        return checksum([self.recipe.signature(span, content["has_residuals"]), edges, self.obs_units])
+
+    def layers(self, job: Job, which: slice) -> tuple[Layers, Floats]:
+        """Return some receptors' footprints in the observations' units, and their baselines."""
+        layers = job.file.read(which, self.recipe.sectors[0].grid)
+        if not job.file.is_empty:
+            wanted = f"{self.obs_units}/({units.FLUX})"
+            layers.values.data *= units.factor(job.units or layers.units, wanted, f"The footprint {job.file.path}")
+        if self.baselines is None:
+            return layers, np.zeros((len(layers.is_missing), len(EDGES)))
+        times = np.full(len(layers.is_missing), layers.times.min())
+        np.maximum.at(times, layers.rows, layers.times)
+        return layers, self.baselines.of(job.file, which, times)
+
+    def batches(self, jobs: Sequence[Job]) -> Iterator[tuple[Layers, Floats]]:
+        waiting, entries = [], 0
+        pieces = [(job, which) for job in jobs for which in job.file.slabs()]
+        for k, piece in enumerate(pieces, 1):
+            waiting.append(self.layers(*piece))
+            if (entries := entries + waiting[-1][0].values.nnz) >= BLOCK_ENTRIES or k == len(pieces):
+                yield Layers.stack([layers for layers, _ in waiting]), np.vstack([edges for _, edges in waiting])
+                waiting, entries = [], 0
+
+
+def jobs_of(survey: Survey) -> dict[int, Job]:
+    """Return the files that have a receptor in the period, by their number."""
+    jobs = {}
+    for number in survey.receptors["file"].unique().tolist():
+        file, given = survey.files[number], survey.settings.footprints[survey.sources[number]].units
+        jobs[number] = Job(file, given, checksum([stamp(file.path), file.count, file.is_resolved, given]))
+    return jobs
+
+
+def ingest(survey: Survey, store: Path) -> Ingested:
+    reader, jobs = Reader.of(survey), jobs_of(survey)
+    wanted = {job.key for job in jobs.values()}
+    parts = [
+        part
+        for part in read_parts(store)
+        if wanted.intersection(part.content.get("files", ()))
+        and part.content["recipe"] == reader.signature(part.content)
+    ]
+    held = {key for part in parts for key in part.content["files"]}
+    new = [number for number, job in jobs.items() if job.key not in held]
+    most, tasks = min(FILES_PER_PART, -(-len(new) // Resources.current().slots)), []
+    for _, own in groupby(new, survey.sources.__getitem__):
+        listed = [jobs[number] for number in own]
+        tasks += [listed[run] for run in runs([job.file for job in listed], most)]
+    with Shelf() as shelf:
+        parts += shelf.map("read footprints", _write_part, tasks, reader, store)
+    return _joined(
+        sorted(parts, key=lambda part: (part.content["span"], list(part.content["files"]))), survey, jobs, store
+    )
+
+
+def _write_part(jobs: Sequence[Job], reader: Reader, store: Path) -> Part:
+    with writing_part(store) as writer:
+        blocks, facts, times, has_residuals = [], [], [], False
+        for number, (layers, edges) in enumerate(reader.batches(jobs)):
+            rows = reader.recipe.rows(layers)
+            about = {"width": rows.values.shape[1], "steps": [rows.steps.start, len(rows.steps)]}
+            blocks.append(write_block(writer, number, Block.of(rows.values)) | about)
+            facts.append(np.hstack([rows.facts, edges]))
+            times += [layers.times.min(), layers.times.max() + SECOND] if len(layers.times) else []
+            has_residuals |= bool(layers.is_residual.any())
+        span = np.array([min(times), max(times)] if times else [0, 1], "M8[s]").astype(np.int64).tolist()
+        starts = offsets([job.file.count for job in jobs]).tolist()
+        writer.content.update(
+            files={job.key: start for job, start in zip(jobs, starts, strict=False)},
+            blocks=blocks,
+            facts=writer.array("facts", np.vstack(facts)),
+            span=span,
+            has_residuals=has_residuals,
+        )
+        writer.content["recipe"] = reader.signature(writer.content)
+    return Part(writer.group, writer.content)
+
+
+def _joined(parts: Sequence[Part], survey: Survey, jobs: dict[int, Job], store: Path) -> Ingested:
+    tables = [StoredArray(store, part.content["facts"], "what is known of some footprints").load() for part in parts]
+    starts = {
+        key: start + within
+        for part, start in zip(parts, offsets([len(table) for table in tables]), strict=False)
+        for key, within in part.content["files"].items()
+    }
+    first = survey.receptors["file"].map({number: starts[job.key] for number, job in jobs.items()})
+    rows = (first + survey.receptors["position"]).to_numpy(np.int64)
+    facts = np.vstack([np.zeros((0, len(FACTS) + len(EDGES))), *tables])[rows]
+    frame = pd.DataFrame(facts, survey.receptors.index, [*FACTS, *EDGES]).assign(row=rows)
+    return Ingested([block for part in parts for block in part.content["blocks"]], frame)
+
+
+def sampled(survey: Survey) -> tuple[pd.DataFrame, float]:
+    """Return stand-ins for the facts, and the entries in a row of H, judged from three footprints."""
+    reader, jobs = Reader.of(survey), list(jobs_of(survey).values())
+    facts = pd.DataFrame(0.0, survey.receptors.index, [*FACTS, *EDGES]).assign(signal=1.0, row=0)
+    entries, back = [1], [0.0]
+    for job in {jobs[k] for k in (0, len(jobs) // 2, -1)} if jobs else ():
+        layers, _ = replace(reader, baselines=None).layers(job, slice(0, 1))
+        entries.append(survey.recipe.rows(layers).values.nnz)
+        back.append(float(np.ptp(layers.times) / SECOND) if len(layers.times) else 0.0)
+    seconds = survey.receptors["time"].to_numpy("M8[s]").astype(np.int64)
+    return facts.assign(earliest=seconds - max(back), latest=seconds), float(max(entries))

@@ -1,0 +1,116 @@
+"""A gridded prior on the footprints' grid and in mol m-2 s-1, read a slab of time steps at a time."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from fipsdask import units
+from fipsdask.building.stamps import stamp
+from fipsdask.building.steps import Period
+from fipsdask.config import files
+from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Floats, Ints, Sparse
+from fipsdask.readers.fields import Field, Timeline
+from fipsdask.readers.grid import Grid
+from fipsdask.readers.paths import expand
+
+SLAB_ENTRIES = 2**21
+WHOLE = 1 - 1e-6  # of a cell or a period
+
+
+@dataclass(frozen=True, eq=False)
+class Inventory:
+    field: Field
+    timeline: Timeline
+    factors: list[float]  # for each file
+    stamps: list[list[object]]
+    down: Sparse  # the share of each of the grid's rows in each of the field's
+    across: Sparse
+
+    @classmethod
+    def open(cls, settings: files.Inventory, grid: Grid, gas: units.Gas) -> "Inventory":
+        paths = expand(settings.files, (".nc", ".nc4"))
+        stamps, field = list(map(stamp, paths)), Field.open(paths, settings.variable)
+        gas.check(field.species, paths[0])
+        factors = [
+            gas.factor(settings.units or stated, units.FLUX, f"The flux in {path}")
+            for path, stated in zip(paths, field.units, strict=True)
+        ]
+        try:
+            down, across = grid.shares(field.grid)
+        except InputError as error:
+            raise InputError(f"{paths[0]}: {error}") from None
+        covered = float(down.sum(axis=1).mean() * across.sum(axis=1).mean())
+        if covered == 0 or (covered < WHOLE and not settings.partial):
+            raise InputError(
+                f"{paths[0]} covers {np.floor(100 * covered):.0f}% of the footprints' grid: it has {field.grid}, and "
+                f"they have {grid}. Give one that covers them, or set partial = true if the flux is zero elsewhere."
+            )
+        return cls(field, field.timeline.held() if settings.hold else field.timeline, factors, stamps, down, across)
+
+    @cached_property
+    def window(self) -> tuple[Ints, Ints]:
+        """The rows and columns of the field that reach into the grid."""
+        return np.unique(self.down.indices), np.unique(self.across.indices)
+
+    def at(self, step: int) -> Floats:
+        """Return each cell's mean flux in a step. It conserves the total, and takes NaN for no flux."""
+        return self._step(step)[0]
+
+    @cached_property
+    def domain(self) -> np.ndarray:
+        """The cells for which the first step has a value."""
+        return self._step(0)[1]
+
+    def _step(self, step: int) -> tuple[Floats, np.ndarray]:
+        rows, columns = self.window
+        depth = max(SLAB_ENTRIES // max(len(rows) * len(columns), self.down.shape[0] * self.across.shape[0]), 1)
+        number, (slab, within) = int(self.timeline.files[step]), divmod(int(self.timeline.positions[step]), depth)
+        values, is_known = _slab(self, number, slab * depth, (slab + 1) * depth)
+        if not is_known[within].any():
+            when = f" at {self.field.timeline.starts[step]}" if len(self.timeline.starts) > 1 else ""
+            raise InputError(f"{self.timeline.paths[number]} holds only NaN over the footprints' grid{when}.")
+        return values[within], is_known[within]
+
+    def mean(self, period: Period) -> Floats:
+        """Return each cell's mean flux over that part of a period which the files cover, or zeros."""
+        return _mean(self, period)
+
+    def require(self, period: Period, what: str) -> None:
+        if self.timeline.within(period.start, period.end)[1].sum() < WHOLE * period.seconds:
+            raise self.lacks(f"{what}, {period}")
+
+    def lacks(self, what: str) -> InputError:
+        known = Period(self.timeline.starts[0], self.timeline.ends[-1])
+        gaps = ", with gaps" * bool((self.timeline.starts[1:] > self.timeline.ends[:-1]).any())
+        return InputError(
+            f"The fluxes in {self.timeline.paths[0]} run from {known}{gaps}, which does not cover {what}. Add files, "
+            "narrow the period under [state], or set hold = true to take the nearest earlier step, or the first."
+        )
+
+    def signature(self, period: Period) -> list[object]:
+        """Return what changes if the fluxes in a period do."""
+        return self.timeline.used(period.start, period.end, [*zip(self.stamps, self.factors, strict=True)])
+
+
+@lru_cache(maxsize=8)
+def _mean(inventory: Inventory, period: Period) -> Floats:
+    steps, seconds = inventory.timeline.within(period.start, period.end)
+    total = np.zeros(len(inventory.domain))
+    for step, share in zip(steps, seconds / seconds.sum(), strict=True):
+        total += share * inventory.at(step)
+    return total
+
+
+@lru_cache(maxsize=4)
+def _slab(inventory: Inventory, number: int, start: int, stop: int) -> tuple[Floats, np.ndarray]:
+    rows, columns = inventory.window
+    down, across = inventory.down[:, rows], inventory.across[:, columns]
+
+    def regridded(maps: np.ndarray) -> Floats:
+        halfway = (across @ maps.reshape(-1, len(columns)).T).reshape(-1, len(rows))  # (east, time) x north
+        return np.asarray((down @ halfway.T).reshape(-1, len(maps)).T, order="C")
+
+    maps = inventory.field.read(number, slice(start, stop), rows, columns)
+    return inventory.factors[number] * regridded(np.nan_to_num(maps)), regridded(1.0 - np.isnan(maps)) > 0

@@ -1,0 +1,99 @@
+"""Find each observation's receptor, by site or place, then by height, then by time, and average those of each."""
+
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+from scipy.spatial import KDTree
+
+from fipsdask.building.steps import Period
+from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Floats, Ints
+from fipsdask.model.correlation import EARTH_RADIUS_KM, on_unit_sphere
+
+NEAR_KM = 1.0
+NEAR_METRES, NEAR_SHARE = 5.0, 0.1  # of a height: models release particles at a rounded one
+
+
+def match(receptors: pd.DataFrame, obs: pd.DataFrame, period: Period) -> tuple[pd.DataFrame, Counter[str]]:
+    """Return a row for each receptor that has observations, under its index, and a count of the other observations.
+
+    A receptor's period starts at its `begin`. A row's `std` combines the stated stds with the spread of the values.
+    """
+    stations, at = _stations(receptors, obs)
+    inlets, through = _inlets(receptors.assign(station=stations), obs.assign(station=at))
+    begun = pd.DataFrame({"inlet": inlets, "middle": receptors["begin"].astype("M8[ns]"), "receptor": receptors.index})
+    timed = pd.merge_asof(
+        pd.DataFrame({"inlet": through, "middle": obs["middle"].astype("M8[ns]")}).sort_values("middle").reset_index(),
+        begun.assign(end=begun["middle"] + receptors["period"], period=receptors["period"]).sort_values("middle"),
+        on="middle",
+        by="inlet",
+    ).set_index("index")
+    obs = obs.join(timed[["receptor", "end", "period"]])
+    is_matched = obs["middle"] < obs["end"]
+    reasons = np.select(
+        [~period.holds(obs["middle"].to_numpy()), at < 0, through < 0],
+        ["outside the period", "no footprint at its site", "no footprint at its height"],
+        "no footprint at its time",
+    )
+    return _averaged(obs[is_matched].astype({"receptor": int})), Counter(reasons[~is_matched].tolist())
+
+
+def _stations(receptors: pd.DataFrame, obs: pd.DataFrame) -> tuple[Ints, Ints]:
+    """Number the receptors' sites and places. Return the number of each receptor, and of each observation or -1."""
+    folders = receptors["folder"].str.casefold()
+    keys = receptors["site"].fillna(folders.where(folders.isin(obs["key"].unique()))).map(str.casefold, "ignore")
+    stations, names = pd.factorize(keys)
+    at = names.get_indexer(obs["key"])
+    if (is_placed := stations < 0).any():
+        numbers, places = pd.MultiIndex.from_frame(receptors.loc[is_placed, ["lat", "lon"]]).factorize()
+        stations[is_placed] = len(names) + numbers
+        seeking = np.flatnonzero((at < 0) & obs["lat"].notna() & obs["lon"].notna())
+        distances, nearest = KDTree(_points(places.to_frame())).query(_points(obs[["lat", "lon"]].iloc[seeking]))
+        at[seeking] = np.where(distances <= NEAR_KM, len(names) + nearest, -1)
+    if len(obs) and len(receptors) and (at < 0).all() and not (is_placed.any() and obs["lat"].notna().any()):
+        theirs = f"have the sites {list(names[:5])}" if len(names) else "are named by place"
+        raise InputError(
+            f"No observation is at a footprint's site. The observations have the sites {list(obs['site'].unique()[:5])}"
+            f", and the footprints {theirs}. Give both the same 'site', or give the observations a 'lat' and a 'lon'."
+        )
+    return stations, at
+
+
+def _points(places: pd.DataFrame) -> Floats:
+    return EARTH_RADIUS_KM * on_unit_sphere(*places.to_numpy(np.float64).T)
+
+
+def _inlets(receptors: pd.DataFrame, obs: pd.DataFrame) -> tuple[Ints, Ints]:
+    """Number the heights of the stations, as `_stations` numbers those."""
+    where, heights = ["station", "height"], receptors.groupby("station")["height"]
+    receptors = receptors.assign(height=heights.transform("max").mask(heights.transform("nunique") > 1, heights.obj))
+    own, theirs = (frame.groupby(where, dropna=False, sort=False).ngroup().to_numpy() for frame in (receptors, obs))
+    inlets, sampled = (frame[where].drop_duplicates(ignore_index=True).reset_index() for frame in (receptors, obs))
+    pairs = sampled.merge(inlets, on="station", suffixes=("", "_inlet"))
+    if len(unsure := pairs[pairs["height"].isna() & pairs.duplicated("index")]):
+        site = obs["site"][obs["station"] == unsure["station"].iloc[0]].iloc[0]
+        raise InputError(f"{site!r} has footprints at several heights, and observations at none. Add height = ...")
+    pairs["gap"] = (pairs["height"] - pairs["height_inlet"]).abs()
+    near = pairs[~(pairs["gap"] > np.maximum(NEAR_METRES, NEAR_SHARE * pairs["height"]))]
+    best = near.sort_values("gap", kind="stable").drop_duplicates("index").set_index("index")["index_inlet"]
+    return own, best.reindex(range(len(sampled)), fill_value=-1).to_numpy(np.int64)[theirs]
+
+
+def _averaged(obs: pd.DataFrame) -> pd.DataFrame:
+    if len(long := obs[obs["duration"] > 1.01 * obs["period"]]):
+        row = long.iloc[0]
+        raise InputError(
+            f"The observation at {row['site']!r} at {row['time']} is a mean over {row['duration']}, but its footprint "
+            f"is for {row['period']}. Give finer observations, or the footprints' true 'period'."
+        )
+    groups = obs.assign(variance=obs["std"] ** 2).groupby("receptor")
+    low, high = groups["height"].min(), groups["height"].max()
+    if len(mixed := low.index[high - low > np.maximum(NEAR_METRES, NEAR_SHARE * high)]):
+        raise InputError(
+            f"Observations at {groups['site'].first()[mixed[0]]!r} from {low[mixed[0]]:g} m and {high[mixed[0]]:g} m "
+            "would be averaged for one footprint. Pick its inlet under [[observations]], with height = ..."
+        )
+    means = groups[["value", "background", "variance"]].mean()
+    std = np.sqrt(means.pop("variance").fillna(0) + groups["value"].var(ddof=0))
+    return means.assign(std=std, count=groups.size(), site=groups["site"].first())

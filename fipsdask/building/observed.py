@@ -1,0 +1,95 @@
+"""The observations of a run file, in one unit, each once, and at the hours that are wanted."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fipsdask import units
+from fipsdask.config.files import Observations, Series
+from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Floats
+from fipsdask.readers.observations import read
+from fipsdask.readers.paths import expand
+from fipsdask.readers.records import Layout
+
+SAME_HEIGHT = 0.5  # metres
+
+
+def read_series(sources: Sequence[Series], unit: str, gas: units.Gas) -> tuple[pd.DataFrame, Counter[str]]:
+    """Return the readers' rows with a `key` for the site and the `middle` time, and a count of those left out."""
+    frames, paths, left_out = [], list[Path](), Counter[str]()
+    for source in sources:
+        layout = Layout(**{field.name: getattr(source, field.name) for field in fields(Layout)})
+        for path in expand(source.files):
+            records = read(path, layout)
+            gas.check(records.species, path)
+            factor = units.factor(source.units or records.units, unit, str(path))
+            frame = records.frame.assign(file=len(paths))
+            frame[["value", "std"]] *= factor
+            frame["middle"] = frame["time"] + frame["duration"] / 2
+            left_out.update(records.left_out)
+            frames.append(_wanted(frame, source, left_out) if isinstance(source, Observations) else frame)
+            paths.append(path)
+    frame = pd.concat(frames, ignore_index=True)
+    return _once(frame.assign(key=frame["site"].str.casefold()), paths, left_out), left_out
+
+
+def _wanted(frame: pd.DataFrame, source: Observations, left_out: Counter[str]) -> pd.DataFrame:
+    frame = frame.assign(**{axis: at for axis in ("lat", "lon") if (at := getattr(source, axis)) is not None})
+    if source.height is not None:
+        is_other = (frame["height"] - source.height).abs() > SAME_HEIGHT
+        left_out["from another inlet"] += int(is_other.sum())
+        frame = frame[~is_other].assign(height=source.height)
+    if source.hours is not None:
+        start, end = source.hours
+        is_inside = (_hours(frame, source.hours_timezone) - start) % 24 < ((end - start) % 24 or 24)
+        left_out["outside the hours of the day"] += int((~is_inside).sum())
+        frame = frame[is_inside]
+    return frame
+
+
+def _hours(frame: pd.DataFrame, zone: str) -> pd.Series:
+    if zone.lower() == "solar":
+        if frame["lon"].isna().any():
+            raise InputError("Solar time needs the longitude, which the observations do not state. Add lon = ...")
+        local = frame["middle"] + pd.to_timedelta(frame["lon"] * 240, "s")
+    else:
+        zone = Layout(timezone=zone).timezone  # which checks it
+        local = frame["middle"].dt.tz_localize("UTC").dt.tz_convert(zone).dt.tz_localize(None)
+    return (local - local.dt.floor("D")) / pd.Timedelta("1h")
+
+
+def _once(frame: pd.DataFrame, paths: Sequence[Path], left_out: Counter[str]) -> pd.DataFrame:
+    """Drop repeats. Within a file, different values at one time are pairs of samples. Between files they conflict."""
+    where = ["key", "time", "height", "lat", "lon"]
+    if not (is_shared := frame.duplicated(where, keep=False)).any():
+        return frame
+    shared = frame[is_shared].assign(value=frame["value"].astype(np.float32))  # as some formats hold them
+    is_repeat = shared.duplicated([*where, "value"])
+    left_out["repeated"] += int(is_repeat.sum())
+    files = shared[~is_repeat].groupby(where, dropna=False)["file"]
+    first, last = files.transform("min"), files.transform("max")
+    if (first != last).any():
+        k = (first != last).idxmax()
+        raise InputError(
+            f"{paths[first[k]]} and {paths[last[k]]} give different values for {frame['site'][k]!r} at "
+            f"{frame['time'][k]}. Keep one of them, or tell them apart by 'site' or 'height'."
+        )
+    return frame.drop(is_repeat.index[is_repeat]).reset_index(drop=True)
+
+
+def interpolated(series: pd.DataFrame, frame: pd.DataFrame) -> Floats:
+    """Return a series at each observation's site and time, or NaN beyond its ends. One site's series serves all."""
+    out, by_site = np.full(len(frame), np.nan), dict(iter(series.groupby("key")))
+    for key, rows in frame.groupby("key").indices.items():
+        if (own := series if len(by_site) == 1 else by_site.get(key)) is not None:
+            values = own.groupby("middle")["value"].mean()
+            times = frame["middle"].iloc[rows]
+            is_inside = times.between(own["time"].min(), (own["time"] + own["duration"]).max())
+            wanted, known = (np.asarray(each, "M8[ms]").astype(np.int64) for each in (times, values.index))
+            out[rows] = np.where(is_inside, np.interp(wanted, known, values), np.nan)
+    return out

@@ -1,0 +1,68 @@
+"""The covariances that a run file describes."""
+
+import numpy as np
+import pandas as pd
+
+from fipsdask import units
+from fipsdask.api import Exponential, Flat, Gaussian, Independent, InputError, Kronecker, Matern
+from fipsdask.building.sectors import STATE_FLUX, Sector
+from fipsdask.building.survey import by_site
+from fipsdask.building.unknowns import with_unknown
+from fipsdask.config import files
+from fipsdask.linalg.arrays import Floats
+from fipsdask.model.correlation import Correlation
+from fipsdask.model.covariance import Model
+
+DECAYS = {"exponential": Exponential, "gaussian": Gaussian, "matern": Matern}
+
+
+def share(given: str | float, key: str) -> float:
+    """Return a share that is written like 0.5 or "50%"."""
+    return units.required(given, "%", key) / 100 if isinstance(given, str) else given
+
+
+def _correlated(settings: files.Spread, across: Correlation | None = None) -> Correlation:
+    along = None if settings.timescale is None else Exponential("time", pd.Timedelta(settings.timescale))
+    parts = [part for part in (along, across) if part is not None]
+    return Kronecker(*parts, *[Independent()] * (len(parts) < 2)) if parts else Independent()
+
+
+def of_sector(settings: files.Sector, sector: Sector, prior: Floats) -> Model:
+    across, std = None, settings.std
+    assert std is not None
+    if settings.length is not None:
+        unit, metric = ("km", "great_circle") if sector.grid.is_spherical else ("m", "euclidean")
+        length = units.required(settings.length, unit, "length")
+        across = DECAYS[settings.correlation](sector.grid.names, length, metric=metric)
+    if sector.kind == "scale" or (isinstance(std, str) and units.amount(std, "%") is not None):
+        stds: Floats | float = share(std, "std") * np.abs(prior)
+    elif isinstance(std, str):
+        stds = units.required(std, STATE_FLUX, "std")
+    else:
+        raise InputError(f'The std {std:g} of fluxes could be a share or a flux. Write "50%" or "1 {STATE_FLUX}".')
+    return with_unknown(_correlated(settings, across).with_std(stds), settings.unknown, f"{sector.name}_std")
+
+
+def of_background(settings: files.Spread, name: str, unit: str | None) -> Model | Flat:
+    """Return the prior of offsets in `unit`, or else of factors."""
+    if settings.std is None:
+        return Flat()
+    std = share(settings.std, "std") if unit is None else units.required(str(settings.std), unit, "std")
+    return with_unknown(_correlated(settings).with_std(std), settings.unknown, f"{name}_std")
+
+
+def of_observations(settings: files.Errors, rows: pd.DataFrame, unit: str) -> Model:
+    """Add the model's error to the measurements'. Only the first is correlated, within a site."""
+    model = np.zeros(len(rows)) if settings.std is None else by_site(settings.std, rows["site"], unit, "std").to_numpy()
+    model = np.hypot(model, share(settings.relative or 0.0, "relative") * rows["signal"].to_numpy())
+    total = np.hypot(model, rows["std"].to_numpy())
+    if len(exact := rows[total == 0]):
+        raise InputError(
+            f"The observation at {exact['site'].iloc[0]!r} at {exact['time'].iloc[0]} would have no error. "
+            f'Give the error of the model, like std = "5 {unit}".'
+        )
+    errors = Independent().with_std(total)
+    if settings.timescale is not None:
+        along = Exponential("time", pd.Timedelta(settings.timescale), within="site")
+        errors = along.with_std(model) + Independent().with_std(rows["std"].to_numpy())
+    return with_unknown(errors, settings.unknown, "obs_std")

@@ -1,0 +1,137 @@
+"""All that a run knows of its files before it reads the footprints' values."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fipsdask import units
+from fipsdask.building.baselines import Baselines
+from fipsdask.building.matching import match
+from fipsdask.building.observed import interpolated, read_series
+from fipsdask.building.recipe import Recipe
+from fipsdask.building.sectors import Sector
+from fipsdask.building.steps import SECOND, Period, Steps
+from fipsdask.config import files
+from fipsdask.config.schema import RunFile
+from fipsdask.config.text import within
+from fipsdask.errors import InputError
+from fipsdask.model.names import match as match_name
+from fipsdask.readers.catalog import SUFFIXES, File, catalog, check_distinct, places
+from fipsdask.readers.grid import Grid
+from fipsdask.readers.paths import expand
+from fipsdask.readers.records import STAMPS
+
+USUAL_PERIOD = np.timedelta64(3600, "s")  # STILT's files state none
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    settings: RunFile
+    files: Sequence[File]
+    sources: Sequence[int]  # each file's, among the run file's sections
+    receptors: pd.DataFrame  # those in the period, as the catalog gives them
+    observed: pd.DataFrame  # the mean observation of some receptors
+    recipe: Recipe
+    baselines: Baselines | None
+    left_out: Counter[tuple[str, str]]
+
+    @property
+    def period(self) -> Period:
+        return self.recipe.period
+
+
+def survey(settings: RunFile) -> Survey:
+    with within("footprints"):
+        found, sources, every = _receptors(settings.footprints)
+    period = _period(settings.state, every)
+    receptors = every[period.holds(every["time"].to_numpy())]
+    with within("footprints"):
+        grid = _grid(found, every, receptors)
+    sectors = []
+    for name, sector in settings.sectors.items():
+        with within(f"sectors.{name}"):
+            sectors.append(Sector.open(name, sector, grid, settings.gas))
+            sectors[-1].inventory.require(period, "the period")
+    with within("observations"):
+        obs, skipped = read_series(settings.observations, settings.obs_units, settings.gas)
+    with within("background"):
+        obs = obs.assign(background=_background(settings, obs))
+        baselines = Baselines.open(settings, found)
+    skipped["no background at its time"] += int(obs["background"].isna().sum())
+    observed, unmatched = match(receptors, obs.dropna(subset="background").reset_index(drop=True), period)
+    left_out = Counter({("observations", reason): count for reason, count in (skipped + unmatched).items()})
+    left_out["footprints", "outside the period"] = len(every) - len(receptors)
+    left_out["footprints", "no observation"] = len(receptors) - len(observed)
+    recipe = Recipe(sectors, Steps.of(settings.state.step, settings.state.start), period)
+    return Survey(settings, found, sources, receptors, observed, recipe, baselines, left_out)
+
+
+def _receptors(sections: Sequence[files.Footprints]) -> tuple[list[File], list[int], pd.DataFrame]:
+    found, sources, tables = list[File](), list[int](), []
+    for number, section in enumerate(sections):
+        own, table = catalog(expand(section.files, SUFFIXES), section.time_resolved)
+        given = {name: value for name in ("site", "height", "period") if (value := getattr(section, name)) is not None}
+        table = table.assign(**given)
+        is_stilt = np.array([file.time is not None for file in own])[table["file"]]
+        table["period"] = table["period"].mask(is_stilt & table["period"].isna(), USUAL_PERIOD).astype("m8[s]")
+        if len(unsure := table["file"][table["period"].isna()]):
+            raise InputError(f'{own[unsure.iloc[0]].path} does not state its period. Add one, like period = "1h".')
+        table["begin"] = table["time"] - STAMPS[section.stamp] * table["period"]
+        tables.append(table.assign(file=table["file"] + len(found)))
+        found, sources = found + own, sources + [number] * len(own)
+    receptors = pd.concat(tables, ignore_index=True)
+    if not len(receptors):
+        raise InputError(f"{found[0].path} holds no footprints.")
+    check_distinct(receptors, found)
+    return found, sources, receptors
+
+
+def _period(state: files.State, receptors: pd.DataFrame) -> Period:
+    """What is not given follows the footprints. A window starts where a step does, so that it slides by steps."""
+    last = max((receptors["begin"] + receptors["period"]).max(), receptors["time"].max() + SECOND)
+    start, end = (np.datetime64(time, "s") for time in (state.start or receptors["begin"].min(), state.end or last))
+    if state.window is not None:
+        steps, earliest = Steps.of(state.step), np.datetime64(end.item() - state.window, "s")
+        start = max(start, steps.starts(steps.at(np.array([earliest])), Period(earliest, end))[0])
+    if end <= start:
+        raise InputError(f"The period runs from {Period(start, end)}. Give [state] both a 'start' and a later 'end'.")
+    return Period(start, end)
+
+
+def _grid(found: Sequence[File], every: pd.DataFrame, receptors: pd.DataFrame) -> Grid:
+    """Return the grid that holds the first footprint of each site."""
+    is_empty = np.array([file.is_empty for file in found])
+    for table in (receptors, every):
+        table = table[~is_empty[table["file"]]]
+        sites = places(table)
+        is_first = ~sites.duplicated() & (sites.duplicated(keep=False) | table["site"].notna())
+        if numbers := {*table["file"][is_first], *table["file"][:1]}:
+            return Grid.union([found[number].describe()[0] for number in sorted(numbers)])
+    raise InputError(f"Every footprint is empty, {found[0].path} for one, so there is no grid.")
+
+
+def _background(settings: RunFile, obs: pd.DataFrame) -> pd.Series | np.ndarray | float:
+    section, unit = settings.background, settings.obs_units
+    assert section is not None
+    if section.series is not None:
+        return interpolated(read_series([section.series], unit, settings.gas)[0], obs)
+    return 0.0 if section.value is None else by_site(section.value, obs["site"], unit, "value")
+
+
+def by_site(
+    given: str | float | dict[str, str] | dict[str, str | float], sites: pd.Series, unit: str, key: str
+) -> pd.Series:
+    """Return an amount for each of some sites, from one for all or from a table."""
+    amounts = {}
+    for site in sites.unique():
+        own = given
+        if isinstance(given, dict):
+            if (name := match_name(site, given) or match_name(re.sub(r"-[\d.]+m$", "", site), given)) is None:
+                raise InputError(f"{key!r} has no entry for the site {site!r}, only for {list(given)}.")
+            own = given[name]
+        amounts[site] = units.required(str(own), unit, key)
+    return sites.map(amounts).astype(np.float64)

@@ -1,0 +1,92 @@
+"""A set of footprint files, of any of the models, and the receptors that they hold."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fipsdask.errors import InputError
+from fipsdask.readers import name, stilt
+from fipsdask.readers.grid import Grid
+from fipsdask.readers.layers import Layers
+
+SUFFIXES = (".nc", ".nc4", stilt.EMPTY)
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    count: int  # of receptors
+    time: np.datetime64 | None  # that of a STILT file's one receptor
+    is_resolved: bool = False  # whether to take NAME's time-resolved variable
+
+    @property
+    def is_empty(self) -> bool:
+        return self.path.name.endswith(stilt.EMPTY) or not self.count
+
+    def describe(self) -> tuple[Grid, np.ndarray, bool]:
+        """Return the grid, the times of the fluxes, and whether the footprints resolve them."""
+        if self.time is None:
+            return name.describe(self.path, self.is_resolved)
+        return stilt.describe(self.path, self.time)
+
+    def slabs(self) -> list[slice]:
+        """Return the runs of receptors to read at a time."""
+        return name.slabs(self.path, self.is_resolved) if self.time is None else [slice(0, 1)]
+
+    def read(self, which: slice, grid: Grid) -> Layers:
+        if self.is_empty:
+            return stilt.empty(grid)
+        own = name.read(self.path, which, self.is_resolved) if self.time is None else stilt.read(self.path, self.time)
+        try:
+            return own.on(grid)
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}") from None
+
+
+def catalog(paths: Sequence[Path], is_resolved: bool) -> tuple[list[File], pd.DataFrame]:
+    """Return the files in the order of their first times, and a row for each receptor. STILT's are not opened.
+
+    A receptor has its `file`, its `position` there, `time`, `period`, `site`, `folder`, `lat`, `lon` and `height`.
+    """
+    found = [(path, stilt.receptors(path) or name.receptors(path)) for path in paths]
+    found.sort(key=lambda pair: pair[1].times[:1].tolist())
+    files = [File(path, len(own.times), own.times[0] if own.is_stilt else None, is_resolved) for path, own in found]
+    each = pd.DataFrame(
+        [(own.site, path.parent.name, own.lat, own.lon, own.height, own.period) for path, own in found],
+        columns=["site", "folder", "lat", "lon", "height", "period"],
+    ).astype({"site": object, "period": "m8[s]"})
+    table = each.loc[each.index.repeat([file.count for file in files])].reset_index(names="file")
+    times = np.concatenate([own.times for _, own in found])
+    return files, table.assign(position=table.groupby("file").cumcount(), time=times)
+
+
+def places(receptors: pd.DataFrame) -> pd.Series:
+    """Return each receptor's site, or its place as STILT writes it. A site with several inlets gets their heights."""
+    lon, lat, height = (receptors[axis].map("{:.10g}".format).astype(str) for axis in ("lon", "lat", "height"))
+    site, is_named = receptors["site"].astype(str), receptors["site"].notna()
+    inlets = receptors.groupby("site")["height"].transform("nunique") > 1
+    return site.where(~inlets, site + "-" + height + "m").where(is_named, lon + "_" + lat + "_" + height)
+
+
+def check_distinct(receptors: pd.DataFrame, files: Sequence[File]) -> None:
+    """Refuse two footprints of one receptor, which would count its observation twice."""
+    keys = receptors[["time"]].assign(place=places(receptors).str.casefold())
+    if (repeated := keys.duplicated(keep=False)).any():
+        first = keys[repeated].iloc[0]
+        one, other = receptors["file"][(keys == first).all(axis=1)].iloc[:2]
+        raise InputError(
+            f"Both {files[one].path} and {files[other].path} hold the footprint of {first['place']!r} at "
+            f"{first['time']}. Give each receptor once."
+        )
+
+
+def runs(files: Sequence[File], most: int) -> Iterator[slice]:
+    """Cut the files into runs of at most `most` of STILT's, or of one other."""
+    start = 0
+    for stop in range(1, len(files) + 1):
+        if stop == len(files) or stop - start == most or None in (files[stop].time, files[start].time):
+            yield slice(start, stop)
+            start = stop

@@ -1,0 +1,125 @@
+"""What the readers of gridded NetCDF files share. They use netCDF4 itself, which opens a file five times as fast."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import netCDF4
+import numpy as np
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
+
+from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Floats, Ints
+from fipsdask.model.labels import LATITUDES, LONGITUDES
+from fipsdask.readers.grid import Grid
+
+REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[netCDF4.Dataset]:
+    """Give an open file, and its name to any fault in it. The library is not thread-safe, so open one at a time."""
+    try:
+        with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path) as file:
+            if file.file_format.startswith("NETCDF3"):
+                _check_length(path, file)
+            yield file
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (OSError, RuntimeError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"{path} cannot be read: {reason}. Replace the file, or move it away.") from None
+
+
+def _check_length(path: Path, file: netCDF4.Dataset) -> None:
+    """The library reads zeros beyond the end of a classic file."""
+    if path.stat().st_size < sum(each.size * each.dtype.itemsize for each in file.variables.values()):
+        raise OSError("it is cut short")
+
+
+def variable(file: netCDF4.Dataset, names: Sequence[str]) -> Any:
+    """Return the first of some variables that the file has."""
+    for name in names:
+        if name in file.variables:
+            return file.variables[name]
+    raise InputError(f"There is no variable {' or '.join(map(repr, names))}, only {list(file.variables)}.")
+
+
+def attribute(holder: Any, name: str) -> str | None:
+    return str(holder.getncattr(name)) if name in holder.ncattrs() else None
+
+
+def horizontal(dimensions: Sequence[str]) -> tuple[str, str, bool] | None:
+    """Return the northward and the eastward dimension, and whether they are in degrees."""
+    for endings, is_spherical in (((LATITUDES, LONGITUDES), True), ((("y",), ("x",)), False)):
+        found = [
+            [name for name in dimensions if (name.lower().endswith(own) if is_spherical else name.lower() in own)]
+            for own in endings
+        ]
+        if all(len(names) == 1 for names in found):
+            return found[0][0], found[1][0], is_spherical
+    return None
+
+
+def grid_of(file: netCDF4.Dataset, dimensions: Sequence[str]) -> tuple[Grid, Ints, tuple[str, str]]:
+    """Return a variable's grid, the grid's cell for each of the file's, and the names of the two dimensions."""
+    if (found := horizontal(dimensions)) is None:
+        raise InputError(f"The dimensions {list(dimensions)} hold no latitude and longitude, and no y and x.")
+    north, east = (values(variable(file, [name])).astype(np.float64).tobytes() for name in found[:2])
+    return (*_grid(north, east, found[2]), found[:2])
+
+
+@lru_cache(maxsize=16)
+def _grid(north: bytes, east: bytes, is_spherical: bool) -> tuple[Grid, Ints]:
+    return Grid.of(np.frombuffer(north), np.frombuffer(east), is_spherical)
+
+
+def values(source: Any, order: Sequence[str] | None = None, picked: Mapping[str, slice] | None = None) -> Floats:
+    """Return a variable's numbers, or a slab of them, with NaN for fills. Dimensions of one entry may go unnamed."""
+    found = source[tuple((picked or {}).get(name, slice(None)) for name in source.dimensions)]
+    found = np.ma.filled(found if found.dtype.kind == "f" else found.astype(np.float64), np.nan)
+    if order is None:
+        return np.asarray(found)
+    others = [name for name in source.dimensions if name not in order]
+    if wide := [name for name in others if source.shape[source.dimensions.index(name)] != 1]:
+        raise InputError(f"{source.name!r} has the dimension {wide[0]!r} beside {list(order)}. Sum or pick along it.")
+    found = found.transpose([source.dimensions.index(name) for name in (*order, *others)])
+    return np.asarray(found.reshape(found.shape[: len(order)]))
+
+
+def time_dimension(file: netCDF4.Dataset, dimensions: Sequence[str]) -> str | None:
+    for name in dimensions:
+        if name in file.variables and " since " in (attribute(file.variables[name], "units") or ""):
+            return name
+    if "time" in dimensions and len(file.dimensions["time"]) > 1:
+        raise InputError("The dimension 'time' has no coordinate with units such as 'hours since 2020-01-01'.")
+    return None
+
+
+def times(source: Any, described: Any = None) -> np.ndarray:
+    """Return UTC times. Bounds take their units from the variable `described`."""
+    holder = source if described is None else described
+    units, calendar = attribute(holder, "units") or "", (attribute(holder, "calendar") or "standard").lower()
+    numbers = np.atleast_1d(values(source))
+    if not np.isfinite(numbers).all():
+        raise InputError(f"The coordinate {source.name!r} has missing times.")
+    if calendar in REAL_CALENDARS:
+        origin, step = _clock(units, calendar)
+        seconds = numbers.astype(np.float64) * step + origin
+    else:
+        dates = np.asarray(netCDF4.num2date(numbers, units, calendar))
+        seconds = np.array([date.isoformat() for date in dates.flat], "M8[s]").astype(float).reshape(numbers.shape)
+    # A float32 time can fall just short of the hour that it stands for, and so into the step before.
+    coarse = float(np.spacing(np.abs(numbers).max(initial=0))) * (step if calendar in REAL_CALENDARS else 0)
+    resolution = next((size for size in (1, 60, 600) if coarse < size), 3600)
+    return (np.rint(seconds / resolution) * resolution).astype(np.int64).astype("M8[s]")
+
+
+@lru_cache(maxsize=256)
+def _clock(units: str, calendar: str) -> tuple[float, float]:
+    """Return the seconds from 1970 to a time axis's zero, and the seconds in its unit."""
+    dates = netCDF4.num2date([0, 1], units, calendar)
+    first, second = np.asarray(netCDF4.date2num(dates, "seconds since 1970-01-01", calendar))
+    return float(first), float(second - first)

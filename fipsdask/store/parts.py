@@ -1,0 +1,60 @@
+"""Blocks of H that were read from users' files, kept in a problem store so that no file is read twice.
+
+A part is a group that describes itself, in a file that is written last. So the parts of a run that was killed serve
+the next, and the store's manifest names the blocks of those that its problem uses.
+"""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+from fipsdask.store.arrays import Entry
+from fipsdask.store.manifest import FORMAT, PART_NAME, ROOT_FILE, Reader, Writer, arrays_in, checksum
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    content: Entry
+
+
+@contextmanager
+def writing_part(store: Path) -> Iterator[Writer]:
+    writer = Writer(store, f"part-{uuid4().hex[:12]}")
+    folder = store / writer.group
+    folder.mkdir(parents=True)
+    try:
+        yield writer
+        about = {"format": FORMAT, "xxh3": checksum(writer.content), "content": writer.content}
+        (folder / ROOT_FILE).write_text(json.dumps({"zarr_format": 3, "node_type": "group", "attributes": about}))
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+
+
+def read_parts(store: Path) -> list[Part]:
+    """Return the parts that are whole. The others count as never written."""
+    parts = []
+    for folder in _folders(store):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            about = json.loads((folder / ROOT_FILE).read_bytes())["attributes"]
+            if about["format"] == FORMAT and about["xxh3"] == checksum(about["content"]):
+                parts.append(Part(folder.name, about["content"]))
+    return parts
+
+
+def remove_unused_parts(store: Path) -> None:
+    """Remove the parts that the store's problem takes no block from."""
+    kept = {entry["array"].partition("/")[0] for entry in arrays_in(Reader.open(store, "problem").content)}
+    for folder in _folders(store):
+        if folder.name not in kept:
+            (folder / ROOT_FILE).unlink(missing_ok=True)  # first, so that half a part never passes for a whole one
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _folders(store: Path) -> list[Path]:
+    return sorted(folder for folder in store.glob("part-*") if PART_NAME.fullmatch(folder.name))

@@ -1,0 +1,121 @@
+"""What is left out is counted, and what cannot be trusted stops the run."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import fipsdask as fd
+from tests.towers import HOURS, TIMES, gridded
+
+
+def test_everything_left_out_is_counted(campaign, built):
+    campaign.paths[0].unlink()
+    campaign.feet[1] = np.nan
+    campaign.footprint(1)
+    campaign.observations([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10])
+    campaign.observations([3], "obs-again.csv")
+    with (campaign.folder / "obs.csv").open("a") as file:
+        file.write(f"Hill,{TIMES[2]},,2,-0.5,40.4,10\nHill,{TIMES[2]},1,2,-0.5,40.4,90\nFar,{TIMES[2]},1,2,9,40,10\n")
+    job = built(campaign.run_file(observations="hours = [20, 15]\nhours_timezone = 'Europe/Paris'"))
+    assert job.built.left_out == {
+        ("observations", "no value"): 1,
+        ("observations", "outside the hours of the day"): 4,  # those at 14:00 UTC
+        ("observations", "repeated"): 2,
+        ("observations", "no footprint at its time"): 2,
+        ("observations", "no footprint at its height"): 1,
+        ("observations", "no footprint at its site"): 1,
+        ("observations", "its footprint holds only fills"): 2,
+        ("footprints", "holds only fills"): 1,
+        ("footprints", "no observation"): 3,
+    }
+    np.testing.assert_allclose(job.problem.obs.values, campaign.values[[2, 3, 5, 6, 7, 8, 9]])
+
+
+def test_sites_may_be_folders_and_empty_runs_are_zero(campaign, built):
+    for k, path in enumerate(campaign.paths):
+        site, time = campaign.receptors[k]
+        (folder := path.parent / site.upper()).mkdir(exist_ok=True)
+        path.rename(folder / f"{time:%Y%m%d%H}_own.nc")
+    (folder / f"{time:%Y%m%d%H}_own.nc").unlink()
+    (folder / f"hrrr_{time:%Y%m%d%H%M}_0.3_40.6_30_foot.empty").touch()
+    pd.read_csv(campaign.folder / "obs.csv").drop(columns=["lat", "lon", "height"]).to_csv(campaign.folder / "obs.csv")
+    path = campaign.run_file()
+    path.write_text(
+        path.read_text().replace("feet/**/*.nc", "feet").replace('units = "ppb"', 'units = "ppb"\nheight = 30')
+    )
+    problem = built(path).problem
+    np.testing.assert_allclose((problem.forward @ problem.prior).values, [*campaign.signal[:-1], 0])
+
+
+def test_a_series_is_interpolated_and_its_units_converted(campaign, built):
+    (campaign.folder / "clean.csv").write_text(
+        f"time,value (ppm)\n{TIMES[0]},1.9\n{TIMES[4] + pd.Timedelta('4h')},1.94\n"
+    )
+    job = built(campaign.run_file(background='series = { files = "clean.csv" }'))
+    np.testing.assert_allclose(job.problem.offset.values, np.tile(1900.5 + 9 * np.arange(5), 2))
+    assert job.built.left_out["observations", "no background at its time"] == 4
+
+
+def cut_short(campaign):
+    campaign.paths[7].write_bytes(campaign.paths[7].read_bytes()[:3000])
+
+
+def classic_cut_short(campaign):
+    xr.load_dataset(campaign.paths[7]).to_netcdf(campaign.paths[7], format="NETCDF3_CLASSIC")
+    campaign.paths[7].write_bytes(campaign.paths[7].read_bytes()[:560])
+
+
+def twice(campaign):
+    campaign.footprint(2, f"feet/gfs_{campaign.paths[2].name}")
+
+
+def revised(campaign):
+    campaign.values += 1
+    campaign.observations([4], "obs-new.csv")
+
+
+def inventory(units="mol/m2/s", hours=slice(None, None, 6), columns=slice(None), **attributes):
+    def change(campaign):
+        data = gridded("flux", campaign.flux[hours], units, HOURS[hours]).isel(lon=columns)
+        campaign.save(data.assign(flux=data["flux"].assign_attrs(attributes)), "farms.nc")
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("change", "keys", "message"),
+    [
+        (cut_short, {}, r"202401311100_0.3_40.6_30_foot.nc cannot be read"),
+        (classic_cut_short, {}, r"202401311100_0.3_40.6_30_foot.nc cannot be read: it is cut short"),
+        (twice, {}, r"Both .*foot.nc and .*gfs_.* hold the footprint"),
+        (revised, {}, r"obs-new.csv and .*obs.csv give different values for 'Hill'"),
+        (inventory(None), {}, r"\[sectors.farms\]: The flux in .*farms.nc states no units"),
+        (inventory("m2 s mol-1"), {}, "cannot be converted"),
+        (inventory(species="CO2"), {}, "holds CO2, but the species is 'ch4'"),
+        (inventory(hours=slice(24, None, 6)), {}, r"run from 2024-01-31 to .* which .*0200_.*foot.nc sees"),
+        (inventory(hours=[0, 6, 12, 18, 24, 30, 48, 54, 60, 66, 72]), {}, "with gaps, which does not cover the period"),
+        (inventory(columns=slice(3)), {}, "covers 50% of the footprints' grid"),
+        (None, {"footprints": 'units = "ppm"'}, "The footprint .* is in 'ppm', which cannot be converted"),
+        (None, {"background": 'value = "1900"'}, "'value' must be a number with a unit"),
+        (None, {"background": 'value = { Hill = "1900 ppb" }'}, "no entry for the site 'Town'"),
+        (None, {"sector": 'state = "flux"\nstd = 0.5'}, "could be a share or a flux"),
+        (None, {"sector": "sdt = 1"}, "Unknown key 'sectors.farms.sdt'. Did you mean 'std'"),
+        (None, {"state": 'step = "1M"'}, "'state.step' must be a length of time"),
+        (None, {"totals": 'regions = "See"'}, "has no region 'See'. Did you mean 'Sea'"),
+        (None, {"totals": 'units = "Tg"'}, r"\[totals.nations\]: A total is in 'Tg'"),
+    ],
+)
+def test_faults_are_named(campaign, built, change, keys, message):
+    if change:
+        change(campaign)
+    with pytest.raises(fd.InputError, match=message):
+        built(campaign.run_file(**keys))
+
+
+def test_the_run_file_settles_units_and_coverage(campaign, built):
+    inventory(None, slice(24, None, 6), slice(3))(campaign)
+    job = built(campaign.run_file(sector='std = 1\nunits = "umol/m2/s"\nhold = true\npartial = true'))
+    campaign.flux[:24], campaign.flux[..., 3:] = campaign.flux[24], 0
+    signal = 1e3 * (campaign.feet * campaign.flux).sum(axis=(1, 2, 3))
+    np.testing.assert_allclose((job.problem.forward @ job.problem.prior).values, signal)

@@ -1,0 +1,90 @@
+"""Real files from the Tacolneston tower, against the checks that come with them and against plain xarray."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import fipsdask as fd
+from fipsdask.config.loading import load
+from fipsdask.pipeline.job import prepare
+from fipsdask.pipeline.stages import execute, ingest
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT.parent / "shared/data/tacolneston"
+FOOTPRINTS = DATA / "TAC-100magl_UKV_co2_TEST_201407.nc"
+pytestmark = pytest.mark.skipif(not DATA.exists(), reason=f"needs the folder {DATA}")
+
+
+@pytest.fixture
+def example(tmp_path):
+    """Read the files of the tower example, with some of its text replaced."""
+    shutil.copytree(DATA, tmp_path / "pipelines/tacolneston")
+
+    def built(old="", new=""):
+        (path := tmp_path / "pipelines/tower.toml").write_text(
+            (ROOT / "pipelines/tower.toml").read_text().replace(old, new)
+        )
+        return ingest(prepare(load(path)))
+
+    return built
+
+
+def signal(problem, block):
+    own = problem.prior.space.slices[block]
+    return problem.forward.dense()[:, own] @ problem.prior.values[own]
+
+
+def test_the_example_reproduces_the_checks(example):
+    job = example()
+    problem, ocean = job.problem, job.problem.offset.values - 392
+    for found, first, mean in [
+        (problem.obs.values, 396.4478, 396.3159),
+        (signal(problem, "respiration"), 4.31328, 4.81281),
+        (ocean, -0.0306986, -0.0247048),
+    ]:
+        assert len(found) == 73
+        assert [found[0], found.mean()] == pytest.approx([first, mean], rel=2e-6)
+    results = execute(job)
+    assert 0 < results.tables["uk"].values["posterior_std"][0] < results.tables["uk"].values["prior_std"][0]
+    assert "UNITED KINGDOM" in (job.output.folder / "report.html").read_text("utf-8")
+
+
+def test_the_python_readers_meet():
+    H, ocean = fd.readers.footprints(FOOTPRINTS), xr.load_dataset(DATA / "co2-nemo-ocean-mth_TEST_2014.nc")["flux"]
+    found = 1e6 * (H @ fd.Vector.from_xarray(ocean.squeeze(drop=True), block="flux", missing="zero")).values
+    assert [found[0], found.mean()] == pytest.approx([-0.0306986, -0.0247048], rel=2e-6)
+    W = fd.aggregate.sum(H.cols, by=fd.readers.regions(DATA / "country_EUROPE.nc"))
+    assert sorted(W.dense().sum(axis=1)) == [2, 50, 92]
+
+
+def test_time_resolved_footprints(example):
+    job = example('TEST_*.nc"', 'TEST_*.nc"\ntime_resolved = true')
+    feet = xr.load_dataset(FOOTPRINTS)["fp_HiTRes"].dropna("time")
+    flux = xr.load_dataset(DATA / "co2-rtot-cardamom-2hr_TEST_2014.nc")["flux"].assign_coords(
+        lat=feet.lat, lon=feet.lon
+    )
+    then = feet["time"] - feet["H_back"] * np.timedelta64(1, "h")
+    monthly = flux.groupby("time.month").mean().sel(month=then.dt.month)
+    seen = flux.rename(time="start").sel(start=then, method="ffill").where(feet["H_back"] < 26, monthly)
+    np.testing.assert_allclose(signal(job.problem, "respiration"), 1e6 * (feet * seen).sum(["lat", "lon", "H_back"]))
+    assert job.built.left_out["footprints", "holds only fills"] == 36
+    assert job.problem.prior.space["respiration"][0][0] == pd.Timestamp("2014-06-29")
+
+
+def test_boundary_values(example):
+    given = '[background.boundary]\nfiles = "tacolneston/co2_TEST_201407.nc"\n'
+    with pytest.raises(fd.InputError, match=r"co2_TEST_201407.nc states no units"):
+        example('[background]\nvalue = "392 ppm"', given)
+    problem = example('[background]\nvalue = "392 ppm"', given + 'units = "mol/mol"\nstd = "1%"').problem
+    exits, edges = (
+        xr.load_dataset(FOOTPRINTS),
+        xr.load_dataset(DATA / "co2_TEST_201407.nc").drop_vars(["lat", "lon", "time"]),
+    )
+    expected = [(exits[f"particle_locations_{k}"] * edges[f"vmr_{k}"]).groupby("time").sum(...) for k in "nesw"]
+    np.testing.assert_allclose(
+        problem.forward.dense()[:, problem.prior.space.slices["boundary"]].T, 1e6 * np.array(expected)
+    )
