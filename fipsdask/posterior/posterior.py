@@ -25,6 +25,7 @@ from fipsdask.posterior.holdout.table import cross_validate
 from fipsdask.problem import Problem
 from fipsdask.solvers.plan import Plan
 from fipsdask.solvers.protocol import Estimate, Solver
+from fipsdask.solvers.sample import share_of
 from fipsdask.solvers.unknowns.mixture import MixtureSolver
 from fipsdask.store.manifest import Location
 from fipsdask.store.posterior import Saved, save_posterior
@@ -177,8 +178,12 @@ class Posterior:
 
     @cached_property
     def _modeled(self) -> Floats:
-        with self.problem.naming_faults():
-            modeled = self._solver.forward_times(np.column_stack([self.mean.values, self.problem.prior.values]))
+        states = np.column_stack([self.mean.values, self.problem.prior.values])
+        if share_of(self.problem.sweep) == 1:
+            modeled = self.sample.forward.matrix.times(states)
+        else:
+            with self.problem.naming_faults():
+                modeled = self._solver.forward_times(states)
         return modeled if self.problem.offset is None else modeled + self.problem.offset.values[:, None]
 
     @property
