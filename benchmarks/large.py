@@ -17,7 +17,7 @@ from fipsdask.linalg.arrays import refined
 from fipsdask.runtime import progress
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.solvers.factorization import cholesky_graph
-from fipsdask.solvers.normal_equations import pieces
+from fipsdask.solvers.reduction import pieces
 
 PASS_STAGES = {"reduce observations", "scan observations", "pack panels", "multiply panels"}
 

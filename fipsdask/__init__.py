@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fipsdask import readers as readers
     from fipsdask.api import *  # noqa: F403
+    from fipsdask.pipeline.run import Run as Run
     from fipsdask.report import figures as figures
 
 _MODULES = {"figures": "fipsdask.report.figures", "readers": "fipsdask.readers"}
@@ -14,6 +15,8 @@ _MODULES = {"figures": "fipsdask.report.figures", "readers": "fipsdask.readers"}
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version(__name__)
+    if name == "Run":
+        return import_module("fipsdask.pipeline.run").Run
     if name in _MODULES:
         return import_module(_MODULES[name])
     if not name.startswith("_") or name == "__all__":
@@ -24,4 +27,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__getattr__("__all__"), *_MODULES, "__version__"]
+    return [*__getattr__("__all__"), *_MODULES, "Run", "__version__"]

@@ -2,7 +2,7 @@
 
 from fipsdask.draws.draws import Draws, quantiles
 from fipsdask.draws.summary import summarize
-from fipsdask.errors import FipsdaskError, InputError, PlanError, SolveError, StoreError, StoreExistsError
+from fipsdask.errors import BusyError, FipsdaskError, InputError, PlanError, SolveError, StoreError, StoreExistsError
 from fipsdask.model import aggregate
 from fipsdask.model.correlation import Constant, Exponential, Gaussian, Independent, Kronecker, Matern
 from fipsdask.model.covariance import Covariance
@@ -14,11 +14,13 @@ from fipsdask.posterior.calibration import calibrate
 from fipsdask.posterior.checks import check
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.posterior.solving import open_posterior, plan, solve
-from fipsdask.problem import Problem, open_problem
+from fipsdask.problem import Problem, append, open_problem
 from fipsdask.report.inference import to_arviz
 from fipsdask.solvers.plan import Plan
+from fipsdask.store.verification import verify
 
 __all__ = [
+    "BusyError",
     "Constant",
     "Covariance",
     "Draws",
@@ -42,6 +44,7 @@ __all__ = [
     "Unknown",
     "Vector",
     "aggregate",
+    "append",
     "calibrate",
     "check",
     "open_posterior",
@@ -51,4 +54,5 @@ __all__ = [
     "solve",
     "summarize",
     "to_arviz",
+    "verify",
 ]

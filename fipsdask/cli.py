@@ -13,8 +13,8 @@ from fipsdask.terminal import console
 
 if TYPE_CHECKING:
     from fipsdask.config.schema import RunFile
-    from fipsdask.pipeline.job import Job
     from fipsdask.pipeline.results import Results
+    from fipsdask.pipeline.run import Run
 
 app = typer.Typer(
     help=fipsdask.__doc__,
@@ -44,15 +44,12 @@ def _options(
 
 
 @app.command()
-def run(file: File) -> None:
-    """Solve a run file's problem on a local cluster, and write the results."""
+def init(file: Annotated[Path, typer.Argument(metavar="[FILE]", help="The file to write.")] = Path("run.toml")) -> None:
+    """Write a commented run file, from footprints to national totals."""
     with console.reporting():
-        settings = _load(file)
-        _warm_up()
-        from fipsdask.pipeline.job import prepare
-        from fipsdask.terminal.summary import show_results
-
-        show_results(*_solve(prepare(settings)))
+        with file.open("x", encoding="utf-8") as written:
+            written.write((files("fipsdask.config") / "template.toml").read_text(encoding="utf-8"))
+        console.say(f"Wrote {file}. Put in your files, and check it with: fipsdask plan {file}")
 
 
 @app.command()
@@ -66,14 +63,30 @@ def plan(file: File) -> None:
 
 
 @app.command()
-def init(
-    file: Annotated[Path, typer.Argument(metavar="[FILE]", help="The run file to write.")] = Path("run.toml"),
+def run(
+    file: File,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for another run on the same output to end.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Write the results even if they are up to date.")] = False,
 ) -> None:
-    """Write a commented run file, from footprints to national totals."""
+    """Solve a run file's problem and write the results, doing only what earlier runs have left to do."""
     with console.reporting():
-        with file.open("x", encoding="utf-8") as written:
-            written.write((files("fipsdask.config") / "template.toml").read_text(encoding="utf-8"))
-        console.say(f"Wrote {file}. Put in your files, and check it with: fipsdask plan {file}")
+        settings = _load(file)
+        _warm_up()
+        from fipsdask.terminal.summary import show_results
+
+        with fipsdask.Run(settings, wait, force) as started:
+            if started.is_current:
+                console.say(f"Nothing has changed. The results in {settings.output} are up to date.")
+                return
+            results = _publish(started)
+        show_results(started.job, results)
+
+
+@app.command()
+def verify(store: Annotated[str, typer.Argument(metavar="STORE", help="A problem or a posterior.")]) -> None:
+    """Check every chunk of a store against its checksum."""
+    with console.reporting():
+        console.say(f"All {fipsdask.verify(store):,} arrays of {store} are whole.")
 
 
 @app.command()
@@ -82,15 +95,15 @@ def demo() -> None:
     with console.reporting():
         _warm_up()
         from fipsdask.demo import folder, methane
-        from fipsdask.pipeline.job import prepare
         from fipsdask.terminal.summary import show_results
 
         console.say(methane.DESCRIPTION)
         world = methane.simulate()
         file = folder.write(world, Path("fipsdask-demo"))
-        job = prepare(_load(file))
-        truth = folder.truth_of(job, world)
-        show_results(*_solve(job), truth)
+        with fipsdask.Run(file, force=True) as started:
+            truth = folder.truth_of(started.job, world)
+            results = _publish(started)
+        show_results(started.job, results, truth)
         console.say(f"Next, edit {file} and run it with: fipsdask run {file}")
 
 
@@ -103,20 +116,17 @@ def _load(file: Path) -> "RunFile":
 def _warm_up() -> None:
     from fipsdask.runtime.cluster import warm_up
 
-    warm_up(["fipsdask.api", __name__])
+    warm_up(["fipsdask.api", "fipsdask.report.page", "matplotlib.figure", "matplotlib.backends.backend_svg", __name__])
 
 
-def _solve(job: "Job") -> tuple["Job", "Results"]:
-    from fipsdask.pipeline.stages import execute, ingest, running
-    from fipsdask.runtime.progress import timing
-
-    console.say(f"{job.plan}\n")
-    with running(job) as client:
-        if job.settings.cluster.dashboard:
-            console.say(f"Dashboard: {client.dashboard_link}")
-        with console.showing_progress(), timing():
-            job = ingest(job)
-            return job, execute(job)
+def _publish(started: "Run") -> "Results":
+    console.say(f"{started.job.plan}\n")
+    if started.settings.cluster.dashboard:
+        console.say(f"Dashboard: {started.client.dashboard_link}")
+    with console.showing_progress():
+        started.publish()
+    assert started.results is not None
+    return started.results
 
 
 def main() -> None:

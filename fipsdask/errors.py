@@ -17,6 +17,10 @@ class StoreExistsError(FipsdaskError, FileExistsError):
     """Writing would replace something that exists."""
 
 
+class BusyError(FipsdaskError):
+    """Another run is using the same output."""
+
+
 class PlanError(FipsdaskError, ValueError):
     """The problem does not fit the cluster."""
 

@@ -1,14 +1,17 @@
 """Problem: the inputs of an inversion, in memory or in a store."""
 
 import os
+from typing import Any
 
 from fipsdask.draws.draws import Draws
 from fipsdask.draws.prior import prior_draws
 from fipsdask.model import notebook
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.labels import counted
+from fipsdask.model.operator import Operator
+from fipsdask.model.vector import Vector
 from fipsdask.store.manifest import Location
-from fipsdask.store.problem import load_problem, save_problem
+from fipsdask.store.problem import append_batch, load_problem, save_problem
 
 
 class Problem(Inputs):
@@ -48,3 +51,11 @@ class Problem(Inputs):
 def open_problem(path: Location) -> Problem:
     """Open a stored problem. H is read, and its checksums verified, only when it is used."""
     return Problem(**load_problem(path))
+
+
+def append(path: Location, obs: Vector, obs_cov: Any, forward: Operator, offset: Any = None) -> None:
+    """Add observations to a stored problem, atomically. Their errors are independent of the earlier ones'.
+
+    A label that the store already has is an error. Posteriors that were saved before stay valid.
+    """
+    append_batch(path, lambda old: Inputs(old.prior, old.prior_cov, obs, obs_cov, forward, offset))

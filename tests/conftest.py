@@ -18,3 +18,13 @@ def client():
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as connected:
         yield connected
+
+
+def pytest_addoption(parser):
+    parser.addoption("--services", action="store_true", help="also run tests/services, which take many minutes")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.path.parent.name == "services" and not config.getoption("--services"):
+            item.add_marker(pytest.mark.skip(reason="starts real servers or kills real runs, so it needs --services"))

@@ -16,7 +16,7 @@ from fipsdask.config.loading import load
 from fipsdask.demo import folder, methane
 from fipsdask.pipeline import stages
 from fipsdask.pipeline.job import prepare
-from fipsdask.pipeline.stages import execute
+from fipsdask.pipeline.stages import execute, solve
 
 ROOT = Path(__file__).parents[1]
 
@@ -43,7 +43,14 @@ def test_the_demo_finds_the_truth(demo):
     assert len(rows) == 10
     assert all(abs(float(mean) - float(truth)) < 3 * float(std) for mean, std, truth in rows)
     left = {path.name for path in (place / "result").iterdir()}
-    assert left == {".fipsdask-tables.json", "posterior.zarr", "regions.csv", "weeks.csv", "draws.nc", "report.html"}
+    assert left - {".fipsdask"} == {
+        ".fipsdask-tables.json",
+        "posterior.zarr",
+        "regions.csv",
+        "weeks.csv",
+        "draws.nc",
+        "report.html",
+    }
 
 
 def test_the_demo_keeps_edits(demo):
@@ -64,7 +71,9 @@ def miniature(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "example", [*sorted(ROOT.glob("pipelines/*.toml")), ROOT / "docs/run-file.md"], ids=lambda p: p.name
+    "example",
+    [*(ROOT / f"pipelines/{name}.toml" for name in ("minimal", "regional", "derived")), ROOT / "docs/run-file.md"],
+    ids=lambda p: p.name,
 )
 def test_examples_run(miniature, example):
     file = miniature / "example.toml"
@@ -82,10 +91,11 @@ def test_ports_are_on_loopback_and_a_fault_on_a_worker_is_one_plain_message(demo
     def noting_hosts(job):
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
         hosts.extend(c.laddr.ip for p in processes for c in p.net_connections() if c.status == psutil.CONN_LISTEN)
-        return execute(job)
+        return solve(job)
 
-    monkeypatch.setattr(stages, "execute", noting_hosts)
+    monkeypatch.setattr(stages, "solve", noting_hosts)
     shutil.copytree(demo[0], tmp_path, dirs_exist_ok=True)
+    shutil.rmtree(tmp_path / "result/.fipsdask")
     shutil.rmtree(next(tmp_path.glob("problem.zarr/*/forward-0-*")))
     with mock.patch.dict(os.environ):  # the run sets variables for its workers
         done = CliRunner().invoke(app, ["run", str(tmp_path / "run.toml")])

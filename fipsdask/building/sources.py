@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 from pandas.util import hash_pandas_object
 
 from fipsdask.api import Operator, Problem, open_problem
@@ -68,8 +67,7 @@ def _store_assembled(built: Built, about: list[object], store: Path) -> Built:
             entry, rows = write_forward(writer, problem, may_refer=False)
             writer.content.update(key=key, blocks=entry["blocks"], rows=writer.array("rows", rows))
         content = writer.content
-    rows = np.full(len(given.obs), -1)
-    rows[slice(None) if given.kept is None else given.kept] = StoredArray(store, content["rows"]).load()
+    rows = given.spread(StoredArray(store, content["rows"]).load())
     matrix = arrange(StoredForward(store, content["blocks"], len(problem.prior), is_shared=True), rows)
     forward = Operator(matrix, given.obs.space, problem.prior.space)
     stored = Problem(problem.prior, given.prior_cov, given.obs, given.obs_cov, forward, given.offset)

@@ -32,6 +32,12 @@ class Given:
     offset: Floats | None
     kept: Ints | None  # the observations that are used, if not all
 
+    def spread(self, values: np.ndarray, fill: float = -1) -> np.ndarray:
+        """Return values of the observations that are used, with `fill` for each of the others."""
+        out = np.full(len(self.obs), fill, values.dtype)
+        out[slice(None) if self.kept is None else self.kept] = values
+        return out
+
 
 class Inputs:
     """The model y = Hx + c + e, with x ~ N(prior, prior_cov) and e ~ N(0, obs_cov).

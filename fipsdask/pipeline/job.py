@@ -20,6 +20,7 @@ from fipsdask.pipeline import aggregates, derived, rows
 from fipsdask.pipeline.output import REPORT, Output
 from fipsdask.runtime.cluster import local_resources
 from fipsdask.runtime.resources import Resources
+from fipsdask.store.manifest import check_free
 
 # Each of these keys gives a table of the same name.
 REPORTS = ("gamma_sweep", "prediction", "checks", "cross_validation", "calibration")
@@ -63,6 +64,8 @@ def job_for(settings: RunFile, source: Source, built: Built, size: Resources) ->
     plain = plain if wanted or plain else {"total": Aggregate()}
     grids = ["fluxes.nc", *["mole_fractions.nc"] * bool(settings.footprints)] if emissions else []
     output.check(_table_names(settings, problem, wanted, plain), [REPORT, *grids, *["draws.nc"] * bool(settings.draws)])
+    if source.store is not None:
+        check_free(output.problem, "problem", overwrite=True)
     operators, shifts, countries = {}, {}, None
     for name, one in wanted.items():
         assert emissions is not None

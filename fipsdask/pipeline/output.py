@@ -1,7 +1,8 @@
 """The output folder, which may hold users' files too. A ledger says which files in it are ours to replace."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Mapping
+import shutil
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from hashlib import file_digest
 from pathlib import Path
@@ -10,14 +11,15 @@ from typing import Any, TypeAlias
 from pydantic import TypeAdapter, ValidationError
 
 from fipsdask.api import InputError, Posterior, StoreError, StoreExistsError
-from fipsdask.runtime.shelf import Shelf
-from fipsdask.store.manifest import check_free
+from fipsdask.pipeline.switching import settle, switch
+from fipsdask.store.manifest import adopting, check_free, flush
 
 logger = logging.getLogger(__name__)
 
 LEDGER = ".fipsdask-tables.json"
 DIGESTS = TypeAdapter(dict[str, str])  # of each file as it was written, by name
 REPORT = "report.html"
+OWN, DRAFTS = ".fipsdask", ".fipsdask-drafts"
 
 Files: TypeAlias = Mapping[str, Callable[[Path], Any]]
 """What writes each file, by its name."""
@@ -31,6 +33,16 @@ class Output:
     @property
     def posterior(self) -> Path:
         return self.folder / "posterior.zarr"
+
+    @property
+    def own(self) -> Path:
+        """The folder of the lock, and of what else runs keep for themselves."""
+        return self.folder / OWN
+
+    @property
+    def problem(self) -> Path:
+        """The store of a problem that is built from files."""
+        return self.folder / "problem.zarr"
 
     def table(self, name: str) -> Path:
         return self.folder / f"{name}.csv"
@@ -54,36 +66,40 @@ class Output:
                 )
 
     def publish(self, posterior: Posterior, files: Files) -> None:
-        """Replace the earlier results. Whatever can fail for lack of room comes before the first is touched."""
+        """Replace the earlier results, all at one instant. Whatever can fail for lack of room comes before that."""
         self.check((), files)
-        with Shelf(self.folder) as drafts:
-            written = self._draft(files, drafts.folder)
-            posterior.to_zarr(self.posterior, overwrite=True)
-            self._move_in(written, drafts.folder)
+        # The drafts lie as deep as the posterior will, so that its relative path to the problem holds in both.
+        drafts = self.folder / DRAFTS
+        try:
+            posterior.to_zarr(drafts)
+            for name, write in files.items():
+                write(drafts / name)
+            (drafts / LEDGER).write_bytes(DIGESTS.dump_json({name: _digest(drafts / name) for name in files}, indent=2))
+            changes: dict[Path, Path | None] = {self.folder / name: drafts / name for name in (*files, LEDGER)}
+            with adopting(drafts, self.posterior) as manifest:
+                flush(drafts)
+                switch(
+                    self.folder,
+                    changes | dict.fromkeys(self._stale(files)) | {self.posterior / manifest.name: manifest},
+                )
+        finally:
+            shutil.rmtree(drafts, ignore_errors=True)
 
-    def _draft(self, files: Files, drafts: Path) -> dict[str, str]:
-        """Write the files and two ledgers into a folder of drafts, and return the files' digests."""
-        for name, write in files.items():
-            write(drafts / name)
-        written = {name: _digest(drafts / name) for name in files}
-        # The first ledger claims the old files and the new, so a run that is killed while moving blocks no other.
-        for name, digests in (("both", self._ledger() | written), ("new", written)):
-            (drafts / name).write_bytes(DIGESTS.dump_json(digests, indent=2))
-        return written
+    def recover(self) -> None:
+        """Clear up after a run that was killed while it published."""
+        settle(self.folder)
+        shutil.rmtree(self.folder / DRAFTS, ignore_errors=True)
 
-    def _move_in(self, written: Collection[str], drafts: Path) -> None:
-        stale = {name: digest for name, digest in self._ledger().items() if name not in written}
-        (drafts / "both").replace(self.folder / LEDGER)
-        self._remove(stale)
-        for name in written:
-            (drafts / name).replace(self.folder / name)
-        (drafts / "new").replace(self.folder / LEDGER)
+    def results(self) -> list[Path]:
+        """Return every file that the last run published."""
+        return [*(self.folder / name for name in self._ledger()), *sorted(self.posterior.rglob("[!.]*"))]
 
-    def _remove(self, stale: Mapping[str, str]) -> None:
+    def _stale(self, kept: Collection[str]) -> Iterator[Path]:
+        earlier = self._ledger()
         for file in self.folder.iterdir():
-            if file.name in stale and file.is_file() and file not in self.inputs:
-                if _digest(file) == stale[file.name]:
-                    file.unlink()
+            if file.name in earlier and file.name not in kept and file.is_file() and file not in self.inputs:
+                if _digest(file) == earlier[file.name]:
+                    yield file
                 else:
                     logger.warning("%s is from an earlier run. It was edited since, so it is left in place.", file)
 

@@ -1,55 +1,82 @@
-"""Run a job: start its cluster, solve, summarize and publish."""
+"""The stages of a job: start its cluster, take in its files, solve, and publish."""
 
 import logging
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from distributed import Client
 
-from fipsdask.api import solve
+from fipsdask import api
+from fipsdask.config.schema import RunFile
 from fipsdask.pipeline.job import Job, job_for
+from fipsdask.pipeline.output import OWN
 from fipsdask.pipeline.results import Results, collect
 from fipsdask.runtime.cluster import local_cluster
-from fipsdask.runtime.progress import timing
 from fipsdask.runtime.shelf import Shelf
+from fipsdask.store.manifest import checksum
 from fipsdask.store.parts import remove_unused_parts
 
 logger = logging.getLogger(__name__)
 
 
+def workdir_of(settings: RunFile) -> Path:
+    """Return the folder of the checkpoints. Several outputs may share a workdir, so each has its own there."""
+    if settings.workdir is None:
+        return settings.output / OWN
+    return settings.workdir / f"fipsdask-{checksum(str(settings.output))}"
+
+
+def scratch_of(settings: RunFile) -> Path:
+    return workdir_of(settings) / "scratch"
+
+
 @contextmanager
 def running(job: Job) -> Iterator[Client]:
     """Give the client of the job's cluster, under which Dask's temporary folder is a scratch folder of the job's."""
-    with (
-        Shelf(job.settings.workdir or job.settings.output) as scratch,
-        local_cluster(job.plan.resources, scratch.folder, job.settings.cluster.dashboard) as client,
-    ):
-        yield client
+    try:
+        with (
+            Shelf(scratch_of(job.settings)) as scratch,
+            local_cluster(job.plan.resources, scratch.folder, job.settings.cluster.dashboard) as client,
+        ):
+            yield client
+    finally:
+        shutil.rmtree(scratch_of(job.settings), ignore_errors=True)
 
 
 def ingest(job: Job) -> Job:
     """Return the job with its problem in a store, which takes in whatever files are new."""
     if job.source.store is None:
         return job
-    built = job.source.store(job.settings.output / "problem.zarr")
+    built = job.source.store(job.output.problem)
     if not len(built.problem.obs):
         logger.warning("No observation is left, so the result is the prior.")
     return job_for(job.settings, job.source, built, job.plan.resources)
 
 
-@timing()
-def execute(job: Job) -> Results:
-    """Compute every result on the current client, and only then replace the earlier ones."""
+def solve(job: Job) -> api.Posterior:
     settings = job.settings
-    posterior = solve(
+    return api.solve(
         job.problem,
         job.plan.method,
         settings.gamma,
+        scratch_of(settings),
         tolerance=settings.tolerance,
         max_iterations=settings.max_iterations,
+        checkpoints=workdir_of(settings) / "checkpoints",
     )
+
+
+def publish(job: Job, posterior: api.Posterior) -> Results:
+    """Compute every result, and only then replace the earlier ones."""
     results = collect(job, posterior)
     job.output.publish(posterior, results.files)
     if job.source.store is not None:
-        remove_unused_parts(settings.output / "problem.zarr")
+        remove_unused_parts(job.output.problem)
     return results
+
+
+def execute(job: Job) -> Results:
+    """Solve and publish, on the current client or in this process."""
+    return publish(job, solve(job))

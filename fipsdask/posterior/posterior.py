@@ -179,7 +179,7 @@ class Posterior:
     @cached_property
     def _modeled(self) -> Floats:
         states = np.column_stack([self.mean.values, self.problem.prior.values])
-        if share_of(self.problem.sweep) == 1:
+        if share_of(self.problem.sweep) == 1 and len(self.sample.rows) == len(self.problem.obs):
             modeled = self.sample.forward.matrix.times(states)
         else:
             with self.problem.naming_faults():

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from fipsdask.errors import PlanError, SolveError
@@ -14,7 +15,8 @@ from fipsdask.runtime.shelf import Shelf, check_visible, scratch_place
 from fipsdask.solvers.choice import choose, project, solver_for
 from fipsdask.solvers.plan import Plan
 from fipsdask.solvers.sizes import Sizes
-from fipsdask.store.manifest import Location
+from fipsdask.store.forward import source_of
+from fipsdask.store.manifest import Location, checksum
 from fipsdask.store.posterior import load_posterior
 
 logger = logging.getLogger(__name__)
@@ -48,29 +50,43 @@ def solve(
     *,
     tolerance: float = Convergence.tolerance,
     max_iterations: int = Convergence.max_iterations,
+    checkpoints: Location | None = None,
 ) -> Posterior:
     """Return the posterior, computed on the current Dask client or else in this process.
 
     `gamma` divides the observation error covariance. Large intermediate results live in a folder within
     `workdir`, by default the temporary folder, for as long as the Posterior does. Every worker must see it.
     `tolerance` and `max_iterations` bound the iterative method.
+
+    The work on a stored problem is kept in the folder `checkpoints`, by default one within `workdir` if that is
+    given. A later solve then does only what is new: after an append, a changed prior, or an interruption.
     """
     gamma, chosen = checked_gamma(gamma), plan(problem, method, workdir=workdir)
     if missing := len(problem.given.obs) - len(problem.obs):
         logger.info("Left out %s whose value is NaN.", counted(missing, "observation"))
     for name in problem.indefinite:
         logger.warning("The %s is not positive semidefinite. Variances may be negative, and draws are refused.", name)
+    kept = _checkpoints(problem, workdir) if checkpoints is None else scratch_place(checkpoints)
     convergence, fallback = Convergence(tolerance, max_iterations), None
     if method == "auto" and chosen.method == "observation":
         with suppress(PlanError):
             fallback = plan(problem, "state", workdir=workdir)
     try:
-        return _solved(problem, chosen, gamma, workdir, convergence=convergence, has_fallback=bool(fallback))
+        return _solved(
+            problem, chosen, gamma, workdir, convergence=convergence, has_fallback=bool(fallback), checkpoints=kept
+        )
     except SolveError:
         if fallback is None:
             raise
     logger.info("The observation method would lose digits on this problem, so the state method solves it.")
-    return _solved(problem, fallback, gamma, workdir)
+    return _solved(problem, fallback, gamma, workdir, checkpoints=kept)
+
+
+def _checkpoints(problem: Problem, workdir: Location | None) -> Path | None:
+    stored, _ = source_of(problem)
+    if workdir is None or stored is None:
+        return None
+    return scratch_place(workdir) / f"fipsdask-checkpoints-{checksum(str(stored.store))}"
 
 
 def _solved(problem: Problem, chosen: Plan, gamma: float, workdir: Location | None, **options: Any) -> Posterior:

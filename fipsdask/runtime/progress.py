@@ -28,6 +28,10 @@ def report(stage: str, done: int, total: int) -> None:
         watcher(stage, done, total)
 
 
+def expect_rows(count: int) -> None:
+    """Say how many rows of H the next stage will read."""
+
+
 @dataclass(eq=False)
 class Stopwatch:
     """A watcher that adds up the time of each stage."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from dask.task_spec import List, Task, TaskRef
@@ -15,28 +16,34 @@ from fipsdask.linalg.structures import Structure
 from fipsdask.linalg.tiles import Lower, TileSource, lower_triangle
 from fipsdask.runtime.graphs import run_in_order, task_name
 from fipsdask.runtime.shelf import Shelf, release_pages
+from fipsdask.store.memo import Memo
 
+FORGETFUL = Memo()
 DENSE_ROOT_SIZE = 1200  # up to here the client takes a root itself
 ROOT_TILE = 1024  # fixed, so that a prior's root, and with it every draw, is the same on any cluster
 
 Done = Held[Floats] | None
 
 
-def cholesky_graph(source: Held[TileSource], edges: list[int], shelf: Shelf, stage: str) -> dict[tuple, Task]:
+def cholesky_graph(
+    source: Held[TileSource], edges: list[int], shelf: Shelf, stage: str, memo: Memo = FORGETFUL
+) -> dict[tuple, Task]:
     """Return a left-looking factorization: one task finishes each tile, from the tiles to its left."""
     name, parts, graph = task_name(stage), spans(edges), {}
     # Column by column, but with each diagonal tile as early as it can be, since a whole column waits for it.
     for i, j in sorted(lower_triangle(len(parts)), key=lambda t: (t[1] - (t[0] == t[1]), t[0], t[1])):
         own, above = (List(*(TaskRef((name, row, k)) for k in range(j))) for row in (i, j))
         pivot = None if i == j else TaskRef((name, j, j))
-        graph[name, i, j] = Task((name, i, j), _factor_tile, source, parts[i], parts[j], own, above, pivot, shelf)
+        graph[name, i, j] = Task((name, i, j), _finish, memo, shelf, source, parts[i], parts[j], own, above, pivot)
     return graph
 
 
-def cholesky(source: TileSource, edges: list[int], shelf: Shelf, stage: str = "cholesky") -> Lower:
+def cholesky(
+    source: TileSource, edges: list[int], shelf: Shelf, stage: str = "cholesky", memo: Memo = FORGETFUL
+) -> Lower:
     """Return C with CCᵀ = source. Zero tiles that stay zero cost nothing."""
     with Shelf(shelf) as passing:
-        graph = cholesky_graph(passing.share(source), edges, shelf, stage)
+        graph = cholesky_graph(passing.share(source), edges, shelf, stage, memo)
         tiles = dict(zip((key[1:] for key in graph), run_in_order(stage, graph), strict=True))
     for tile in tiles.values():
         if isinstance(tile, NotPositiveError):
@@ -44,15 +51,16 @@ def cholesky(source: TileSource, edges: list[int], shelf: Shelf, stage: str = "c
     return Lower(edges, {place: tile for place, tile in tiles.items() if tile is not None})
 
 
-def _factor_tile(
-    source: Held[TileSource],
-    rows: slice,
-    columns: slice,
-    own: list[Done],
-    above: list[Done],
-    pivot: Done,
-    shelf: Shelf,
+def _finish(
+    memo: Memo, shelf: Shelf, source: Held[TileSource], rows: slice, columns: slice, *earlier: Any
 ) -> Done | NotPositiveError:
+    tile = memo.get(f"{rows.start}-{columns.start}", lambda: _factor_tile(source, rows, columns, *earlier))
+    return shelf.put(tile) if isinstance(tile, np.ndarray) else tile
+
+
+def _factor_tile(
+    source: Held[TileSource], rows: slice, columns: slice, own: list[Done], above: list[Done], pivot: Done
+) -> Floats | NotPositiveError | None:
     """Return one tile of the factor. A failure is handed on as a value: callers expect it, and try another way."""
     for needed in (*own, *above, pivot):
         if isinstance(needed, NotPositiveError):
@@ -72,12 +80,12 @@ def _factor_tile(
         return None
     if pivot is not None:
         blas.solve_lower(fetch(pivot), tile, transposed=True, on_right=True)
-        return shelf.put(tile)
+        return tile
     try:
         blas.cholesky(tile)
     except NotPositiveError as error:
         return NotPositiveError(rows.start + error.position)
-    return shelf.put(tile)
+    return tile
 
 
 def root_of(structure: Structure, shelf: Shelf, most_width: float = np.inf) -> Root:

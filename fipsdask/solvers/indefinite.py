@@ -14,8 +14,9 @@ from fipsdask.linalg.tiles import Symmetric
 from fipsdask.model.sweep import Sweep
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.runtime.staging import stream
-from fipsdask.solvers.normal_equations import NormalEquations, reduce_observations
+from fipsdask.solvers.normal_equations import NormalEquations
 from fipsdask.solvers.protocol import Estimate, Solution, Solver, Statistics
+from fipsdask.solvers.reduction import reduce_observations
 
 
 @dataclass(frozen=True, eq=False)

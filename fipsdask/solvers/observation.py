@@ -19,10 +19,11 @@ from fipsdask.linalg.tiles import Lower, solve_checked
 from fipsdask.model.sweep import Sweep
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.runtime.staging import stream
-from fipsdask.solvers.factorization import cholesky, root_of
+from fipsdask.solvers.factorization import root_of
 from fipsdask.solvers.flat import check_determined
 from fipsdask.solvers.protocol import LAST_AMPLIFICATION, SAFE_AMPLIFICATION, Estimate, Solution, Solver, Statistics
 from fipsdask.solvers.signal import Signal, signal_covariance
+from fipsdask.store.arrays import digest
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +143,7 @@ class ObservationSolver(Solver):
         shelf, order = Shelf(self.shelf), self.signal.order
         total = _Total(self.signal, self.inputs.obs_cov.matrix, gamma)
         try:
-            factor = cholesky(total, even_edges(len(order), self.plan.tile), shelf)
+            factor = self.factor(total, even_edges(len(order), self.plan.tile), gamma, shelf, digest(order))
         except NotPositiveError as error:
             raise self._too_exact(f"at {self.inputs.obs.space.quote([order[error.position]])}") from None
         flat = self.inputs.prior_cov.flat

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,13 +14,17 @@ from fipsdask.linalg.arrays import Floats, Held, T, column_dots, cut, unit_panel
 from fipsdask.linalg.krylov import Convergence
 from fipsdask.linalg.roots import Root
 from fipsdask.linalg.sampling import Noise
+from fipsdask.linalg.tiles import Lower, TileSource
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.sweep import Sweep
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.runtime.staging import band_limit, staged, stream, stream_whitened
 from fipsdask.solvers import sample
-from fipsdask.solvers.factorization import root_of
+from fipsdask.solvers.factorization import cholesky, root_of
+from fipsdask.solvers.identity import whole_key
 from fipsdask.solvers.plan import Plan
+from fipsdask.store.manifest import checksum
+from fipsdask.store.memo import Memo
 
 Statistics = Mapping[str, Held[np.ndarray]]
 
@@ -26,6 +32,7 @@ Statistics = Mapping[str, Held[np.ndarray]]
 # and is accepted only where no better way fits.
 SAFE_AMPLIFICATION = 1e8
 LAST_AMPLIFICATION = 1e11
+LONG_FACTORIZATION = 10_000  # rows
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,7 @@ class Solver(ABC):
     saved: Statistics | None = None
     convergence: Convergence = field(default_factory=Convergence)
     has_fallback: bool = False  # whether the state method will take over if this one would lose digits
+    checkpoints: Path | None = None  # a folder in which work on a stored problem outlives this solver
 
     @abstractmethod
     def statistics(self) -> Statistics:
@@ -108,6 +116,21 @@ class Solver(ABC):
     def prior_root(self) -> Root:
         """L with B = LLᵀ."""
         return root_of(self.inputs.prior_cov.matrix, self.shelf)
+
+    @cached_property
+    def _key(self) -> str | None:
+        return None if self.checkpoints is None else whole_key(self.inputs)
+
+    def memo(self, stage: str, *more: object) -> Memo:
+        """Return where a stage keeps its arrays, which depend on the inputs and on `more`."""
+        if self.checkpoints is None or self._key is None:
+            return Memo()
+        return Memo.start(self.checkpoints / stage, checksum([version("fipsdask"), self._key, self.plan.method, more]))
+
+    def factor(self, source: TileSource, edges: list[int], gamma: float, shelf: Shelf, *more: object) -> Lower:
+        """Return the Cholesky factor of the method's matrix. The tiles of a large one are checkpoints."""
+        memo = self.memo("factor", gamma, edges, more) if edges[-1] >= LONG_FACTORIZATION else Memo()
+        return cholesky(source, edges, shelf, memo=memo)
 
     def by_panels(self, stage: str, function: Callable[..., T], count: int, *common: Any) -> list[T]:
         """Return function(columns, *common) for runs of `count` columns that each make a panel."""

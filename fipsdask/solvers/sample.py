@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fipsdask.linalg.arrays import Floats, Ints, as_run
+from fipsdask.linalg.arrays import Floats, Ints, as_indices
 from fipsdask.linalg.blocks import Block, stack_rows
 from fipsdask.model.sweep import Sweep
 from fipsdask.runtime.staging import stream
@@ -18,16 +18,22 @@ GOLDEN = (5**0.5 - 1) / 2
 @dataclass(frozen=True)
 class Picked:
     places: Ints  # among the rows of a sweep
+    ranks: Floats  # a row is in every sample whose share exceeds its rank
     block: Block
 
     @classmethod
     def join(cls, parts: Sequence["Picked"], width: int) -> "Picked":
         if not (parts := [part for part in parts if len(part.places)]):
-            return cls(np.zeros(0, int), Block.zeros(0, width))
-        return cls(np.concatenate([part.places for part in parts]), stack_rows([part.block for part in parts]))
+            return cls(np.zeros(0, int), np.zeros(0), Block.zeros(0, width))
+        places, ranks = (np.concatenate([getattr(part, name) for part in parts]) for name in ("places", "ranks"))
+        return cls(places, ranks, stack_rows([part.block for part in parts]))
 
     def take(self, which: Ints) -> "Picked":
-        return Picked(self.places[which], self.block.take(as_run(which)))
+        """Return a copy of some rows."""
+        return Picked(self.places[which], self.ranks[which], self.block.take(which))
+
+    def thinned(self, share: float) -> "Picked":
+        return self.take(np.flatnonzero(self.ranks < share))
 
 
 def share_of(sweep: Sweep) -> float:
@@ -35,15 +41,9 @@ def share_of(sweep: Sweep) -> float:
     return min(1.0, MOST_ROWS / max(len(sweep.order), 1), MOST_ENTRIES / max(sweep.matrix.weight.entries, 1))
 
 
-def ranks(places: Ints) -> Floats:
-    """Return numbers in [0, 1) that spread evenly over any run of rows, and over every k-th of them."""
-    return places * GOLDEN % 1
-
-
 def pick(rows: slice, block: Block, share: float) -> Picked:
-    """Return a copy of the sampled rows of a block."""
-    own = np.flatnonzero(ranks(np.arange(rows.start, rows.stop)) < share)
-    return Picked(own + rows.start, block.take(own))
+    """Return rows that spread evenly over any run of rows, and over every k-th of them."""
+    return Picked(as_indices(rows), as_indices(rows) * GOLDEN % 1, block).thinned(share)
 
 
 def pick_all(blocks: slice, sweep: Sweep, share: float) -> Picked:

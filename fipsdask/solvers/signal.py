@@ -1,6 +1,7 @@
 """The heavy step of the observation method: HBHᵀ, with the rows sorted by the steps that they see."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -13,10 +14,14 @@ from fipsdask.model.sweep import Sweep
 from fipsdask.runtime.shelf import Shelf, release_pages
 from fipsdask.runtime.staging import stream
 from fipsdask.solvers.protocol import Solver, Statistics
+from fipsdask.store.arrays import digest
+from fipsdask.store.memo import Memo
 
 TASKS_PER_SLOT = 4
 PANEL_ROWS = 96, 256  # fewer multiply poorly; more widen the window for little gain
 WINDOW_SLACK = 1.3  # a panel with enough rows ends where its window would be this much wider than its rows'
+
+Panels = list[Held[list[Panel | None]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +62,8 @@ def signal_covariance(solver: Solver, prior: Structure) -> Signal:
         # Early panels meet more others than late ones, so the panels are dealt out in turn.
         hands = min(TASKS_PER_SLOT * solver.plan.resources.slots, len(panels))
         dealt = [range(k, len(panels), hands) for k in range(hands)]
-        done = passing.map("multiply panels", _strips, dealt, panels, edges, terms, solver.shelf)
+        memo = solver.memo("signal", digest(order), edges)
+        done = passing.map("multiply panels", _strips, dealt, panels, edges, terms, memo, solver.shelf)
         strips = [done[k % hands][k // hands] for k in range(len(panels))]
     return Signal(Strips(edges, strips), solver.inputs.sweep.order[order])
 
@@ -103,19 +109,21 @@ def _pack(task: tuple[Ints, Ints], forward: Matrix, terms: list[Term], shelf: Sh
 
 
 def _strips(
-    numbers: range, panels: list[Held[list[Panel | None]]], edges: list[int], terms: list[Term], shelf: Shelf
+    numbers: range, panels: Panels, edges: list[int], terms: list[Term], memo: Memo, shelf: Shelf
 ) -> list[Held[Floats]]:
-    """Return the columns of some panels, from the diagonal down."""
-    buffer, strips = Buffers(), list[Held[Floats]]()
-    for k in numbers:
-        strip = np.zeros((edges[-1] - edges[k], edges[k + 1] - edges[k]))
-        for number, (term, own) in enumerate(zip(terms, fetch(panels[k]), strict=True)):
-            if own is None:
-                continue
-            products = Products(own, term, buffer)
-            for held, rows in zip(panels[k:], spans(np.array(edges[k:]) - edges[k]), strict=True):
-                if (other := fetch(held)[number]) is not None:
-                    strip[rows] += products.meet(other)
-            release_pages()
-        strips.append(shelf.put(strip))
-    return strips
+    buffer = Buffers()
+    return [shelf.put(memo.get(str(k), partial(_strip, panels[k:], edges[k:], terms, buffer))) for k in numbers]
+
+
+def _strip(panels: Panels, edges: list[int], terms: list[Term], buffer: Buffers) -> Floats:
+    """Return the columns of the first of some panels, from the diagonal down."""
+    strip = np.zeros((edges[-1] - edges[0], edges[1] - edges[0]))
+    for number, (term, own) in enumerate(zip(terms, fetch(panels[0]), strict=True)):
+        if own is None:
+            continue
+        products = Products(own, term, buffer)
+        for held, rows in zip(panels, spans(np.array(edges) - edges[0]), strict=True):
+            if (other := fetch(held)[number]) is not None:
+                strip[rows] += products.meet(other)
+        release_pages()
+    return strip

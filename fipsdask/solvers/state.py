@@ -20,11 +20,12 @@ from fipsdask.linalg.tiles import Lower, Strips, Symmetric, TileSource, solve_ch
 from fipsdask.runtime.resources import in_bytes
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.solvers import square_root
-from fipsdask.solvers.factorization import cholesky, root_of
+from fipsdask.solvers.factorization import root_of
 from fipsdask.solvers.flat import determined_triangle, diagonal_root, with_flat
-from fipsdask.solvers.normal_equations import NormalEquations, reduce_observations
+from fipsdask.solvers.normal_equations import NormalEquations
 from fipsdask.solvers.plan import WIDEST_ROOT
 from fipsdask.solvers.protocol import LAST_AMPLIFICATION, SAFE_AMPLIFICATION, Estimate, Solution, Solver, Statistics
+from fipsdask.solvers.reduction import reduce_observations
 
 # The misfit is a difference of statistics. Below this share of them it is summed from residuals instead.
 CANCELLATION = 1e-6
@@ -113,7 +114,7 @@ class StateSolver(Solver):
         root, proper = self.root
         precision, gradient = _Precision(source, gamma, proper), root.T @ (gamma * equations.gradient)
         try:
-            factor = cholesky(precision, edges, shelf)
+            factor = self.factor(precision, edges, gamma, shelf)
             step, _, growth = shelf.call("solve", solve_checked, factor, gradient, precision)
         except NotPositiveError:
             growth = np.inf

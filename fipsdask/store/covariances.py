@@ -13,6 +13,7 @@ from fipsdask.linalg.structures import Diagonal, Explicit
 from fipsdask.model import grouping
 from fipsdask.model.correlation import Constant, Decay, Exponential, Gaussian, Independent, Kronecker, Matern
 from fipsdask.model.covariance import Covariance, Inferred, Model, PerBlock, Scaled, Subset, Sum, Unbounded
+from fipsdask.model.joining import Joined
 from fipsdask.model.unknown import Flat, Unknown
 from fipsdask.model.vector import Vector
 from fipsdask.store import labels
@@ -50,6 +51,9 @@ def write_model(writer: Writer, name: str, model: Model) -> Entry:
             return {"kind": "sum", "parts": each(model.terms)}
         case PerBlock():
             return {"kind": "blocks", "blocks": list(model.models), "parts": each(model.models.values())}
+        case Joined():
+            spaces = [labels.write_space(writer, f"{name}-labels-{k}", own) for k, own in enumerate(model.spaces)]
+            return {"kind": "joined", "spaces": spaces, "parts": each(model.models)}
         case Scaled():
             return {
                 "kind": "scaled",
@@ -87,6 +91,8 @@ def read_model(reader: Reader, entry: Entry) -> Model:
             return Sum(tuple(parts))
         case "blocks":
             return PerBlock(dict(zip(entry["blocks"], parts, strict=True)))
+        case "joined":
+            return Joined(tuple(parts), tuple(labels.read_space(reader, own) for own in entry["spaces"]))
         case "scaled":
             return Scaled(parts[0], _read_std(reader, entry["std"]))
         case "subset":

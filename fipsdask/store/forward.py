@@ -1,7 +1,8 @@
 """H as row blocks, each dense over the columns that it touches, or CSR."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 from pathlib import Path
@@ -17,9 +18,9 @@ from fipsdask.model.sweep import Checked, Sweep
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.shelf import Shelf, check_visible
 from fipsdask.runtime.staging import band_limit, staged, stream
-from fipsdask.store.arrays import Entry, StoredArray
+from fipsdask.store.arrays import Entry, StoredArray, digest
 from fipsdask.store.covariances import CSR_PARTS
-from fipsdask.store.manifest import Reader, Writer
+from fipsdask.store.manifest import Reader, Writer, arrays_in
 
 TASKS_PER_SLOT = 4
 
@@ -69,24 +70,53 @@ class StoredForward(Checked):
             block = Block.of(block.csr() + self.added[self.bands[band] : self.bands[band + 1]])
         return block
 
+    def extended(self, entries: list[Entry]) -> "StoredForward":
+        more = sparse.csr_array((sum(entry["rows"] for entry in entries), self.width))
+        added = None if self.added is None else sparse.vstack([self.added, more], format="csr")
+        return replace(self, entries=self.entries + entries, added=added)
+
+    def fingerprints(self, runs: Iterable[Ints], names: np.ndarray) -> Iterator[list[object]]:
+        """Yield for each run of rows what changes if their entries do, wherever their columns stand in the state.
+
+        `names` has a number for each column, which depends on its label alone.
+        """
+        every = digest(names)
+        for rows in runs:
+            found: list[object] = []
+            band_of = np.searchsorted(self.bands, rows, "right") - 1
+            for band in np.unique(band_of):
+                entry = self.entries[band]
+                moves = [(own, digest(names[start : start + size])) for own, start, size in entry.get("moves", [])]
+                found += [[array["xxh3"] for array in arrays_in(entry)], entry.get("span"), moves or every]
+            if self.added is not None:
+                added = self.added[rows]
+                found += map(digest, (added.data, names[added.indices], added.indptr.astype(np.int64)))
+            yield [found, digest(band_of - band_of.min()), digest(rows - self.bands[band_of])]
+
 
 def _nbytes(entry: object) -> int:
     return prod(entry["shape"]) * np.dtype(entry["dtype"]).itemsize if isinstance(entry, dict) else 0
 
 
-def write_forward(writer: Writer, inputs: Inputs, may_refer: bool) -> tuple[Entry, Ints]:
-    """Write H, or refer to the problem store that holds it. Also return each observation's row there."""
-    matrix, source = inputs.forward.matrix, inputs.sweep.source
-    if isinstance(source, StoredForward) and source.is_shared and (may_refer or source.store == writer.store):
-        rows, places = (matrix.rows, matrix.places) if isinstance(matrix, Arranged) else (None, None)
-        if places is None:
-            where = {"relative": os.path.relpath(source.store, writer.store), "absolute": str(source.store)}
-            entry: Entry = {"store": None if source.store == writer.store else where, "blocks": source.entries}
-            if source.added is not None:
-                entry["added"] = {
-                    part: writer.array(f"added-{part}", getattr(source.added, part)) for part in CSR_PARTS
-                }
-            return entry, np.arange(matrix.shape[0]) if rows is None else rows
+def source_of(inputs: Inputs) -> tuple[StoredForward | None, Ints]:
+    """Return the stored blocks that H consists of, if its columns are in their order, and each observation's row."""
+    matrix = inputs.forward.matrix
+    source, rows, places = (
+        (matrix.base, matrix.rows, matrix.places) if isinstance(matrix, Arranged) else (matrix, None, None)
+    )
+    stored = source if isinstance(source, StoredForward) and places is None else None
+    return stored, np.arange(matrix.shape[0]) if rows is None else rows
+
+
+def write_forward(writer: Writer, inputs: Inputs, may_refer: bool, may_keep: bool = True) -> tuple[Entry, Ints]:
+    """Write H, keep the store's own blocks, or refer to another's. Also return each observation's row there."""
+    source, rows = source_of(inputs)
+    if source is not None and source.is_shared and (may_keep if source.store == writer.store else may_refer):
+        where = {"relative": os.path.relpath(source.store, writer.store), "absolute": str(source.store)}
+        entry: Entry = {"store": None if source.store == writer.store else where, "blocks": source.entries}
+        if source.added is not None:
+            entry["added"] = {part: writer.array(f"added-{part}", getattr(source.added, part)) for part in CSR_PARTS}
+        return entry, rows
     resources = Resources.current()
     check_visible(writer.store / writer.group, "Write the store to a file system that they share.")
     # Whatever must be staged is as large as the store, so it goes where the store has room.
@@ -114,16 +144,18 @@ def write_block(writer: Writer, number: int, block: Block) -> Entry:
     return entry | {part: writer.array(f"forward-{number}-{part}", values) for part, values in arrays.items()}
 
 
+def store_of(reader: Reader, entry: Entry) -> Path:
+    """Return the store that holds some blocks. If it is another, the two may have moved together, or this one alone."""
+    if (where := entry["store"]) is None:
+        return reader.store
+    store, first = (reader.store / where["relative"]).resolve(), next(arrays_in(entry["blocks"]), {"array": ""})
+    return store if (store / first["array"]).exists() else Path(where["absolute"])
+
+
 def read_forward(reader: Reader, entry: Entry, width: int) -> StoredForward:
-    store = reader.store
-    if (where := entry["store"]) is not None:
-        # The two stores may have moved together, or this one alone.
-        store = (reader.store / where["relative"]).resolve()
-        arrays = (part["array"] for block in entry["blocks"] for part in block.values() if isinstance(part, dict))
-        if not (store / next(arrays, "")).exists():
-            store = Path(where["absolute"])
     added = None
     if "added" in entry:
         data, indices, starts = (reader.array(entry["added"][part]) for part in CSR_PARTS)
         added = sparse.csr_array((data, indices, starts), (len(starts) - 1, width))
-    return StoredForward(store, entry["blocks"], width, where is not None or reader.kind == "problem", added)
+    is_shared = entry["store"] is not None or reader.kind == "problem"
+    return StoredForward(store_of(reader, entry), entry["blocks"], width, is_shared, added)

@@ -9,8 +9,8 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
@@ -19,14 +19,16 @@ from uuid import uuid4
 import numpy as np
 import xxhash
 import zarr
+from filelock import FileLock
 
 from fipsdask.errors import StoreError, StoreExistsError
+from fipsdask.linalg.arrays import T
 from fipsdask.store.arrays import Entry, StoredArray, write_array
 
 FORMAT = 2  # which only adds to version 1
 GROUP_NAME = re.compile(r"data-[0-9a-f]{12}")
 PART_NAME = re.compile(r"part-[0-9a-f]{12}")
-ROOT_FILE = "zarr.json"
+ROOT_FILE, LOCK_FILE = "zarr.json", ".lock"
 
 Location: TypeAlias = str | os.PathLike[str]
 
@@ -48,7 +50,7 @@ class Reader:
     content: Entry
 
     @classmethod
-    def open(cls, location: Location, kind: str) -> "Reader":
+    def open(cls, location: Location, kind: str | None = None) -> "Reader":
         store = _local(location)
         manifest = _read_manifest(store)
         if manifest["format"] not in range(1, FORMAT + 1):
@@ -58,13 +60,24 @@ class Reader:
             )
         if manifest.get("xxh3") != checksum(manifest.get("content", {})):
             raise StoreError(f"The manifest {store / ROOT_FILE} is damaged: its checksum differs.")
-        if manifest.get("kind") != kind:
+        if kind not in (None, manifest.get("kind")):
             raise StoreError(f"The store {store} holds a {manifest.get('kind')}, not a {kind}.")
-        return cls(store, kind, manifest["content"])
+        return cls(store, manifest["kind"], manifest["content"])
 
     def array(self, entry: Entry) -> np.ndarray:
         """Return a copy of an array, which outlives the store."""
         return np.array(StoredArray(self.store, entry).load())
+
+
+def reading(location: Location, kind: str | None, read: Callable[[Reader], T]) -> T:
+    """Return what `read` makes of a store, starting again if a writer commits meanwhile."""
+    while True:
+        reader = Reader.open(location, kind)
+        try:
+            return read(reader)
+        except StoreError:
+            if Reader.open(location, kind) == reader:
+                raise
 
 
 def _read_manifest(store: Path) -> Entry:
@@ -95,35 +108,41 @@ class Writer:
 
 @contextmanager
 def writing(location: Location, kind: str, overwrite: bool) -> Iterator[Writer]:
-    """Give a writer, and commit its content unless an error is raised."""
+    """Give a writer, and commit its content unless an error is raised. Writers of one store take turns."""
     store = _local(location)
     check_free(store, kind, overwrite)
     writer, is_new = Writer(store, f"data-{uuid4().hex[:12]}"), not store.exists()
     try:
-        (store / writer.group).mkdir(parents=True)
+        store.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(store / LOCK_FILE).acquire()
     except OSError as error:
         raise StoreError(f"Cannot write the store {store}: {error.strerror}. Choose another path.") from None
     try:
-        zarr.create_group(store / writer.group, zarr_format=3)
-        yield writer
-        replaced = check_free(store, kind, overwrite)
-        manifest = {"format": FORMAT, "kind": kind, "group": writer.group}
-        manifest |= {"xxh3": checksum(writer.content), "content": writer.content}
-        draft = store / writer.group / "manifest.partial"
-        draft.write_text(json.dumps({"zarr_format": 3, "node_type": "group", "attributes": {"fipsdask": manifest}}))
-        if replaced is not None:  # a power cut must not find the old data deleted and the new still in the cache
-            _flush(*(store / writer.group).rglob("*"), store / writer.group)
-        draft.replace(store / ROOT_FILE)
-    except BaseException:
-        if _peek(store).get("group") != writer.group:  # an interrupt can arrive just after the commit
-            shutil.rmtree(store / writer.group, ignore_errors=True)
-        if is_new:
-            with suppress(OSError):
-                store.rmdir()
-        raise
-    if replaced is not None:
-        _flush(store)
-        _remove_unused(store, replaced, writer.content)
+        with lock, _tidying(store):
+            replaced = check_free(store, kind, overwrite)
+            zarr.create_group(store / writer.group, zarr_format=3)
+            yield writer
+            manifest = {"format": FORMAT, "kind": kind, "group": writer.group}
+            manifest |= {"xxh3": checksum(writer.content), "content": writer.content}
+            draft = store / writer.group / "manifest.partial"
+            draft.write_text(json.dumps({"zarr_format": 3, "node_type": "group", "attributes": {"fipsdask": manifest}}))
+            if replaced is not None:  # a power cut must not find the old data deleted and the new still in the cache
+                flush(store / writer.group)
+            draft.replace(store / ROOT_FILE)
+    finally:
+        if is_new and [path.name for path in store.glob("*")] in ([], [LOCK_FILE]):
+            shutil.rmtree(store, ignore_errors=True)
+
+
+@contextmanager
+def adopting(draft: Path, store: Path) -> Iterator[Path]:
+    """Move the arrays of the store `draft` into another, and give the manifest, for the caller to put in its place."""
+    store.mkdir(exist_ok=True)
+    with FileLock(store / LOCK_FILE), _tidying(store):
+        group = _read_manifest(draft)["group"]
+        (draft / group).rename(store / group)
+        flush(store / group)
+        yield draft / ROOT_FILE
 
 
 def arrays_in(content: object) -> Iterator[Entry]:
@@ -135,14 +154,26 @@ def arrays_in(content: object) -> Iterator[Entry]:
             yield from arrays_in(part)
 
 
-def _remove_unused(store: Path, replaced: Entry, content: Entry) -> None:
-    """Remove what only the replaced manifest names."""
-    used = {store / entry["array"] for entry in arrays_in(content)}
-    groups = {path.parent for path in used}
-    earlier = {str(replaced.get("group")), *(str(entry["array"]).partition("/")[0] for entry in arrays_in(replaced))}
-    for group in (store / name for name in earlier if GROUP_NAME.fullmatch(name)):
-        for path in set(group.glob("*/")) - used if group in groups else [group]:
-            shutil.rmtree(path, ignore_errors=True)
+@contextmanager
+def _tidying(store: Path) -> Iterator[None]:
+    """Afterwards, remove what the manifest then in force does not name: replaced arrays, and those of failed writes."""
+    try:
+        yield
+    finally:
+        manifest = _peek(store)
+        is_known = manifest.get("xxh3") == checksum(manifest.get("content")) or not (store / ROOT_FILE).exists()
+        used = {store / entry["array"] for entry in arrays_in(manifest)}
+        groups = {path.parent for path in used}
+        for group in (path for path in store.glob("data-*") if is_known and GROUP_NAME.fullmatch(path.name)):
+            if unused := set(group.glob("*/")) - used if group in groups else {group}:
+                _flush(store)
+            for path in unused:
+                shutil.rmtree(path, ignore_errors=True)
+
+
+def flush(folder: Path) -> None:
+    """Wait until a folder's files are on the disk."""
+    _flush(*folder.rglob("*"), folder)
 
 
 def _flush(*paths: Path) -> None:
@@ -180,4 +211,4 @@ def check_free(location: Location, kind: str, overwrite: bool) -> Entry | None:
 
 
 def _is_ours(path: Path) -> bool:
-    return bool(GROUP_NAME.fullmatch(path.name) or PART_NAME.fullmatch(path.name))
+    return bool(GROUP_NAME.fullmatch(path.name) or PART_NAME.fullmatch(path.name) or path.name == LOCK_FILE)

@@ -6,7 +6,7 @@ the next, and the store's manifest names the blocks of those that its problem us
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,11 +49,18 @@ def read_parts(store: Path) -> list[Part]:
 
 def remove_unused_parts(store: Path) -> None:
     """Remove the parts that the store's problem takes no block from."""
-    kept = {entry["array"].partition("/")[0] for entry in arrays_in(Reader.open(store, "problem").content)}
-    for folder in _folders(store):
-        if folder.name not in kept:
-            (folder / ROOT_FILE).unlink(missing_ok=True)  # first, so that half a part never passes for a whole one
-            shutil.rmtree(folder, ignore_errors=True)
+    keep_parts(store, {entry["array"].partition("/")[0] for entry in arrays_in(Reader.open(store).content)})
+
+
+def remove_parts(store: Path, names: Iterable[str]) -> None:
+    for name in names:
+        (store / name / ROOT_FILE).unlink(missing_ok=True)  # first, so that half a part never passes for a whole one
+        shutil.rmtree(store / name, ignore_errors=True)
+
+
+def keep_parts(store: Path, names: Iterable[str]) -> None:
+    """Remove every other part, whole or not."""
+    remove_parts(store, {folder.name for folder in _folders(store)} - set(names))
 
 
 def _folders(store: Path) -> list[Path]:

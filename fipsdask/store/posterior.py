@@ -14,7 +14,7 @@ from fipsdask.model.inputs import Inputs
 from fipsdask.runtime.graphs import map_tasks
 from fipsdask.runtime.shelf import check_visible
 from fipsdask.store.arrays import Entry, StoredArray
-from fipsdask.store.manifest import Location, Reader, Writer, writing
+from fipsdask.store.manifest import Location, Reader, Writer, reading, writing
 from fipsdask.store.problem import read_inputs, write_inputs
 
 
@@ -45,7 +45,10 @@ def _write(item: tuple[str, Held[np.ndarray]], writer: Writer) -> Entry:
 
 def load_posterior(location: Location) -> tuple[dict[str, Any], Saved]:
     """Return the arguments of the Problem, and what was solved."""
-    reader = Reader.open(location, "posterior")
+    return reading(location, "posterior", _read)
+
+
+def _read(reader: Reader) -> tuple[dict[str, Any], Saved]:
     content = reader.content
     statistics = {name: StoredArray(reader.store, entry) for name, entry in content["statistics"].items()}
     saved = Saved(content["method"], content["gamma"], reader.array(content["mean"]), statistics)

@@ -1,17 +1,19 @@
 """The inputs of an inversion in a store."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fipsdask.linalg.arrays import as_run
 from fipsdask.model.inputs import Inputs
+from fipsdask.model.joining import join
 from fipsdask.model.matrices import arrange
 from fipsdask.model.operator import Operator
 from fipsdask.model.vector import Vector
 from fipsdask.store import covariances, forward, labels
 from fipsdask.store.arrays import Entry
-from fipsdask.store.manifest import Location, Reader, Writer, writing
+from fipsdask.store.manifest import Location, Reader, Writer, reading, writing
 
 
 def save_problem(inputs: Inputs, location: Location, overwrite: bool) -> None:
@@ -20,8 +22,23 @@ def save_problem(inputs: Inputs, location: Location, overwrite: bool) -> None:
 
 
 def load_problem(location: Location) -> dict[str, Any]:
-    reader = Reader.open(location, "problem")
-    return read_inputs(reader, reader.content)
+    return reading(location, "problem", lambda reader: read_inputs(reader, reader.content))
+
+
+def append_batch(location: Location, batch: Callable[[Inputs], Inputs]) -> None:
+    """Add the observations that `batch` gives for the stored inputs. Only their rows of H are written."""
+    Reader.open(location, "problem")
+    with writing(location, "problem", overwrite=True) as writer:
+        old = Inputs(**load_problem(location))
+        new = batch(old)
+        obs, order, obs_cov, offset = join(old, new)
+        stored, old_rows = forward.source_of(old)
+        assert stored is not None
+        entry, new_rows = forward.write_forward(writer, new, may_refer=False, may_keep=False)
+        rows = np.concatenate([old.given.spread(old_rows), new.given.spread(new_rows + stored.shape[0])])[order]
+        matrix = Operator(arrange(stored.extended(entry["blocks"]), rows), obs.space, old.prior.space)
+        joined = Inputs(old.prior, old.given.prior_cov, obs, obs_cov, matrix, offset)
+        writer.content.update(write_inputs(writer, joined, may_refer=False))
 
 
 def write_inputs(writer: Writer, inputs: Inputs, may_refer: bool) -> Entry:
@@ -38,8 +55,7 @@ def write_inputs(writer: Writer, inputs: Inputs, may_refer: bool) -> Entry:
         "covariance": covariances.write_model(writer, "obs-covariance", given.obs_cov),
     }
     batch["forward"], used_rows = forward.write_forward(writer, inputs, may_refer)
-    rows = np.full(len(given.obs), -1)
-    rows[slice(None) if given.kept is None else given.kept] = used_rows
+    rows = given.spread(used_rows)
     height = sum(block["rows"] for block in batch["forward"]["blocks"])
     in_order = len(rows) == height and rows.min(initial=0) == 0 and isinstance(as_run(rows), slice)
     batch["rows"] = None if in_order else writer.array("obs-rows", rows)

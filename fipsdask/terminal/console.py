@@ -9,10 +9,11 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.text import Text
 
-from fipsdask.errors import FipsdaskError
+from fipsdask.errors import BusyError, FipsdaskError
 from fipsdask.runtime.progress import watching
 
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+BUSY = 75  # the exit code that means "try again later"
 QUIET_SECONDS = 10  # between the plain lines of one stage
 
 out = Console(markup=False, emoji=False, highlight=False)
@@ -39,7 +40,7 @@ class _Warnings(logging.Handler):
 
 @contextmanager
 def reporting() -> Iterator[None]:
-    """Show logged warnings. End with exit code 1, and no traceback, on an error that users can act on."""
+    """Show logged warnings. End with an exit code, and no traceback, on an error that users can act on."""
     logger, handler = logging.getLogger("fipsdask"), _Warnings(logging.WARNING)
     logger.addHandler(handler)
     try:
@@ -49,7 +50,7 @@ def reporting() -> Iterator[None]:
         if isinstance(error, OSError) and error.filename:
             message = f"{error.filename}: {error.strerror}."
         _complain("Error", "bold red", message)
-        raise SystemExit(1) from None
+        raise SystemExit(BUSY if isinstance(error, BusyError) else 1) from None
     finally:
         logger.removeHandler(handler)
 

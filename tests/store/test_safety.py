@@ -31,7 +31,7 @@ DAMAGE = {
 
 
 def files(folder):
-    return {file: file.read_bytes() for file in sorted(folder.rglob("*")) if file.is_file()}
+    return {file: file.read_bytes() for file in sorted(folder.rglob("[!.]*")) if file.is_file()}
 
 
 @pytest.mark.parametrize("damage", DAMAGE)

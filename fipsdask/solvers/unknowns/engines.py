@@ -16,9 +16,10 @@ from fipsdask.model.sweep import Sweep
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.solvers import projections, square_root
 from fipsdask.solvers.flat import check_determined
-from fipsdask.solvers.normal_equations import NormalEquations, reduce_by_class, weighted_sum
+from fipsdask.solvers.normal_equations import NormalEquations, weighted_sum
 from fipsdask.solvers.observation import ObservationSolver
 from fipsdask.solvers.protocol import Solver, Statistics
+from fipsdask.solvers.reduction import reduce_by_class
 from fipsdask.solvers.state import StateSolver
 from fipsdask.solvers.unknowns.classes import Scaling, classes_of
 from fipsdask.solvers.unknowns.conditional import DENSE_PRIOR, ByClass, Factoring, Fit, Reread, Spectral

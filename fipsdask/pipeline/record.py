@@ -1,0 +1,46 @@
+"""What the last run on an output was given, and what it left: enough to tell that nothing has changed."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+import fipsdask
+from fipsdask.building.stamps import stamps_below
+from fipsdask.config.schema import RunFile
+from fipsdask.errors import InputError
+from fipsdask.readers.paths import expand
+from fipsdask.store.manifest import Reader, checksum
+
+
+class Record(BaseModel):
+    inputs: str = ""
+    method: str = "auto"  # which a resumed run keeps, since another would give other draws
+    results: str = ""  # empty until they are published
+
+    @classmethod
+    def read(cls, path: Path) -> "Record":
+        with suppress(OSError, ValidationError):
+            return cls.model_validate_json(path.read_bytes())
+        return cls()
+
+    def write(self, path: Path) -> None:
+        (draft := path.with_suffix(".partial")).write_text(self.model_dump_json())
+        draft.replace(path)
+
+
+def of_inputs(settings: RunFile) -> str:
+    """Return a checksum of all that a result depends on. Take it before reading, so that no change is missed."""
+    found: list[object] = [fipsdask.__version__, repr(settings.model_copy(update={"cluster": None, "workdir": None}))]
+    if settings.problem is not None:
+        found.append(Reader.open(settings.problem, "problem").content)
+    for pattern in sorted(settings.inputs - {settings.problem}):
+        with suppress(InputError):  # which the reader words better
+            found.append(stamps_below(expand(pattern)))
+    return checksum(found)
+
+
+def of_results(files: Iterable[Path]) -> str:
+    statuses = {str(file): file.stat() for file in files if file.is_file()}
+    return checksum({name: [status.st_size, status.st_mtime_ns] for name, status in statuses.items()})

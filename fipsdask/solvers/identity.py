@@ -1,0 +1,50 @@
+"""Checksums of what a solve's work depends on, so that work is reused only where it would come out the same."""
+
+import numpy as np
+from pandas.util import hash_array, hash_pandas_object
+
+from fipsdask.linalg.arrays import Floats, Ints, spans
+from fipsdask.linalg.structures import Diagonal, Structure
+from fipsdask.model.inputs import Inputs
+from fipsdask.model.space import Space
+from fipsdask.store.arrays import digest
+from fipsdask.store.forward import source_of
+from fipsdask.store.manifest import checksum
+
+
+def names_of(space: Space) -> np.ndarray:
+    """Return a number for each label, which does not depend on the others or on their order."""
+    salts = hash_array(np.array(list(space.blocks), object))
+    return np.concatenate(
+        [hash_pandas_object(i).to_numpy() ^ s for i, s in zip(space.blocks.values(), salts, strict=True)]
+    )
+
+
+def probed(matrix: Structure, probe: Floats) -> Floats:
+    """Return numbers that change if any of a covariance's entries do."""
+    return matrix.diagonal() if isinstance(matrix, Diagonal) else matrix.times(probe[:, None])[:, 0]
+
+
+def block_keys(inputs: Inputs, names: np.ndarray, classes: Ints | None = None) -> list[str] | None:
+    """Return a key for each block of the sweep: of its rows of H, its values and its errors. H must be stored."""
+    (stored, rows), sweep = source_of(inputs), inputs.sweep
+    if stored is None:
+        return None
+    blocks = [sweep.order[own] for own in spans(sweep.edges)]
+    probe = np.empty(len(rows))
+    for own in blocks:  # no correlation crosses a block, so what lies outside it has no effect
+        probe[own] = 2 + np.sin(np.arange(len(own)))
+    vectors = sweep.values, probed(sweep.noise, probe), np.zeros(len(rows), np.int64) if classes is None else classes
+    forward = stored.fingerprints((rows[own] for own in blocks), names)
+    return [
+        checksum([found, [digest(each[own]) for each in vectors]]) for own, found in zip(blocks, forward, strict=True)
+    ]
+
+
+def whole_key(inputs: Inputs) -> str | None:
+    """Return a key of all the inputs, in their order."""
+    names = names_of(inputs.prior.space)
+    if (keys := block_keys(inputs, names)) is None:
+        return None
+    prior = probed(inputs.prior_cov.matrix, 2 + np.sin(np.arange(len(names))))
+    return checksum([keys, *map(digest, (names, prior, inputs.prior_cov.flat, inputs.sweep.order))])

@@ -1,0 +1,63 @@
+"""Check every chunk of a store against its manifest."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fipsdask.errors import StoreError
+from fipsdask.linalg.arrays import cut
+from fipsdask.model.labels import counted
+from fipsdask.runtime.graphs import map_tasks
+from fipsdask.store.arrays import StoredArray
+from fipsdask.store.forward import store_of
+from fipsdask.store.manifest import Location, Reader, arrays_in, reading
+from fipsdask.store.parts import read_parts, remove_parts
+
+ARRAYS_PER_TASK = 32
+MOST_LISTED = 20
+
+
+def verify(path: Location) -> int:
+    """Read every array of a problem or a posterior, with the blocks of H that it refers to, and return their count.
+
+    Raises StoreError, which names the arrays that are lost or damaged.
+    """
+    return reading(path, None, _verify)
+
+
+def _verify(reader: Reader) -> int:
+    arrays = [StoredArray(reader.store, entry) for entry in arrays_in(reader.content)]
+    for batch in reader.content.get("problem", reader.content)["batches"]:
+        if (forward := batch["forward"])["store"] is not None:
+            arrays += [StoredArray(reader.store, entry) for entry in arrays_in(forward.get("added"))]
+            arrays += [StoredArray(store_of(reader, forward), entry) for entry in arrays_in(forward["blocks"])]
+    if faults := [fault for fault in _faults(arrays) if fault]:
+        listed = [fault.partition("\n")[0] for fault in faults[:MOST_LISTED]] + ["..."] * (len(faults) > MOST_LISTED)
+        count = f"{len(faults):,} of {counted(len(arrays), 'array')} failed. Restore the store, or write it again."
+        raise StoreError("\n".join([*listed, count]))
+    return len(arrays)
+
+
+def remove_damaged_parts(store: Path) -> int:
+    """Remove the parts that have a lost or damaged chunk, so that their files are read again. Return their count."""
+    arrays = [StoredArray(store, entry) for part in read_parts(store) for entry in arrays_in(part.content)]
+    damaged = {
+        own.entry["array"].partition("/")[0] for own, fault in zip(arrays, _faults(arrays), strict=True) if fault
+    }
+    remove_parts(store, damaged)
+    return len(damaged)
+
+
+def _faults(arrays: Sequence[StoredArray]) -> list[str]:
+    runs = map_tasks("verify", _check, (arrays[run] for run in cut(len(arrays), ARRAYS_PER_TASK)))
+    return [fault for run in runs for fault in run]
+
+
+def _check(arrays: Sequence[StoredArray]) -> list[str]:
+    faults = []
+    for array in arrays:
+        try:
+            array.load()
+            faults.append("")
+        except StoreError as error:
+            faults.append(str(error))
+    return faults
