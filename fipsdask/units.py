@@ -12,6 +12,7 @@ from fipsdask.errors import InputError
 MOLE_FRACTION = "mol/mol"
 FLUX = "mol m-2 s-1"
 SENSITIVITY = "m2 s mol-1"  # a mole fraction per flux
+PERCENT = ("%", "percent")
 
 # Names, not formulas, since a name such as HFC23 would parse as the formula of something else.
 FORMULAS = {name.lower(): name for name in ("CO2", "CH4", "N2O", "CO", "H2", "SF6", "NF3", "CF4", "C2H6", "CCl4")} | {
@@ -29,10 +30,14 @@ SPELLINGS = {
     r"(?i)\bpp[mbt]v?\b": lambda found: found[0].lower(),
     r"[-⁻]([¹²³])": lambda found: f"-{'¹²³'.index(found[1]) + 1}",
 }
+# UDUNITS takes this for a plain number, like a mole fraction, from which it differs by the ratio of two molar masses.
+MASS_RATIO = re.compile(r"\s*[kmuµn]?g\s*(?:/\s*[km]?g|[ .*][km]?g(?:\^|\*\*)?-1)\s*")
 
 
 @lru_cache(maxsize=256)
 def _parse(text: str) -> Unit | None:
+    if MASS_RATIO.fullmatch(text):
+        return None
     for pattern, spelling in SPELLINGS.items():
         text = re.sub(pattern, spelling, text)  # type: ignore[call-overload]
     try:
@@ -68,8 +73,11 @@ def factor(units: str | None, wanted: str, what: str, key: str = "units") -> flo
 def amount(text: str, wanted: str) -> float | None:
     """Return a number with its unit, such as "2 ppm", in `wanted`, or None if it is not of that kind."""
     parts = re.fullmatch(r"\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*([^\d\s.,].*)", text)
-    each = parts and ratio(parts[2], wanted)
-    return float(parts[1]) * each if parts and each else None
+    # A share and a mole fraction are both plain numbers to UDUNITS, but "10%" never stands for 100,000 ppm.
+    if not parts or (parts[2].strip() in PERCENT) != (wanted in PERCENT):
+        return None
+    each = ratio(parts[2], wanted)
+    return float(parts[1]) * each if each else None
 
 
 def required(text: str, wanted: str, key: str) -> float:

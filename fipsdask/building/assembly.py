@@ -95,6 +95,8 @@ def _assemble(survey: Survey, facts: pd.DataFrame, forward: Callable[[Ints, Emis
     reported = recipe.steps.over(survey.period)
     numbers = range(seen.min(initial=reported.start), seen.max(initial=reported[-1]) + 1)
     blocks = dict(_sectors(survey, numbers)) | dict(_backgrounds(survey, rows))
+    if not blocks:
+        raise InputError("There is nothing to solve for: every sector is fixed, and the background has no elements.")
     space = Space({name: block.labels for name, block in blocks.items()})
     prior = Vector(np.concatenate([block.prior for block in blocks.values()]), space)
     added = sparse.hstack([_entries(block, len(rows)) for block in blocks.values()], format="csr")

@@ -15,6 +15,8 @@ from fipsdask.readers.boundaries import Boundaries
 from fipsdask.readers.catalog import File
 from fipsdask.readers.paths import expand
 
+LONGEST_LAG = np.timedelta64(24, "h")  # of a receptor behind the latest flux that it sees
+
 
 @dataclass(frozen=True, eq=False)
 class Baselines:
@@ -29,15 +31,15 @@ class Baselines:
         if stilt := [file.path for file in footprints if file.time is not None]:
             raise InputError(f"A boundary needs to know where particles leave, and {stilt[0]} does not say.")
         paths = expand(section.files, (".nc", ".nc4"))
-        stamps, found = list(map(stamp, paths)), Boundaries.open(paths)
+        stamps, found = list(map(stamp, paths)), Boundaries.open(paths, section.stamp)
         factors = [
             units.factor(section.units or stated, units.MOLE_FRACTION, str(path))
             for path, stated in zip(paths, found.units, strict=True)
         ]
         return cls(found, np.array(factors) * units.factor(units.MOLE_FRACTION, settings.obs_units, ""), stamps)
 
-    def of(self, file: File, which: slice, times: np.ndarray) -> Floats:
-        return self.boundaries.baselines(file.path, which, times, self.factors)
+    def of(self, file: File, which: slice) -> Floats:
+        return self.boundaries.baselines(file.path, which, self.factors)
 
     def require(self, times: np.ndarray) -> None:
         line = self.boundaries.timeline
@@ -45,4 +47,6 @@ class Baselines:
             raise InputError(f"The boundary values in {line.paths[0]} and beside it lack {outside[0]}. Add files.")
 
     def signature(self, period: Period) -> list[object]:
-        return self.boundaries.timeline.used(period.start, period.end, [*zip(self.stamps, self.factors, strict=True)])
+        """Return what changes if the baselines would, of footprints whose fluxes lie in a period."""
+        about = [*zip(self.stamps, self.factors, strict=True)]
+        return self.boundaries.timeline.used(period.start, period.end + LONGEST_LAG, about)

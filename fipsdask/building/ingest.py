@@ -69,9 +69,7 @@ class Reader:
             layers.values.data *= units.factor(job.units or layers.units, wanted, f"The footprint {job.file.path}")
         if self.baselines is None:
             return layers, np.zeros((len(layers.is_missing), len(EDGES)))
-        times = np.full(len(layers.is_missing), layers.times.min())
-        np.maximum.at(times, layers.rows, layers.times)
-        return layers, self.baselines.of(job.file, which, times)
+        return layers, self.baselines.of(job.file, which)
 
     def batches(self, jobs: Sequence[Job]) -> Iterator[tuple[Layers, Floats]]:
         waiting, entries = [], 0

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from uuid import UUID, uuid4
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from fipsdask.building.steps import Period
 from fipsdask.config import files
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints, Sparse
-from fipsdask.readers.fields import Field, Timeline
+from fipsdask.readers.fields import Field
 from fipsdask.readers.grid import Grid
 from fipsdask.readers.paths import expand
+from fipsdask.readers.timeline import Timeline
 
 SLAB_ENTRIES = 2**21
 WHOLE = 1 - 1e-6  # of a cell or a period
@@ -27,12 +29,20 @@ class Inventory:
     stamps: list[list[object]]
     down: Sparse  # the share of each of the grid's rows in each of the field's
     across: Sparse
+    token: UUID  # which the copies that tasks get share, so that a worker reads a slab or takes a mean only once
+
+    def __hash__(self) -> int:
+        return hash(self.token)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Inventory) and other.token == self.token
 
     @classmethod
     def open(cls, settings: files.Inventory, grid: Grid, gas: units.Gas) -> "Inventory":
         paths = expand(settings.files, (".nc", ".nc4"))
-        stamps, field = list(map(stamp, paths)), Field.open(paths, settings.variable)
-        gas.check(field.species, paths[0])
+        stamps, field = list(map(stamp, paths)), Field.open(paths, settings.variable, settings.stamp)
+        for path, species in zip(paths, field.species, strict=True):
+            gas.check(species, path)
         factors = [
             gas.factor(settings.units or stated, units.FLUX, f"The flux in {path}")
             for path, stated in zip(paths, field.units, strict=True)
@@ -47,7 +57,8 @@ class Inventory:
                 f"{paths[0]} covers {np.floor(100 * covered):.0f}% of the footprints' grid: it has {field.grid}, and "
                 f"they have {grid}. Give one that covers them, or set partial = true if the flux is zero elsewhere."
             )
-        return cls(field, field.timeline.held() if settings.hold else field.timeline, factors, stamps, down, across)
+        timeline = field.timeline.held() if settings.hold else field.timeline
+        return cls(field, timeline, factors, stamps, down, across, uuid4())
 
     @cached_property
     def window(self) -> tuple[Ints, Ints]:

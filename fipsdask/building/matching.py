@@ -12,24 +12,18 @@ from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.model.correlation import EARTH_RADIUS_KM, on_unit_sphere
 
 NEAR_KM = 1.0
+CANDIDATES = 16  # places near an observation, of which one may be of its time
 NEAR_METRES, NEAR_SHARE = 5.0, 0.1  # of a height: models release particles at a rounded one
 
 
 def match(receptors: pd.DataFrame, obs: pd.DataFrame, period: Period) -> tuple[pd.DataFrame, Counter[str]]:
     """Return a row for each receptor that has observations, under its index, and a count of the other observations.
 
-    A receptor's period starts at its `begin`. A row's `std` combines the stated stds with the spread of the values.
+    A receptor's period runs from `begin` to `end`. A row's `std` combines the stated stds and the values' spread.
     """
     stations, at = _stations(receptors, obs)
     inlets, through = _inlets(receptors.assign(station=stations), obs.assign(station=at))
-    begun = pd.DataFrame({"inlet": inlets, "middle": receptors["begin"].astype("M8[ns]"), "receptor": receptors.index})
-    timed = pd.merge_asof(
-        pd.DataFrame({"inlet": through, "middle": obs["middle"].astype("M8[ns]")}).sort_values("middle").reset_index(),
-        begun.assign(end=begun["middle"] + receptors["period"], period=receptors["period"]).sort_values("middle"),
-        on="middle",
-        by="inlet",
-    ).set_index("index")
-    obs = obs.join(timed[["receptor", "end", "period"]])
+    obs = obs.join(_latest_begun(receptors.assign(inlet=inlets), obs.assign(inlet=through)))
     is_matched = obs["middle"] < obs["end"]
     reasons = np.select(
         [~period.holds(obs["middle"].to_numpy()), at < 0, through < 0],
@@ -39,18 +33,40 @@ def match(receptors: pd.DataFrame, obs: pd.DataFrame, period: Period) -> tuple[p
     return _averaged(obs[is_matched].astype({"receptor": int})), Counter(reasons[~is_matched].tolist())
 
 
+def _latest_begun(receptors: pd.DataFrame, obs: pd.DataFrame) -> pd.DataFrame:
+    """Return for each observation the last `receptor` of its inlet to have begun, with its `end` and `period`."""
+    own = receptors.sort_values("time", kind="stable").reset_index(names="receptor")
+    # Periods that overlap share the time between their receptors, so that none takes a nearer one's observations.
+    gap = own.groupby("inlet")["time"].diff()
+    if len(same := own[gap == pd.Timedelta(0)]):
+        raise InputError(
+            f"Several footprints at {same['time'].iloc[0]} would take the same observations. "
+            "Give the observations a 'lat' and a 'lon', or give each receptor once."
+        )
+    lead = (own["time"] - own["begin"]).astype("m8[ns]") * (gap / own["period"]).fillna(1).clip(upper=1)
+    own = own[["inlet", "receptor", "end", "period"]].assign(middle=(own["time"] - lead).astype("M8[ns]"))
+    theirs = obs[["inlet", "middle"]].astype({"middle": "M8[ns]"}).sort_values("middle")
+    found = pd.merge_asof(theirs, own.sort_values("middle"), on="middle", by="inlet")
+    return found[["receptor", "end", "period"]].set_axis(theirs.index)
+
+
 def _stations(receptors: pd.DataFrame, obs: pd.DataFrame) -> tuple[Ints, Ints]:
     """Number the receptors' sites and places. Return the number of each receptor, and of each observation or -1."""
     folders = receptors["folder"].str.casefold()
     keys = receptors["site"].fillna(folders.where(folders.isin(obs["key"].unique()))).map(str.casefold, "ignore")
+    # A satellite or a vehicle has one name for many places, so the place decides if the observations state it.
+    is_located = obs[["lat", "lon"]].notna().all(axis=1)
+    counts = receptors.groupby(keys)[["lat", "lon"]].nunique().max(axis=1)
+    moving = counts.index[counts > 1].intersection(obs["key"][is_located].unique())
+    keys = keys.mask(keys.isin(moving) & receptors["lat"].notna())
     stations, names = pd.factorize(keys)
     at = names.get_indexer(obs["key"])
     if (is_placed := stations < 0).any():
         numbers, places = pd.MultiIndex.from_frame(receptors.loc[is_placed, ["lat", "lon"]]).factorize()
         stations[is_placed] = len(names) + numbers
-        seeking = np.flatnonzero((at < 0) & obs["lat"].notna() & obs["lon"].notna())
-        distances, nearest = KDTree(_points(places.to_frame())).query(_points(obs[["lat", "lon"]].iloc[seeking]))
-        at[seeking] = np.where(distances <= NEAR_KM, len(names) + nearest, -1)
+        seeking = np.flatnonzero((at < 0) & is_located)
+        nearest = _nearest(places.to_frame(), receptors[is_placed].assign(place=numbers), obs.iloc[seeking])
+        at[seeking] = np.where(nearest < 0, -1, len(names) + nearest)
     if len(obs) and len(receptors) and (at < 0).all() and not (is_placed.any() and obs["lat"].notna().any()):
         theirs = f"have the sites {list(names[:5])}" if len(names) else "are named by place"
         raise InputError(
@@ -58,6 +74,25 @@ def _stations(receptors: pd.DataFrame, obs: pd.DataFrame) -> tuple[Ints, Ints]:
             f", and the footprints {theirs}. Give both the same 'site', or give the observations a 'lat' and a 'lon'."
         )
     return stations, at
+
+
+def _nearest(places: pd.DataFrame, receptors: pd.DataFrame, obs: pd.DataFrame) -> Ints:
+    """Return each observation's nearest place that has a receptor at its time, or else its nearest, or -1.
+
+    A vehicle or a satellite passes nearly the same place on other days.
+    """
+    count = min(CANDIDATES, len(places))
+    distances, near = KDTree(_points(places)).query(_points(obs[["lat", "lon"]]), range(1, count + 1))
+    near = np.where(distances <= NEAR_KM, near, -1)
+    spans = receptors[["place", "begin", "end"]].astype({"begin": "M8[ns]"}).sort_values("begin")
+    times, best = obs["middle"].to_numpy("M8[ns]"), near[:, 0].copy()
+    waiting = np.argsort(times)
+    for candidates in near.T:
+        waiting = waiting[candidates[waiting] >= 0]
+        asked = pd.DataFrame({"place": candidates[waiting], "begin": times[waiting]})
+        fits = (asked["begin"] < pd.merge_asof(asked, spans, on="begin", by="place")["end"]).to_numpy()
+        best[waiting[fits]], waiting = candidates[waiting[fits]], waiting[~fits]
+    return np.asarray(best)
 
 
 def _points(places: pd.DataFrame) -> Floats:

@@ -35,7 +35,9 @@ def read_series(sources: Sequence[Series], unit: str, gas: units.Gas) -> tuple[p
             frames.append(_wanted(frame, source, left_out) if isinstance(source, Observations) else frame)
             paths.append(path)
     frame = pd.concat(frames, ignore_index=True)
-    return _once(frame.assign(key=frame["site"].str.casefold()), paths, left_out), left_out
+    frame["key"] = frame["site"].str.casefold()
+    frame["site"] = frame.groupby("key")["site"].transform("first")  # one spelling, or a site would get two offsets
+    return _once(frame, paths, left_out), left_out
 
 
 def _wanted(frame: pd.DataFrame, source: Observations, left_out: Counter[str]) -> pd.DataFrame:
@@ -85,6 +87,11 @@ def _once(frame: pd.DataFrame, paths: Sequence[Path], left_out: Counter[str]) ->
 def interpolated(series: pd.DataFrame, frame: pd.DataFrame) -> Floats:
     """Return a series at each observation's site and time, or NaN beyond its ends. One site's series serves all."""
     out, by_site = np.full(len(frame), np.nan), dict(iter(series.groupby("key")))
+    if len(by_site) > 1 and len(frame) and not frame["key"].isin(by_site).any():
+        raise InputError(
+            f"The series has the sites {list(series['site'].unique()[:5])}, and the observations have "
+            f"{list(frame['site'].unique()[:5])}. If its files are one series for all, give it one name: site = ..."
+        )
     for key, rows in frame.groupby("key").indices.items():
         if (own := series if len(by_site) == 1 else by_site.get(key)) is not None:
             values = own.groupby("middle")["value"].mean()

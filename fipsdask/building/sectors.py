@@ -4,7 +4,7 @@ In each step the flux on the footprints' grid is f = f0 + Λ(x - x0). Λ gives e
 f0 for scale factors, and as it is for fluxes. So the prior gives back the inventory, however coarse the elements.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -46,7 +46,10 @@ class Sector:
         used, ranks = renumber(codes[is_solved], len(labels))
         elements = np.full(grid.size, -1)
         elements[is_solved] = ranks
-        return cls(name, settings.state, inventory, grid, elements, labels[used])
+        sector = cls(name, settings.state, inventory, grid, elements, labels[used])
+        if settings.basis is None or settings.length is None:
+            return sector
+        return replace(sector, labels=pd.MultiIndex.from_arrays([sector.labels, *sector.centroids()]))
 
     @property
     def count(self) -> int:
@@ -58,16 +61,21 @@ class Sector:
         cells = np.flatnonzero(self.elements >= 0)
         return sparse.csr_array((np.ones(len(cells)), (cells, self.elements[cells])), (self.grid.size, self.count))
 
+    def means(self, values: Floats) -> Floats:
+        """Return the mean of the cells' values over the area of each element."""
+        return np.asarray((self.grid.areas * values) @ self.members / (self.grid.areas @ self.members))
+
+    def centroids(self) -> list[pd.Index]:
+        cells = self.grid.index
+        return [pd.Index(self.means(cells.get_level_values(k).to_numpy()).round(6), name=k) for k in self.grid.names]
+
     def leverage(self, flux: Floats) -> Floats:
         """Return Λ's entries, given the inventory at the same cells."""
         return flux if self.kind == "scale" else np.full(flux.shape, MICRO)
 
     def prior(self, step: Period) -> Floats:
         """Return x0 in a step: ones, or the inventory's mean over each element."""
-        if self.kind != "flux":
-            return np.ones(self.count)
-        areas = self.grid.areas
-        return np.asarray((areas * self.inventory.mean(step)) @ self.members / (areas @ self.members) / MICRO)
+        return self.means(self.inventory.mean(step)) / MICRO if self.kind == "flux" else np.ones(self.count)
 
 
 def regions_on(grid: Grid, mask: Mask, name: str) -> tuple[Ints, pd.Index]:

@@ -22,9 +22,9 @@ def share(given: str | float, key: str) -> float:
 
 
 def _correlated(settings: files.Spread, across: Correlation | None = None) -> Correlation:
-    along = None if settings.timescale is None else Exponential("time", pd.Timedelta(settings.timescale))
-    parts = [part for part in (along, across) if part is not None]
-    return Kronecker(*parts, *[Independent()] * (len(parts) < 2)) if parts else Independent()
+    if settings.timescale is None:
+        return Independent() if across is None else Kronecker(Independent("time"), across)
+    return Kronecker(Exponential("time", pd.Timedelta(settings.timescale)), across or Independent())
 
 
 def of_sector(settings: files.Sector, sector: Sector, prior: Floats) -> Model:
@@ -65,4 +65,4 @@ def of_observations(settings: files.Errors, rows: pd.DataFrame, unit: str) -> Mo
     if settings.timescale is not None:
         along = Exponential("time", pd.Timedelta(settings.timescale), within="site")
         errors = along.with_std(model) + Independent().with_std(rows["std"].to_numpy())
-    return with_unknown(errors, settings.unknown, "obs_std")
+    return with_unknown(errors, settings.unknown if len(rows) else None, "obs_std")

@@ -18,6 +18,7 @@ from fipsdask.building.steps import SECOND, Period, Steps
 from fipsdask.config import files
 from fipsdask.config.schema import RunFile
 from fipsdask.config.text import within
+from fipsdask.config.values import Months
 from fipsdask.errors import InputError
 from fipsdask.model.names import match as match_name
 from fipsdask.readers.catalog import SUFFIXES, File, catalog, check_distinct, places
@@ -48,9 +49,12 @@ def survey(settings: RunFile) -> Survey:
     with within("footprints"):
         found, sources, every = _receptors(settings.footprints)
     period = _period(settings.state, every)
-    receptors = every[period.holds(every["time"].to_numpy())]
+    receptors = every[period.holds(np.minimum(every["time"], every["end"] - SECOND).to_numpy())]
     with within("footprints"):
         grid = _grid(found, every, receptors)
+        grid = grid.widened(*settings.state.extent) if settings.state.extent else grid
+    if "total" in settings.sectors and len(settings.sectors) > 1:
+        raise InputError("Rename [sectors.total], since the results give that name to the sum of the sectors.")
     sectors = []
     for name, sector in settings.sectors.items():
         with within(f"sectors.{name}"):
@@ -81,6 +85,7 @@ def _receptors(sections: Sequence[files.Footprints]) -> tuple[list[File], list[i
         if len(unsure := table["file"][table["period"].isna()]):
             raise InputError(f'{own[unsure.iloc[0]].path} does not state its period. Add one, like period = "1h".')
         table["begin"] = table["time"] - STAMPS[section.stamp] * table["period"]
+        table["end"] = table["begin"] + table["period"]
         tables.append(table.assign(file=table["file"] + len(found)))
         found, sources = found + own, sources + [number] * len(own)
     receptors = pd.concat(tables, ignore_index=True)
@@ -92,10 +97,11 @@ def _receptors(sections: Sequence[files.Footprints]) -> tuple[list[File], list[i
 
 def _period(state: files.State, receptors: pd.DataFrame) -> Period:
     """What is not given follows the footprints. A window starts where a step does, so that it slides by steps."""
-    last = max((receptors["begin"] + receptors["period"]).max(), receptors["time"].max() + SECOND)
-    start, end = (np.datetime64(time, "s") for time in (state.start or receptors["begin"].min(), state.end or last))
-    if state.window is not None:
-        steps, earliest = Steps.of(state.step), np.datetime64(end.item() - state.window, "s")
+    start = np.datetime64(state.start or receptors["begin"].min(), "s")
+    end = np.datetime64(state.end or receptors["end"].max(), "s")
+    if (window := state.window) is not None:
+        back = pd.DateOffset(months=window.count) if isinstance(window, Months) else window
+        steps, earliest = Steps.of(state.step), np.datetime64(pd.Timestamp(end) - back, "s")
         start = max(start, steps.starts(steps.at(np.array([earliest])), Period(earliest, end))[0])
     if end <= start:
         raise InputError(f"The period runs from {Period(start, end)}. Give [state] both a 'start' and a later 'end'.")

@@ -39,7 +39,8 @@ def regions_of(settings: files.Totals, emissions: Emissions) -> Regions:
     for wanted in map(str, settings.regions or []):
         if (found := match(wanted, texts)) is None:
             raise InputError(f"{settings.mask} has no region {wanted!r}. {suggestion(wanted, texts)}")
-        chosen.append(texts.index(found))
+        if (number := texts.index(found)) not in chosen:
+            chosen.append(number)
     if not chosen or not inside[chosen].all():
         outside = next((repr(texts[k]) for k in chosen if not inside[k]), "Every region")
         raise InputError(f"{outside} of {settings.mask} lies outside the footprints' grid of {grid}.")
@@ -61,13 +62,10 @@ def build(
     groups = [[known[name]] for name in names] if settings.by_sector else [[known[name] for name in names]]
     periods = list(Steps.of(settings.frequency, start).cut(emissions.recipe.period).values())
     found = [emissions.totals(regions.shares, sectors, period) for sectors in groups for period in periods]
-    levels = {
-        "sector": names,
-        "time": pd.DatetimeIndex([period.start for period in periods]),
-        regions.names.name: regions.names,
-    }
-    index = pd.MultiIndex.from_product(levels.values(), names=list(levels))[: len(found) * len(regions.names)]
-    index = index.droplevel([*["sector"] * (not settings.by_sector), *["time"] * (settings.frequency is None)])
+    levels = [pd.Index(names, name="sector")] if settings.by_sector else []
+    if settings.frequency is not None:
+        levels.append(pd.DatetimeIndex([period.start for period in periods], name="time"))
+    index = pd.MultiIndex.from_product([*levels, regions.names]) if levels else regions.names
     factor = 1 / emissions.gas.factor(settings.units, "mol/s", "A total")
     W = factor * sparse.vstack([weights for _, weights in found], format="csr")
     constant = factor * np.concatenate([total for total, _ in found]) - W @ emissions.prior.values

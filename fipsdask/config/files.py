@@ -7,6 +7,8 @@ from pydantic import BeforeValidator, Field, model_validator
 from fipsdask.config.unknowns import UnknownFactor
 from fipsdask.config.values import Amount, Count, Duration, Patterns, Place, Section, Some, Step, Time, Word
 
+Stamp = Word[Literal["start", "middle", "end"]]  # where in its interval a time lies
+
 
 def _twice(value: Any) -> Any:
     return value if isinstance(value, list) else [value, value]
@@ -17,7 +19,7 @@ class Footprints(Section):
     site: str | None = None
     height: float | None = None
     period: Duration | None = None
-    stamp: Word[Literal["start", "middle", "end"]] = "start"
+    stamp: Stamp = "start"
     time_resolved: bool = False
     units: str | None = None
 
@@ -30,7 +32,7 @@ class Series(Section):
     columns: dict[Word[str], str | list[str]] = {}
     time_format: str | None = None
     timezone: str = "UTC"
-    stamp: Word[Literal["start", "middle", "end"]] = "start"
+    stamp: Stamp = "start"
     duration: Duration | None = None
     good_flags: Some[str | int] | None = None
     keep: dict[str, Some[str | int | float]] = {}
@@ -56,7 +58,8 @@ class Observations(Series):
 class State(Section):
     start: Time | None = None
     end: Time | None = None
-    window: Duration | None = None
+    window: Step | None = None
+    extent: Annotated[list[float], Field(min_length=4, max_length=4)] | None = None
     step: Step | None = None
 
     @model_validator(mode="after")
@@ -65,6 +68,8 @@ class State(Section):
             raise ValueError("has both a 'start' and a 'window', which sets the start. Remove one")
         if self.start is not None and self.end is not None and self.end <= self.start:
             raise ValueError("must have its 'end' after its 'start'")
+        if self.extent and (self.extent[0] >= self.extent[1] or self.extent[2] >= self.extent[3]):
+            raise ValueError("must have its 'extent' as [south, north, west, east]; past the date line, 190 for -170")
         return self
 
 
@@ -86,6 +91,7 @@ class Inventory(Section):
     files: Patterns
     variable: str | None = None
     units: str | None = None
+    stamp: Stamp | None = None
     hold: bool = False
     partial: bool = False
 
@@ -105,8 +111,11 @@ class Sector(Inventory, Spread):
                 raise ValueError(f"is fixed, so remove its key {idle[0]!r}")
         elif self.std is None:
             raise ValueError('needs the std of its prior, such as std = "50%"')
-        if self.basis is not None and (other := sorted({"coarsen", "length"} & self.model_fields_set)):
-            raise ValueError(f"has basis regions, which {other[0]!r} does not apply to. Remove one of the two")
+        if self.basis is not None and self.coarsen is not None:
+            raise ValueError("has basis regions, which 'coarsen' does not apply to. Remove one of the two")
+        for key, needed in (("correlation", "length"), ("basis_variable", "basis")):
+            if key in self.model_fields_set and getattr(self, needed) is None:
+                raise ValueError(f"has the key {key!r}, so it needs a {needed!r} too")
         return self
 
 
@@ -115,6 +124,7 @@ class Boundary(Spread):
 
     files: Patterns
     units: str | None = None
+    stamp: Stamp | None = None
     step: Step | None = None
 
 

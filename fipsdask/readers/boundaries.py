@@ -9,7 +9,7 @@ import numpy as np
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.readers import name, netcdf
-from fipsdask.readers.fields import Timeline, bounds_of
+from fipsdask.readers.timeline import Timeline, bounds_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +18,7 @@ class Boundaries:
     units: Sequence[str | None]  # of each file
 
     @classmethod
-    def open(cls, paths: Sequence[Path]) -> "Boundaries":
+    def open(cls, paths: Sequence[Path], stamp: str | None = None) -> "Boundaries":
         bounds, units = [], []
         for path in paths:
             with netcdf.opened(path) as file:
@@ -27,11 +27,12 @@ class Boundaries:
                     raise InputError(f"The edges are in different units: {stated}.")
                 bounds.append(bounds_of(file, sides[0].dimensions))
                 units.append(stated.pop())
-        return cls(Timeline.of(paths, bounds), units)
+        return cls(Timeline.of(paths, bounds, stamp), units)
 
-    def baselines(self, footprints: Path, which: slice, times: np.ndarray, factors: Floats) -> Floats:
+    def baselines(self, footprints: Path, which: slice, factors: Floats) -> Floats:
         """Return what each edge gives some of a file's receptors, or NaN. `factors` convert each file's units."""
-        exits, steps = name.exits(footprints, which), self.timeline.at(times)
+        times, exits = name.exits(footprints, which)
+        steps = self.timeline.at(times)
         out = np.full((len(times), len(exits)), np.nan)
         for step in np.unique(steps[steps >= 0]):
             number, position, own = self.timeline.files[step], self.timeline.positions[step], steps == step

@@ -73,7 +73,7 @@ def places(receptors: pd.DataFrame) -> pd.Series:
 
 def check_distinct(receptors: pd.DataFrame, files: Sequence[File]) -> None:
     """Refuse two footprints of one receptor, which would count its observation twice."""
-    keys = receptors[["time"]].assign(place=places(receptors).str.casefold())
+    keys = receptors[["time", "lat", "lon"]].fillna(0).assign(place=places(receptors).str.casefold())
     if (repeated := keys.duplicated(keep=False)).any():
         first = keys[repeated].iloc[0]
         one, other = receptors["file"][(keys == first).all(axis=1)].iloc[:2]

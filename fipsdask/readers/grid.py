@@ -55,6 +55,21 @@ class Grid:
                 raise InputError(f"The footprints lie on grids whose cells do not line up: {first} and {grid}.")
         return joined
 
+    def widened(self, south: float, north: float, west: float, east: float) -> "Grid":
+        """Return this grid with the further cells of its lattice whose centres lie within some limits."""
+        if self.is_spherical and (max(-south, north) > 90 or east - west > 360):
+            raise InputError(f"The extent {[south, north, west, east]} is no [south, north, west, east] in degrees.")
+        turn = 360 * round((self.east.mean() - (west + east) / 2) / 360) if self.is_spherical else 0
+        axes = []
+        for own, edges, limits in zip(
+            (self.north, self.east), self.edges, ([south, north], [west + turn, east + turn]), strict=True
+        ):
+            step = np.ptp(edges) / len(own)
+            low, high = (np.array(limits) - own[0]) / step
+            first, last = min(np.ceil(low - SPACING_SHARE), 0), max(np.floor(high + SPACING_SHARE), len(own) - 1)
+            axes.append(own[0] + step * np.arange(first, last + 1))
+        return Grid.of(axes[0], axes[1], self.is_spherical)[0]
+
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.north), len(self.east)

@@ -53,7 +53,10 @@ class Layers:
     def on(self, grid: Grid) -> "Layers":
         """Return these layers on a grid that holds their own."""
         if (cells := grid.locate(self.grid)) is None:
-            raise InputError(f"Its grid of {self.grid} does not lie within the other footprints' of {grid}.")
+            raise InputError(
+                f"Its grid of {self.grid} does not lie within the other footprints' of {grid}. If they are crops of "
+                "one lattice, give [state] an extent = [south, north, west, east] that holds them all."
+            )
         if grid.shape == self.grid.shape:
             return self
         own = self.values
@@ -61,14 +64,15 @@ class Layers:
         return replace(self, grid=grid, values=moved)
 
 
-def without_zeros(dense: Floats, cells: Ints) -> tuple[Sparse, np.ndarray]:
+def without_zeros(dense: Floats, cells: Ints, fill: float = np.nan) -> tuple[Sparse, np.ndarray]:
     """Return a file's layers as CSR over the grid's `cells`, and which of them hold only fills.
 
-    A fill elsewhere means no sensitivity.
+    A fill, which is NaN or `fill`, elsewhere means no sensitivity.
     """
     dense = dense.reshape(-1, len(cells))
     entries = np.flatnonzero(dense != 0)
     data, starts = dense.reshape(-1)[entries], np.arange(len(dense) + 1) * len(cells)
+    data[data == fill] = np.nan
     is_filled = np.zeros(len(dense), bool)
     if not np.isfinite(data).all():
         if np.isinf(data).any():

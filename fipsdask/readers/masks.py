@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import netCDF4
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -60,7 +59,8 @@ class Mask:
 
 def _texts(source: Any) -> list[str]:
     found = source[...]
-    found = netCDF4.chartostring(np.ma.filled(found, b"")) if found.dtype == "S1" else found
+    if found.dtype == "S1":
+        found = [row.tobytes().decode().rstrip("\0") for row in np.ma.filled(found, b"")]
     return [str(text).strip() for text in found]
 
 

@@ -19,6 +19,8 @@ from fipsdask.readers.layers import Layers, Receptors, without_zeros
 INTEGRATED, RESOLVED, BACK = ("fp", "srr"), "fp_HiTRes", "H_back"
 EDGES = ("n", "e", "s", "w")
 SLAB_ENTRIES = 2**23
+STATED_HEIGHT = re.compile(r"(\d+(?:\.\d+)?) ?(?:m|magl)?$")
+NAMED_HEIGHT = re.compile(r"(\d+(?:\.\d+)?) ?m(?:agl)?(?![a-z])")
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,9 @@ def receptors(path: Path) -> Receptors:
                 "start with the receptor's time as STILT's do, like 202401311200_-111.85_40.77_10_foot.nc."
             )
         clock = file.variables[_along(file, _source(file, False))]
-        times, period = netcdf.times(clock), netcdf.attribute(clock, "period")
+        times, period = netcdf.times(clock), netcdf.attribute(clock, "period") or netcdf.attribute(file, "time_period")
         site = netcdf.attribute(file, "site") or re.split(r"[-_.]", path.name)[0]
-        inlet = re.search(r"(\d+(?:\.\d+)?) ?m(?:agl)?(?![a-z])", netcdf.attribute(file, "inlet_height") or path.name)
+        inlet = STATED_HEIGHT.match(netcdf.attribute(file, "inlet_height") or "") or NAMED_HEIGHT.search(path.name)
     seconds = units.amount(period or "", "s") or (np.diff(np.unique(times)).min() if len(set(times)) > 1 else None)
     height = float(inlet[1]) if inlet else np.nan
     period_length = None if seconds is None else np.timedelta64(int(np.int64(seconds)), "s")
@@ -101,10 +103,11 @@ def read(path: Path, which: slice, is_resolved: bool) -> Layers:
     return Layers(grid, values, rows, times.ravel(), np.tile(is_residual, count), is_missing, found, is_resolved)
 
 
-def exits(path: Path, which: slice) -> list[Edge]:
-    """Return the share of some receptors' particles that leave the domain at each place of each edge."""
+def exits(path: Path, which: slice) -> tuple[np.ndarray, list[Edge]]:
+    """Return some receptors' times, and the share of their particles that leave at each place of each edge."""
     with netcdf.opened(path) as file:
-        return [edge(file, f"particle_locations_{side}", which) for side in EDGES]
+        times = netcdf.times(file.variables[_along(file, _source(file, False))])[which]
+        return times, [edge(file, f"particle_locations_{side}", which) for side in EDGES]
 
 
 def edge(file: Any, name: str, which: slice) -> Edge:

@@ -10,6 +10,7 @@ import netCDF4
 import numpy as np
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
+from fipsdask import units
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.model.labels import LATITUDES, LONGITUDES
@@ -67,8 +68,18 @@ def grid_of(file: netCDF4.Dataset, dimensions: Sequence[str]) -> tuple[Grid, Int
     """Return a variable's grid, the grid's cell for each of the file's, and the names of the two dimensions."""
     if (found := horizontal(dimensions)) is None:
         raise InputError(f"The dimensions {list(dimensions)} hold no latitude and longitude, and no y and x.")
-    north, east = (values(variable(file, [name])).astype(np.float64).tobytes() for name in found[:2])
-    return (*_grid(north, east, found[2]), found[:2])
+    axes = [variable(file, [name]) for name in found[:2]]
+    # GIS tools also call degrees y and x.
+    is_spherical = found[2] or all((attribute(axis, "units") or "").lower().startswith("degree") for axis in axes)
+    north, east = (values(axis).astype(np.float64) * (1 if is_spherical else _metres(axis)) for axis in axes)
+    return (*_grid(north.tobytes(), east.tobytes(), is_spherical), found[:2])
+
+
+def _metres(axis: Any) -> float:
+    stated = attribute(axis, "units") or "m"
+    if (factor := units.ratio(stated, "m")) is None:
+        raise InputError(f"The coordinate {axis.name!r} is in {stated!r}, which is neither a length nor degrees.")
+    return factor
 
 
 @lru_cache(maxsize=16)
@@ -101,15 +112,15 @@ def time_dimension(file: netCDF4.Dataset, dimensions: Sequence[str]) -> str | No
 def times(source: Any, described: Any = None) -> np.ndarray:
     """Return UTC times. Bounds take their units from the variable `described`."""
     holder = source if described is None else described
-    units, calendar = attribute(holder, "units") or "", (attribute(holder, "calendar") or "standard").lower()
+    clock, calendar = attribute(holder, "units") or "", (attribute(holder, "calendar") or "standard").lower()
     numbers = np.atleast_1d(values(source))
     if not np.isfinite(numbers).all():
         raise InputError(f"The coordinate {source.name!r} has missing times.")
     if calendar in REAL_CALENDARS:
-        origin, step = _clock(units, calendar)
+        origin, step = _clock(clock, calendar)
         seconds = numbers.astype(np.float64) * step + origin
     else:
-        dates = np.asarray(netCDF4.num2date(numbers, units, calendar))
+        dates = np.asarray(netCDF4.num2date(numbers, clock, calendar))
         seconds = np.array([date.isoformat() for date in dates.flat], "M8[s]").astype(float).reshape(numbers.shape)
     # A float32 time can fall just short of the hour that it stands for, and so into the step before.
     coarse = float(np.spacing(np.abs(numbers).max(initial=0))) * (step if calendar in REAL_CALENDARS else 0)
@@ -118,8 +129,8 @@ def times(source: Any, described: Any = None) -> np.ndarray:
 
 
 @lru_cache(maxsize=256)
-def _clock(units: str, calendar: str) -> tuple[float, float]:
+def _clock(text: str, calendar: str) -> tuple[float, float]:
     """Return the seconds from 1970 to a time axis's zero, and the seconds in its unit."""
-    dates = netCDF4.num2date([0, 1], units, calendar)
+    dates = netCDF4.num2date([0, 1], text, calendar)
     first, second = np.asarray(netCDF4.date2num(dates, "seconds since 1970-01-01", calendar))
     return float(first), float(second - first)

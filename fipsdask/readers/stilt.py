@@ -17,6 +17,7 @@ PLACED = re.compile(rf"(?:^|_)(\d{{12}})_{NUMBER}_{NUMBER}_(?:{NUMBER}|X)(?:_.*)
 TIMED = re.compile(r"^(\d{12}|\d{10})(?!\d)|_(\d{12})_.*_foot\.\w+$")
 EMPTY = ".empty"  # marks a run in which no particle met the grid
 VARIABLES = ("foot", "foot1")
+FILL = -1.0  # even where a file does not declare it
 
 
 def receptors(path: Path) -> Receptors | None:
@@ -57,7 +58,7 @@ def read(path: Path, time: np.datetime64) -> Layers:
         source = netcdf.variable(file, VARIABLES)
         grid, cells, across = netcdf.grid_of(file, source.dimensions)
         times, is_resolved, along = _flux_times(file, source.dimensions, time)
-        values, is_filled = without_zeros(netcdf.values(source, [*along, *across]), cells)
+        values, is_filled = without_zeros(netcdf.values(source, [*along, *across]), cells, FILL)
         units = netcdf.attribute(source, "units")
     count, is_missing = len(times), np.array([is_filled.all() and len(times) > 0])
     return Layers(grid, values, np.zeros(count, int), times, np.zeros(count, bool), is_missing, units, is_resolved)

@@ -75,6 +75,11 @@ def revised(campaign):
     campaign.observations([4], "obs-new.csv")
 
 
+def series_by_year(campaign):
+    for year in (2024, 2025):
+        (campaign.folder / f"clean{year}.csv").write_text(f"time,value\n{year}-01-01,1900\n")
+
+
 def inventory(units="mol/m2/s", hours=slice(None, None, 6), columns=slice(None), **attributes):
     def change(campaign):
         data = gridded("flux", campaign.flux[hours], units, HOURS[hours]).isel(lon=columns)
@@ -100,6 +105,10 @@ def inventory(units="mol/m2/s", hours=slice(None, None, 6), columns=slice(None),
         (None, {"background": 'value = "1900"'}, "'value' must be a number with a unit"),
         (None, {"background": 'value = { Hill = "1900 ppb" }'}, "no entry for the site 'Town'"),
         (None, {"sector": 'state = "flux"\nstd = 0.5'}, "could be a share or a flux"),
+        (None, {"errors": 'std = "10%"'}, "'std' must be a number with a unit, like \"2.5 ppb\", not '10%'"),
+        (None, {"errors": 'relative = "5 ppb"'}, "'relative' must be a number with a unit, like \"2.5 %\""),
+        (None, {"background": 'series = { files = "obs.csv", units = "kg kg-1" }'}, "cannot be converted to 'ppb'"),
+        (series_by_year, {"background": 'series = { files = "clean*", units = "ppb" }'}, "give it one name"),
         (None, {"sector": "sdt = 1"}, "Unknown key 'sectors.farms.sdt'. Did you mean 'std'"),
         (None, {"state": 'step = "1M"'}, "'state.step' must be a length of time"),
         (None, {"totals": 'regions = "See"'}, "has no region 'See'. Did you mean 'Sea'"),

@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 import fipsdask as fd
+from fipsdask.pipeline.simulation import simulate
 from fipsdask.pipeline.stages import execute
 from tests.towers import AREAS, HOURS, LAT, LON, NAMES, TG_PER_YEAR, Campaign, elements, gridded, turned
 
@@ -107,7 +108,9 @@ def test_results_of_two_sectors(campaign, built):
 
 
 def test_a_period_without_observations_gives_the_prior(campaign, built, caplog):
-    job = built(campaign.run_file("[background.offsets]\n[draws]", state="start = 2024-02-02\nend = 2024-02-03"))
+    errors = 'std = "4 ppb"\nunknown = { prior = "lognorm", s = 0.5, by = "site" }'
+    state = "start = 2024-02-02\nend = 2024-02-03"
+    job = built(campaign.run_file("[background.offsets]\n[draws]", state=state, errors=errors))
     table = execute(job).tables["nations"].values
     assert "the result is the prior" in caplog.text
     assert job.built.left_out == {("observations", "outside the period"): 24, ("footprints", "outside the period"): 12}
@@ -120,3 +123,62 @@ def test_offsets_by_site_and_step(campaign, built):
     for (_, site, time), row in offsets.iterrows():
         assert row[row != 0].to_dict() == {(time.floor("D"), site): 1}
     assert set(problem.prior_cov.variances.values[problem.prior.space.slices["offset"]]) == {400}
+
+
+def test_basis_regions_with_holes_correlate_by_their_centroids(campaign, built):
+    basis = np.where(CELLS % 6 == 2, np.nan, 1.0 + 2 * (CELLS % 6 > 2))
+    campaign.save(gridded("basis", basis), "basis.nc")
+    problem = built(campaign.run_file(sector='std = 0.5\nbasis = "basis.nc"\nlength = "100km"')).problem
+    north, apart = np.radians(np.average(LAT, weights=AREAS[:, 0])), np.radians(LON[4] - LON[:2].mean())
+    near = np.exp(-2 * 6371 * np.arcsin(np.cos(north) * np.sin(apart / 2)) / 100)
+    np.testing.assert_allclose(problem.prior_cov.dense(), 0.25 * np.kron(np.eye(2), [[1, near], [near, 1]]), 1e-6)
+    conserved = (problem.forward @ problem.prior).values + problem.offset.values
+    np.testing.assert_allclose(conserved - 1900, campaign.signal)
+
+
+def test_correlated_errors_and_flat_offsets(campaign, built):
+    errors = 'std = { hill = "3 ppb", Town = "0.005 ppm" }\nrelative = "10%"\ntimescale = "12h"'
+    job = built(
+        campaign.run_file(
+            "[background.offsets]", state="", sector="std = 0.5\ncoarsen = 6", background="", errors=errors
+        )
+    )
+    site, hours = np.repeat([0, 1], 6), np.tile(9 * np.arange(6), 2)
+    model = np.hypot(3 + 2 * site, 0.1 * campaign.signal)
+    R = np.outer(model, model) * np.exp(-abs(hours[:, None] - hours) / 12) * (site[:, None] == site) + 5 * np.eye(12)
+    H = np.column_stack([campaign.signal, site == 0, site == 1])
+    weighted = np.linalg.solve(R, H).T
+    expected = np.linalg.solve(weighted @ H + np.diag([4, 0, 0]), weighted @ campaign.values + [4, 0, 0])
+    np.testing.assert_allclose(fd.solve(job.problem).mean.values, expected)
+
+
+def test_a_lognormal_unknown_is_reported_by_its_mean_and_not_its_median(campaign, built):
+    sector = 'std = 0.5\ncoarsen = 6\nunknown = { prior = "lognorm", s = 0.5 }'
+    job = built(campaign.run_file(state="start = 2024-02-02\nend = 2024-02-03", sector=sector))
+    assert fd.solve(job.problem).unknowns["mean"].item() == pytest.approx(np.exp(0.5**2 / 2), rel=1e-3)
+
+
+def test_totals_by_sector_on_a_finer_mask_serve_derived_quantities(campaign, built):
+    lat, lon = LAT[0] + 0.117 * (np.arange(8) - 0.5), LON[0] + 0.176 * (np.arange(12) - 0.5)
+    mask = gridded("country", np.tile(1.0 * (np.arange(12) > 4), (8, 1)), lat=lat, lon=lon)
+    campaign.save(mask.assign(name=("ncountries", np.array([b"West  ", "Öst".encode()]))), "mask.nc")
+    campaign.save(gridded("flux", np.full((4, 6), 0.03), "umol m-2 s-1"), "wet.nc")
+    more = """
+[sectors.wet]
+files = "wet.nc"
+state = "fixed"
+[derived.part]
+share = "nations"
+over = "sector"
+[draws]
+"""
+    job = built(campaign.run_file(more, sector="std = 0.5\ncoarsen = 6", totals="by_sector = true"))
+    table = pd.DataFrame(np.transpose(totals(job)[:2]), job.aggregates["nations"].rows.index, ["prior", "posterior"])
+    table = table.droplevel("block")
+    west = np.array([1, 1, 0.5, 0, 0, 0])
+    areas = 1e-6 * TG_PER_YEAR * AREAS * np.array([west, 1 - west])[:, None]
+    expected = [np.tensordot(areas, flux, 2) for flux in (campaign.flux[26:72].mean(axis=0), np.full((4, 6), 0.03))]
+    assert list(table.index) == [(sector, country) for sector in ("farms", "wet") for country in ("West", "Öst")]
+    np.testing.assert_allclose(table["prior"], np.ravel(expected), 2e-5)
+    shares = table["posterior"] / table["posterior"].groupby("country").transform("sum")
+    np.testing.assert_allclose(simulate(job, fd.solve(job.problem)).tables["part"].values["mean"], shares, rtol=0.02)

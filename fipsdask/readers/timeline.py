@@ -1,0 +1,120 @@
+"""The time steps of gridded files: when each starts and ends, and where it lies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Floats, Ints
+from fipsdask.readers import netcdf
+
+DAY = np.timedelta64(86400, "s")
+LONGEST_STEP = 1.5  # times the usual one; a longer one is a gap
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The steps of some files, in order. A single step holds at all times."""
+
+    paths: Sequence[Path]
+    files: Ints  # each step's
+    positions: Ints  # in its file
+    starts: np.ndarray
+    ends: np.ndarray
+
+    EARLIEST, LATEST = np.datetime64("1000-01-01", "s"), np.datetime64("3000-01-01", "s")
+
+    @classmethod
+    def of(cls, paths: Sequence[Path], bounds: Sequence[np.ndarray | None], stamp: str | None = None) -> "Timeline":
+        """Join each file's times, or its rows of a start and an end. `stamp` is where in a step a time lies."""
+        counts = [1 if own is None else len(own) for own in bounds]
+        files, positions = np.repeat(np.arange(len(paths)), counts), np.concatenate([np.arange(c) for c in counts])
+        if len(files) == 1:
+            return cls(paths, files, positions, np.array([cls.EARLIEST]), np.array([cls.LATEST]))
+        timed = [own for own in bounds if own is not None]
+        if len(timed) < len(paths) or not len(files):
+            raise InputError(f"{paths[0]} and the other files need a time for each step. Give one file, or add times.")
+        starts = np.concatenate([own if own.ndim == 1 else own[:, 0] for own in timed])
+        order = np.argsort(starts, kind="stable")
+        files, positions, starts = files[order], positions[order], starts[order]
+        if len(same := np.flatnonzero(starts[1:] == starts[:-1])):
+            k = same[0]
+            raise InputError(f"Both {paths[files[k]]} and {paths[files[k + 1]]} have a step at {starts[k]}. Keep one.")
+        if all(own.ndim == 2 for own in timed):
+            ends = np.concatenate([own[:, 1] for own in timed])[order]
+        else:
+            starts = _starts(starts, stamp, paths[0])
+            ends = _ends(starts)
+        if len(late := np.flatnonzero(ends[:-1] > starts[1:])):
+            k = late[0]
+            raise InputError(f"Steps of {paths[files[k]]} and {paths[files[k + 1]]} overlap at {starts[k + 1]}.")
+        return cls(paths, files, positions, starts, ends)
+
+    def held(self) -> "Timeline":
+        """Return these steps, each lasting until the next, and the first and the last without end."""
+        starts = np.append(self.EARLIEST, self.starts[1:])
+        return Timeline(self.paths, self.files, self.positions, starts, np.append(starts[1:], self.LATEST))
+
+    def at(self, times: np.ndarray) -> Ints:
+        """Return the step that holds each time, or -1."""
+        steps = np.searchsorted(self.starts, times, "right") - 1
+        return np.where((steps >= 0) & (times < self.ends[steps]), steps, -1)
+
+    def within(self, start: np.datetime64, end: np.datetime64) -> tuple[Ints, Floats]:
+        """Return the steps that overlap a period, and the seconds that each shares with it."""
+        steps = np.flatnonzero((self.starts < end) & (self.ends > start))
+        shared = np.minimum(self.ends[steps], end) - np.maximum(self.starts[steps], start)
+        return steps, shared / np.timedelta64(1, "s")
+
+    def used(self, start: np.datetime64, end: np.datetime64, about: Sequence[object]) -> list[object]:
+        """Return which steps a period takes, and for how long, with what is said `about` each of their files."""
+        steps, seconds = self.within(start, end)
+        return [[about[k] for k in np.unique(self.files[steps])], self.positions[steps].tolist(), seconds.tolist()]
+
+
+def _usual(lengths: np.ndarray) -> Any:
+    return np.sort(lengths)[(len(lengths) - 1) // 2]
+
+
+def _starts(times: np.ndarray, stamp: str | None, path: Path) -> np.ndarray:
+    """Return the starts of steps that have no bounds. Times that look like middles are not taken for starts."""
+    usual = _usual(np.diff(times))
+    calendar = {"M8[M]": 28 * DAY <= usual <= 31 * DAY, "M8[Y]": 365 * DAY <= usual <= 366 * DAY}
+    if unit := next((unit for unit, fits in calendar.items() if fits), None):
+        steps = (times - usual // 2 if stamp == "end" else times).astype(unit)
+        starts = steps.astype("M8[s]")
+        are_middles = (np.abs((times - starts) / usual - 0.5) < 0.1).all()
+    else:
+        starts = times - (usual if stamp == "end" else usual // 2)
+        are_middles = usual <= DAY and ((starts - starts.astype("M8[D]")) % usual == np.timedelta64(0, "s")).all()
+    if stamp is None and (are_middles or (unit and (times - starts >= usual - 4 * DAY).all())):
+        raise InputError(
+            f"The times of {path}, such as {times[0]}, have no bounds and do not look like the starts of steps. "
+            'Say what they are, with stamp = "start", "middle" or "end".'
+        )
+    return times if stamp in (None, "start") else starts
+
+
+def _ends(starts: np.ndarray) -> np.ndarray:
+    months = starts.astype("M8[M]")
+    ticks = months if (months == starts).all() else starts  # so that months and years keep their own lengths
+    lengths = np.diff(ticks)
+    usual = _usual(lengths)
+    lengths = np.where(lengths / usual > LONGEST_STEP, usual, lengths)
+    return (ticks + np.append(lengths, usual)).astype("M8[s]")
+
+
+def bounds_of(file: Any, dimensions: Sequence[str]) -> np.ndarray | None:
+    """Return a variable's times: with their ends if the file has bounds, since its stamps may then be middles."""
+    if (along := netcdf.time_dimension(file, dimensions)) is None:
+        clock = file.variables.get("time")
+        return None if clock is None or clock.size != 1 or not netcdf.attribute(clock, "units") else netcdf.times(clock)
+    clock = file.variables[along]
+    bounds = file.variables.get(netcdf.attribute(clock, "bounds") or f"{along}_bnds")
+    if bounds is None:
+        return netcdf.times(clock)
+    found = netcdf.times(bounds, bounds if netcdf.attribute(bounds, "units") else clock)
+    return found if bounds.dimensions[0] == along else found.T
