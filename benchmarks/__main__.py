@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import files, in_memory, large, state, wide
+from benchmarks import files, in_memory, large, state, updates, wide
 from benchmarks.harness import Setting
 
 BENCHMARKS = {
@@ -20,6 +20,7 @@ BENCHMARKS = {
             in_memory.small,
             in_memory.draws,
             files.ingest,
+            updates.append,
         ),
         *(large.two_workers, large.planning, large.tall, large.square, large.million, large.iterative),
     )

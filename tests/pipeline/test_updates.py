@@ -1,0 +1,98 @@
+"""Runs that follow each other on one output do only what is new, and give what one run of everything would."""
+
+import os
+import shutil
+from collections import Counter
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import fipsdask as fd
+from fipsdask.building import ingest
+from fipsdask.pipeline import stages
+from fipsdask.readers.layers import Layers
+from fipsdask.store.forward import StoredForward
+from tests.towers import HOURS, Campaign, elements
+
+CELLS = np.arange(24).reshape(4, 6)
+EARLY, LATE = [0, 1, 2, 6, 7, 8], [3, 4, 5, 9, 10, 11]  # in January, and in February
+
+
+@pytest.fixture
+def campaign(tmp_path):
+    return Campaign(tmp_path)
+
+
+@pytest.fixture
+def run(campaign, monkeypatch):
+    """Run in this process. Return the totals, and the counts of footprints stored and of blocks of H read."""
+    counts, stack, load = Counter(), Layers.stack, StoredForward.load_band
+    monkeypatch.setattr(stages, "running", lambda *_: nullcontext(SimpleNamespace(as_current=nullcontext)))
+    monkeypatch.setattr(ingest, "FILES_PER_PART", 2)
+    monkeypatch.setattr(Layers, "stack", lambda parts: counts.update(files=len(parts)) or stack(parts))
+    monkeypatch.setattr(StoredForward, "load_band", lambda *own: counts.update(blocks=1) or load(*own))
+
+    def counted(more="", **keys):
+        counts.clear()
+        with fd.Run(campaign.run_file(more, **keys)) as started:
+            started.publish()
+            means = started.tables()["nations"]["posterior_mean"].to_numpy()
+        return means, (counts["files"], counts["blocks"], started.results is not None)
+
+    return counted
+
+
+def expected(campaign, std=0.5, steps=HOURS.month, **more):
+    return pytest.approx(campaign.answer(elements(steps, CELLS) * campaign.flux[..., None], std, **more)[1], rel=2e-5)
+
+
+def arrive(campaign, rows):
+    campaign.observations(rows, f"obs{rows[0]}.csv")
+    return [campaign.footprint(k) for k in rows]
+
+
+def test_new_changed_and_removed_files(campaign, run):
+    campaign.write(EARLY)
+    assert run() == (expected(campaign, rows=EARLY, hours=slice(26, 45)), (6, 3, True))
+    assert run()[1] == (0, 0, False)
+    late = arrive(campaign, LATE)  # which also adds a month to the state
+    assert run() == (expected(campaign), (6, 3, True))
+    assert run("[draws]\ncount = 70", sector="std = 0.2") == (expected(campaign, 0.2), (0, 0, True))
+
+    status, campaign.feet[11] = late[-1].stat(), 2 * campaign.feet[11]
+    campaign.signal[11] *= 2
+    os.utime(campaign.footprint(11), ns=(status.st_atime_ns, status.st_mtime_ns))
+    means, (files, _, _) = run()
+    assert (means, files) == (expected(campaign), 1)
+    late[0].unlink()
+    assert run()[0] == expected(campaign, rows=sorted(EARLY + LATE[1:]))
+
+
+def test_a_sliding_window_reads_only_new_files(campaign, run):
+    campaign.write(EARLY)
+    window = 'step = "12h"\nwindow = "1D"'
+    run(state=window)
+    arrive(campaign, [3, 9])
+    means, (files, _, _) = run(state=window)
+    assert (means, files) == (
+        expected(campaign, steps=HOURS.floor("12h"), rows=[0, 1, 2, 3, 6, 7, 8, 9], hours=slice(26, 54)),
+        2,
+    )
+    arrive(campaign, [4, 5, 10, 11])
+    means, (files, _, _) = run(state=window)
+    assert (means, files) == (expected(campaign, steps=HOURS.floor("12h"), rows=LATE, hours=slice(48, 72)), 4)
+    assert len(list(campaign.folder.glob("result/problem.zarr/part-*"))) <= 4  # those that it left behind are gone
+
+
+def test_damage_is_mended_and_a_second_run_is_refused(campaign, run):
+    campaign.write()
+    run()
+    (campaign.folder / "result/nations.csv").unlink()
+    shutil.rmtree(campaign.folder / "result/.fipsdask/checkpoints")
+    next(campaign.folder.glob("result/problem.zarr/part-*/forward-0-data/c.0")).unlink()
+    means, (files, _, _) = run()
+    assert (means, files) == (expected(campaign), 2)
+    with fd.Run(campaign.run_file()), pytest.raises(fd.BusyError, match="Another run"):
+        run()
