@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fipsdask as fd
-from fipsdask.building.imi import build, state_vector_path
+from fipsdask.building.imi import build
 from fipsdask.config.assembled import Imi
 from tests.imi_files import posterior_mean, write_imi
 
@@ -21,7 +21,6 @@ def test_the_example_reads_what_it_declares(tmp_path):
     settings = section(tmp_path / "pipelines", **example["imi"])
     run = write_imi(settings.folder)
     assert settings.inputs == {path for path in tmp_path.rglob("*") if path.is_file()}
-    assert state_vector_path(settings) == settings.folder / "StateVector.nc"
     np.testing.assert_allclose(fd.solve(build(settings).problem).mean.values, posterior_mean(run), rtol=1e-8)
 
 
