@@ -10,6 +10,8 @@ from typing import Annotated, Any, TypeVar
 from dask.utils import parse_bytes
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationInfo
 
+from fipsdask.store.places import is_url, locate
+
 FILE_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))\w[\w .-]{0,59}", re.IGNORECASE)
 LEAST_MEMORY = 1e6  # less is a number whose unit was forgotten
 
@@ -31,6 +33,15 @@ def _beside_file(value: Any, info: ValidationInfo) -> Path:
         raise ValueError("must be a path on a file system rather than a URL")
     folder: Path = (info.context or {})["folder"]
     return (folder / Path(value).expanduser()).resolve()
+
+
+def _store(value: Any, info: ValidationInfo) -> Path | str:
+    if not isinstance(value, str) or not is_url(value):
+        return _beside_file(value, info)
+    try:
+        return str(locate(value))
+    except ValueError as error:
+        raise ValueError(f"cannot be used. {str(error).removesuffix('.')}") from None
 
 
 def _pattern(value: Any, info: ValidationInfo) -> Path:
@@ -138,6 +149,9 @@ Some = Annotated[list[T], Field(min_length=1), BeforeValidator(_as_list), AfterV
 """One value, or a list of them without repeats."""
 
 Place = Annotated[Path, BeforeValidator(_beside_file)]
+StorePlace = Annotated[Path | str, PlainValidator(_store)]
+"""A folder, or the text of an s3:// URL."""
+
 Patterns = Annotated[list[Annotated[Path, BeforeValidator(_pattern)]], Field(min_length=1), BeforeValidator(_as_list)]
 Sections = Annotated[list[T], BeforeValidator(_as_list)]
 """[name] once, or [[name]] several times."""

@@ -13,11 +13,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import xxhash
 import zarr
+from zarr.buffer.cpu import Buffer
 from zarr.codecs import BytesCodec
 
 from fipsdask.errors import StoreError
 from fipsdask.linalg.arrays import Ref
 from fipsdask.runtime.shelf import map_file
+from fipsdask.store.places import Store
+from fipsdask.store.s3 import AccessError, S3Path
 
 Entry: TypeAlias = dict[str, Any]
 """A piece of a manifest."""
@@ -26,7 +29,7 @@ TEXT = "string"
 TEXT_CHUNK = 2**18
 
 
-def write_array(store: Path, path: str, values: np.ndarray) -> Entry:
+def write_array(store: Store, path: str, values: np.ndarray) -> Entry:
     """Write text in compressed chunks, and numbers as one plain chunk that can be mapped."""
     is_text = values.dtype.kind in "OTU"
     if is_text:
@@ -41,8 +44,9 @@ def write_array(store: Path, path: str, values: np.ndarray) -> Entry:
             "compressors": None,
             "serializer": BytesCodec(endian="little"),
         }
+    folder, files = store / path, dict[str, Any]()
     array = zarr.create_array(
-        store / path,
+        folder if isinstance(folder, Path) else files,
         shape=values.shape,
         chunk_key_encoding={"name": "default", "separator": "."},
         config={"write_empty_chunks": True},
@@ -51,6 +55,8 @@ def write_array(store: Path, path: str, values: np.ndarray) -> Entry:
     )
     if values.size:
         array[...] = values
+    if isinstance(folder, S3Path):
+        folder.write_files({name: content.to_bytes() for name, content in files.items()})
     dtype = TEXT if is_text else values.dtype.str
     return {"array": path, "dtype": dtype, "shape": list(values.shape), "xxh3": digest(values)}
 
@@ -61,9 +67,13 @@ def digest(values: np.ndarray) -> str:
     return xxhash.xxh3_64_hexdigest(values.reshape(-1).view(np.uint8).data)
 
 
+def _fetched(array: S3Path) -> dict[str, Any]:
+    return {file.name: Buffer.from_bytes(file.read_bytes()) for file in array.files()}
+
+
 @dataclass(frozen=True)
 class StoredArray(Ref[np.ndarray]):
-    store: Path
+    store: Store
     entry: Entry
     holds: str = ""  # for errors
 
@@ -76,6 +86,8 @@ class StoredArray(Ref[np.ndarray]):
                 raise self._fault("is missing a file") from None
             remedy = "The store was moved, deleted or overwritten after it was opened. Put it back, or open it again."
             raise self._fault("is gone", remedy) from None
+        except AccessError:
+            raise
         except OSError as error:
             raise self._fault(f"cannot be read ({error})", "Check the file system and its permissions.") from None
         except Exception as error:  # Zarr and its codecs raise errors of many kinds for damaged text
@@ -86,22 +98,25 @@ class StoredArray(Ref[np.ndarray]):
 
     def prefetch(self) -> None:
         """Have the system start reading a numeric array, so that the disk works while we compute."""
-        if hasattr(os, "posix_fadvise"):
-            with suppress(OSError), self._chunk.open("rb") as file:  # `load` reports what is wrong
+        if hasattr(os, "posix_fadvise") and isinstance(chunk := self._chunk, Path):
+            with suppress(OSError), chunk.open("rb") as file:  # `load` reports what is wrong
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
 
     @property
-    def _chunk(self) -> Path:
+    def _chunk(self) -> Store:
         return self.store / str(self.entry["array"]) / ("c" + ".0" * len(self.entry["shape"]))
 
     def _read(self) -> np.ndarray:
         path, dtype, shape = self.store / self.entry["array"], self.entry["dtype"], self.entry["shape"]
         if dtype == TEXT:
-            return np.asarray(zarr.open_array(path, mode="r")[...], object)
+            return np.asarray(
+                zarr.open_array(path if isinstance(path, Path) else _fetched(path), mode="r")[...], object
+            )
         if 0 in shape:
             return np.zeros(shape, dtype)
         # Zarr would copy the chunk three times, which costs a fifth of a dense solve.
-        return np.frombuffer(map_file(self._chunk), dtype).reshape(shape)
+        chunk = self._chunk
+        return np.frombuffer(map_file(chunk) if isinstance(chunk, Path) else chunk.read_bytes(), dtype).reshape(shape)
 
     def _fault(self, what: str, remedy: str = "Restore the store from a copy, or write it again.") -> StoreError:
         holds = f", which holds {self.holds}," if self.holds else ""

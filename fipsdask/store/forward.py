@@ -1,6 +1,5 @@
 """H as row blocks, each dense over the columns that it touches, or CSR."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,21 +12,24 @@ from scipy import sparse
 from fipsdask.linalg.arrays import Ints, Sparse, offsets
 from fipsdask.linalg.blocks import Block
 from fipsdask.model.inputs import Inputs
-from fipsdask.model.matrices import Arranged, Weight
+from fipsdask.model.matrices import Arranged, Weight, leaves
 from fipsdask.model.sweep import Checked, Sweep
+from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.shelf import Shelf, check_visible
 from fipsdask.runtime.staging import band_limit, staged, stream
+from fipsdask.store.access import check_access
 from fipsdask.store.arrays import Entry, StoredArray, digest
 from fipsdask.store.covariances import CSR_PARTS
 from fipsdask.store.manifest import Reader, Writer, arrays_in
+from fipsdask.store.places import Store, locate, relative
 
 TASKS_PER_SLOT = 4
 
 
 @dataclass(frozen=True, eq=False)
 class StoredForward(Checked):
-    store: Path
+    store: Store
     entries: list[Entry]
     width: int
     is_shared: bool  # whether `store` is a problem store, which posteriors may refer to
@@ -108,21 +110,33 @@ def source_of(inputs: Inputs) -> tuple[StoredForward | None, Ints]:
     return stored, np.arange(matrix.shape[0]) if rows is None else rows
 
 
+def check_forward(inputs: Inputs) -> None:
+    """Refuse an H on S3 that some worker cannot read."""
+    for leaf in leaves(inputs.forward.matrix):
+        if isinstance(leaf, StoredForward) and not isinstance(leaf.store, Path):
+            check_access(leaf.store)
+
+
 def write_forward(writer: Writer, inputs: Inputs, may_refer: bool, may_keep: bool = True) -> tuple[Entry, Ints]:
     """Write H, keep the store's own blocks, or refer to another's. Also return each observation's row there."""
     source, rows = source_of(inputs)
+    if source is not None and isinstance(source.store, Path) and not isinstance(writer.store, Path):
+        may_refer = False  # those who read a bucket cannot be expected to see this machine's folders
     if source is not None and source.is_shared and (may_keep if source.store == writer.store else may_refer):
-        where = {"relative": os.path.relpath(source.store, writer.store), "absolute": str(source.store)}
+        where = {"relative": relative(source.store, writer.store), "absolute": str(source.store)}
         entry: Entry = {"store": None if source.store == writer.store else where, "blocks": source.entries}
         if source.added is not None:
             entry["added"] = {part: writer.array(f"added-{part}", getattr(source.added, part)) for part in CSR_PARTS}
         return entry, rows
     resources = Resources.current()
-    check_visible(writer.store / writer.group, "Write the store to a file system that they share.")
-    # Whatever must be staged is as large as the store, so it goes where the store has room.
-    with Shelf(writer.store / writer.group) as shelf, inputs.naming_faults():
+    check_forward(inputs)
+    check_access(group := writer.store / writer.group)
+    # Whatever must be staged is as large as the store, so it goes where the store has room, if that is a folder.
+    with Shelf(group if isinstance(group, Path) else None) as shelf, inputs.naming_faults():
+        check_visible(shelf.folder, "Set Dask's temporary-directory to a folder that they share.")
         sweep = staged(inputs.sweep, band_limit(resources), shelf)
         shares = inputs.sweep.shares(TASKS_PER_SLOT * resources.slots)
+        expect_rows("write forward", inputs.shape[0])
         written = shelf.map("write forward", _write_blocks, shares, sweep, Writer(writer.store, writer.group))
     return {"store": None, "blocks": [entry for share in written for entry in share]}, np.argsort(sweep.order)
 
@@ -144,12 +158,14 @@ def write_block(writer: Writer, number: int, block: Block) -> Entry:
     return entry | {part: writer.array(f"forward-{number}-{part}", values) for part, values in arrays.items()}
 
 
-def store_of(reader: Reader, entry: Entry) -> Path:
+def store_of(reader: Reader, entry: Entry) -> Store:
     """Return the store that holds some blocks. If it is another, the two may have moved together, or this one alone."""
     if (where := entry["store"]) is None:
         return reader.store
+    if where["relative"] is None:
+        return locate(where["absolute"])
     store, first = (reader.store / where["relative"]).resolve(), next(arrays_in(entry["blocks"]), {"array": ""})
-    return store if (store / first["array"]).exists() else Path(where["absolute"])
+    return store if (store / first["array"]).exists() else locate(where["absolute"])
 
 
 def read_forward(reader: Reader, entry: Entry, width: int) -> StoredForward:

@@ -1,4 +1,4 @@
-"""Opening and committing stores.
+"""The manifest of a store: opening it, and removing what it does not name.
 
 Each write fills a new group of its own. The manifest, in the root's attributes, names what belongs to the
 store and is replaced last and atomically. So a reader sees the old store or the new one, and a write that
@@ -13,52 +13,47 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
-from uuid import uuid4
 
 import numpy as np
 import xxhash
-import zarr
 from filelock import FileLock
 
 from fipsdask.errors import StoreError, StoreExistsError
 from fipsdask.linalg.arrays import T
 from fipsdask.store.arrays import Entry, StoredArray, write_array
+from fipsdask.store.places import Location, Store, locate
+from fipsdask.store.s3 import AccessError
 
 FORMAT = 2  # which only adds to version 1
 GROUP_NAME = re.compile(r"data-[0-9a-f]{12}")
 PART_NAME = re.compile(r"part-[0-9a-f]{12}")
 ROOT_FILE, LOCK_FILE = "zarr.json", ".lock"
 
-Location: TypeAlias = str | os.PathLike[str]
-
-
-def _local(location: Location) -> Path:
-    if "://" in os.fspath(location):
-        raise StoreError("A store must be a folder on a file system, not a URL.")
-    return Path(location).expanduser().resolve()
-
 
 def checksum(content: object) -> str:
     return xxhash.xxh3_64_hexdigest(json.dumps(content, sort_keys=True).encode())
 
 
+def is_whole(manifest: Entry) -> bool:
+    return bool(manifest.get("xxh3") == checksum(manifest.get("content", {})))
+
+
 @dataclass(frozen=True)
 class Reader:
-    store: Path
+    store: Store
     kind: str
     content: Entry
 
     @classmethod
     def open(cls, location: Location, kind: str | None = None) -> "Reader":
-        store = _local(location)
+        store = locate(location)
         manifest = _read_manifest(store)
         if manifest["format"] not in range(1, FORMAT + 1):
             raise StoreError(
                 f"The store {store} has format version {manifest['format']}, and this fipsdask reads "
                 f"versions up to {FORMAT}. Upgrade fipsdask."
             )
-        if manifest.get("xxh3") != checksum(manifest.get("content", {})):
+        if not is_whole(manifest):
             raise StoreError(f"The manifest {store / ROOT_FILE} is damaged: its checksum differs.")
         if kind not in (None, manifest.get("kind")):
             raise StoreError(f"The store {store} holds a {manifest.get('kind')}, not a {kind}.")
@@ -80,15 +75,17 @@ def reading(location: Location, kind: str | None, read: Callable[[Reader], T]) -
                 raise
 
 
-def _read_manifest(store: Path) -> Entry:
-    if not store.exists():
-        raise StoreError(f"There is no store at {store}.")
+def _read_manifest(store: Store) -> Entry:
     try:
         manifest: Entry = json.loads((store / ROOT_FILE).read_bytes())["attributes"]["fipsdask"]
     except (FileNotFoundError, NotADirectoryError, KeyError, TypeError):
+        if not store.exists():
+            raise StoreError(f"There is no store at {store}.") from None
         raise StoreError(
             f"{store} has no fipsdask manifest: it is something else, or writing it never finished."
         ) from None
+    except AccessError:
+        raise
     except (OSError, ValueError) as error:
         raise StoreError(f"The manifest {store / ROOT_FILE} is damaged or cannot be read: {error}") from None
     if not isinstance(manifest, dict) or "format" not in manifest:
@@ -98,7 +95,7 @@ def _read_manifest(store: Path) -> Entry:
 
 @dataclass(frozen=True)
 class Writer:
-    store: Path
+    store: Store
     group: str
     content: Entry = field(default_factory=dict)
 
@@ -107,38 +104,10 @@ class Writer:
 
 
 @contextmanager
-def writing(location: Location, kind: str, overwrite: bool) -> Iterator[Writer]:
-    """Give a writer, and commit its content unless an error is raised. Writers of one store take turns."""
-    store = _local(location)
-    check_free(store, kind, overwrite)
-    writer, is_new = Writer(store, f"data-{uuid4().hex[:12]}"), not store.exists()
-    try:
-        store.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(store / LOCK_FILE).acquire()
-    except OSError as error:
-        raise StoreError(f"Cannot write the store {store}: {error.strerror}. Choose another path.") from None
-    try:
-        with lock, _tidying(store):
-            replaced = check_free(store, kind, overwrite)
-            zarr.create_group(store / writer.group, zarr_format=3)
-            yield writer
-            manifest = {"format": FORMAT, "kind": kind, "group": writer.group}
-            manifest |= {"xxh3": checksum(writer.content), "content": writer.content}
-            draft = store / writer.group / "manifest.partial"
-            draft.write_text(json.dumps({"zarr_format": 3, "node_type": "group", "attributes": {"fipsdask": manifest}}))
-            if replaced is not None:  # a power cut must not find the old data deleted and the new still in the cache
-                flush(store / writer.group)
-            draft.replace(store / ROOT_FILE)
-    finally:
-        if is_new and [path.name for path in store.glob("*")] in ([], [LOCK_FILE]):
-            shutil.rmtree(store, ignore_errors=True)
-
-
-@contextmanager
 def adopting(draft: Path, store: Path) -> Iterator[Path]:
     """Move the arrays of the store `draft` into another, and give the manifest, for the caller to put in its place."""
     store.mkdir(exist_ok=True)
-    with FileLock(store / LOCK_FILE), _tidying(store):
+    with FileLock(store / LOCK_FILE), tidying(store):
         group = _read_manifest(draft)["group"]
         (draft / group).rename(store / group)
         flush(store / group)
@@ -155,13 +124,13 @@ def arrays_in(content: object) -> Iterator[Entry]:
 
 
 @contextmanager
-def _tidying(store: Path) -> Iterator[None]:
+def tidying(store: Path) -> Iterator[None]:
     """Afterwards, remove what the manifest then in force does not name: replaced arrays, and those of failed writes."""
     try:
         yield
     finally:
-        manifest = _peek(store)
-        is_known = manifest.get("xxh3") == checksum(manifest.get("content")) or not (store / ROOT_FILE).exists()
+        manifest = peek(store)
+        is_known = is_whole(manifest) or not (store / ROOT_FILE).exists()
         used = {store / entry["array"] for entry in arrays_in(manifest)}
         groups = {path.parent for path in used}
         for group in (path for path in store.glob("data-*") if is_known and GROUP_NAME.fullmatch(path.name)):
@@ -186,20 +155,22 @@ def _flush(*paths: Path) -> None:
                 os.close(descriptor)
 
 
-def _peek(store: Path) -> Entry:
+def peek(store: Store) -> Entry:
     """Return the manifest, or nothing if there is none that can be read."""
     try:
         return _read_manifest(store)
+    except AccessError:
+        raise
     except StoreError:
         return {}
 
 
 def check_free(location: Location, kind: str, overwrite: bool) -> Entry | None:
     """Refuse a place that holds anything but, with `overwrite`, a store of this kind. Return that one's manifest."""
-    store = _local(location)
-    if not store.exists() or (store.is_dir() and all(map(_is_ours, store.iterdir()))):
+    store = locate(location)
+    if not store.exists() or (store.is_dir() and all(_is_ours(path.name) for path in store.iterdir())):
         return None
-    manifest = _peek(store)
+    manifest = peek(store)
     if manifest.get("kind") != kind:
         raise StoreExistsError(
             f"{store} exists and is no {kind} store that can be read, so it is never replaced. "
@@ -210,5 +181,5 @@ def check_free(location: Location, kind: str, overwrite: bool) -> Entry | None:
     return manifest
 
 
-def _is_ours(path: Path) -> bool:
-    return bool(GROUP_NAME.fullmatch(path.name) or PART_NAME.fullmatch(path.name) or path.name == LOCK_FILE)
+def _is_ours(name: str) -> bool:
+    return bool(GROUP_NAME.fullmatch(name) or PART_NAME.fullmatch(name) or name == LOCK_FILE)

@@ -12,9 +12,10 @@ import numpy as np
 from fipsdask.linalg.arrays import Floats, Held, fetch
 from fipsdask.model.inputs import Inputs
 from fipsdask.runtime.graphs import map_tasks
-from fipsdask.runtime.shelf import check_visible
+from fipsdask.store.access import check_access
 from fipsdask.store.arrays import Entry, StoredArray
-from fipsdask.store.manifest import Location, Reader, Writer, reading, writing
+from fipsdask.store.commits import writing
+from fipsdask.store.manifest import Location, Reader, Writer, reading
 from fipsdask.store.problem import read_inputs, write_inputs
 
 
@@ -28,7 +29,7 @@ class Saved:
 
 def save_posterior(inputs: Inputs, saved: Saved, location: Location, overwrite: bool) -> None:
     with writing(location, "posterior", overwrite) as writer:
-        check_visible(writer.store / writer.group, "Write the store to a file system that they share.")
+        check_access(writer.store / writer.group)
         written = map_tasks("write posterior", _write, saved.statistics.items(), Writer(writer.store, writer.group))
         writer.content.update(
             method=saved.method,
@@ -49,6 +50,7 @@ def load_posterior(location: Location) -> tuple[dict[str, Any], Saved]:
 
 
 def _read(reader: Reader) -> tuple[dict[str, Any], Saved]:
+    check_access(reader.store)
     content = reader.content
     statistics = {name: StoredArray(reader.store, entry) for name, entry in content["statistics"].items()}
     saved = Saved(content["method"], content["gamma"], reader.array(content["mean"]), statistics)

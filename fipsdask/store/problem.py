@@ -1,10 +1,12 @@
 """The inputs of an inversion in a store."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from fipsdask.errors import BusyError
 from fipsdask.linalg.arrays import as_run
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.joining import join
@@ -13,7 +15,10 @@ from fipsdask.model.operator import Operator
 from fipsdask.model.vector import Vector
 from fipsdask.store import covariances, forward, labels
 from fipsdask.store.arrays import Entry
-from fipsdask.store.manifest import Location, Reader, Writer, reading, writing
+from fipsdask.store.commits import writing
+from fipsdask.store.manifest import Location, Reader, Writer, reading
+
+APPEND_TRIES = 20  # each that fails is another writer's success
 
 
 def save_problem(inputs: Inputs, location: Location, overwrite: bool) -> None:
@@ -27,6 +32,13 @@ def load_problem(location: Location) -> dict[str, Any]:
 
 def append_batch(location: Location, batch: Callable[[Inputs], Inputs]) -> None:
     """Add the observations that `batch` gives for the stored inputs. Only their rows of H are written."""
+    for _ in range(APPEND_TRIES - 1):
+        with suppress(BusyError):
+            return _append(location, batch)
+    return _append(location, batch)
+
+
+def _append(location: Location, batch: Callable[[Inputs], Inputs]) -> None:
     Reader.open(location, "problem")
     with writing(location, "problem", overwrite=True) as writer:
         old = Inputs(**load_problem(location))

@@ -7,10 +7,12 @@ from fipsdask.errors import StoreError
 from fipsdask.linalg.arrays import cut
 from fipsdask.model.labels import counted
 from fipsdask.runtime.graphs import map_tasks
+from fipsdask.store.access import check_access
 from fipsdask.store.arrays import StoredArray
 from fipsdask.store.forward import store_of
 from fipsdask.store.manifest import Location, Reader, arrays_in, reading
 from fipsdask.store.parts import read_parts, remove_parts
+from fipsdask.store.s3 import AccessError
 
 ARRAYS_PER_TASK = 32
 MOST_LISTED = 20
@@ -30,6 +32,8 @@ def _verify(reader: Reader) -> int:
         if (forward := batch["forward"])["store"] is not None:
             arrays += [StoredArray(reader.store, entry) for entry in arrays_in(forward.get("added"))]
             arrays += [StoredArray(store_of(reader, forward), entry) for entry in arrays_in(forward["blocks"])]
+    for store in {array.store for array in arrays}:
+        check_access(store)
     if faults := [fault for fault in _faults(arrays) if fault]:
         listed = [fault.partition("\n")[0] for fault in faults[:MOST_LISTED]] + ["..."] * (len(faults) > MOST_LISTED)
         count = f"{len(faults):,} of {counted(len(arrays), 'array')} failed. Restore the store, or write it again."
@@ -58,6 +62,8 @@ def _check(arrays: Sequence[StoredArray]) -> list[str]:
         try:
             array.load()
             faults.append("")
+        except AccessError:
+            raise
         except StoreError as error:
             faults.append(str(error))
     return faults
