@@ -2,10 +2,19 @@
 
 from fipsdask.draws.draws import Draws, quantiles
 from fipsdask.draws.summary import summarize
-from fipsdask.errors import BusyError, FipsdaskError, InputError, PlanError, SolveError, StoreError, StoreExistsError
+from fipsdask.errors import (
+    BusyError,
+    ClusterError,
+    FipsdaskError,
+    InputError,
+    PlanError,
+    SolveError,
+    StoreError,
+    StoreExistsError,
+)
 from fipsdask.model import aggregate
 from fipsdask.model.correlation import Constant, Exponential, Gaussian, Independent, Kronecker, Matern
-from fipsdask.model.covariance import Covariance
+from fipsdask.model.covariance import Covariance, Lognormal
 from fipsdask.model.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Flat, Unknown
@@ -21,6 +30,7 @@ from fipsdask.store.verification import verify
 
 __all__ = [
     "BusyError",
+    "ClusterError",
     "Constant",
     "Covariance",
     "Draws",
@@ -31,7 +41,9 @@ __all__ = [
     "Independent",
     "InputError",
     "Kronecker",
+    "Lognormal",
     "Matern",
+    "NotGaussianError",
     "Operator",
     "Plan",
     "PlanError",

@@ -26,6 +26,12 @@ app = typer.Typer(
 )
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A TOML run file.")]
+Kind = Annotated[
+    str | None, typer.Option("--cluster", metavar="KIND", help="Where to run: local, existing, slurm or pbs.")
+]
+Address = Annotated[
+    str | None, typer.Option("--address", metavar="ADDRESS", help="A running scheduler, such as tls://node1:8786.")
+]
 
 
 def _show_version(asked: bool) -> None:
@@ -53,10 +59,10 @@ def init(file: Annotated[Path, typer.Argument(metavar="[FILE]", help="The file t
 
 
 @app.command()
-def plan(file: File) -> None:
+def plan(file: File, cluster: Kind = None, address: Address = None) -> None:
     """Check a run file, and show what solving it would take."""
     with console.reporting():
-        settings = _load(file)
+        settings = _load(file, cluster, address)
         from fipsdask.pipeline.job import prepare
 
         console.say(str(prepare(settings).plan))
@@ -67,11 +73,14 @@ def run(
     file: File,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for another run on the same output to end.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Write the results even if they are up to date.")] = False,
+    cluster: Kind = None,
+    address: Address = None,
 ) -> None:
     """Solve a run file's problem and write the results, doing only what earlier runs have left to do."""
     with console.reporting():
-        settings = _load(file)
-        _warm_up()
+        settings = _load(file, cluster, address)
+        if settings.cluster.kind == "local":
+            _warm_up()
         from fipsdask.terminal.summary import show_results
 
         with fipsdask.Run(settings, wait, force) as started:
@@ -80,6 +89,15 @@ def run(
                 return
             results = _publish(started)
         show_results(started.job, results)
+
+
+@app.command()
+def status(file: File) -> None:
+    """Show how far a run has come or how the last one ended, and whether the results are up to date."""
+    with console.reporting():
+        from fipsdask.terminal.status import show_status
+
+        show_status(file)
 
 
 @app.command()
@@ -107,10 +125,10 @@ def demo() -> None:
         console.say(f"Next, edit {file} and run it with: fipsdask run {file}")
 
 
-def _load(file: Path) -> "RunFile":
+def _load(file: Path, cluster: str | None = None, address: str | None = None) -> "RunFile":
     from fipsdask.config.loading import load
 
-    return load(file)
+    return load(file, cluster, address)
 
 
 def _warm_up() -> None:
@@ -122,8 +140,9 @@ def _warm_up() -> None:
 def _publish(started: "Run") -> "Results":
     console.say(f"{started.job.plan}\n")
     if started.settings.cluster.dashboard:
-        console.say(f"Dashboard: {started.client.dashboard_link}")
-    with console.showing_progress():
+        standard = started.client.dashboard_link
+        console.say(f"Dashboard: {started.monitor.figures().dashboard or standard}")
+    with console.showing_progress(started.monitor):
         started.publish()
     assert started.results is not None
     return started.results

@@ -25,8 +25,16 @@ class PlanError(FipsdaskError, ValueError):
     """The problem does not fit the cluster."""
 
 
+class ClusterError(FipsdaskError):
+    """The cluster cannot be reached, gives no workers, or has one that is unfit."""
+
+
 class SolveError(FipsdaskError, ArithmeticError):
     """The arithmetic cannot give a trustworthy answer."""
+
+
+class NotGaussianError(FipsdaskError, TypeError):
+    """A member that only a Gaussian posterior has was asked of another."""
 
 
 class NotPositiveError(SolveError):

@@ -17,6 +17,7 @@ from fipsdask.readers.text import read_text
 
 TOP = "the top of the file, above the first [section]"
 TYPE_TAG = re.compile(r"str|int|float|.*\[.*\]")  # where pydantic names one of a key's several types
+SECRET = re.compile(r"(?<=\w\w:/).*[@?#:].*")  # the rest of a URL that may hold credentials, which is never quoted
 RULES = {
     "int_type": "must be a whole number",
     "string_type": "must be text in quotes",
@@ -25,8 +26,13 @@ RULES = {
 }
 
 
-def load(path: Path) -> schema.RunFile:
-    """Return a run file's settings, with its paths made absolute."""
+def load(path: Path, cluster: str | None = None, address: str | None = None) -> schema.RunFile:
+    """Return a run file's settings, with its paths made absolute. A kind of cluster or an address replaces its own."""
+    settings = _read(path)
+    return settings.model_copy(update={"cluster": settings.cluster.placed(cluster, address)})
+
+
+def _read(path: Path) -> schema.RunFile:
     text = read_text(path)
     try:
         return schema.RunFile.model_validate(tomllib.loads(text), context={"folder": path.parent, "text": text})
@@ -34,7 +40,7 @@ def load(path: Path) -> schema.RunFile:
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
         visible = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line.strip())  # a no-break space, say
-        raise InputError(f"{path} is not valid TOML: {error}\n    {visible}") from None
+        raise InputError(f"{path} is not valid TOML: {error}\n    {SECRET.sub('/...', visible)}") from None
     except ValidationError as error:
         faults = dict.fromkeys(map(_describe, error.errors()))
         raise InputError("\n".join(f"{path}: {fault}" for fault in faults)) from None
@@ -72,7 +78,7 @@ def _describe(fault: Mapping[str, Any]) -> str:
         rule = f"must be a section, [{title}]"
     else:
         rule = RULES.get(kind) or fault["msg"].removeprefix("Value error, ").replace("Input should", "must")
-    if "[key]" in fault["loc"] or (kind == "value_error" and isinstance(value, dict)):
+    if "[key]" in fault["loc"] or SECRET.search(str(value)) or (kind == "value_error" and isinstance(value, dict)):
         return f"{repr(key) if key else 'The file'} {rule}."
     return f"{key!r} {rule}, not {json.dumps(value, ensure_ascii=False, default=str)}."
 

@@ -8,8 +8,8 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from fipsdask.config import files
 from fipsdask.config.assembled import Imi, Matrices, Regression
+from fipsdask.config.cluster import Cluster
 from fipsdask.config.values import (
-    Bytes,
     Count,
     FileName,
     Names,
@@ -23,6 +23,7 @@ from fipsdask.config.values import (
     Sections,
     Seed,
     Some,
+    StorePlace,
     Word,
 )
 from fipsdask.linalg.krylov import Convergence
@@ -142,16 +143,9 @@ class Calibration(Section):
     seed: Seed = 0
 
 
-class Cluster(Section):
-    workers: Count | None = None
-    threads: Count = 1
-    memory: Bytes | None = None
-    dashboard: bool = True
-
-
 class RunFile(Section):
     output: Place
-    problem: Place | None = None
+    problem: StorePlace | None = None
     imi: Imi | None = None
     matrices: Matrices | None = None
     regression: Regression | None = None
@@ -229,7 +223,7 @@ class RunFile(Section):
     @property
     def inputs(self) -> set[Path]:
         """Every file, pattern and store that a run reads."""
-        own = self.model_copy(update={"output": None, "workdir": None, "imi": None})
+        own = self.model_copy(update={"output": None, "workdir": None, "imi": None, "cluster": None})
         return {*_paths_in(own), *(self.imi.inputs if self.imi else ())}
 
 

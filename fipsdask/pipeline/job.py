@@ -18,7 +18,7 @@ from fipsdask.model.covariance import flat_blocks
 from fipsdask.model.names import suggestion
 from fipsdask.pipeline import aggregates, derived, rows
 from fipsdask.pipeline.output import REPORT, Output
-from fipsdask.runtime.cluster import local_resources
+from fipsdask.pipeline.placement import resources_of
 from fipsdask.runtime.resources import Resources
 from fipsdask.store.manifest import check_free
 
@@ -52,8 +52,7 @@ class Job:
 def prepare(settings: RunFile) -> Job:
     """Return a job that fits its cluster and its output folder. H is not read, so the problem may be a draft."""
     source = open_source(settings)
-    size = local_resources(settings.cluster.workers, settings.cluster.memory, settings.cluster.threads)
-    return job_for(settings, source, source.draft, size)
+    return job_for(settings, source, source.draft, resources_of(settings.cluster))
 
 
 def job_for(settings: RunFile, source: Source, built: Built, size: Resources) -> Job:

@@ -12,8 +12,8 @@ from fipsdask import api
 from fipsdask.config.schema import RunFile
 from fipsdask.pipeline.job import Job, job_for
 from fipsdask.pipeline.output import OWN
+from fipsdask.pipeline.placement import client_of
 from fipsdask.pipeline.results import Results, collect
-from fipsdask.runtime.cluster import local_cluster
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.store.manifest import checksum
 from fipsdask.store.parts import remove_unused_parts
@@ -38,7 +38,7 @@ def running(job: Job) -> Iterator[Client]:
     try:
         with (
             Shelf(scratch_of(job.settings)) as scratch,
-            local_cluster(job.plan.resources, scratch.folder, job.settings.cluster.dashboard) as client,
+            client_of(job.settings, job.plan.resources, scratch.folder) as client,
         ):
             yield client
     finally:

@@ -12,10 +12,11 @@ from fipsdask.posterior.posterior import Posterior, checked_gamma
 from fipsdask.problem import Problem
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.shelf import Shelf, check_visible, scratch_place
+from fipsdask.runtime.supervision import check_workers
 from fipsdask.solvers.choice import choose, project, solver_for
 from fipsdask.solvers.plan import Plan
 from fipsdask.solvers.sizes import Sizes
-from fipsdask.store.forward import source_of
+from fipsdask.store.forward import check_forward, source_of
 from fipsdask.store.manifest import Location, checksum
 from fipsdask.store.posterior import load_posterior
 
@@ -50,24 +51,29 @@ def solve(
     *,
     tolerance: float = Convergence.tolerance,
     max_iterations: int = Convergence.max_iterations,
+    effective_size: int | None = None,
     checkpoints: Location | None = None,
 ) -> Posterior:
     """Return the posterior, computed on the current Dask client or else in this process.
 
     `gamma` divides the observation error covariance. Large intermediate results live in a folder within
     `workdir`, by default the temporary folder, for as long as the Posterior does. Every worker must see it.
-    `tolerance` and `max_iterations` bound the iterative method.
+    `tolerance` and `max_iterations` bound the iterative method. With a Lognormal block, chains run until every
+    element has the `effective_size`, for at most `max_iterations` draws each.
 
     The work on a stored problem is kept in the folder `checkpoints`, by default one within `workdir` if that is
     given. A later solve then does only what is new: after an append, a changed prior, or an interruption.
     """
     gamma, chosen = checked_gamma(gamma), plan(problem, method, workdir=workdir)
+    check_forward(problem)
+    stored, _ = source_of(problem)
+    check_workers(stored and stored.store)
     if missing := len(problem.given.obs) - len(problem.obs):
         logger.info("Left out %s whose value is NaN.", counted(missing, "observation"))
     for name in problem.indefinite:
         logger.warning("The %s is not positive semidefinite. Variances may be negative, and draws are refused.", name)
     kept = _checkpoints(problem, workdir) if checkpoints is None else scratch_place(checkpoints)
-    convergence, fallback = Convergence(tolerance, max_iterations), None
+    convergence, fallback = Convergence(tolerance, max_iterations, effective_size), None
     if method == "auto" and chosen.method == "observation":
         with suppress(PlanError):
             fallback = plan(problem, "state", workdir=workdir)

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
@@ -49,8 +50,26 @@ def warm_up(modules: Sequence[str]) -> None:
         forkserver.ensure_running()
 
 
+def dashboard_options(dashboard: bool, address: str | None) -> dict[str, Any]:
+    """Return a scheduler's options. It serves HTTP even without a dashboard, by default on every interface."""
+    address = (address or f"{LOOPBACK}:{DASHBOARD_PORT}") if dashboard else f"{LOOPBACK}:0"
+    return {"dashboard": dashboard, "dashboard_address": address}
+
+
 @contextmanager
-def local_cluster(resources: Resources, scratch: Path, dashboard: bool = True) -> Iterator[Client]:
+def serving_dashboard(options: dict[str, Any]) -> Iterator[None]:
+    """Make the dashboard's link name the host that it listens on, where Dask would name the scheduler's."""
+    host, link = options["dashboard_address"].rpartition(":")[0], dask.config.get("distributed.dashboard.link")
+    link = link if host == "0.0.0.0" else link.replace("{host}", host)
+    with dask.config.set({"distributed.dashboard.link": link}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Port \d+ is already in use")  # the scheduler takes a free one
+        yield
+
+
+@contextmanager
+def local_cluster(
+    resources: Resources, scratch: Path, dashboard: bool = True, dashboard_address: str | None = None
+) -> Iterator[Client]:
     """Give the client of a new cluster. Its logs are silent, since a task's error is raised in the client."""
     if (total := resources.workers * resources.memory) > MEMORY_LIMIT:
         logger.warning(
@@ -58,12 +77,7 @@ def local_cluster(resources: Resources, scratch: Path, dashboard: bool = True) -
             in_bytes(total),
             in_bytes(MEMORY_LIMIT),
         )
-    scheduler = {
-        "host": LOOPBACK,
-        "port": 0,
-        "dashboard": dashboard,
-        "dashboard_address": f"{LOOPBACK}:{DASHBOARD_PORT if dashboard else 0}",
-    }
+    scheduler = {"host": LOOPBACK, "port": 0, **dashboard_options(dashboard, dashboard_address)}
     worker = {
         "host": LOOPBACK,
         "dashboard_address": f"{LOOPBACK}:0",
@@ -72,15 +86,15 @@ def local_cluster(resources: Resources, scratch: Path, dashboard: bool = True) -
         "silence_logs": logging.CRITICAL,
     }
     settings = {"distributed.worker.multiprocessing-method": START_METHOD, "temporary-directory": str(scratch)}
-    with dask.config.set(settings), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"Port \d+ is already in use")  # the scheduler takes a free one
-        with (
-            SpecCluster(
-                {number: {"cls": Nanny, "options": worker} for number in range(resources.workers)},
-                {"cls": Scheduler, "options": scheduler},
-                silence_logs=logging.CRITICAL,
-            ) as cluster,
-            Client(cluster) as client,
-        ):
-            client.wait_for_workers(resources.workers)
-            yield client
+    with (
+        dask.config.set(settings),
+        serving_dashboard(scheduler),
+        SpecCluster(
+            {number: {"cls": Nanny, "options": worker} for number in range(resources.workers)},
+            {"cls": Scheduler, "options": scheduler},
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        client.wait_for_workers(resources.workers)
+        yield client

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral
+from weakref import WeakKeyDictionary
 
 import distributed
 from dask.system import CPU_COUNT
@@ -14,6 +15,9 @@ from fipsdask.errors import InputError
 IDLE_BYTES = 230e6  # a worker with our libraries imported
 USABLE = 0.75  # Dask pauses a worker at 80% of its limit
 WORKER_WAIT_SECONDS = 600
+
+promised: "WeakKeyDictionary[distributed.Client, Resources]" = WeakKeyDictionary()
+"""The workers that a run has asked for, of which a queue may so far have given few or none."""
 
 
 def in_bytes(count: float) -> str:
@@ -61,6 +65,8 @@ class Resources:
     def current(cls) -> "Resources":
         if (client := current_client()) is None:
             return cls(1, CPU_COUNT, MEMORY_LIMIT / 2)  # the rest is for what the caller holds
+        if client in promised:
+            return promised[client]
         client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
         workers = list(client.scheduler_info(n_workers=-1)["workers"].values())
         memory = min(worker["memory_limit"] or MEMORY_LIMIT / len(workers) for worker in workers)

@@ -67,7 +67,7 @@ def scratch_place(workdir: str | os.PathLike[str] | None) -> Path:
     """Return the folder that holds scratch folders: `workdir`, or else Dask's temporary one."""
     place = workdir or dask.config.get("temporary-directory", None) or tempfile.gettempdir()
     if "://" in str(place):
-        raise PlanError(f"The workdir must be a folder on a mounted file system, not the URL {place}.")
+        raise PlanError("The workdir must be a folder on a mounted file system, not a URL.")
     folder = Path(place).expanduser().absolute()
     if not (existing := nearest_existing(folder)).is_dir():
         raise _unwritable(folder, NotADirectoryError(errno.ENOTDIR, f"{existing} is a file"))
@@ -167,6 +167,7 @@ def discard(values: Iterable[Any]) -> None:
 def check_visible(path: Path, remedy: str) -> None:
     """Refuse a folder that some worker cannot see."""
     if (client := current_client()) is not None:
-        blind = [worker for worker, seen in client.run(os.path.isdir, str(path)).items() if not seen]
+        answers = client.run(os.path.isdir, str(path), on_error="ignore")  # a worker may leave meanwhile
+        blind = [worker for worker, seen in answers.items() if not seen]
         if blind:
             raise PlanError(f"{len(blind)} of the workers, {blind[0]} among them, cannot see {path}. {remedy}")
