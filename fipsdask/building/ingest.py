@@ -19,8 +19,10 @@ from fipsdask.linalg.blocks import Block
 from fipsdask.readers.catalog import File, runs
 from fipsdask.readers.layers import Layers
 from fipsdask.readers.name import EDGES
+from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.shelf import Shelf
+from fipsdask.runtime.tally import counted
 from fipsdask.store.arrays import Entry, StoredArray
 from fipsdask.store.forward import write_block
 from fipsdask.store.manifest import checksum
@@ -74,7 +76,7 @@ class Reader:
     def batches(self, jobs: Sequence[Job]) -> Iterator[tuple[Layers, Floats]]:
         waiting, entries = [], 0
         pieces = [(job, which) for job in jobs for which in job.file.slabs()]
-        for k, piece in enumerate(pieces, 1):
+        for k, piece in enumerate(counted(pieces, lambda piece: len(range(piece[0].file.count)[piece[1]])), 1):
             waiting.append(self.layers(*piece))
             if (entries := entries + waiting[-1][0].values.nnz) >= BLOCK_ENTRIES or k == len(pieces):
                 yield Layers.stack([layers for layers, _ in waiting]), np.vstack([edges for _, edges in waiting])
@@ -105,6 +107,7 @@ def ingest(survey: Survey, store: Path) -> Ingested:
     for _, own in groupby(new, survey.sources.__getitem__):
         listed = [jobs[number] for number in own]
         tasks += [listed[run] for run in runs([job.file for job in listed], most)]
+    expect_rows("read footprints", sum(jobs[number].file.count for number in new))
     with Shelf() as shelf:
         parts += shelf.map("read footprints", _write_part, tasks, reader, store)
     return _joined(

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from pydantic import TypeAdapter, ValidationError
 
 from fipsdask.api import InputError, Posterior, StoreError, StoreExistsError
+from fipsdask.config.output import OWN
 from fipsdask.pipeline.switching import settle, switch
 from fipsdask.store.manifest import adopting, check_free, flush
 
@@ -19,7 +20,7 @@ logger = logging.getLogger(__name__)
 LEDGER = ".fipsdask-tables.json"
 DIGESTS = TypeAdapter(dict[str, str])  # of each file as it was written, by name
 REPORT = "report.html"
-OWN, DRAFTS = ".fipsdask", ".fipsdask-drafts"
+DRAFTS = ".fipsdask-drafts"
 
 Files: TypeAlias = Mapping[str, Callable[[Path], Any]]
 """What writes each file, by its name."""

@@ -13,6 +13,8 @@ from fipsdask.errors import InputError
 from fipsdask.readers.paths import expand
 from fipsdask.store.manifest import Reader, checksum
 
+FILE = "run.json"
+
 
 class Record(BaseModel):
     inputs: str = ""

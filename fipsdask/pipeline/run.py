@@ -17,6 +17,7 @@ from fipsdask.api import BusyError, Posterior, StoreError
 from fipsdask.config.loading import load
 from fipsdask.config.schema import RunFile
 from fipsdask.linalg.arrays import T
+from fipsdask.monitor.monitor import Monitor
 from fipsdask.pipeline import record, stages
 from fipsdask.pipeline.job import Job, prepare
 from fipsdask.pipeline.output import Output
@@ -41,13 +42,15 @@ class Run:
         self.results: Results | None = None  # once this run has published
         self._wait, self._force = wait, force
         self._output = Output(self.settings.output, self.settings.inputs)
-        self._path = self._output.own / "run.json"
+        self._path = self._output.own / record.FILE
+        self.monitor = Monitor(str(self.settings.output), self._output.own)
         self._posterior: Posterior | None = None
         self._is_ingested = False
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             stack.enter_context(self._lock())
+            stack.enter_context(self.monitor)
             stack.enter_context(timing())
             self._output.recover()
             shutil.rmtree(stages.scratch_of(self.settings), ignore_errors=True)  # of a run that was killed
@@ -81,7 +84,9 @@ class Run:
     @cached_property
     def client(self) -> Client:
         """The client of the run's cluster, which starts on first use."""
-        return self._stack.enter_context(stages.running(self.job))
+        client = self._stack.enter_context(stages.running(self.job))
+        self._stack.enter_context(self.monitor.attached(client, lambda: self.job.plan))
+        return client
 
     def ingest(self) -> None:
         """Read the files that are new or have changed into the store."""

@@ -84,9 +84,9 @@ def run_in_order(stage: str, graph: Mapping[Any, Task]) -> list[Any]:
     client, slots = current_client(), Resources.current().slots
     if client is None and len(graph) == 1:
         return run(stage, graph, keys)
+    progress.report(stage, 0, len(keys))
     with _stage(stage), ThreadPoolExecutor(slots) as pool:
         while sorter.is_active():
-            progress.report(stage, len(results), len(keys))
             ready = sorted([*ready, *(rank[key] for key in sorter.get_ready())])
             while ready and len(running) < slots:
                 task = graph[keys[ready.pop(0)]]
@@ -96,14 +96,15 @@ def run_in_order(stage: str, graph: Mapping[Any, Task]) -> list[Any]:
                 key = running.pop(future)
                 results[key] = future.result()
                 sorter.done(key)
-    progress.report(stage, len(results), len(keys))
+            progress.report(stage, len(results), len(keys))
     return [results[key] for key in keys]
 
 
 @contextmanager
 def _stage(stage: str) -> Iterator[None]:
     try:
-        with distributed.span(stage), _blas().limit(limits=1):
+        with distributed.span(stage) as span, _blas().limit(limits=1):
+            progress.enter_span(span)
             yield
     except distributed.KilledWorker as error:
         raise PlanError(

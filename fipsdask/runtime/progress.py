@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Protocol, TypeAlias, runtime_checkable
 
 Watcher: TypeAlias = Callable[[str, int, int], None]
 """Called with a stage's name, its finished tasks and all its tasks: first with none finished."""
@@ -28,8 +28,29 @@ def report(stage: str, done: int, total: int) -> None:
         watcher(stage, done, total)
 
 
-def expect_rows(count: int) -> None:
-    """Say how many rows of H the next stage will read."""
+@runtime_checkable
+class RowWatcher(Protocol):
+    """A watcher that also follows the rows that tasks count, as `tally` has them do."""
+
+    def expect_rows(self, stage: str, count: int) -> None: ...
+
+    def enter_span(self, span: str) -> None: ...
+
+
+def _row_watchers() -> list[RowWatcher]:
+    return [watcher for watcher in _watchers.get() if isinstance(watcher, RowWatcher)]
+
+
+def expect_rows(stage: str, count: int) -> None:
+    """Say how many rows of H a stage will read when it next runs."""
+    for watcher in _row_watchers():
+        watcher.expect_rows(stage, count)
+
+
+def enter_span(span: str) -> None:
+    """Say which of Dask's spans holds the tasks of the stage that was last reported."""
+    for watcher in _row_watchers():
+        watcher.enter_span(span)
 
 
 @dataclass(eq=False)

@@ -16,6 +16,7 @@ from fipsdask.model.sweep import Sweep
 from fipsdask.runtime.graphs import run, task_name
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.shelf import Shelf, release_pages
+from fipsdask.runtime.tally import counted
 
 STAGE = "stage forward"
 
@@ -74,8 +75,8 @@ def _shelved(block: Block, shelf: Shelf) -> Array:
 
 
 def stream(sweep: Sweep, which: slice | None = None) -> Iterator[tuple[slice, Block]]:
-    """Yield blocks as `Sweep.blocks` does, without letting the pages of those before pile up."""
-    for item in sweep.blocks(which):
+    """Yield blocks as `Sweep.blocks` does, without letting the pages of those before pile up, and count their rows."""
+    for item in counted(sweep.blocks(which), lambda item: item[0].stop - item[0].start):
         yield item
         release_pages()
 

@@ -14,6 +14,7 @@ from fipsdask.linalg.sampling import Noise
 from fipsdask.linalg.structures import Diagonal
 from fipsdask.model.matrices import Weight
 from fipsdask.model.sweep import Checked, Sweep
+from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.runtime.staging import stream, stream_whitened
 from fipsdask.solvers.flat import determined_triangle, with_flat
@@ -100,6 +101,7 @@ class IterativeSolver(Solver):
     def _summed(self, stage: str, function: Callable[..., Floats], argument: object, columns: int) -> Floats:
         """Return the sum of function(share, sweep, argument) over one pass."""
         shares = self.inputs.sweep.shares(self.plan.shares)
+        expect_rows(stage, self.inputs.shape[0])
         parts = self.shelf.map(stage, function, shares, self.whitened[0], argument)
         return sum(parts, np.zeros((self.inputs.shape[1], columns)))
 

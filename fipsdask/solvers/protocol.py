@@ -17,6 +17,7 @@ from fipsdask.linalg.sampling import Noise
 from fipsdask.linalg.tiles import Lower, TileSource
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.sweep import Sweep
+from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.runtime.staging import band_limit, staged, stream, stream_whitened
 from fipsdask.solvers import sample
@@ -140,6 +141,7 @@ class Solver(ABC):
     def by_shares(self, stage: str, function: Callable[..., T], *common: Any) -> list[T]:
         """Return function(share, sweep, *common) for shares that make up one pass over H."""
         shares = self.inputs.sweep.shares(self.plan.shares)
+        expect_rows(stage, self.inputs.shape[0])
         return self.shelf.map(stage, function, shares, self.sweep, *common)
 
     def forward_times(self, panel: Floats) -> Floats:

@@ -57,7 +57,7 @@ def reduce_by_class(solver: Solver, classes: Ints | None, count: int) -> list[No
 
 def _run(solver: Solver, tasks: Sequence[Piece], function: Callable[..., T], *common: Any) -> list[T]:
     heights = np.diff(solver.inputs.sweep.edges)
-    progress.expect_rows(int(sum(heights[blocks].sum() for blocks, _ in tasks)))
+    progress.expect_rows(STAGE, int(sum(heights[blocks].sum() for blocks, _ in tasks)))
     return solver.shelf.map(STAGE, function, tasks, solver.sweep, *common) if tasks else []
 
 

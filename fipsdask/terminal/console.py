@@ -3,8 +3,10 @@
 import logging
 import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
@@ -12,9 +14,14 @@ from rich.text import Text
 from fipsdask.errors import BusyError, FipsdaskError
 from fipsdask.runtime.progress import watching
 
+if TYPE_CHECKING:
+    from fipsdask.monitor.figures import Figures
+    from fipsdask.monitor.monitor import Monitor
+
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 BUSY = 75  # the exit code that means "try again later"
-QUIET_SECONDS = 10  # between the plain lines of one stage
+INSTANT_SECONDS = 1.0
+QUIET_SECONDS, LONGEST_QUIET_SECONDS = 10, 300  # between plain lines, early and late in a run
 
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
@@ -55,38 +62,67 @@ def reporting() -> Iterator[None]:
         logger.removeHandler(handler)
 
 
+def moment(seconds: float) -> str:
+    """Return a time since 1970 as the local date and time."""
+    return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
+
+
 @contextmanager
-def showing_progress() -> Iterator[None]:
-    """Show a bar for each stage on a terminal, and plain lines elsewhere."""
-    if not out.is_interactive:
-        with watching(_Lines()):
+def showing_progress(monitor: "Monitor") -> Iterator[None]:
+    """Show a bar for each stage on a terminal, and plain lines elsewhere. Instant stages leave no trace."""
+    if out.is_interactive:
+        with _bars():
             yield
         return
+    lines = Lines()
+    monitor.listeners.append(lines.update)
+    try:
+        with watching(lines):
+            yield
+    finally:
+        monitor.listeners.remove(lines.update)
+
+
+@contextmanager
+def _bars() -> Iterator[None]:
     from rich import progress
 
     columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
-    bars, tasks = progress.Progress("{task.description}", *columns, console=out), {}
+    bars, tasks = progress.Progress("{task.description}", *columns, console=out), dict[str, progress.Task]()
 
     def show(stage: str, done: int, total: int) -> None:
         if stage not in tasks:
-            tasks[stage] = bars.add_task(stage, total=total)
+            bars.add_task(stage, total=total)
+            tasks[stage] = bars.tasks[-1]
         elif not done:
-            bars.reset(tasks[stage], total=total)
-        bars.update(tasks[stage], completed=done)
+            bars.reset(tasks[stage].id, total=total)
+        task = tasks[stage]
+        bars.update(task.id, completed=done, visible=done < total or (task.elapsed or 0) >= INSTANT_SECONDS)
 
     with bars, watching(show):
         yield
 
 
-class _Lines:
-    """Write a line when a stage ends, and now and then during a long one."""
+class Lines:
+    """Write a line when a stage ends that took some time, and the figures when there has long been no line."""
 
-    started = written = 0.0
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._began = self._written = clock()
 
     def __call__(self, stage: str, done: int, total: int) -> None:
-        now = time.monotonic()
         if not done:
-            self.started = self.written = now
-        elif done == total or now - self.written >= QUIET_SECONDS:
-            self.written = now
-            say(f"{stage}: {done:,}/{total:,} in {now - self.started:.1f} s")
+            self._began = self._clock()
+        elif done == total and (seconds := self._clock() - self._began) >= INSTANT_SECONDS:
+            self._write(f"{stage}: done in {seconds:,.1f} s")
+
+    def update(self, figures: "Figures") -> None:
+        quiet = min(max(figures.elapsed / 10, QUIET_SECONDS), LONGEST_QUIET_SECONDS)
+        if self._clock() - self._written >= quiet:
+            facts = {name: value for name, value in figures.facts.items() if name != "elapsed"}
+            self._write("; ".join([facts.pop("stage"), *(f"{name} {value}" for name, value in facts.items())]))
+
+    def _write(self, line: str) -> None:
+        self._written = self._clock()
+        with suppress(OSError):  # a log on a full disk
+            say(f"{moment(time.time())} {line}")

@@ -1,0 +1,108 @@
+"""The Inversion page. The scheduler renders it as HTML and SVG within Dask's own frame, and the browser asks again."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from math import floor, log10
+from typing import Any
+
+import jinja2
+from distributed import Scheduler
+from tornado import web
+
+from fipsdask.monitor.figures import Figures
+
+PAGE = "inversion"
+MOST_POINTS = 400
+RATE_POINTS = 6  # that a rate is taken over, since rows are counted a block at a time
+
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.ChoiceLoader([jinja2.PackageLoader(__package__), jinja2.PackageLoader("distributed.http")]),
+    autoescape=True,
+)
+
+
+@dataclass
+class History:
+    """A run's latest figures, and ever sparser points of its past: seconds, observations read in all, and memory."""
+
+    figures: Figures
+    client: str
+    points: list[tuple[float, int, float]] = field(default_factory=list)
+    _gap: float = 0.0
+
+    def add(self, figures: Figures) -> None:
+        self.figures = figures
+        if not self.points or figures.elapsed - self.points[-1][0] >= self._gap:
+            self.points.append((figures.elapsed, figures.observations_read, figures.memory or 0.0))
+        if len(self.points) > MOST_POINTS:
+            self.points, self._gap = self.points[::2], 2 * figures.elapsed / MOST_POINTS
+
+    @property
+    def charts(self) -> list["Chart"]:
+        figures, points = self.figures, self.points
+        pairs = ((points[max(k - RATE_POINTS, 0)], points[k]) for k in range(len(points)))
+        rates = [(t, max(read - before, 0) / (t - s) if t > s else 0.0) for (s, before, _), (t, read, _) in pairs]
+        memory = [(t, used / 1e9) for t, _, used in points if used]
+        plan = (figures.planned_memory or 0) / 1e9
+        return [
+            Chart("Throughput", "observations/s", rates, figures.elapsed),
+            Chart("Memory", "GB, in the fullest worker", memory, figures.elapsed, plan),
+        ]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    unit: str
+    points: Sequence[tuple[float, float]]
+    seconds: float
+    plan: float = 0.0
+
+    @property
+    def top(self) -> float:
+        """A round number above every value."""
+        most = 1.05 * max([self.plan, *(value for _, value in self.points)]) or 1.0
+        decade = 10.0 ** floor(log10(most))
+        return next(step * decade for step in (1, 1.2, 1.6, 2, 3, 4, 6, 8, 10) if step * decade >= most)
+
+    @property
+    def shares(self) -> list[tuple[float, float]]:
+        """The points in percent of the chart, from its upper left corner."""
+        top = self.top
+        return [(round(100 * t / (self.seconds or 1), 2), round(100 - 100 * y / top, 2)) for t, y in self.points]
+
+
+def render(template: str, runs: Mapping[str, History], **frame: Any) -> str:
+    shown = sorted(runs.values(), key=lambda run: (run.figures.state != "running", -run.figures.started))
+    return TEMPLATES.get_template(template).render(runs=shown, **frame)
+
+
+class _Handler(web.RequestHandler):
+    def initialize(self, template: str, runs: Mapping[str, History], frame: Mapping[str, Any]) -> None:
+        self._render = lambda: render(template, runs, **frame)
+
+    def get(self) -> None:
+        self.set_header("Cache-Control", "no-store")
+        self.write(self._render())
+
+
+def add_page(scheduler: Scheduler, runs: Mapping[str, History]) -> bool:
+    """Serve the page beside Dask's and link it from their navigation, if the scheduler has a dashboard."""
+    server = scheduler.http_application
+    # Bokeh is slow to import, and may be absent.
+    dashboard: Any = next((each for each in server.applications if hasattr(each, "app_paths")), None)
+    if dashboard is None:
+        return False
+    from distributed.dashboard.scheduler import template_variables
+
+    frame = template_variables(scheduler)  # memoized, so all of Dask's pages share its list of pages
+    frame["pages"].insert(1, PAGE)
+    routes = {PAGE: "inversion.html", f"{PAGE}/runs": "runs.html"}
+    server.add_handlers(
+        ".*",
+        [
+            (f"{dashboard.prefix}/{path}", _Handler, {"template": template, "runs": runs, "frame": frame})
+            for path, template in routes.items()
+        ],
+    )
+    return True
