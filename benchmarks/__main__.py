@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import files, in_memory, large, state, updates, wide
+from benchmarks import files, in_memory, large, lognormal, state, updates, wide
 from benchmarks.harness import Setting
 
 BENCHMARKS = {
@@ -20,6 +20,8 @@ BENCHMARKS = {
             in_memory.small,
             in_memory.draws,
             files.ingest,
+            lognormal.lognormal,
+            lognormal.large_lognormal,
             updates.append,
         ),
         *(large.two_workers, large.planning, large.tall, large.square, large.million, large.iterative),
@@ -28,7 +30,7 @@ BENCHMARKS = {
 
 
 def main() -> None:
-    listing = "\n".join(f"  {name:<14}{benchmark.__doc__}" for name, benchmark in BENCHMARKS.items())
+    listing = "\n".join(f"  {name:<17}{benchmark.__doc__}" for name, benchmark in BENCHMARKS.items())
     parser = argparse.ArgumentParser(
         "python -m benchmarks", description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter
     )

@@ -7,6 +7,7 @@ from fipsdask.errors import (
     ClusterError,
     FipsdaskError,
     InputError,
+    NotGaussianError,
     PlanError,
     SolveError,
     StoreError,

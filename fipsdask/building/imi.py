@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from fipsdask.api import InputError, Problem
+from fipsdask.api import Independent, InputError, Problem
 from fipsdask.building.built import Built
 from fipsdask.building.emissions import Emissions
 from fipsdask.building.inventory import Inventory
 from fipsdask.building.recipe import Recipe
 from fipsdask.building.sectors import Sector
 from fipsdask.building.steps import Period, Steps
-from fipsdask.building.unknowns import with_unknown
+from fipsdask.building.unknowns import prior_of, with_unknown
 from fipsdask.config import files
 from fipsdask.config.assembled import Imi
 from fipsdask.config.schema import RunFile
@@ -26,7 +26,8 @@ def build(settings: Imi, workdir: Path | None = None) -> Built:
     errors = Errors(**{field.name: getattr(settings, field.name) for field in fields(Errors)})
     run = read_run(settings.folder, errors, workdir)
     arguments = dict(run.arguments)
-    flux = with_unknown(arguments["prior_cov"]["flux"], settings.prior_error_factor, "prior_error_factor")
+    unknown = settings.prior_error_factor, "prior_error_factor"
+    flux = prior_of(Independent(), settings.prior_error, 1.0, settings.lognormal, *unknown)
     arguments["prior_cov"] = arguments["prior_cov"] | {"flux": flux}
     arguments["obs_cov"] = with_unknown(arguments["obs_cov"], settings.obs_error_factor, "obs_error_factor")
     left_out = {("observations", reason): count for reason, count in run.left_out.items()}
@@ -39,7 +40,7 @@ def with_emissions(built: Built, settings: RunFile) -> Built:
         return built
     mask = Mask.read(Files.find(section.folder).state_vector)
     described = files.Inventory.model_construct(
-        files=[section.inventory], variable=section.variable, units=section.units
+        files=[section.inventory], variable=section.variable, units=section.units, stamp=section.stamp
     )
     inventory, labels = Inventory.open(described, mask.grid, settings.gas), built.problem.prior.space["flux"]
     elements = np.append(labels.get_indexer(mask.names), -1)[mask.codes]

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fipsdask.api import Independent, InputError, Operator, Problem, Space, Vector
 from fipsdask.building.built import Built
-from fipsdask.building.unknowns import with_unknown
+from fipsdask.building.unknowns import prior_of, with_unknown
 from fipsdask.config.assembled import Matrices
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model.vector import as_floats
@@ -34,11 +34,11 @@ def build(settings: Matrices, workdir: Path | None = None) -> Built:
     def values(given: str | float | None, read: Callable[[str], Floats]) -> Floats | float | None:
         return read(given) if isinstance(given, str) else given
 
-    spread = Independent().with_std(values(settings.prior_std, source.per_column))
+    mean, std = (values(given, source.per_column) for given in (settings.prior, settings.prior_std))
     noise = Independent().with_std(values(settings.obs_std, source.per_row))
     problem = Problem(
-        prior=Vector(values(settings.prior, source.per_column), source.forward.cols),
-        prior_cov=with_unknown(spread, settings.prior_std_factor, "prior_std_factor"),
+        prior=Vector(mean, source.forward.cols),
+        prior_cov=prior_of(Independent(), std, mean, settings.lognormal, settings.prior_std_factor, "prior_std_factor"),
         obs=Vector(source.per_row(settings.obs), source.forward.rows),
         obs_cov=with_unknown(noise, settings.obs_std_factor, "obs_std_factor"),
         forward=source.forward,

@@ -7,7 +7,7 @@ from fipsdask import units
 from fipsdask.api import Exponential, Flat, Gaussian, Independent, InputError, Kronecker, Matern
 from fipsdask.building.sectors import STATE_FLUX, Sector
 from fipsdask.building.survey import by_site
-from fipsdask.building.unknowns import with_unknown
+from fipsdask.building.unknowns import prior_of, with_unknown
 from fipsdask.config import files
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model.correlation import Correlation
@@ -40,7 +40,9 @@ def of_sector(settings: files.Sector, sector: Sector, prior: Floats) -> Model:
         stds = units.required(std, STATE_FLUX, "std")
     else:
         raise InputError(f'The std {std:g} of fluxes could be a share or a flux. Write "50%" or "1 {STATE_FLUX}".')
-    return with_unknown(_correlated(settings, across).with_std(stds), settings.unknown, f"{sector.name}_std")
+    return prior_of(
+        _correlated(settings, across), stds, prior, settings.lognormal, settings.unknown, f"{sector.name}_std"
+    )
 
 
 def of_background(settings: files.Spread, name: str, unit: str | None) -> Model | Flat:

@@ -1,10 +1,11 @@
-"""Multiply a covariance's stds by the Unknown that a run file describes."""
+"""The priors that a run file describes: with an Unknown on their stds, and lognormal."""
 
 from typing import Any
 
+import numpy as np
 import scipy  # which loads its slow `stats` only when that is used
 
-from fipsdask.api import Flat, InputError, Unknown
+from fipsdask.api import Flat, InputError, Lognormal, Unknown
 from fipsdask.config.unknowns import UnknownFactor
 from fipsdask.model.covariance import Model
 
@@ -25,3 +26,14 @@ def with_unknown(model: Model, settings: UnknownFactor | None, name: str) -> Mod
         takes = "none" if family is Flat else ", ".join(filter(None, [getattr(family, "shapes", None), "loc, scale"]))
         raise InputError(f"The arguments of {settings.prior!r} are {takes}, not {list(arguments)}.") from None
     return model.with_std(Unknown(name, prior, settings.by))
+
+
+def prior_of(
+    correlation: Model, std: Any, mean: Any, is_lognormal: bool, unknown: UnknownFactor | None, name: str
+) -> Model:
+    """`std` is that of x, in either case. For a lognormal the Unknown multiplies that of log x."""
+    if not is_lognormal:
+        return with_unknown(correlation.with_std(std), unknown, name)
+    # A mean that is not positive is left for the problem to name.
+    share = std / np.where(np.asarray(mean) > 0, mean, np.inf)
+    return Lognormal(with_unknown(correlation.with_std(np.sqrt(np.log1p(share**2))), unknown, name))

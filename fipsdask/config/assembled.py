@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainValidator, model_validator
 
+from fipsdask.config.files import Stamp
 from fipsdask.config.unknowns import UnknownFactor
 from fipsdask.config.values import Names, Place, Positive, Section
 from fipsdask.readers.imi import Errors
@@ -43,11 +44,13 @@ class Imi(Section):
     oh_error: Positive = Errors.oh_error
     retrieval_correlation: Annotated[float, Field(ge=0, le=1)] = Errors.retrieval_correlation
     transport_error: Annotated[float, Field(ge=0)] = Errors.transport_error
+    lognormal: bool = False
     prior_error_factor: UnknownFactor | None = None
     obs_error_factor: UnknownFactor | None = None
     inventory: Place | None = None
     variable: str | None = None
     units: str | None = None
+    stamp: Stamp | None = None
 
     @model_validator(mode="after")
     def _describes_an_inventory(self) -> Self:
@@ -72,6 +75,7 @@ class Matrices(Section):
     offset: NameOrNumber | None = None
     obs_labels: Names = []
     state_labels: Names = []
+    lognormal: bool = False
     prior_std_factor: UnknownFactor | None = None
     obs_std_factor: UnknownFactor | None = None
 

@@ -102,6 +102,7 @@ class Sector(Inventory, Spread):
     basis: Place | None = None
     basis_variable: str | None = None
     length: str | None = None
+    lognormal: bool = False
     correlation: Word[Literal["exponential", "gaussian", "matern"]] = "exponential"
 
     @model_validator(mode="after")
@@ -109,6 +110,8 @@ class Sector(Inventory, Spread):
         if self.state == "fixed":
             if idle := sorted(self.model_fields_set - {*Inventory.model_fields, "state"}):
                 raise ValueError(f"is fixed, so remove its key {idle[0]!r}")
+        elif self.lognormal and self.state == "flux":
+            raise ValueError('is lognormal, so that its fluxes keep their sign, which takes state = "scale"')
         elif self.std is None:
             raise ValueError('needs the std of its prior, such as std = "50%"')
         if self.basis is not None and self.coarsen is not None:

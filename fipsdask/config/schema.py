@@ -164,6 +164,7 @@ class RunFile(Section):
     gamma_sweep: Some[Positive] | None = None
     tolerance: Annotated[float, Field(gt=0, lt=1)] = Convergence.tolerance
     max_iterations: Count = Convergence.max_iterations
+    effective_size: Annotated[int, Field(ge=100)] | None = None
     workdir: Place | None = None
     totals: dict[FileName, files.Totals] = {}
     aggregates: dict[FileName, Aggregate] = {}

@@ -156,20 +156,20 @@ def _apply(matrix: Matrix, panel: Floats, _: Noise) -> Floats:
 
 
 def generate(
-    sample: Sample,
+    source: Callable[[int, int], tuple[Sample, Floats]],
     inputs: Inputs,
     count: int,
     seed: int | None,
     chunk: int,
     shelf: Shelf,
-    draw_unknowns: Callable[[int, int], Floats],
     gamma: float = 1.0,
 ) -> Draws:
-    """Return lazy draws of the state, of which `sample` makes up to `chunk` at a time, as the columns of a panel.
+    """Return lazy draws of the state, made up to `chunk` at a time.
 
-    `draw_unknowns(seed, count)` gives each draw's values of `inputs.parameters`.
+    `source(seed, count)` gives what makes them, and each draw's values of `inputs.parameters`.
     """
     count, chunk = whole_number(count, "count of draws"), whole_number(chunk, "chunk")
     entropy: Any = np.random.SeedSequence(None if seed is None else whole_number(seed, "seed", 0)).entropy
-    origin, space = Origin(inputs, entropy, draw_unknowns(entropy, count), shelf, gamma), inputs.prior.space
+    sample, unknowns = source(entropy, count)
+    origin, space = Origin(inputs, entropy, unknowns, shelf, gamma), inputs.prior.space
     return Draws(first_stage(sample, space.size, chunk, origin), space, origin, Population(inputs.prior))

@@ -16,6 +16,7 @@ from scipy import sparse
 
 from fipsdask.draws.chunks import Origin, Sample, fingerprint, next_stage
 from fipsdask.draws.deviates import Stds, deviates, for_each_draw, peel
+from fipsdask.draws.logs import Logs
 from fipsdask.draws.population import Population
 from fipsdask.errors import PlanError
 from fipsdask.linalg import composites, varying
@@ -24,6 +25,7 @@ from fipsdask.linalg.composites import Separable
 from fipsdask.linalg.roots import along_axes, unit_diagonal
 from fipsdask.linalg.sampling import Noise
 from fipsdask.linalg.structures import Structure, assemble, stacks
+from fipsdask.model.covariance import Lognormal
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Parameters
 
@@ -44,15 +46,19 @@ class _Newcomers:
     core: Structure
     sample: Sample
     gain: Gain | None  # None where it depends on the draw
+    logs: tuple[Logs, Logs] | None  # of the old elements and the new, if the block is lognormal
 
     def __call__(self, states: Floats, noise: Noise, parameters: Parameters) -> Floats:
         old, new = slice(0, len(self.given)), slice(len(self.given), None)
         stds, fresh = self.stds(noise), self.sample(noise)
         if len(self.given):
-            surprise = (states[self.given] - self.mean[old, None]) / stds[old] - fresh[old]
+            known = states[self.given]
+            away = self.logs[0].deviates(known, noise) if self.logs else known - self.mean[old, None]
+            surprise = away / stds[old] - fresh[old]
             for draws, core in for_each_draw(self.core, parameters, noise):
                 fresh[new, draws] += (self.gain or gain_of(core, len(self.given)))(surprise[:, draws])
-        return self.mean[new, None] + stds[new] * fresh[new]
+        away = stds[new] * fresh[new]
+        return self.logs[1].states(away, noise) if self.logs else self.mean[new, None] + away
 
 
 def extend(data: da.Array, before: Space, population: Population, origin: Origin) -> da.Array:
@@ -75,7 +81,14 @@ def extend(data: da.Array, before: Space, population: Population, origin: Origin
         own = as_indices(after.slices[block])
         given, mean = given + before.slices[block].start, population.mean.values[own[rows]]
         gain = None if varying.keys_of(core) else gain
-        newcomers.append(_Newcomers(given, own[count:], mean, stds, core, sample, gain))
+        logs = None
+        if isinstance(population.extended[block], Lognormal):
+            old, new = (
+                Logs(some, population.mean.values[own[some]], composites.submatrix(prior, some), parameters)
+                for some in np.split(rows, [len(given)])
+            )
+            logs = old, new
+        newcomers.append(_Newcomers(given, own[count:], mean, stds, core, sample, gain, logs))
     kept = np.concatenate([own.start + np.arange(len(before[block])) for block, own in after.slices.items()])
     step = partial(_extended, after.size, kept, newcomers, parameters)
     height = max((part.core.panel_height for part in newcomers), default=0)

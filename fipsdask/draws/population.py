@@ -10,7 +10,7 @@ import pandas as pd
 from fipsdask.errors import InputError
 from fipsdask.linalg.structures import Structure
 from fipsdask.model import labels
-from fipsdask.model.covariance import Covariance, Inferred, Model, PerBlock, Role, Scaled, Sum, Unbounded
+from fipsdask.model.covariance import Covariance, Inferred, Lognormal, Model, PerBlock, Role, Scaled, Sum, Unbounded
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.space import BLOCK, Space
 from fipsdask.model.vector import Vector, per_label, require, within_blocks
@@ -39,6 +39,9 @@ class Population:
             old = self.mean.space[block]
             means[block] = _appended(means[block], new[block])
             model = models.get(block) or _of_block(inputs.given.prior_cov, inputs.prior.space, block)
+            if isinstance(model, Lognormal):
+                own = new[block].to_numpy()
+                require(own > 0, own, new.space.only(block), "the prior of a Lognormal block", "above zero")
             models[block] = _covering(model, block, old, new.space[block], stds.get(block))
         return Population(Vector.concat(Vector.from_series(mean, block) for block, mean in means.items()), models)
 
@@ -118,7 +121,11 @@ def _scaled_terms(model: Model) -> Iterator[Scaled]:
     if isinstance(model, Scaled):
         yield model
     for part in (
-        model.terms if isinstance(model, Sum) else [model.model] if isinstance(model, Scaled | Inferred) else []
+        model.terms
+        if isinstance(model, Sum)
+        else [model.model]
+        if isinstance(model, Scaled | Inferred | Lognormal)
+        else []
     ):
         yield from _scaled_terms(part)
 
@@ -126,4 +133,4 @@ def _scaled_terms(model: Model) -> Iterator[Scaled]:
 def _map_parts(model: Model, change: Callable[[Model], Model]) -> Model:
     if isinstance(model, Sum):
         return Sum(tuple(map(change, model.terms)))
-    return replace(model, model=change(model.model)) if isinstance(model, Scaled | Inferred) else model
+    return replace(model, model=change(model.model)) if isinstance(model, Scaled | Inferred | Lognormal) else model

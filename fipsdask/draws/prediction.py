@@ -19,7 +19,7 @@ from fipsdask.linalg.arrays import Floats, Positions, as_run
 from fipsdask.linalg.sampling import Noise
 from fipsdask.linalg.structures import Structure
 from fipsdask.model import matrices
-from fipsdask.model.covariance import Role, Subset, as_model, flat_blocks
+from fipsdask.model.covariance import Role, Subset, as_model, check_errors
 from fipsdask.model.matrices import Matrix
 from fipsdask.model.operator import Operator
 from fipsdask.model.space import Space
@@ -88,8 +88,7 @@ class Design:
             return None
         if obs_cov is None:
             raise InputError("New rows need their errors. Pass obs_cov=, or noise=False to predict without them.")
-        if flat_blocks(model := as_model(obs_cov, "obs_cov"), space):
-            raise InputError("An observation error cannot be Flat(), which is improper. Give it a std.")
+        check_errors(model := as_model(obs_cov, "obs_cov"), space)
         error = model.structure(space, Role("the observation error", "the predicted rows"))
         require_semidefinite(error, "The observation error (obs_cov)")
         return composites.scaled(error, np.full(space.size, self.gamma**-0.5))

@@ -6,10 +6,11 @@ from functools import partial
 from fipsdask.draws.chunks import CHUNK_ENTRIES, Sample, default_chunk
 from fipsdask.draws.deviates import deviates, require_semidefinite
 from fipsdask.draws.draws import Draws, generate
+from fipsdask.draws.logs import Logs
 from fipsdask.errors import InputError
+from fipsdask.linalg import composites
 from fipsdask.linalg.arrays import Floats
 from fipsdask.linalg.sampling import Noise
-from fipsdask.model.covariance import flat_blocks
 from fipsdask.model.inputs import Inputs
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.shelf import Shelf, check_visible
@@ -19,9 +20,7 @@ def prior_draws(
     inputs: Inputs, count: int, seed: int | None, chunk: int | None, workdir: str | os.PathLike[str] | None
 ) -> Draws:
     prior, parameters = inputs.prior_cov.matrix, inputs.parameters
-    improper = [f"block {block!r}" for block in flat_blocks(inputs.prior_cov, inputs.prior.space)]
-    improper += [f"the Unknown {name!r}" for name, unknown in parameters.unknowns.items() if unknown.is_flat]
-    if improper:
+    if improper := [f"{'block' if name in inputs.prior.space else 'the Unknown'} {name!r}" for name in inputs.improper]:
         raise InputError(
             f"The prior of {' and of '.join(improper)} is Flat(), which is improper, so it cannot be drawn from. "
             "Give a proper prior, or draw from the posterior."
@@ -32,11 +31,17 @@ def prior_draws(
         chunk = default_chunk(count, prior.size, panel, Resources.current().slots)
     shelf = Shelf(workdir)
     check_visible(shelf.folder, "Give a workdir that every worker can see.")
-    sample = partial(_about, inputs.prior.values, deviates(prior, parameters, "prior state", shelf))
+    own = inputs.prior_cov.lognormal
+    logs = Logs(own, inputs.prior.values[own], composites.submatrix(prior, own), parameters) if len(own) else None
+    sample = partial(_about, inputs.prior.values, deviates(prior, parameters, "prior state", shelf), logs)
     return generate(
-        sample, inputs, count, seed, chunk, shelf, lambda seed, n: parameters.prior_draws(Noise(seed, slice(0, n)))
+        lambda seed, n: (sample, parameters.prior_draws(Noise(seed, slice(0, n)))), inputs, count, seed, chunk, shelf
     )
 
 
-def _about(mean: Floats, sample: Sample, noise: Noise) -> Floats:
-    return mean[:, None] + sample(noise)
+def _about(mean: Floats, sample: Sample, logs: Logs | None, noise: Noise) -> Floats:
+    deviations = sample(noise)
+    states = mean[:, None] + deviations
+    if logs is not None:
+        states[logs.rows] = logs.states(deviations[logs.rows], noise)
+    return states

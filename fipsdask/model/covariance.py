@@ -17,6 +17,7 @@ from fipsdask.linalg.arrays import Floats, Ints, as_indices, cut
 from fipsdask.linalg.structures import Diagonal, Explicit, Structure
 from fipsdask.linalg.varying import VaryingStd
 from fipsdask.model import grids
+from fipsdask.model.lognormal import exponentiated
 from fipsdask.model.marginal import Marginal
 from fipsdask.model.operator import Operator, aggregation, naming_entries
 from fipsdask.model.space import Space
@@ -107,13 +108,47 @@ class Unbounded(Model):
         return Diagonal(np.zeros(space.size))
 
 
-def flat_blocks(model: Model, space: Space) -> list[str]:
-    """Return the blocks to which a model gives a flat prior."""
+@dataclass(frozen=True, eq=False)
+class Lognormal(Model):
+    """The prior of a block that is positive: log x is Gaussian, with the covariance `model`.
+
+    The problem's `prior` is the mean of x. The median lies below it, at prior · exp(-variance / 2).
+    """
+
+    model: Model
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model, Model) or isinstance(self.model, Lognormal):
+            raise TypeError(
+                f"Lognormal takes the covariance of log x, such as Independent().with_std(0.5), not {self.model!r}."
+            )
+        self.model._proper()
+
+    def structure(self, space: Space, role: Role) -> Structure:
+        return self.model.structure(space, role)
+
+    def _proper(self) -> Model:
+        raise InputError("A Lognormal cannot be scaled or added to. Do that within it: Lognormal(model.with_std(s)).")
+
+
+def blocks_with(kind: type[Model] | tuple[type[Model], ...], model: Model, space: Space) -> list[str]:
+    """Return the blocks to which a model gives a prior of some kind."""
     if isinstance(model, Covariance):
-        return [] if model.model is None else flat_blocks(model.model, space)
+        return [] if model.model is None else blocks_with(kind, model.model, space)
     if isinstance(model, PerBlock):
-        return [block for block in space.blocks if flat_blocks(model.models[block], space.only(block))]
-    return list(space.blocks) if isinstance(model, Unbounded) else []
+        return [block for block in space.blocks if blocks_with(kind, model.models[block], space.only(block))]
+    return list(space.blocks) if isinstance(model, kind) else []
+
+
+def flat_blocks(model: Model, space: Space) -> list[str]:
+    return blocks_with(Unbounded, model, space)
+
+
+def check_errors(model: Model, space: Space) -> None:
+    if flat_blocks(model, space):
+        raise InputError("An observation error cannot be Flat(), which is improper. For a flat std, use an Unknown.")
+    if blocks_with(Lognormal, model, space):
+        raise InputError("An observation error cannot be Lognormal: only a block of the state can.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,32 +209,52 @@ def as_model(given: Any, argument: str) -> Model:
 class Covariance(Model):
     """A covariance on a space. `matrix` is a symmetric NumPy or SciPy sparse array, or a labelled frame."""
 
-    def __init__(self, matrix: Any, space: Space, model: Model | None = None) -> None:
+    def __init__(self, matrix: Any, space: Space, model: Model | None = None, mean: Floats | None = None) -> None:
         if not isinstance(space, Space):
             raise TypeError(f"A Covariance's labels must be a Space, such as prior.space, not {type(space).__name__}.")
         self.space = space
         self.matrix = matrix if isinstance(matrix, Structure) else _explicit(matrix, space)
         self.model = model  # what it was built from, where that is known
+        self._mean = mean  # on which the covariance of a lognormal block depends
 
     def structure(self, space: Space, role: Role) -> Structure:
         order = space.order_in(self.space, role.owner, role.name)
         return self.matrix if order is None else composites.submatrix(self.matrix, order)
 
     def _proper(self) -> Model:
-        if len(self.flat):
-            raise InputError("A covariance with a flat block cannot be scaled or added to. Give a model per block.")
+        if len(self.flat) or len(self.lognormal):
+            kind = "flat" if len(self.flat) else "Lognormal"
+            raise InputError(f"A covariance with a {kind} block cannot be scaled or added to. Give a model per block.")
         return self
 
     @cached_property
     def flat(self) -> Ints:
         """The positions of the elements whose prior is flat."""
-        runs = [as_indices(self.space.slices[block]) for block in flat_blocks(self, self.space)]
+        return self._positions(Unbounded)
+
+    @cached_property
+    def lognormal(self) -> Ints:
+        """The positions of the elements for which `matrix` is the covariance of the logs."""
+        return self._positions(Lognormal)
+
+    def _positions(self, kind: type[Model]) -> Ints:
+        runs = [as_indices(self.space.slices[block]) for block in blocks_with(kind, self, self.space)]
         return np.concatenate([np.zeros(0, int), *runs])
 
     @cached_property
     def marginal(self) -> Marginal:
-        """The matrix averaged over the priors of its Unknowns, with flat elements infinite."""
-        return Marginal.of(self.matrix, self.flat)
+        """The covariance of x, averaged over the priors of its Unknowns, with flat elements infinite."""
+        if not len(self.lognormal):
+            return Marginal.of(self.matrix, self.flat)
+        if self._mean is None:
+            raise InputError("The covariance of a Lognormal depends on its mean. Take it from problem.prior_cov.")
+        parts, infinite = [], [self.flat]
+        for own in map(as_indices, self.space.slices.values()):
+            parts.append(composites.submatrix(self.matrix, own))
+            if np.isin(own[:1], self.lognormal).any():
+                parts[-1], is_infinite = exponentiated(parts[-1], self._mean[own])
+                infinite.append(own[is_infinite])
+        return Marginal.of(composites.block_diagonal(parts), np.concatenate(infinite))
 
     @property
     def variances(self) -> Vector:

@@ -13,13 +13,15 @@ from fipsdask.errors import InputError, NotPositiveError
 from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.structures import Explicit, Structure
-from fipsdask.model.covariance import LARGEST_STD, Covariance, Model, Role, Subset, as_model, flat_blocks
+from fipsdask.model.covariance import LARGEST_STD, Covariance, Model, Role, Subset, as_model, check_errors, flat_blocks
 from fipsdask.model.matrices import arrange
 from fipsdask.model.operator import Operator, naming_entries
 from fipsdask.model.space import Space
 from fipsdask.model.sweep import Sweep
 from fipsdask.model.unknown import Parameters
 from fipsdask.model.vector import Vector, per_label, require
+
+LARGEST_LOG_STD = 10  # a factor of 22,000: more is a std of x that was taken for one of log x
 
 
 @dataclass(frozen=True)
@@ -72,8 +74,7 @@ class Inputs:
             errors, obs = Subset(errors, obs.space, used), Vector(obs.values[kept], obs.space.where(used))
             offset = None if offset is None else offset[kept]
         noise = errors.structure(obs.space, Role("the observation error", "the observation vector"))
-        if flat_blocks(given.obs_cov, obs.space):
-            raise InputError("An observation error cannot be Flat(). For a std with a flat prior, use an Unknown.")
+        check_errors(given.obs_cov, obs.space)
         self.parameters = Parameters([*varying.keys_of(spread), *varying.keys_of(noise)])
         if shared := set(self.parameters.unknowns) & set(prior.space.blocks):
             raise InputError(f"{shared.pop()!r} names both a block and an Unknown. Give each its own name.")
@@ -81,7 +82,8 @@ class Inputs:
         require(~(std < least), std, obs.space, "the std of the observation error", f"above zero ({least:g} or more)")
 
         self.given = given
-        self.prior, self.prior_cov = prior, Covariance(spread, prior.space, given.prior_cov)
+        self.prior, self.prior_cov = prior, Covariance(spread, prior.space, given.prior_cov, prior.values)
+        _check_lognormal(prior, self.prior_cov)
         self.obs, self.obs_cov = obs, Covariance(noise, obs.space, errors)
         self.forward = Operator(arrange(matrix, kept), obs.space, prior.space)
         self.offset = None if offset is None else Vector(offset, obs.space)
@@ -111,6 +113,12 @@ class Inputs:
         values = self.obs.values if self.offset is None else self.obs.values - self.offset.values
         return Sweep.over(self.forward.matrix, values, self.obs_cov.matrix)
 
+    @property
+    def improper(self) -> list[str]:
+        """The names of the blocks and the Unknowns whose prior is Flat()."""
+        unknowns = [name for name, unknown in self.parameters.unknowns.items() if unknown.is_flat]
+        return [*flat_blocks(self.prior_cov, self.prior.space), *unknowns]
+
     @cached_property
     def indefinite(self) -> list[str]:
         """The names of the explicit covariances that are not positive semidefinite."""
@@ -128,6 +136,25 @@ class Inputs:
                 f"The observation error is singular: the error of {self.obs.space.quote([error.position])} follows "
                 "from those of other observations.\nAdd an independent part: obs_cov + Independent().with_std(s)."
             ) from None
+
+
+def _check_lognormal(prior: Vector, covariance: Covariance) -> None:
+    if not len(own := covariance.lognormal):
+        return
+    is_fine = (prior.values > 0) | ~np.isin(np.arange(len(prior)), own)
+    require(is_fine, prior.values, prior.space, "the prior of a Lognormal block, which is the mean of x,", "above zero")
+    logs = composites.submatrix(covariance.matrix, own)
+    if improper := [key.name for key in varying.keys_of(logs) if key.unknown.is_flat]:
+        raise InputError(
+            f"The Unknown {improper[0]!r} is Flat() within a Lognormal, so the posterior would not integrate. "
+            "Give it a proper prior, such as scipy.stats.halfnorm(scale=1)."
+        )
+    if not varying.keys_of(logs):
+        stds = np.zeros(len(prior))
+        stds[own] = np.sqrt(np.abs(logs.diagonal()))
+        require(
+            stds <= LARGEST_LOG_STD, stds, prior.space, "the std of log x in a Lognormal", f"at most {LARGEST_LOG_STD}"
+        )
 
 
 def _is_indefinite(structure: Structure) -> bool:

@@ -9,12 +9,14 @@ from fipsdask.api import Operator, Posterior, Space, calibrate
 from fipsdask.config.schema import Calibration, Checks, Draws
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.sheets import Sheet, labels_of
+from fipsdask.report.rounding import with_error
+from fipsdask.solvers.protocol import Estimate
 
 
 def tables(job: Job, posterior: Posterior) -> Iterator[tuple[str, Sheet]]:
     settings = job.settings
     if job.problem.parameters:
-        yield "unknowns", Sheet.of(posterior.unknowns.join(posterior.best_evidence))
+        yield "unknowns", Sheet.of(posterior.unknowns.join([] if posterior.is_sampled else posterior.best_evidence))
     if settings.gamma_sweep is not None:
         sweep = posterior.gamma_sweep(settings.gamma_sweep)
         yield "gamma_sweep", Sheet.of(sweep, f"the evidence is highest at gamma = {sweep.log_evidence.idxmax():g}")
@@ -27,6 +29,24 @@ def tables(job: Job, posterior: Posterior) -> Iterator[tuple[str, Sheet]]:
         )
     if settings.calibration is not None:
         yield "calibration", _calibration(job, settings.calibration)
+
+
+def figures(posterior: Posterior) -> dict[str, str]:
+    """Return the few numbers that judge a whole solve, as text."""
+    fit = {"Reduced chi-squared": f"{posterior.reduced_chi2:.3f} (near 1 if the errors are as stated)"}
+    if posterior.is_sampled:
+        chains = pd.concat([posterior.diagnostics, posterior.unknowns])
+        return fit | {
+            "Largest R-hat": f"{chains['r_hat'].max():.3f}",
+            "Least effective size": f"{chains['effective_size'].min():,.0f}",
+            "Divergences": f"{posterior.divergences:,}",
+        }
+    dofs = with_error(Estimate(posterior.dofs, posterior.dofs_error))
+    return {
+        "Degrees of freedom for signal (DOFS)": f"{dofs} of {posterior.space.size:,}",
+        **fit,
+        "Log evidence": with_error(Estimate(posterior.log_evidence, posterior.log_evidence_error)),
+    }
 
 
 def _checks(posterior: Posterior, settings: Checks, draws: Draws) -> Sheet:
@@ -42,7 +62,15 @@ def _calibration(job: Job, settings: Calibration) -> Sheet:
     chosen = {name: job.aggregates[name] for name in settings.aggregates or job.aggregates}
     matrix = sparse.vstack([W.matrix.whole().csr() for W in chosen.values()], format="csr")
     stacked = Operator(matrix, Space({"aggregates": pd.RangeIndex(matrix.shape[0])}), job.problem.prior.space)
-    found = calibrate(job.problem, stacked, settings.runs, settings.levels, settings.seed, method=job.plan.method)
+    found = calibrate(
+        job.problem,
+        stacked,
+        settings.runs,
+        settings.levels,
+        settings.seed,
+        method=job.plan.method,
+        effective_size=job.settings.effective_size,
+    )
     labels = {name: labels_of(W.rows) for name, W in chosen.items()}
     if job.problem.parameters:
         labels["unknowns"] = job.problem.parameters.labels.to_frame(index=False)

@@ -11,10 +11,9 @@ from fipsdask.building import totals
 from fipsdask.building.built import Built
 from fipsdask.building.sources import Source, open_source
 from fipsdask.config.files import Totals
-from fipsdask.config.schema import Aggregate, RunFile
+from fipsdask.config.schema import Aggregate, Draws, RunFile
 from fipsdask.config.text import within
 from fipsdask.linalg.arrays import Floats
-from fipsdask.model.covariance import flat_blocks
 from fipsdask.model.names import suggestion
 from fipsdask.pipeline import aggregates, derived, rows
 from fipsdask.pipeline.output import REPORT, Output
@@ -57,6 +56,8 @@ def prepare(settings: RunFile) -> Job:
 
 def job_for(settings: RunFile, source: Source, built: Built, size: Resources) -> Job:
     problem, emissions, output = built.problem, built.emissions, Output(settings.output, settings.inputs)
+    if len(problem.prior_cov.lognormal):
+        settings = _for_lognormal(settings)
     wanted, plain = settings.totals, settings.aggregates
     if emissions is not None and not wanted and "total" not in plain:
         wanted = {"total": Totals()}
@@ -88,6 +89,14 @@ def job_for(settings: RunFile, source: Source, built: Built, size: Resources) ->
     )
     units, held_out = {name: one.units for name, one in wanted.items()}, _held_out(settings, problem)
     return Job(settings, source, built, operators, shifts, units, countries, quantities, held_out, chosen, output)
+
+
+def _for_lognormal(settings: RunFile) -> RunFile:
+    """Its intervals are skewed, so its tables always have quantiles."""
+    for key in ("gamma_sweep", "cross_validation"):
+        if getattr(settings, key) is not None:
+            raise InputError(f"Only a Gaussian posterior gives {key!r}, and the prior is lognormal. Remove the key.")
+    return settings.model_copy(update={"draws": settings.draws or Draws()})
 
 
 def _table_names(settings: RunFile, problem: Problem, wanted: Iterable[str], plain: Iterable[str]) -> list[str]:
@@ -132,15 +141,13 @@ def _check_simulations(settings: RunFile, problem: Problem, known: Collection[st
             f"The {problem.indefinite[0]} is not positive semidefinite, so nothing can be drawn. "
             "Repair it, or remove [draws] and the sections that need draws."
         )
-    improper = [*flat_blocks(problem.prior_cov, problem.prior.space)]
-    improper += [name for name, unknown in problem.parameters.unknowns.items() if unknown.is_flat]
     for key, draws_prior in {
         "[calibration]": settings.calibration is not None,
         "'prior' in checks.against": settings.checks is not None and "prior" in settings.checks.against,
     }.items():
-        if improper and draws_prior:
+        if problem.improper and draws_prior:
             raise InputError(
-                f"The prior of {improper[0]!r} is Flat(), so it cannot be drawn from. "
+                f"The prior of {problem.improper[0]!r} is Flat(), so it cannot be drawn from. "
                 f"Give it a proper prior, or remove {key}."
             )
     if settings.calibration is not None:

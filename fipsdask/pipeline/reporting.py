@@ -13,16 +13,16 @@ import xarray as xr
 
 from fipsdask.api import Posterior
 from fipsdask.model.labels import counted
+from fipsdask.pipeline.diagnostics import figures
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.sheets import Sheet
 from fipsdask.pipeline.simulation import Simulated
 from fipsdask.report import maps, page, residuals, totals
 from fipsdask.report.fit import Z95, Fit
 from fipsdask.report.page import Headline, Page, Part, Table
-from fipsdask.report.rounding import form_for, with_error
+from fipsdask.report.rounding import form_for
 from fipsdask.runtime.progress import Stopwatch, timing
 from fipsdask.runtime.shelf import Shelf
-from fipsdask.solvers.protocol import Estimate
 
 MOST_ROWS = 40  # of a table
 MOST_FIGURES = 4  # of totals, and of maps
@@ -36,7 +36,7 @@ def report(
     results = [*job.aggregates, *job.derived]
     with timing() as stopwatch, Shelf(job.settings.workdir) as shelf:
         sections = {
-            "Totals": list(_totals(job, tables)),
+            "Totals": list(_totals(job, posterior, tables)),
             "Maps": list(_maps(posterior, simulated, fluxes)),
             "Fit to the observations": list(_fit(job, simulated.fitted)),
             "Diagnostics": [
@@ -67,7 +67,10 @@ def _headlines(job: Job, posterior: Posterior, tables: Mapping[str, Sheet]) -> I
         yield Headline(_with_units(title, tables[name].units), value, f"mean ± std; {prior}")
     lost = sum(count for (what, _), count in job.built.left_out.items() if what.startswith("observation"))
     yield Headline("Observations used", f"{len(job.problem.obs):,}", f"{lost:,} left out")
-    yield Headline("Degrees of freedom for signal", f"{posterior.dofs:,.1f}", f"of {posterior.space.size:,} elements")
+    if not posterior.is_sampled:
+        yield Headline(
+            "Degrees of freedom for signal", f"{posterior.dofs:,.1f}", f"of {posterior.space.size:,} elements"
+        )
     if len(job.problem.obs):
         yield Headline("Reduced chi-squared", f"{posterior.reduced_chi2:.2f}", "near 1 if the errors are as stated")
 
@@ -89,12 +92,16 @@ def _part(job: Job, name: str, sheet: Sheet, draw: partial | None = None) -> Par
     return Part(_with_units(name, sheet.units), caption, draw, _table(sheet, f" in {job.output.table(name).name}"))
 
 
-def _totals(job: Job, tables: Mapping[str, Sheet]) -> Iterator[Part]:
-    yield Part(text=f"Figures show means with 95% intervals of ± {Z95} standard deviations; tables, mean ± one.")
+def _totals(job: Job, posterior: Posterior, tables: Mapping[str, Sheet]) -> Iterator[Part]:
+    kind = "between quantiles of draws" if posterior.is_sampled else f"of ± {Z95} standard deviations"
+    yield Part(text=f"Figures show means with 95% intervals {kind}. Tables show the mean ± one standard deviation.")
     for k, (name, W) in enumerate(job.aggregates.items()):
         sheet = tables[name]
-        is_drawn = k < MOST_FIGURES and W.rows.size
-        yield _part(job, name, sheet, partial(totals.draw, sheet.values, W.rows, sheet.units) if is_drawn else None)
+        if k < MOST_FIGURES and W.rows.size:
+            table = totals.with_intervals(sheet.values, posterior, W)
+            yield _part(job, name, sheet, partial(totals.draw, table, W.rows, sheet.units))
+        else:
+            yield _part(job, name, sheet)
     yield from (_part(job, name, tables[name]) for name in job.settings.derived)
 
 
@@ -130,12 +137,7 @@ def _fit(job: Job, fit: Fit | None) -> Iterator[Part]:
 
 
 def _diagnostics(posterior: Posterior) -> Part:
-    rows = {
-        "Degrees of freedom for signal": with_error(Estimate(posterior.dofs, posterior.dofs_error)),
-        "Reduced chi-squared": f"{posterior.reduced_chi2:.3f}",
-        "Log evidence": with_error(Estimate(posterior.log_evidence, posterior.log_evidence_error)),
-        "Gamma, which divides the observation error covariance": f"{posterior.gamma:g}",
-    }
+    rows = figures(posterior) | {"Gamma, which divides the observation error covariance": f"{posterior.gamma:g}"}
     return Part(table=Table((), list(rows.items())))
 
 

@@ -13,16 +13,13 @@ from fipsdask.pipeline.reporting import report
 from fipsdask.pipeline.sheets import Sheet, labels_of
 from fipsdask.pipeline.simulation import simulate
 from fipsdask.report.totals import moments
-from fipsdask.solvers.protocol import Estimate
 
 
 @dataclass(frozen=True)
 class Results:
     tables: Mapping[str, Sheet]
     files: Files  # everything to publish beside the posterior, the tables too
-    dofs: Estimate
-    reduced_chi2: float
-    log_evidence: Estimate
+    figures: Mapping[str, str]  # that judge the whole solve
 
 
 def collect(job: Job, posterior: Posterior) -> Results:
@@ -35,12 +32,10 @@ def collect(job: Job, posterior: Posterior) -> Results:
     tables |= simulated.tables | dict(diagnostics.tables(job, posterior))
     datasets = paris.datasets(job, posterior)
     netcdf = datasets | ({} if simulated.draws is None else {"draws": simulated.draws})
-    dofs = Estimate(posterior.dofs, posterior.dofs_error)
-    evidence = Estimate(posterior.log_evidence, posterior.log_evidence_error)
     page = report(job, posterior, tables, simulated, datasets.get("fluxes"))
     files: Files = {
         **{job.output.table(name).name: sheet.to_csv for name, sheet in tables.items()},
         **{f"{name}.nc": partial(data.to_netcdf, engine="netcdf4") for name, data in netcdf.items()},
         REPORT: partial(Path.write_text, data=page, encoding="utf-8"),
     }
-    return Results(tables, files, dofs, posterior.reduced_chi2, evidence)
+    return Results(tables, files, diagnostics.figures(posterior))

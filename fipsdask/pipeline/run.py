@@ -102,7 +102,8 @@ class Run:
     def tables(self) -> dict[str, pd.DataFrame]:
         """Return the published tables, by name."""
         files = [file for file in self._output.results() if file.suffix == ".csv"]
-        return {file.stem: pd.read_csv(file, keep_default_na=False, na_values=[""]) for file in files}
+        names = dict.fromkeys(["region", "country", "sector"], str)  # a region "007" is not the number 7
+        return {file.stem: pd.read_csv(file, dtype=names, keep_default_na=False, na_values=[""]) for file in files}
 
     def _stage(self, stage: Callable[[], T]) -> None:
         if self.is_current:

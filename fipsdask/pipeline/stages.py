@@ -64,6 +64,7 @@ def solve(job: Job) -> api.Posterior:
         scratch_of(settings),
         tolerance=settings.tolerance,
         max_iterations=settings.max_iterations,
+        effective_size=settings.effective_size,
         checkpoints=workdir_of(settings) / "checkpoints",
     )
 

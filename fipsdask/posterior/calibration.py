@@ -47,6 +47,7 @@ def calibrate(
     truth: Problem | None = None,
     method: str = "auto",
     workdir: Location | None = None,
+    effective_size: int | None = None,
 ) -> pd.DataFrame:
     """Return how often central posterior intervals cover the truth, over `runs` simulated sets of observations.
 
@@ -64,8 +65,11 @@ def calibrate(
     W = _identity(problem.prior.space) if W is None else aggregation(W, problem.prior.space)
     states = source.draws(whole_number(runs, "count of runs"), seed, workdir=workdir)
     observed = states.predict() if truth is None else _identity(problem.obs.space) @ states.predict()
-    solved, covered = partial(solve, method=method, workdir=workdir), partial(_coverage, levels=claimed)
-    if problem.parameters:
+    solved, covered = (
+        partial(solve, method=method, workdir=workdir, effective_size=effective_size),
+        partial(_coverage, levels=claimed),
+    )
+    if problem.parameters or len(problem.prior_cov.lognormal):
         coverage = covered(np.column_stack(list(_ranks_by_run(problem, solved, W, states, observed))))
     else:
         post = solved(problem)  # whose scratch files the lazy ranks read
@@ -133,6 +137,15 @@ def _ranks_by_run(
         run.obs = Vector(values, problem.obs.space)
         vars(run).pop("sweep", None)
         post = solved(run)
+        if post.is_sampled:
+            samples = post._solution
+            values = post.deviations(W) + (W @ post.mean).values
+            found, true = (
+                np.hstack([values, samples.unknowns[:, drawn]]),
+                np.append(truths, next(numbers)[theirs[drawn]]),
+            )
+            yield np.where(np.ptp(found, axis=0) == 0, 0.5, (found < true).mean(axis=0))
+            continue
         shifts, components = truths - weights.times(problem.prior.values), Components.of(post._solution)
         ranks = post._solver.by_panels("rank truths", _mixed_ranks, len(truths), components, weights, shifts)
         driver = post._solution.driver

@@ -1,6 +1,6 @@
 """Posterior: everything that a solved problem can say, whichever method solved it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Real
@@ -11,18 +11,18 @@ import pandas as pd
 
 from fipsdask.draws.chunks import default_chunk
 from fipsdask.draws.draws import Draws, generate
-from fipsdask.errors import InputError
-from fipsdask.linalg.arrays import Floats, Ints
+from fipsdask.errors import InputError, NotGaussianError
+from fipsdask.linalg.arrays import Floats, Ints, fetch
 from fipsdask.linalg.blocks import Block
-from fipsdask.linalg.sampling import Noise
 from fipsdask.model import matrices, notebook
 from fipsdask.model.covariance import Covariance
 from fipsdask.model.operator import Operator, aggregation
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector
-from fipsdask.posterior import aggregates, checks
+from fipsdask.posterior import aggregates, checks, sampled
 from fipsdask.posterior.holdout.table import cross_validate
 from fipsdask.problem import Problem
+from fipsdask.solvers.lognormal.solver import LognormalSolver, not_gaussian
 from fipsdask.solvers.plan import Plan
 from fipsdask.solvers.protocol import Estimate, Solver
 from fipsdask.solvers.sample import share_of
@@ -46,7 +46,7 @@ class Sample:
 
 
 class Posterior:
-    """The distribution N(mean, Ŝ) of the state, given the observations. Get one from `solve`.
+    """The distribution of the state given the observations, with the mean `mean` and the covariance Ŝ, from `solve`.
 
     Beyond the mean, each member is computed when first asked for, on the client that is current then.
     """
@@ -72,6 +72,52 @@ class Posterior:
     def method(self) -> str:
         return self.plan.method
 
+    @property
+    def is_sampled(self) -> bool:
+        """Whether a block is Lognormal, so that every moment comes from chains and has a Monte Carlo error."""
+        return isinstance(self._solver, LognormalSolver)
+
+    @cached_property
+    def median(self) -> Vector:
+        """Each element's median. With a Lognormal block it lies below the mean, and medians do not add up."""
+        if not self.is_sampled:
+            return self._centre("median")
+        return Vector(self.mean.values + np.median(fetch(self._solution.states), axis=0), self.space)
+
+    @cached_property
+    def mode(self) -> Vector:
+        """The peak of the density of x, with any Unknowns at their medians. It is no estimate of a total."""
+        if not isinstance(self._solver, LognormalSolver):
+            return self._centre("mode")
+        return Vector(self._solver.mode(self._solution, self.mean.values), self.space)
+
+    def _centre(self, name: str) -> Vector:
+        if self.problem.parameters:
+            raise NotGaussianError(f"With Unknowns the {name} is not the mean. Take quantiles of draws(...).")
+        return self.mean
+
+    @property
+    def diagnostics(self) -> pd.DataFrame:
+        """Each element's `r_hat`, `effective_size` and `mean_error`, if the posterior is sampled."""
+        return (
+            sampled.diagnostics(self._solution, self.variances)
+            if self.is_sampled
+            else pd.DataFrame(index=self.space.index)
+        )
+
+    @property
+    def divergences(self) -> int:
+        """How many of the chains' steps diverged."""
+        return int(self._solution.divergences) if self.is_sampled else 0
+
+    def deviations(self, W: Operator) -> Floats:
+        """Return W(x - mean) for each of the draws that a sampled posterior's moments come from: draw x row."""
+        return self._weights(W)[1].times(fetch(self._solution.states).T).T
+
+    def _require_gaussian(self, member: str) -> None:
+        if self.is_sampled:
+            not_gaussian(member)
+
     @cached_property
     def _variances(self) -> Estimate:
         return self._solver.variances(self._solution)
@@ -83,7 +129,7 @@ class Posterior:
 
     @property
     def variances_error(self) -> Vector:
-        """The Monte Carlo standard error of `variances`. Only the iterative method estimates; the others give 0."""
+        """The Monte Carlo standard error of `variances`. It is 0 unless they are iterated or sampled."""
         return Vector(self._variances.error, self.space)
 
     def cov(self, W: Operator | None = None) -> Covariance:
@@ -93,6 +139,7 @@ class Posterior:
 
     def averaging_kernel(self, W: Operator | None = None) -> Operator:
         """Return WAW⁺: how the estimate of each aggregate (a row) responds to the truth of each (a column)."""
+        self._require_gaussian("an averaging kernel")
         rows, weights = self._weights(W)
         kernel = aggregates.sandwich(self._solver, self._solution, weights, "kernel")
         return Operator(kernel if W is None else aggregates.times_pseudoinverse(kernel, weights), rows, rows)
@@ -199,6 +246,8 @@ class Posterior:
     @cached_property
     def unknowns(self) -> pd.DataFrame:
         """Each Unknown's posterior mean, std and quantiles; from a sampler also its R-hat and effective size."""
+        if self.is_sampled and self.problem.parameters:
+            return sampled.unknowns(self._solution, self.problem.parameters.labels)
         if not isinstance(self._solver, MixtureSolver):
             return pd.DataFrame(index=self.problem.parameters.labels)
         return self._solver.summary(self._solution)
@@ -206,11 +255,13 @@ class Posterior:
     @cached_property
     def best_evidence(self) -> pd.Series:
         """The values of the Unknowns at which the evidence is highest, within the range of their priors."""
+        self._require_gaussian("an evidence in closed form")
         found = self._solver.best_evidence(self._solution) if isinstance(self._solver, MixtureSolver) else None
         return pd.Series(found, self.problem.parameters.labels, float, "best_evidence")
 
     def gamma_sweep(self, gammas: Iterable[float]) -> pd.DataFrame:
         """Return the evidence, chi-squared and DOFS for each gamma, with their errors if they are estimates."""
+        self._require_gaussian("an evidence in closed form")
         names, errors = ["log_evidence", "reduced_chi2", "dofs"], ["log_evidence_error", "dofs_error"]
         index = pd.Index(list(gammas), float, name="gamma")
         rows = [[getattr(each, name) for name in names + errors] for each in map(self.with_gamma, index)]
@@ -225,9 +276,8 @@ class Posterior:
         """Return lazy draws, made `chunk` to a task. A seed gives the same draws for any chunk and cluster."""
         if chunk is None:
             chunk = default_chunk(count, self.space.size, self.plan.panel, self.plan.resources.slots)
-        sample = _Draw(self.mean.values, self._solver.sampler(self._solution))
-        unknowns = partial(self._solver.draw_unknowns, self._solution)
-        return generate(sample, self.problem, count, seed, chunk, self._solution.shelf, unknowns, self.gamma)
+        source = partial(self._solver.draws, self._solution)
+        return generate(source, self.problem, count, seed, chunk, self._solution.shelf, self.gamma)
 
     def cross_validate(self, by: Any = None) -> pd.DataFrame:
         """Return how well the other observations predict each group, as solving without the group would.
@@ -236,6 +286,7 @@ class Posterior:
         are `count`, `log_density`, `rmse`, `bias` (predicted less observed), `reduced_chi2`, and the `replication`
         that the scores stand for. Where a log density is an estimate, `log_density_error` gives its standard error.
         """
+        self._require_gaussian("held-out scores in closed form")
         with self.problem.naming_faults():
             return cross_validate(self._solver, self._solution, by)
 
@@ -271,14 +322,3 @@ class Posterior:
 
     def __repr__(self) -> str:
         return f"Posterior(method={self.method!r}, gamma={self.gamma:g}, problem={self.problem})"
-
-
-@dataclass(frozen=True, eq=False)
-class _Draw:
-    mean: Floats
-    deviates: Callable[[Noise], Floats]
-
-    def __call__(self, noise: Noise) -> Floats:
-        panel = self.deviates(noise)
-        panel += self.mean[:, None]
-        return panel

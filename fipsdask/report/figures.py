@@ -30,7 +30,7 @@ def totals(source: Posterior | pd.DataFrame, W: Operator | None = None, *, units
     """
     if isinstance(source, Posterior):
         W = aggregate.sum(source.space) if W is None else W
-        table, rows = _totals.moments(source, W), W.rows
+        table, rows = _totals.with_intervals(_totals.moments(source, W), source, W), W.rows
     else:
         table, rows = _labelled(source)
     if not rows.size:

@@ -122,7 +122,7 @@ def _everything(states: Draws, measured: Quantities) -> Iterator[tuple[str, Spac
 
 def _against_prior(posterior: Posterior) -> str | None:
     problem = posterior.problem
-    if len(problem.prior_cov.flat) or any(unknown.is_flat for unknown in problem.parameters.unknowns.values()):
+    if problem.improper:
         return "which is improper"
     if varying.scales_of(problem.prior_cov.matrix) and posterior.space.size > fit.MOST_FACTORED:
         return "whose unknown correlation scale takes a factorization for each draw"

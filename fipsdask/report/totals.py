@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_BARS, MOST_SERIES, MOST_BLOCKS = 20, 6, 3
+ENDS, PRIOR_DRAWS = [0.025, 0.975], 2000
 COLORS = {"prior": canvas.PRIOR, "posterior": canvas.POSTERIOR}
 
 
@@ -23,6 +24,21 @@ def moments(posterior: Posterior, W: Operator, shift: Any = 0.0) -> pd.DataFrame
     table = posterior.uncertainty(W)
     table.insert(0, "prior_mean", (W @ posterior.problem.prior).values + shift)
     table.insert(1, "posterior_mean", (W @ posterior.mean).values + shift)
+    return table
+
+
+def with_intervals(table: pd.DataFrame, posterior: Posterior, W: Operator) -> pd.DataFrame:
+    """Add how far skewed 95% intervals reach below and above the `moments`' means. An improper prior has none."""
+    if not posterior.is_sampled:
+        return table
+    problem, table = posterior.problem, table.assign(prior_below=np.nan, prior_above=np.nan)
+    found = {"posterior": np.quantile(posterior.deviations(W), ENDS, axis=0)}
+    if not problem.improper:
+        found["prior"] = (W @ problem.draws(PRIOR_DRAWS, seed=0)).quantile(ENDS).to_numpy().T - (
+            W @ problem.prior
+        ).values
+    for stage, (low, high) in found.items():
+        table[f"{stage}_below"], table[f"{stage}_above"] = -low, high
     return table
 
 
@@ -43,18 +59,19 @@ def draw(table: pd.DataFrame, rows: Space, units: str = "") -> "Figure":
     return figure
 
 
-def _half_width(table: pd.DataFrame, stage: str) -> pd.Series:
+def _interval(table: pd.DataFrame, stage: str) -> tuple[pd.Series, pd.Series]:
     """A flat prior has no interval to draw."""
-    return Z95 * table[f"{stage}_std"].replace(np.inf, np.nan)
+    mean, half = table[f"{stage}_mean"], Z95 * table[f"{stage}_std"].replace(np.inf, np.nan)
+    return mean - table.get(f"{stage}_below", half), mean + table.get(f"{stage}_above", half)
 
 
 def _bars(axes: Any, table: pd.DataFrame, labels: pd.DataFrame) -> str:
     shown = table.loc[table["posterior_mean"].abs().nlargest(MOST_BARS).index.sort_values()]
     places = np.arange(len(shown))
     for (stage, color), step in zip(COLORS.items(), (-0.16, 0.16), strict=True):
-        mean, half = shown[f"{stage}_mean"], _half_width(shown, stage)
-        axes.hlines(places + step, mean - half, mean + half, color=color, linewidth=2)
-        axes.plot(mean.where(shown[f"{stage}_std"] != np.inf), places + step, "o", color=color, ms=5, label=stage)
+        mean, ends = shown[f"{stage}_mean"], _interval(shown, stage)
+        axes.hlines(places + step, *ends, color=color, linewidth=2)
+        axes.plot(mean.where(ends[0].notna()), places + step, "o", color=color, ms=5, label=stage)
     axes.set_yticks(places, [canvas.label(text) for text in levels.joined(labels.loc[shown.index])])
     axes.set_ylim(len(shown) - 0.4, -0.6)
     axes.locator_params("x", nbins=8)
@@ -71,8 +88,9 @@ def _along_time(table: pd.DataFrame, labels: pd.DataFrame, time: str, units: str
         times = labels[time][groups == group].sort_values()
         own, dense = table.loc[times.index], len(times) > canvas.MOST_SHAPES
         for stage, color in COLORS.items():
-            mean, half = own[f"{stage}_mean"].where(own[f"{stage}_std"] != np.inf), _half_width(own, stage)
-            axes.fill_between(times, mean - half, mean + half, color=color, alpha=0.18, linewidth=0, rasterized=dense)
+            ends = _interval(own, stage)
+            mean = own[f"{stage}_mean"].where(ends[0].notna())
+            axes.fill_between(times, *ends, color=color, alpha=0.18, linewidth=0, rasterized=dense)
             axes.plot(times, mean, "-" if len(times) > 60 else "o-", color=color, ms=4, linewidth=1.3, label=stage)
         canvas.date_axis(axes)
         canvas.describe(axes, levels.joined(others.loc[times.index[:1]])[0], y=units)

@@ -13,6 +13,8 @@ from fipsdask.runtime.shelf import Shelf, nearest_existing
 from fipsdask.solvers import projections
 from fipsdask.solvers.indefinite import IndefiniteSolver
 from fipsdask.solvers.iterative import IterativeSolver
+from fipsdask.solvers.lognormal.solver import LognormalSolver
+from fipsdask.solvers.lognormal.target import is_correlation_fixed
 from fipsdask.solvers.observation import ObservationSolver
 from fipsdask.solvers.plan import Plan
 from fipsdask.solvers.protocol import Solver
@@ -40,9 +42,12 @@ def choose(inputs: Inputs, method: str, resources: Resources, scratch: Path | No
     names = ["state"] if sizes.is_indefinite else list(METHODS) if method == "auto" else [method]
     if sizes.is_indefinite and (sizes.unknowns or sizes.flat):
         raise InputError(f"The {inputs.indefinite[0]} is not positive semidefinite, so nothing may be Flat or Unknown.")
+    if sizes.lognormal:
+        _check_lognormal(inputs, sizes, method)
+        names = ["state"]
     if sizes.unknowns and names == ["iterative"]:
         raise PlanError("Unknowns need the exact evidence, which only the state and observation methods give.")
-    if sizes.unknowns > 2:
+    if sizes.unknowns > 2 and not sizes.lognormal:
         if "state" not in names or projections.dense_fit(sizes, resources) is None:
             raise PlanError(
                 f"Sampling {sizes.unknowns} Unknowns takes thousands of solves, so each must be a small one by the "
@@ -58,9 +63,34 @@ def choose(inputs: Inputs, method: str, resources: Resources, scratch: Path | No
     return min(fitting, key=lambda plan: HANDICAPS[plan.method][0] + HANDICAPS[plan.method][1] * plan.seconds)
 
 
+def _check_lognormal(inputs: Inputs, sizes: Sizes, method: str) -> None:
+    if sizes.is_indefinite:
+        raise InputError(f"The {inputs.indefinite[0]} is not positive semidefinite, so no block may be Lognormal.")
+    if method not in ("auto", "state"):
+        raise PlanError(
+            f"A Lognormal block is sampled from the statistics of the state method, so it cannot be {method!r}."
+        )
+    if sizes.classes is None and sizes.observations:
+        raise PlanError(
+            "With a Lognormal block, Unknowns may only scale the errors of whole groups of observations: any other "
+            "would need H for every step of the sampler. Write the error as a product, like Unknown * stds."
+        )
+    is_fixed = sizes.elements > projections.MOST_SAMPLED or is_correlation_fixed(
+        inputs.prior_cov.matrix, inputs.parameters
+    )
+    if sizes.elements > (most := projections.MOST_SAMPLED if is_fixed else projections.MOST_REFACTORED):
+        why = "" if is_fixed else " and an Unknown in the prior's correlation"
+        raise PlanError(
+            f"With a Lognormal block{why}, the state may have at most {most:,} elements, and this one has "
+            f"{sizes.elements:,}. Coarsen it, or use a Gaussian prior."
+        )
+
+
 def project(method: str, sizes: Sizes, resources: Resources) -> Plan:
     """Return one method's plan, whether it fits or not."""
     plan = METHODS[method][0](sizes, resources)
+    if sizes.lognormal:
+        return projections.with_chains(plan)
     if sizes.classes not in (1, None) and plan.task_bytes > resources.task_bytes:
         plan = METHODS[method][0](replace(sizes, classes=None), resources)
     return projections.with_unknowns(plan) if sizes.unknowns else plan
@@ -82,5 +112,7 @@ def _reason(plan: Plan, free: float, scratch: Path | None) -> str:
 
 
 def solver_for(inputs: Inputs, plan: Plan, shelf: Shelf, **options: Any) -> Solver:
+    if len(inputs.prior_cov.lognormal):
+        return LognormalSolver(inputs, plan, shelf, **options)
     kind = IndefiniteSolver if inputs.indefinite else MixtureSolver if inputs.parameters else METHODS[plan.method][1]
     return kind(inputs, plan, shelf, **options)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fipsdask.linalg.arrays import Floats, Held, Ints, fetch
+from fipsdask.linalg.arrays import Floats, Held, Ints, fetch, spans
 from fipsdask.linalg.tiles import Symmetric, Tile
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.solvers.protocol import Statistics
@@ -72,3 +72,14 @@ def _sum_tiles(terms: list[tuple[float, Held[Floats]]], shelf: Shelf) -> Held[Fl
     for weight, term in terms[1:]:
         tile += fetch(term) if weight == 1 else weight * fetch(term)
     return shelf.put(tile)
+
+
+def stacked(classes: list[NormalEquations], shelf: Shelf) -> Held[Floats]:
+    """Return for each class [[G, b], [bᵀ, dᵀR⁻¹d]]."""
+    size = len(classes[0].gradient)
+    stack: Floats = np.empty((len(classes), size + 1, size + 1))
+    for out, equations in zip(stack, classes, strict=True):
+        for columns in spans(equations.gram.edges):
+            out[:-1, columns] = equations.gram.columns(columns)
+        out[-1] = out[:, -1] = np.append(equations.gradient, equations.squares)
+    return shelf.put(stack)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -92,6 +92,11 @@ class Solver(ABC):
         """Return the values of the Unknowns in each draw, for the sampler to find in its Noise."""
         return np.zeros((count, 0))
 
+    def draws(self, solution: Any, seed: int, count: int) -> tuple[Callable[[Noise], Floats], Floats]:
+        """Return a function, fit for tasks, that gives some of `count` draws of the state, and each one's Unknowns."""
+        mean = self.inputs.prior.values + solution.shift
+        return partial(_about, mean, self.sampler(solution)), self.draw_unknowns(solution, seed, count)
+
     @abstractmethod
     def dofs(self, solution: Any) -> Estimate:
         """Return tr A."""
@@ -160,6 +165,12 @@ class Solver(ABC):
     def data_misfit(self, state: Floats) -> float:
         """Return eᵀR⁻¹e for the residuals e of a state."""
         return sum(self.by_shares("misfit", _data_misfit, state), 0.0)
+
+
+def _about(mean: Floats, deviates: Callable[[Noise], Floats], noise: Noise) -> Floats:
+    panel = deviates(noise)
+    panel += mean[:, None]
+    return panel
 
 
 def _variances(columns: slice, solution: Solution) -> Floats:

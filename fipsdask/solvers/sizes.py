@@ -32,6 +32,7 @@ class Sizes:
     is_indefinite: bool
     is_stored: bool  # in blocks that need no checking or rearranging
     flat: int  # elements with a flat prior
+    lognormal: int  # elements
     unknowns: int  # numbers to integrate over
     classes: int | None  # of observations whose statistics serve for any Unknowns, or None if none do
 
@@ -75,6 +76,7 @@ class Sizes:
             is_indefinite=bool(inputs.indefinite),
             is_stored=is_ready,
             flat=len(inputs.prior_cov.flat),
+            lognormal=len(inputs.prior_cov.lognormal),
             unknowns=count,
             classes=classes,
         )

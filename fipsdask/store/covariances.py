@@ -12,7 +12,7 @@ from fipsdask.errors import InputError, StoreError
 from fipsdask.linalg.structures import Diagonal, Explicit
 from fipsdask.model import grouping
 from fipsdask.model.correlation import Constant, Decay, Exponential, Gaussian, Independent, Kronecker, Matern
-from fipsdask.model.covariance import Covariance, Inferred, Model, PerBlock, Scaled, Subset, Sum, Unbounded
+from fipsdask.model.covariance import Covariance, Inferred, Lognormal, Model, PerBlock, Scaled, Subset, Sum, Unbounded
 from fipsdask.model.joining import Joined
 from fipsdask.model.unknown import Flat, Unknown
 from fipsdask.model.vector import Vector
@@ -43,6 +43,8 @@ def write_model(writer: Writer, name: str, model: Model) -> Entry:
             } | ({"nu": float(model.nu)} if isinstance(model, Matern) else {})
         case Unbounded():
             return {"kind": "flat"}
+        case Lognormal():
+            return {"kind": "lognormal", "parts": each([model.model])}
         case Inferred():
             return {"kind": "inferred", "unknown": _write_unknown(model.unknown), "parts": each([model.model])}
         case Kronecker():
@@ -83,6 +85,8 @@ def read_model(reader: Reader, entry: Entry) -> Model:
             return Constant(_read_keys(reader, entry["within"]))
         case "flat":
             return Unbounded()
+        case "lognormal":
+            return Lognormal(parts[0])
         case "inferred":
             return Inferred(parts[0], _read_unknown(entry["unknown"]))
         case "kronecker":

@@ -12,7 +12,6 @@ from fipsdask.model.labels import counted
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.results import Results
 from fipsdask.pipeline.sheets import Sheet
-from fipsdask.report.rounding import with_error
 from fipsdask.terminal.console import out, plain, say
 
 MOST_ROWS = 20
@@ -34,9 +33,8 @@ def show_results(job: Job, results: Results, truth: Mapping[str, Vector] | None 
     for (what, reason), count in job.built.left_out.items():
         if count and not (count == missing and "NaN" in reason):
             say(f"Left out {count:,} of the {what}: {reason}")
-    say(f"Degrees of freedom for signal (DOFS): {with_error(results.dofs)} of {len(job.problem.prior):,}")
-    say(f"Reduced chi-squared: {results.reduced_chi2:.3f} (near 1 if the errors are as stated)")
-    say(f"Log evidence: {with_error(results.log_evidence)}")
+    for name, figure in results.figures.items():
+        say(f"{name}: {figure}")
     say(f"Wrote {', '.join(files)} in {job.output.folder}")
 
 

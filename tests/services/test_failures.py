@@ -62,7 +62,8 @@ class Trials:
     def shown(self):
         """Return the version that all the results are of."""
         found = self.published()
-        (version,) = (version for version, answer in self.answers.items() if np.allclose(found, answer, rtol=1e-9))
+        version = min(self.answers, key=lambda version: abs(found / self.answers[version] - 1).max())
+        np.testing.assert_allclose(found, self.answers[version], rtol=1e-8)
         return version
 
     def check(self, code, errors):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import combinations
 from typing import TypeAlias
 
@@ -33,7 +33,7 @@ class Density:
     parameters: Parameters
     evaluate: Evaluate
 
-    @property
+    @cached_property
     def _bounds(self) -> Floats:
         return np.array([parameter.unknown.bounds for parameter in self.parameters]).T
 
@@ -46,9 +46,13 @@ class Density:
     @property
     def start(self) -> Floats:
         """The priors' medians, and 1 for a flat one."""
+        return self.coordinates(
+            np.array([1.0 if p.unknown.is_flat else p.unknown.quantile(0.5) for p in self.parameters])
+        )
+
+    def coordinates(self, numbers: Floats) -> Floats:
         low, high = self._bounds
-        medians = np.array([1.0 if p.unknown.is_flat else p.unknown.quantile(0.5) for p in self.parameters])
-        return np.log(medians - low) - np.log(np.where(np.isinf(high), 1.0, high - medians))
+        return np.log(numbers - low) - np.log(np.where(np.isinf(high), 1.0, high - numbers))
 
     def rows(self, points: Floats) -> Floats:
         """Return the rows of `evaluate`, with the log posterior density in the place of the log evidence."""

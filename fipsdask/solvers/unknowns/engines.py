@@ -9,14 +9,14 @@ import numpy as np
 
 from fipsdask.errors import PlanError
 from fipsdask.linalg import varying
-from fipsdask.linalg.arrays import Floats, Held, Ints, fetch, spans
+from fipsdask.linalg.arrays import Floats, Held, Ints, fetch
 from fipsdask.linalg.varying import Values
 from fipsdask.model.matrices import Array, Grid
 from fipsdask.model.sweep import Sweep
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.solvers import projections, square_root
 from fipsdask.solvers.flat import check_determined
-from fipsdask.solvers.normal_equations import NormalEquations, weighted_sum
+from fipsdask.solvers.normal_equations import NormalEquations, stacked, weighted_sum
 from fipsdask.solvers.observation import ObservationSolver
 from fipsdask.solvers.protocol import Solver, Statistics
 from fipsdask.solvers.reduction import reduce_by_class
@@ -99,7 +99,7 @@ class Engines:
 
     @cached_property
     def _stacked(self) -> Held[Floats]:
-        return self.shelf.call("gather statistics", _stack, self.equations, self.shelf)
+        return self.shelf.call("gather statistics", stacked, self.equations, self.shelf)
 
     @cached_property
     def _loaded(self) -> Held[Sweep]:
@@ -138,16 +138,6 @@ class Engines:
 
 def _flat_columns(data: ByClass | Reread, values: Values, flat: Ints) -> Floats:
     return data.at(values, 1.0)[0][:, flat]
-
-
-def _stack(classes: list[NormalEquations], shelf: Shelf) -> Held[Floats]:
-    size = len(classes[0].gradient)
-    stack: Floats = np.empty((len(classes), size + 1, size + 1))
-    for out, equations in zip(stack, classes, strict=True):
-        for columns in spans(equations.gram.edges):
-            out[:-1, columns] = equations.gram.columns(columns)
-        out[-1] = out[:, -1] = np.append(equations.gradient, equations.squares)
-    return shelf.put(stack)
 
 
 def _load(sweep: Sweep, shelf: Shelf) -> Held[Sweep]:

@@ -1,0 +1,122 @@
+"""Coordinates in which the posterior is nearly standard normal, for any values of the Unknowns.
+
+They follow the Gaussian that fits the peak: v = centre + V(z/√h - r/h). V whitens the curvature at the Unknowns'
+best values. Each class of observations and group of elements has a share of the curvature h and of the pull r along
+each column, which its factor scales. That straightens the funnel between the Unknowns and the state. It is a change
+of variables, so how well it fits decides only how fast the chains mix.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.linalg.blas import dtrmv
+
+from fipsdask.linalg.arrays import Floats, column_dots
+from fipsdask.solvers.lognormal import mode
+from fipsdask.solvers.lognormal.target import Target, times
+from fipsdask.solvers.unknowns.density import find_peak
+
+MOST_FITS = 12
+SETTLED = 0.3  # stds of the Unknowns by which a last fit moves them
+
+
+@dataclass(frozen=True, eq=False)
+class Transport:
+    """A position holds z, and then the whitened coordinates of the Unknowns."""
+
+    target: Target
+    centre: Floats
+    basis: Floats  # V, which is upper triangular without Unknowns
+    best: Floats  # the Unknowns' coordinates
+    axes: Floats
+    logs: Floats  # of the factors at which the basis was made
+    shares: Floats  # column x factor
+    pulls: Floats
+
+    @property
+    def size(self) -> int:
+        return len(self.centre) + len(self.best)
+
+    def _place(self, z: Floats, logs: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        factors = np.exp(logs - self.logs)
+        curvature, pull = self.shares @ factors, self.pulls @ (factors - 1)
+        return self.centre + self.basis @ (z / np.sqrt(curvature) - pull / curvature), factors, curvature, pull
+
+    def energy(self, position: Floats) -> tuple[Floats, float]:
+        """Return the gradient and the value of the negative log density."""
+        target, z = self.target, position[: len(self.centre)]
+        if not len(self.best):
+            terms = target.terms(self.centre + dtrmv(self.basis.T, z, lower=1, trans=1), self.logs, target.precision)
+            return dtrmv(self.basis.T, terms.gradient, lower=1), terms.energy
+        point = self.best + self.axes @ position[len(z) :]
+        expanded, jacobian = target.scales.expand(point)
+        if not np.isfinite(jacobian).all():
+            return np.zeros(self.size), np.inf
+        precision, log_det = target.correlation_at(point)
+        v, factors, curvature, pull = self._place(z, expanded[1:])
+        terms = target.terms(v, expanded[1:], precision)
+        along, root = terms.gradient @ self.basis, np.sqrt(curvature)
+        by_curvature = (along * (pull / curvature - 0.5 * z / root) + 0.5) / curvature
+        by_logs = target.by_logs(terms, expanded[1:]) + factors * (
+            by_curvature @ self.shares - along / curvature @ self.pulls
+        )
+        by_point = jacobian @ np.append(-1.0, by_logs) + target.by_correlation(point, terms.scaled)
+        energy = terms.energy + np.log(root).sum() + 0.5 * log_det - expanded[0]
+        return np.append(along / root, by_point @ self.axes), float(energy)
+
+    def values(self, position: Floats) -> Floats:
+        """Return the state and then the Unknowns."""
+        z, scales = position[: len(self.centre)], self.target.scales
+        if not len(self.best):
+            return self.target.state(self.centre + dtrmv(self.basis.T, z, lower=1, trans=1))
+        point = self.best + self.axes @ position[len(z) :]
+        return np.append(self.target.state(self._place(z, scales.logs(point))[0]), scales.density.numbers(point))
+
+    def evidence(self, points: Floats) -> Floats:
+        """Return the log density at z = 0: the Laplace approximation to that of the Unknowns alone."""
+        plain = replace(self, best=0 * self.best, axes=np.eye(len(self.best)))
+        with np.errstate(all="ignore"):
+            found = [-plain.energy(np.append(0 * self.centre, point))[1] for point in points]
+        return np.nan_to_num(found, nan=-np.inf, neginf=-np.inf)
+
+
+def fit(target: Target) -> Transport:
+    """Find the state's peak and the Unknowns' in turn."""
+    point = target.scales.density.start if target.scales.parameters else np.zeros(0)
+    x = target.mean
+    for number in range(MOST_FITS):
+        logs, (precision, _) = target.scales.logs(point), target.correlation_at(point)
+        for _ in range(1 if number else 2):
+            target = target.with_knees(x, logs, precision)
+            centre, lower = mode.find_mode(target, x, logs, precision)
+            x = target.state(centre)
+        basis = np.ascontiguousarray(solve_triangular(lower, np.eye(len(x)), lower=True, check_finite=False).T)
+        if not len(point):
+            return Transport(target, centre, basis, point, np.eye(0), logs, np.eye(0), np.eye(0))
+        found = Transport(target, centre, *_shared(target, centre, basis, point, logs, precision))
+        peak = find_peak(found.evidence, point)
+        if np.abs(np.linalg.solve(peak.axes, peak.top - point)).max() < SETTLED:
+            break
+        point = point + (peak.top - point) / max(1, np.abs(peak.top - point).max() / 3)
+    return replace(found, best=peak.top, axes=peak.axes)
+
+
+def _shared(
+    target: Target, centre: Floats, basis: Floats, point: Floats, logs: Floats, precision: Floats
+) -> tuple[Floats, Floats, Floats, Floats, Floats, Floats]:
+    """Turn the basis so that it parts the factors' curvatures as far as one basis can, and share those out."""
+    terms, classes, groups = target.terms(centre, logs, precision), len(target.sizes), target.groups
+    prior, weights = mode.curvatures(target, terms, logs, precision)[1], np.exp(logs[:classes])
+    # Any sum with different weights has the eigenvectors that its terms have in common.
+    data = mode.curvatures(target, terms, logs + np.log1p(np.arange(len(logs)) / len(logs)) - 3, precision)[0]
+    marks = np.sqrt(1 + groups / len(logs))
+    basis = basis @ np.linalg.eigh(basis.T @ (data + marks[:, None] * prior * marks) @ basis)[1]
+    members, sloped = np.eye(len(logs) - classes)[groups], terms.slope[:, None] * basis
+    shares = [weight * column_dots(sloped, gram @ sloped) for weight, gram in zip(weights, target.grams, strict=True)]
+    shared = np.maximum(np.column_stack([*shares, (basis * (prior @ basis)).T @ members]), 0)
+    # The half variance between a lognormal's log mean and its mean log adds a pull that no factor changes.
+    away = terms.scaled - np.where(np.arange(len(centre)) < target.count, terms.std / 2, 0)
+    drawn = terms.stretch / terms.std * times(precision, away)
+    pulls = basis.T @ np.column_stack([(weights[:, None] * terms.pulls * terms.slope).T, drawn[:, None] * members])
+    return basis, point, np.eye(len(point)), logs, shared / shared.sum(axis=1, keepdims=True), pulls
