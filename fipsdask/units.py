@@ -3,9 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-
-from cf_units import Unit, suppress_errors
-from molmass import Formula
+from typing import Any
 
 from fipsdask.errors import InputError
 
@@ -35,7 +33,9 @@ MASS_RATIO = re.compile(r"\s*[kmuµn]?g\s*(?:/\s*[km]?g|[ .*][km]?g(?:\^|\*\*)?-
 
 
 @lru_cache(maxsize=256)
-def _parse(text: str) -> Unit | None:
+def _parse(text: str) -> Any:
+    from cf_units import Unit, suppress_errors  # slow to import
+
     if MASS_RATIO.fullmatch(text):
         return None
     for pattern, spelling in SPELLINGS.items():
@@ -99,6 +99,8 @@ class Gas:
 
     @property
     def grams(self) -> float:
+        from molmass import Formula  # slow to import
+
         formula = FORMULAS.get(_plain(self.name))
         if self.molar_mass is None and formula is None:
             raise InputError(

@@ -16,8 +16,9 @@ from fipsdask.building.unknowns import prior_of, with_unknown
 from fipsdask.config import files
 from fipsdask.config.assembled import Imi
 from fipsdask.config.schema import RunFile
-from fipsdask.readers.imi import Errors, read_run
+from fipsdask.readers.imi_errors import Errors
 from fipsdask.readers.imi_output import Files
+from fipsdask.readers.imi_problem import read_run
 from fipsdask.readers.masks import Mask
 
 

@@ -12,7 +12,7 @@ from fipsdask import units
 from fipsdask.config.files import Observations, Series
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
-from fipsdask.readers.observations import read
+from fipsdask.readers.formats import read
 from fipsdask.readers.paths import expand
 from fipsdask.readers.records import Layout
 

@@ -9,8 +9,7 @@ from pydantic import Field, PlainValidator, model_validator
 from fipsdask.config.files import Stamp
 from fipsdask.config.unknowns import UnknownFactor
 from fipsdask.config.values import Names, Place, Positive, Section
-from fipsdask.readers.imi import Errors
-from fipsdask.readers.imi_output import Files
+from fipsdask.readers.imi_errors import Errors
 
 
 def _is_number(value: Any) -> bool:
@@ -60,6 +59,8 @@ class Imi(Section):
 
     @property
     def inputs(self) -> set[Path]:
+        from fipsdask.readers.imi_output import Files  # slow to import
+
         return Files.find(self.folder).paths | ({self.inventory} if self.inventory else set())
 
 

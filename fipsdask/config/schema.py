@@ -26,7 +26,7 @@ from fipsdask.config.values import (
     StorePlace,
     Word,
 )
-from fipsdask.linalg.krylov import Convergence
+from fipsdask.linalg.convergence import Convergence
 from fipsdask.units import Gas
 
 FROM_FILES = ["species", "observations", "sectors", "background"]

@@ -1,15 +1,14 @@
 """Solves and log determinants from products with a symmetric matrix P whose eigenvalues are at least 1."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
-from fipsdask.errors import InputError, SolveError
+from fipsdask.errors import SolveError
 from fipsdask.linalg import blas
 from fipsdask.linalg.arrays import Floats, column_dots
+from fipsdask.linalg.convergence import Convergence
 
 Apply = Callable[[Floats], Floats]
 
@@ -18,29 +17,6 @@ DRIFT = 1000
 RESTARTS = 2
 DEPENDENT = 1e-14  # the share of the largest squared singular value below which a direction is dropped
 QUADRATURE_TOLERANCE = 1e-6
-
-
-@dataclass(frozen=True)
-class Convergence:
-    """When an iteration stops: at this relative error in the norm of P, or else with an error."""
-
-    tolerance: float = 1e-10
-    max_iterations: int = 5000
-    effective_size: int | None = None  # at which chains stop
-
-    def __post_init__(self) -> None:
-        if self.effective_size is not None and not (
-            isinstance(self.effective_size, Integral) and self.effective_size >= 100
-        ):
-            raise InputError(f"The effective_size must be a whole number of at least 100, not {self.effective_size!r}.")
-        if not 0 < self.tolerance < 1 or not isinstance(self.max_iterations, Integral) or self.max_iterations < 1:
-            raise InputError(f"The tolerance must lie between 0 and 1, and max_iterations be 1 or more: {self}.")
-
-    def failure(self, state: str) -> SolveError:
-        return SolveError(
-            f"The iterative method did not converge: {state}. Raise max_iterations or the tolerance, "
-            "or give the cluster the memory and disk for method='state' or 'observation'."
-        )
 
 
 def ill_conditioned(state: str) -> SolveError:

@@ -32,9 +32,9 @@ from fipsdask.posterior.components import Components
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.posterior.solving import solve
 from fipsdask.problem import Problem
+from fipsdask.runtime.shelf import Folder
 from fipsdask.runtime.staging import stream
 from fipsdask.solvers.protocol import Solution
-from fipsdask.store.manifest import Location
 
 
 def calibrate(
@@ -46,7 +46,7 @@ def calibrate(
     *,
     truth: Problem | None = None,
     method: str = "auto",
-    workdir: Location | None = None,
+    workdir: Folder | None = None,
     effective_size: int | None = None,
 ) -> pd.DataFrame:
     """Return how often central posterior intervals cover the truth, over `runs` simulated sets of observations.

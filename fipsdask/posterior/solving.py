@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from fipsdask.errors import PlanError, SolveError
-from fipsdask.linalg.krylov import Convergence
+from fipsdask.linalg.convergence import Convergence
 from fipsdask.model.labels import counted
 from fipsdask.posterior.posterior import Posterior, checked_gamma
 from fipsdask.problem import Problem
 from fipsdask.runtime.resources import Resources
-from fipsdask.runtime.shelf import Shelf, check_visible, scratch_place
+from fipsdask.runtime.shelf import Folder, Shelf, check_visible, scratch_place
 from fipsdask.runtime.supervision import check_workers
 from fipsdask.solvers.choice import choose, project, solver_for
 from fipsdask.solvers.plan import Plan
@@ -30,7 +30,7 @@ def plan(
     workers: int | None = None,
     memory: str | float | None = None,
     threads: int | None = None,
-    workdir: Location | None = None,
+    workdir: Folder | None = None,
 ) -> Plan:
     """Return how a problem would be solved, and what that would cost. It reads no data.
 
@@ -47,12 +47,12 @@ def solve(
     problem: Problem,
     method: str = "auto",
     gamma: float = 1.0,
-    workdir: Location | None = None,
+    workdir: Folder | None = None,
     *,
     tolerance: float = Convergence.tolerance,
     max_iterations: int = Convergence.max_iterations,
     effective_size: int | None = None,
-    checkpoints: Location | None = None,
+    checkpoints: Folder | None = None,
 ) -> Posterior:
     """Return the posterior, computed on the current Dask client or else in this process.
 
@@ -88,14 +88,14 @@ def solve(
     return _solved(problem, fallback, gamma, workdir, checkpoints=kept)
 
 
-def _checkpoints(problem: Problem, workdir: Location | None) -> Path | None:
+def _checkpoints(problem: Problem, workdir: Folder | None) -> Path | None:
     stored, _ = source_of(problem)
     if workdir is None or stored is None:
         return None
     return scratch_place(workdir) / f"fipsdask-checkpoints-{checksum(str(stored.store))}"
 
 
-def _solved(problem: Problem, chosen: Plan, gamma: float, workdir: Location | None, **options: Any) -> Posterior:
+def _solved(problem: Problem, chosen: Plan, gamma: float, workdir: Folder | None, **options: Any) -> Posterior:
     shelf = _shelf(workdir)
     try:
         return Posterior(problem, solver_for(problem, chosen, shelf, **options), gamma)
@@ -104,7 +104,7 @@ def _solved(problem: Problem, chosen: Plan, gamma: float, workdir: Location | No
         raise
 
 
-def open_posterior(path: Location, workdir: Location | None = None) -> Posterior:
+def open_posterior(path: Location, workdir: Folder | None = None) -> Posterior:
     """Open a saved posterior. Its mean is at hand; the first use of its covariance factors it again."""
     arguments, saved = load_posterior(path)
     problem = Problem(**arguments)
@@ -116,7 +116,7 @@ def open_posterior(path: Location, workdir: Location | None = None) -> Posterior
     )
 
 
-def _shelf(workdir: Location | None) -> Shelf:
+def _shelf(workdir: Folder | None) -> Shelf:
     shelf = Shelf(workdir)
     check_visible(shelf.folder, "Pass a workdir on a file system that they share.")
     return shelf

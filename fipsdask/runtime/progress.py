@@ -38,7 +38,8 @@ class RowWatcher(Protocol):
 
 
 def _row_watchers() -> list[RowWatcher]:
-    return [watcher for watcher in _watchers.get() if isinstance(watcher, RowWatcher)]
+    watchers: tuple[object, ...] = _watchers.get()
+    return [watcher for watcher in watchers if isinstance(watcher, RowWatcher)]
 
 
 def expect_rows(stage: str, count: int) -> None:

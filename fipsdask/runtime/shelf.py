@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 from uuid import uuid4
 
 import cloudpickle
@@ -27,6 +27,8 @@ from fipsdask.runtime.resources import current_client
 
 INLINE_BYTES = 2**17  # smaller values travel in the graph
 ALIGNMENT = 64
+
+Folder: TypeAlias = str | os.PathLike[str]
 
 _mappings: weakref.WeakValueDictionary[int, mmap.mmap] = weakref.WeakValueDictionary()
 
@@ -63,7 +65,7 @@ class Shelved(Ref[T]):
         return value
 
 
-def scratch_place(workdir: str | os.PathLike[str] | None) -> Path:
+def scratch_place(workdir: Folder | None) -> Path:
     """Return the folder that holds scratch folders: `workdir`, or else Dask's temporary one."""
     place = workdir or dask.config.get("temporary-directory", None) or tempfile.gettempdir()
     if "://" in str(place):
@@ -91,7 +93,7 @@ class Shelf:
 
     folder: Path
 
-    def __init__(self, within: "str | os.PathLike[str] | Shelf | None" = None) -> None:
+    def __init__(self, within: "Folder | Shelf | None" = None) -> None:
         self._parent = within if isinstance(within, Shelf) else None
         place = within.folder if isinstance(within, Shelf) else scratch_place(within)
         try:

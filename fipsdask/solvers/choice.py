@@ -31,6 +31,7 @@ METHODS: dict[str, tuple[Callable[[Sizes, Resources], Plan], type[Solver]]] = {
 # iterative one must estimate some results, and its projected time is only a guess for the mean alone. So each is
 # charged as if it took this many seconds more, and this many times as long.
 HANDICAPS = {"state": (0, 1), "observation": (1, 1.5), "iterative": (3600, 100)}
+LITTLE_DISK = 1e9  # a disk with less is full, which must not change the method and with it the draws
 
 
 def choose(inputs: Inputs, method: str, resources: Resources, scratch: Path | None) -> Plan:
@@ -56,11 +57,12 @@ def choose(inputs: Inputs, method: str, resources: Resources, scratch: Path | No
         names = ["state"]
     plans = [project(name, sizes, resources) for name in names if not (sizes.unknowns and name == "iterative")]
     free = float("inf") if scratch is None else shutil.disk_usage(nearest_existing(scratch)).free
-    fitting = [plan for plan in plans if plan.task_bytes <= resources.task_bytes and plan.disk_bytes <= free]
-    if not fitting:
-        reasons = "\n".join(_reason(plan, free, scratch) for plan in plans)
+    fitting = [p for p in plans if p.task_bytes <= resources.task_bytes and p.disk_bytes <= max(free, LITTLE_DISK)]
+    best = min(fitting, key=lambda p: HANDICAPS[p.method][0] + HANDICAPS[p.method][1] * p.seconds, default=None)
+    if best is None or best.disk_bytes > free:
+        reasons = "\n".join(_reason(plan, free, scratch) for plan in (plans if best is None else [best]))
         raise PlanError(f"The problem does not fit {resources} each.\n{reasons}")
-    return min(fitting, key=lambda plan: HANDICAPS[plan.method][0] + HANDICAPS[plan.method][1] * plan.seconds)
+    return best
 
 
 def _check_lognormal(inputs: Inputs, sizes: Sizes, method: str) -> None:

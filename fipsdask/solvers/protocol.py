@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fipsdask.linalg.arrays import Floats, Held, T, column_dots, cut, unit_panel
-from fipsdask.linalg.krylov import Convergence
+from fipsdask.linalg.convergence import Convergence
 from fipsdask.linalg.roots import Root
 from fipsdask.linalg.sampling import Noise
 from fipsdask.linalg.tiles import Lower, TileSource

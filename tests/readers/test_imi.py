@@ -11,7 +11,7 @@ import pytest
 import xarray as xr
 
 import fipsdask as fd
-from fipsdask.readers.imi import imi, state_vector
+from fipsdask.readers.imi_problem import imi, state_vector
 from tests.imi_files import ELEMENTS, posterior_mean, write_imi, write_orbit
 
 ORBITS = "inversion/data_converted"

@@ -19,24 +19,13 @@ from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector
 from fipsdask.problem import Problem
 from fipsdask.readers import netcdf
+from fipsdask.readers.imi_errors import Errors
 from fipsdask.readers.imi_output import OBS_ERROR, Files, Output, read_merged, read_orbits
 from fipsdask.readers.npz import Workdir
 
 EDGES = ["north", "south", "east", "west"]
 PRIORS = {"flux": 1.0, "boundary": 0.0, "oh": 1.0}
 OTHER_UNITS = 1e4  # sizes that differ by more than this are in different units, such as mol/mol and ppb
-
-
-@dataclass(frozen=True)
-class Errors:
-    """The stds of a run, and the two numbers by which a mean of retrievals is better than one."""
-
-    prior_error: float = 0.5
-    obs_error: float | None = None
-    boundary_error: float = 10.0
-    oh_error: float = 0.1
-    retrieval_correlation: float = 0.55
-    transport_error: float = 4.5
 
 
 @dataclass(frozen=True)
