@@ -2,7 +2,6 @@
 
 import logging
 import time
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -56,12 +55,12 @@ def lognormal(setting: Setting) -> None:
     with pymc.Model():
         flux = pymc.LogNormal("flux", -(LOG_STD**2) / 2, LOG_STD, shape=forward.shape[1])
         pymc.Normal("xch4", forward.astype(float) @ flux, NOISE, observed=problem.obs.values)
-        sample = partial(
-            pymc.sample, chains=4, cores=2, progressbar=False, compute_convergence_checks=False, random_seed=1
-        )
-        sample(2, tune=2)  # compiles
+        # PyMC's default backend has no BLAS when installed by pip, which makes it many times slower.
+        step = pymc.NUTS(compile_kwargs={"mode": "NUMBA"})
+        options = {"chains": 4, "cores": 2, "blas_cores": 2, "progressbar": False, "compute_convergence_checks": False}
+        pymc.sample(1, tune=0, chains=1, step=step, progressbar=False, compute_convergence_checks=False)  # compiles
         started = time.perf_counter()
-        chains = sample().posterior["flux"].to_numpy()
+        chains = pymc.sample(step=step, random_seed=1, **options).posterior["flux"].to_numpy()
         theirs = _sizes(chains @ W.dense().T).min() / (time.perf_counter() - started)
     with cluster():
         runs = [_ours(problem, W) for _ in range(1 + setting.repeats)][1:]

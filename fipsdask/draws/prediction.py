@@ -1,6 +1,5 @@
 """New observations y = Hx + c + e for each draw: at rows that are given, generated or bootstrapped."""
 
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -138,7 +137,7 @@ def _fixed(rows: Rows, errors: Sample | None, states: Floats, noise: Noise) -> F
 
 
 def _bootstrapped(rows: Rows, count: int, purpose: str, states: Floats, noise: Noise) -> Floats:
-    picked = np.column_stack([rng.integers(rows.space.size, size=count) for rng in _generators(noise, purpose)])
+    picked = np.column_stack([rng.integers(rows.space.size, size=count) for rng in noise.generators(purpose)])
     out = np.take_along_axis(rows.modeled(states), picked, axis=0)
     if rows.error is not None:
         normals = noise.normal(purpose, count)
@@ -164,7 +163,7 @@ def _generated(
     noise: Noise,
 ) -> Floats:
     out = np.empty((space.size, noise.count))
-    for k, rng in enumerate(_generators(noise, purpose)):
+    for k, rng in enumerate(noise.generators(purpose)):
         rows = source(rng)
         order = space.order_in(rows.space, "the first rows that the function made", "later ones")
         if others := set(rows.parameters) - set(parameters):
@@ -173,11 +172,3 @@ def _generated(
         errors = None if rows.error is None else deviates(rows.error, parameters, purpose, None)
         out[:, k] = _fixed(rows, errors, states[:, k : k + 1], own)[slice(None) if order is None else order, 0]
     return out
-
-
-def _generators(noise: Noise, purpose: str) -> Iterator[np.random.Generator]:
-    """Yield a generator for each draw, apart from every stream of `Noise.normal`."""
-    for draw in range(noise.draws.start, noise.draws.stop):
-        yield np.random.default_rng(
-            np.random.SeedSequence(noise.seed, spawn_key=(zlib.crc32(purpose.encode()), draw, 0))
-        )

@@ -1,6 +1,7 @@
 """Random numbers that do not depend on how draws are chunked, and order statistics."""
 
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -32,11 +33,18 @@ class Noise:
         step, start, stop = draws_per_stream(size), self.draws.start, self.draws.stop
         out, numbers = np.empty((size, self.count)), np.empty((size, step))
         for first in range(start - start % step, stop, step):
-            key = np.random.SeedSequence(self.seed, spawn_key=(zlib.crc32(purpose.encode()), first // step))
-            np.random.Generator(np.random.SFC64(key)).standard_normal(out=numbers)
+            np.random.Generator(np.random.SFC64(self._key(purpose, first // step))).standard_normal(out=numbers)
             low, high = max(first, start), min(first + step, stop)
             out[:, low - start : high - start] = numbers[:, low - first : high - first]
         return out
+
+    def generators(self, purpose: str) -> Iterator[np.random.Generator]:
+        """Yield a generator for each draw, apart from every stream of `normal`."""
+        for draw in range(self.draws.start, self.draws.stop):
+            yield np.random.default_rng(self._key(purpose, draw, 0))
+
+    def _key(self, purpose: str, *numbers: int) -> np.random.SeedSequence:
+        return np.random.SeedSequence(self.seed, spawn_key=(zlib.crc32(purpose.encode()), *numbers))
 
 
 def quantiles_in_place(rows: Floats, probabilities: Floats) -> Floats:

@@ -20,7 +20,7 @@ from fipsdask.linalg.arrays import Floats, Sparse, cut
 from fipsdask.pipeline.job import Job
 
 TIME = {"units": "seconds since 1970-01-01", "calendar": "proleptic_gregorian", "dtype": "float64", "_FillValue": None}
-MOST_EXACT = 20_000  # rows whose stds the observation and iterative methods compute one by one
+MOST_PRODUCTS, MOST_SOLVES = 5000, 500  # that exact maps may take in the observation and the iterative method
 DRAWS = 1000
 COVARIANCE_ROWS = 1000
 AXES = {
@@ -77,15 +77,23 @@ def _fluxes(job: Job, posterior: Posterior, emissions: Emissions) -> xr.Dataset:
         found[sector.name] = np.concatenate(fluxes), sparse.vstack(leverages, format="csr")
     for name, values in _maps(found, posterior, partial(_variances, job, posterior)):
         described = {"units": units.FLUX, "long_name": name.replace("_", " "), "cell_methods": "time: mean area: mean"}
+        if name.startswith("stdev") and name.endswith("posterior") and not _is_exact(posterior):
+            described["comment"] = "estimated from draws"
         data[name] = ("time", *axes), values.reshape(len(periods), *grid.shape), described
     if job.countries is not None:
         data.update(_countries(job.countries, posterior, emissions, periods))
     return data
 
 
+def _is_exact(posterior: Posterior) -> bool:
+    """Return whether the maps get exact stds, or else estimates from draws."""
+    m, n = posterior.problem.shape
+    return {"observation": min(m, n) <= MOST_PRODUCTS, "iterative": n <= MOST_SOLVES}.get(posterior.method, True)
+
+
 def _variances(job: Job, posterior: Posterior, rows: Sparse) -> Floats:
     W = _operator(rows, posterior)
-    if posterior.method == "state" or rows.shape[0] <= MOST_EXACT:
+    if _is_exact(posterior):
         return np.asarray(posterior.uncertainty(W)["posterior_std"] ** 2)
     settings = job.settings.draws
     draws = posterior.draws(*((settings.count, settings.seed) if settings else (DRAWS, 0)))

@@ -1,6 +1,7 @@
 """What a posterior says of aggregates Wx, computed a panel of W's rows at a time."""
 
 import logging
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -8,8 +9,10 @@ import pandas as pd
 from distributed.system import MEMORY_LIMIT
 
 from fipsdask.errors import PlanError
-from fipsdask.linalg.arrays import EPSILON, Floats, column_dots
+from fipsdask.linalg.arrays import EPSILON, Floats, cut
 from fipsdask.linalg.blocks import Block
+from fipsdask.linalg.quadratic import quadratic_forms
+from fipsdask.linalg.structures import Diagonal
 from fipsdask.model.labels import counted
 from fipsdask.model.marginal import Marginal
 from fipsdask.model.space import Space
@@ -40,15 +43,18 @@ def _sandwich(rows: slice, solution: Solution, weights: Block, middle: str) -> F
 
 def variances(solver: Solver, solution: Solution, weights: Block) -> tuple[Floats, Floats]:
     """Return diag WBWᵀ and diag WŜWᵀ."""
-    prior = solver.inputs.prior_cov.marginal
-    parts = solver.by_panels("aggregate variances", _variances, weights.height, solution, weights, prior)
-    before, after = np.hstack(parts) if parts else np.zeros((2, 0))
-    return before, after
+    runs, prior = cut(weights.height, -(-weights.height // solver.plan.resources.slots)), solver.inputs.prior_cov
+    if isinstance(prior.matrix, Diagonal) or not runs:  # less work than sending it
+        before = _prior_variances(slice(0, weights.height), weights, prior.marginal, 1)
+    else:
+        before = np.concatenate(
+            solver.shelf.map("prior variances", _prior_variances, runs, weights, prior.marginal, solver.plan.panel)
+        )
+    return before, solver.spreads(solution, weights) if runs else np.zeros(0)
 
 
-def _variances(rows: slice, solution: Solution, weights: Block, prior: Marginal) -> Floats:
-    panel = weights.take(rows).dense().T
-    return np.array([prior.evaluate(lambda matrix: column_dots(panel, matrix.times(panel))), solution.spread(panel)])
+def _prior_variances(rows: slice, weights: Block, prior: Marginal, panel: int) -> Floats:
+    return prior.evaluate(partial(quadratic_forms, rows=weights.take(rows).csr(), panel=panel))
 
 
 def times_pseudoinverse(kernel: Floats, weights: Block) -> Floats:

@@ -61,7 +61,7 @@ class IndefiniteSolver(Solver):
         return Estimate(solution.dofs)
 
     def log_det(self, solution: IndefiniteSolution) -> Estimate:
-        return Estimate(self.equations.log_det - self.inputs.shape[0] * np.log(solution.gamma) + solution.log_det)
+        return Estimate(self.noise_log_det(self.equations.log_det, solution.gamma) + solution.log_det)
 
     def misfit(self, solution: IndefiniteSolution) -> float:
         return solution.gamma * float(self.equations.squares - self.equations.gradient @ solution.shift)

@@ -9,6 +9,7 @@ import numpy as np
 from fipsdask.linalg import krylov
 from fipsdask.linalg.arrays import Floats, Held, Ints, column_dots, cut, fetch, unit_panel
 from fipsdask.linalg.blocks import Block, stack_rows
+from fipsdask.linalg.convergence import Convergence
 from fipsdask.linalg.roots import Root, unit_diagonal
 from fipsdask.linalg.sampling import Noise
 from fipsdask.linalg.structures import Diagonal
@@ -37,7 +38,7 @@ class IterativeSolution(Solution):
     proper: Floats  # D
     sweep: Held[Sweep]  # with independent errors
     curvature: Floats  # an estimate of diag LᵀHᵀR⁻¹HL
-    stop: krylov.Convergence
+    stop: Convergence
     prior_misfit: float = 0.0
 
     def gram_times(self, panel: Floats) -> Floats:
@@ -73,11 +74,11 @@ class IterativeSolution(Solution):
 
 class IterativeSolver(Solver):
     @cached_property
-    def stop(self) -> krylov.Convergence:
+    def stop(self) -> Convergence:
         if self.saved is None:
             return self.convergence
         tolerance, iterations = fetch(self.saved["convergence"]).tolist()
-        return krylov.Convergence(tolerance, int(iterations))
+        return Convergence(tolerance, int(iterations))
 
     def statistics(self) -> Statistics:
         return {"convergence": np.array([self.stop.tolerance, self.stop.max_iterations])}
@@ -188,7 +189,7 @@ class IterativeSolver(Solver):
         return _mean(self._by_probes("degrees of freedom", _dofs, TRACE_PROBES, solution))
 
     def log_det(self, solution: IterativeSolution) -> Estimate:
-        noise = self.whitened[1] - self.inputs.shape[0] * np.log(solution.gamma) - self.root[2]
+        noise = self.noise_log_det(self.whitened[1], solution.gamma) - self.root[2]
         if len(solution.proper) <= EXACT_SIZE:
             return Estimate(noise + np.linalg.slogdet(self._precision(solution))[1])
         scaled = _mean(self._by_probes("log determinant", _log_det, TRACE_PROBES, solution))
@@ -201,7 +202,7 @@ class IterativeSolver(Solver):
         return precision
 
     def misfit(self, solution: IterativeSolution) -> float:
-        return solution.gamma * self.data_misfit(self.inputs.prior.values + solution.shift) + solution.prior_misfit
+        return self.summed_misfit(solution)
 
 
 def _mean(samples: list[Floats]) -> Estimate:

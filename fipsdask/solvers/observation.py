@@ -10,8 +10,10 @@ from functools import cached_property
 import numpy as np
 
 from fipsdask.errors import NotPositiveError, SolveError
-from fipsdask.linalg.arrays import Floats, Held, Ints, column_dots, cut, even_edges, fetch, unit_panel
+from fipsdask.linalg.arrays import Floats, Held, Ints, column_dots, even_edges, fetch, unit_panel
+from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.composites import map_leaves
+from fipsdask.linalg.quadratic import quadratic_forms
 from fipsdask.linalg.roots import Root
 from fipsdask.linalg.sampling import Noise
 from fipsdask.linalg.structures import STRIP_WIDTH, Diagonal, Kernel, Structure
@@ -176,15 +178,12 @@ class ObservationSolver(Solver):
     def noise_root(self) -> Root:
         return root_of(self.inputs.obs_cov.matrix, self.shelf)
 
-    def variances(self, solution: ObservationSolution) -> Estimate:
-        m, n = self.inputs.shape
-        if n <= m:
-            return super().variances(solution)
-        panels, count = cut(m, self.plan.panel), 4 * self.plan.resources.slots
-        dealt = [panels[k::count] for k in range(min(count, len(panels)))]
-        explained = sum(self.shelf.map("variances", _explained, dealt, solution), np.zeros(n))
-        added = sum(self.by_panels("variances", _added, len(solution.flat), solution), np.zeros(n))
-        return Estimate(_with_digits(before := self.prior.diagonal(), before - explained + added))
+    def spreads(self, solution: ObservationSolution, weights: Block) -> Floats:
+        if weights.height <= solution.factor.size:
+            return super().spreads(solution, weights)
+        before = self.shelf.call("prior variances", quadratic_forms, self.prior, weights.csr(), self.plan.panel)
+        explained = self.squares(_explained, solution.factor.size, solution, weights)
+        return _with_digits(before, before - explained + self.squares(_added, len(solution.flat), solution, weights))
 
     def dofs(self, solution: ObservationSolution) -> Estimate:
         noise = self.inputs.obs_cov.matrix
@@ -240,21 +239,16 @@ def _signal_to_noise(total: _Total) -> float:
     return float((total.gamma * np.concatenate(diagonal) / total.noise.diagonal()[total.signal.order]).sum())
 
 
-def _explained(panels: list[slice], solution: ObservationSolution) -> Floats:
-    """Return the row sums of the squares of some columns of BHᵀC⁻ᵀ."""
-    total = np.zeros(solution.prior.size)
-    for columns in panels:
-        gain = solution.spread_back(solution.factor.solve(unit_panel(solution.factor.size, columns), transposed=True))
-        total += column_dots(gain.T, gain.T)
-        del gain
-    return total
+def _explained(solution: ObservationSolution, columns: slice) -> Floats:
+    """Return some columns of BHᵀC⁻ᵀ, a root of what the observations take from B."""
+    return solution.spread_back(solution.factor.solve(unit_panel(solution.factor.size, columns), transposed=True))
 
 
-def _added(columns: slice, solution: ObservationSolution) -> Floats:
-    """Return the row sums of the squares of some columns of the root of what the flat elements add to Ŝ."""
+def _added(solution: ObservationSolution, columns: slice) -> Floats:
+    """Return some columns of a root of what the flat elements add to Ŝ."""
     root = solution.spread_back(solution.factor.solve(solution.basis[:, columns], transposed=True))
     root[solution.flat] = np.linalg.solve(solution.triangle, unit_panel(len(solution.flat), columns))
-    return column_dots(root.T, root.T)
+    return root
 
 
 def _dofs(columns: slice, solution: ObservationSolution, noise: Structure) -> float:

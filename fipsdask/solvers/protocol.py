@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from fipsdask.linalg.arrays import Floats, Held, T, column_dots, cut, unit_panel
+from fipsdask.linalg.arrays import Floats, Held, T, column_dots, cut
+from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.linalg.roots import Root
 from fipsdask.linalg.sampling import Noise
 from fipsdask.linalg.tiles import Lower, TileSource
 from fipsdask.model.inputs import Inputs
+from fipsdask.model.matrices import identity
 from fipsdask.model.sweep import Sweep
 from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.shelf import Shelf
@@ -111,7 +113,18 @@ class Solver(ABC):
 
     def variances(self, solution: Any) -> Estimate:
         """Return diag Ŝ."""
-        return Estimate(np.concatenate(self.by_panels("variances", _variances, len(solution.shift), solution)))
+        return Estimate(self.spreads(solution, identity(len(solution.shift)).whole()))
+
+    def spreads(self, solution: Any, weights: Block) -> Floats:
+        """Return diag WŜWᵀ."""
+        return np.concatenate(self.by_panels("variances", _spreads, weights.height, solution, weights))
+
+    def squares(self, columns: Callable[[Any, slice], Floats], count: int, solution: Any, weights: Block) -> Floats:
+        """Return diag WVVᵀWᵀ, for the `count` columns of V. It is the cheaper way where W has more rows than that."""
+        width = max(min(self.plan.panel, self.plan.panel * self.plan.panel_height // weights.height), 1)
+        panels, hands = cut(count, min(width, -(-count // self.plan.resources.slots))), 4 * self.plan.resources.slots
+        dealt = [panels[k::hands] for k in range(min(hands, len(panels)))]
+        return sum(self.shelf.map("variances", _squares, dealt, columns, solution, weights), np.zeros(weights.height))
 
     @cached_property
     def sweep(self) -> Held[Sweep]:
@@ -166,6 +179,16 @@ class Solver(ABC):
         """Return eᵀR⁻¹e for the residuals e of a state."""
         return sum(self.by_shares("misfit", _data_misfit, state), 0.0)
 
+    def summed_misfit(self, solution: Any) -> float:
+        """Return the misfit from a pass over the residuals, in which nothing cancels."""
+        return float(
+            solution.gamma * self.data_misfit(self.inputs.prior.values + solution.shift) + solution.prior_misfit
+        )
+
+    def noise_log_det(self, log_det: float, gamma: float) -> float:
+        """Return log det(R / gamma), given log det R."""
+        return log_det - self.inputs.shape[0] * float(np.log(gamma))
+
 
 def _about(mean: Floats, deviates: Callable[[Noise], Floats], noise: Noise) -> Floats:
     panel = deviates(noise)
@@ -173,8 +196,19 @@ def _about(mean: Floats, deviates: Callable[[Noise], Floats], noise: Noise) -> F
     return panel
 
 
-def _variances(columns: slice, solution: Solution) -> Floats:
-    return solution.spread(unit_panel(len(solution.shift), columns))
+def _spreads(rows: slice, solution: Solution, weights: Block) -> Floats:
+    return solution.spread(weights.take(rows).csr().astype(np.float64).T.toarray(order="C"))
+
+
+def _squares(
+    panels: list[slice], columns: Callable[[Any, slice], Floats], solution: Solution, weights: Block
+) -> Floats:
+    total = np.zeros(weights.height)
+    for panel in panels:
+        seen = weights.times(columns(solution, panel)).T
+        total += column_dots(seen, seen)
+        del seen
+    return total
 
 
 def _forward_times(share: slice, sweep: Sweep, panel: Floats) -> Floats:

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from fipsdask.errors import NotPositiveError, SolveError
 from fipsdask.linalg.arrays import Floats, Held, column_dots, even_edges, fetch, refined, spans, unit_panel
+from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.roots import Root
 from fipsdask.linalg.sampling import Noise
 from fipsdask.linalg.structures import Diagonal
@@ -63,6 +64,10 @@ class StateSolution(Solution):
     def deviates(self, noise: Noise) -> Floats:
         normals = noise.normal("posterior", self.factor.size)
         return self.root @ self.factor.solve(normals, transposed=True, overwrite=True)
+
+    def root_columns(self, columns: slice) -> Floats:
+        """Return some columns of LC⁻ᵀ, a root of Ŝ."""
+        return self.root @ self.factor.solve(unit_panel(self.factor.size, columns), transposed=True, overwrite=True)
 
     def dofs(self, columns: slice) -> float:
         """Return some columns' part of tr A = tr(I - DP⁻¹)."""
@@ -143,17 +148,20 @@ class StateSolver(Solver):
     def sampler(self, solution: StateSolution) -> Callable[[Noise], Floats]:
         return solution.deviates
 
+    def spreads(self, solution: StateSolution, weights: Block) -> Floats:
+        if weights.height <= solution.factor.size:
+            return super().spreads(solution, weights)
+        return self.squares(StateSolution.root_columns, solution.factor.size, solution, weights)
+
     def dofs(self, solution: StateSolution) -> Estimate:
         return Estimate(sum(self.by_panels("degrees of freedom", _dofs, solution.factor.size, solution), 0.0))
 
     def log_det(self, solution: StateSolution) -> Estimate:
-        noise = self.equations.log_det - self.inputs.shape[0] * np.log(solution.gamma)
+        noise = self.noise_log_det(self.equations.log_det, solution.gamma)
         return Estimate(noise + self.shelf.call("log determinant", Lower.log_det, solution.factor))
 
     def misfit(self, solution: StateSolution) -> float:
-        if solution.misfit is not None:
-            return solution.misfit
-        return solution.gamma * self.data_misfit(self.inputs.prior.values + solution.shift) + solution.prior_misfit
+        return self.summed_misfit(solution) if solution.misfit is None else solution.misfit
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,9 @@ from fipsdask.linalg.arrays import even_edges, spans
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.gram import Gram
 from fipsdask.linalg.locality import similar_rows
+from fipsdask.linalg.quadratic import quadratic_forms
 from fipsdask.linalg.sampling import Noise, quantiles_in_place
+from fipsdask.linalg.structures import Kernel
 from fipsdask.linalg.tiles import Symmetric, lower_triangle
 
 SIZES, SEEDS = st.integers(0, 9), st.integers(0, 999)
@@ -105,3 +107,14 @@ def test_random_numbers_do_not_depend_on_chunks(size, chunk):
     parts = [Noise(7, slice(start, min(start + chunk, 70))).normal("a", size) for start in range(58, 70, chunk)]
     np.testing.assert_array_equal(np.hstack(parts), whole)
     assert not np.isin(Noise(7, slice(58, 59)).normal("b", size)[:3], whole[:3]).any()
+
+
+@given(st.integers(0, 2**32), st.sampled_from([0.02, 0.2, 0.9]))
+def test_quadratic_forms_of_short_and_long_rows(seed, density):
+    rng = np.random.default_rng(seed)
+    matrix, rows = (
+        Kernel(rng.random((40, 2)), 1.5),
+        sparse.random_array((30, 40), density=density, format="csr", rng=rng),
+    )
+    expected = np.diag(rows @ matrix.entries(np.arange(40), np.arange(40)) @ rows.T)
+    np.testing.assert_allclose(quadratic_forms(matrix, rows, 7), expected)

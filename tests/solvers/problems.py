@@ -97,6 +97,10 @@ def assert_solves(posterior, arrays):
     assert_close(posterior.variances.values, np.diag(dense.cov))
     assert_close(posterior.cov(W).dense(), weights @ dense.cov @ weights.T)
     assert_close(posterior.uncertainty(W)["posterior_std"] ** 2, np.diag(weights @ dense.cov @ weights.T))
+    if posterior.method != "iterative":  # which solves for each row
+        many = np.vstack([np.eye(len(dense.mean)), *[weights] * len(arrays["y"])])  # more than elements or observations
+        found = posterior.uncertainty(fd.Operator(many, fd.Space({"many": range(len(many))}), posterior.space))
+        assert_close(found["posterior_std"] ** 2, np.einsum("ij,jk,ik->i", many, dense.cov, many))
     assert_close(posterior.averaging_kernel(W).dense(), weights @ dense.kernel @ np.linalg.pinv(weights))
     for name in ("dofs", "reduced_chi2", "log_evidence"):
         np.testing.assert_allclose(getattr(posterior, name), getattr(dense, name), rtol=1e-8, atol=1e-9)
