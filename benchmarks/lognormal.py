@@ -1,7 +1,6 @@
 """Lognormal priors: effective draws of regional totals for each second."""
 
 import logging
-import time
 
 import numpy as np
 import pandas as pd
@@ -56,12 +55,10 @@ def lognormal(setting: Setting) -> None:
         flux = pymc.LogNormal("flux", -(LOG_STD**2) / 2, LOG_STD, shape=forward.shape[1])
         pymc.Normal("xch4", forward.astype(float) @ flux, NOISE, observed=problem.obs.values)
         # PyMC's default backend has no BLAS when installed by pip, which makes it many times slower.
-        step = pymc.NUTS(compile_kwargs={"mode": "NUMBA"})
         options = {"chains": 4, "cores": 2, "blas_cores": 2, "progressbar": False, "compute_convergence_checks": False}
-        pymc.sample(1, tune=0, chains=1, step=step, progressbar=False, compute_convergence_checks=False)  # compiles
-        started = time.perf_counter()
-        chains = pymc.sample(step=step, random_seed=1, **options).posterior["flux"].to_numpy()
-        theirs = _sizes(chains @ W.dense().T).min() / (time.perf_counter() - started)
+        found = pymc.sample(random_seed=1, compile_kwargs={"mode": "NUMBA"}, **options).posterior
+    chains = found["flux"].to_numpy()
+    theirs = _sizes(chains @ W.dense().T).min() / found.attrs["sampling_time"]  # which leaves out compiling
     with cluster():
         runs = [_ours(problem, W) for _ in range(1 + setting.repeats)][1:]
     posterior, ours = runs[0][0], np.median([size / seconds for _, size, seconds, _ in runs])
