@@ -5,6 +5,7 @@ import logging
 import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
+from threadpoolctl import threadpool_limits
 
 import fipsdask as fd
 from benchmarks.harness import Setting, cluster, report
@@ -51,12 +52,18 @@ def lognormal(setting: Setting) -> None:
 
     logging.getLogger("pymc").setLevel(logging.ERROR)
     problem, forward, W = _problem(setting.vary(5000), setting.vary(200), setting.rng())
-    with pymc.Model():
+    # Without the limit, the threads of the chains' BLAS fight over the cores, and PyMC is many times slower.
+    with pymc.Model(), threadpool_limits(1):
         flux = pymc.LogNormal("flux", -(LOG_STD**2) / 2, LOG_STD, shape=forward.shape[1])
         pymc.Normal("xch4", forward.astype(float) @ flux, NOISE, observed=problem.obs.values)
-        # PyMC's default backend has no BLAS when installed by pip, which makes it many times slower.
-        options = {"chains": 4, "cores": 2, "blas_cores": 2, "progressbar": False, "compute_convergence_checks": False}
-        found = pymc.sample(random_seed=1, compile_kwargs={"mode": "NUMBA"}, **options).posterior
+        options = {
+            "chains": 4,
+            "cores": 2,
+            "blas_cores": None,
+            "progressbar": False,
+            "compute_convergence_checks": False,
+        }
+        found = pymc.sample(random_seed=1, **options).posterior
     chains = found["flux"].to_numpy()
     theirs = _sizes(chains @ W.dense().T).min() / found.attrs["sampling_time"]  # which leaves out compiling
     with cluster():

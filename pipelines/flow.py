@@ -16,7 +16,7 @@ try:
     from prefect.artifacts import create_table_artifact
     from prefect.cache_policies import NO_CACHE
 except ModuleNotFoundError:
-    raise SystemExit("This flow needs Prefect. Install it with: pip install 'fipsdask[prefect]'") from None
+    raise SystemExit("This flow needs Prefect. In fipsdask's folder, run: pip install '.[prefect]'") from None
 
 MOST_ROWS = 1000  # of a table in an artifact
 

@@ -42,5 +42,5 @@ def test_the_batch_job_ends_as_the_run_does(tmp_path, code):
 
 def test_the_flow_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "prefect", None)
-    with pytest.raises(SystemExit, match=r"pip install 'fipsdask\[prefect\]'"):
+    with pytest.raises(SystemExit, match=r"pip install '\.\[prefect\]'"):
         runpy.run_path(str(PIPELINES / "flow.py"))

@@ -23,7 +23,7 @@ MOST_NAMED = 8
 class Regions:
     names: pd.Index
     shares: Sparse  # of each cell: region x cell
-    notes: Sequence[str] = ()
+    partial: str = ""  # how much of each region lies on the grid, unless all of it does
 
 
 def regions_of(settings: files.Totals, emissions: Emissions) -> Regions:
@@ -44,10 +44,9 @@ def regions_of(settings: files.Totals, emissions: Emissions) -> Regions:
     if not chosen or not inside[chosen].all():
         outside = next((repr(texts[k]) for k in chosen if not inside[k]), "Every region")
         raise InputError(f"{outside} of {settings.mask} lies outside the footprints' grid of {grid}.")
-    cut = [f"{texts[k]} ({inside[k]:.0%})" for k in chosen if inside[k] < 0.995]
+    cut = [f"{100 * inside[k]:.2g}% of {texts[k]}" for k in chosen if inside[k] < 0.995]
     listed = ", ".join(cut[:MOST_NAMED]) + (f" and {len(cut) - MOST_NAMED} more" if len(cut) > MOST_NAMED else "")
-    notes = [f"Totals count only the part of a region's area that lies on the grid: {listed}."] if cut else []
-    return Regions(mask.names[chosen], shares[chosen], notes)
+    return Regions(mask.names[chosen], shares[chosen], listed)
 
 
 def build(

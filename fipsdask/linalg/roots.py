@@ -75,6 +75,19 @@ def along_axes(maps: Sequence[Callable[[Floats], Floats]], sizes: Sequence[int],
     return grid.reshape(prod(grid.shape[:-1]), panel.shape[1])
 
 
+def times_in_place(root: Root, panel: Floats) -> Floats:
+    """Return root @ panel. If the root is diagonal, that is the panel itself, which spares new memory."""
+    size = len(panel)
+    if (
+        sparse.issparse(root)
+        and root.shape == (size, size)
+        and root.count_nonzero() == np.count_nonzero(root.diagonal())
+    ):
+        panel *= root.diagonal()[:, None]
+        return panel
+    return root @ panel
+
+
 def scatter(panel: Floats, places: Ints | None, size: int) -> Floats:
     """Return Sᵀ @ panel, where S picks `places` out of `size` rows, or all of them for None."""
     if places is None:

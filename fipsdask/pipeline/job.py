@@ -73,7 +73,9 @@ def job_for(settings: RunFile, source: Source, built: Built, size: Resources) ->
             regions = totals.regions_of(one, emissions)
             operators[name], shifts[name] = totals.build(one, regions, emissions, settings.state.start)
         countries = countries or (regions if one.mask else None)
-        built = replace(built, notes=list(dict.fromkeys([*built.notes, *regions.notes])))
+        if regions.partial:
+            note = f"The table {name} counts only what lies on the grid, which by area is {regions.partial}."
+            built = replace(built, notes=[*built.notes, note])
     for name, other in plain.items():
         with within(f"aggregates.{name}"):
             operators[name] = aggregates.build(other, problem.prior.space)

@@ -97,7 +97,7 @@ class Submitted:
 def batch_cluster(batch: Batch, shared: Path, dashboard: bool, dashboard_address: str | None) -> Iterator[Submitted]:
     """Submit the jobs, and cancel them afterwards. The keys are kept in `shared`, which the nodes must see."""
     if not all(map(find_spec, ["dask_jobqueue", *["cryptography"] * batch.tls])):
-        raise ClusterError(f"Jobs on {batch.system} need an extra. Install it with: pip install 'fipsdask[cluster]'")
+        raise ClusterError(f"Jobs on {batch.system} need an extra. In fipsdask's folder, run: pip install '.[cluster]'")
     from fipsdask.runtime.jobs import JOBS, JobQueueCluster
 
     kind: Any = JOBS[batch.system]

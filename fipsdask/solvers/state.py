@@ -14,7 +14,7 @@ from scipy import sparse
 from fipsdask.errors import NotPositiveError, SolveError
 from fipsdask.linalg.arrays import Floats, Held, column_dots, even_edges, fetch, refined, spans, unit_panel
 from fipsdask.linalg.blocks import Block
-from fipsdask.linalg.roots import Root
+from fipsdask.linalg.roots import Root, times_in_place
 from fipsdask.linalg.sampling import Noise
 from fipsdask.linalg.structures import Diagonal
 from fipsdask.linalg.tiles import Lower, Strips, Symmetric, TileSource, solve_checked
@@ -63,7 +63,7 @@ class StateSolution(Solution):
 
     def deviates(self, noise: Noise) -> Floats:
         normals = noise.normal("posterior", self.factor.size)
-        return self.root @ self.factor.solve(normals, transposed=True, overwrite=True)
+        return times_in_place(self.root, self.factor.solve(normals, transposed=True, overwrite=True))
 
     def root_columns(self, columns: slice) -> Floats:
         """Return some columns of LC⁻ᵀ, a root of Ŝ."""

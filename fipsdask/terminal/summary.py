@@ -33,6 +33,8 @@ def show_results(job: Job, results: Results, truth: Mapping[str, Vector] | None 
     for (what, reason), count in job.built.left_out.items():
         if count and not (count == missing and "NaN" in reason):
             say(f"Left out {count:,} of the {what}: {reason}")
+    for note in job.built.notes:
+        say(note)
     for name, figure in results.figures.items():
         say(f"{name}: {figure}")
     say(f"Wrote {', '.join(files)} in {job.output.folder}")

@@ -93,7 +93,7 @@ def test_a_plan_needs_no_batch_system_and_a_run_says_what_it_lacks(settings, tmp
     assert prepare(given).plan.resources == Resources(8, 1, 2e9)
     assert not given.output.exists()
     monkeypatch.setattr("fipsdask.runtime.batch.find_spec", lambda name: None)
-    with pytest.raises(fd.ClusterError, match=r"pip install 'fipsdask\[cluster\]'"), fd.Run(given) as run:
+    with pytest.raises(fd.ClusterError, match=r"pip install '\.\[cluster\]'"), fd.Run(given) as run:
         run.solve()
 
 

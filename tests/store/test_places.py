@@ -58,7 +58,7 @@ def test_a_url_has_one_spelling(url):
 
 def test_only_s3_needs_the_extra(tmp_path):
     assert_solves(fd.solve(stored(labelled(small()), tmp_path)), small())
-    with pytest.raises(fd.StoreError, match=r"pip install 'fipsdask\[s3\]'"):
+    with pytest.raises(fd.StoreError, match=r"pip install '\.\[s3\]'"):
         fd.open_problem("s3://bucket/p")
 
 
