@@ -59,7 +59,8 @@ def _store_footprints(found: Survey, store: Path) -> Built:
 def _store_assembled(built: Built, about: list[object], store: Path) -> Built:
     """Copy H unless the store holds it from the same files, for the same labels."""
     problem, given = built.problem, built.problem.given
-    labels = [digest(hash_pandas_object(each.space.index).to_numpy()) for each in (problem.obs, problem.prior)]
+    indexes = problem.obs.space.index, problem.prior.space.index
+    labels = [[list(index.names), digest(hash_pandas_object(index).to_numpy())] for index in indexes]
     key = checksum([about, labels])
     content = next((part.content for part in read_parts(store) if part.content.get("key") == key), None)
     if content is None:

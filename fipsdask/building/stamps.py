@@ -11,6 +11,6 @@ def stamp(path: Path) -> list[object]:
 
 
 def stamps_below(paths: Iterable[Path]) -> list[list[object]]:
-    """Return the stamps of files, and of the files in folders."""
+    """Return the stamps of files, and of the files in folders. A broken link is left for a reader to report."""
     files = (file for path in paths for file in (path.rglob("*") if path.is_dir() else [path]))
-    return [stamp(file) for file in sorted(files) if not file.is_dir()]
+    return [stamp(file) if file.exists() else [str(file)] for file in sorted(files) if not file.is_dir()]

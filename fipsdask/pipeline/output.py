@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from fipsdask.api import InputError, Posterior, StoreError, StoreExistsError
 from fipsdask.config.output import OWN
 from fipsdask.pipeline.switching import settle, switch
-from fipsdask.store.manifest import adopting, check_free, flush
+from fipsdask.store.manifest import ROOT_FILE, adopting, check_free, flush
 
 logger = logging.getLogger(__name__)
 
@@ -76,13 +76,12 @@ class Output:
             for name, write in files.items():
                 write(drafts / name)
             (drafts / LEDGER).write_bytes(DIGESTS.dump_json({name: _digest(drafts / name) for name in files}, indent=2))
-            changes: dict[Path, Path | None] = {self.folder / name: drafts / name for name in (*files, LEDGER)}
+            # In this order, the ledger names every result at every moment.
+            changes: dict[Path, Path | None] = dict.fromkeys(self._stale(files))
+            changes |= {self.folder / name: drafts / name for name in (LEDGER, *files)}
             with adopting(drafts, self.posterior) as manifest:
                 flush(drafts)
-                switch(
-                    self.folder,
-                    changes | dict.fromkeys(self._stale(files)) | {self.posterior / manifest.name: manifest},
-                )
+                switch(self.folder, changes | {self.posterior / ROOT_FILE: manifest})
         finally:
             shutil.rmtree(drafts, ignore_errors=True)
 
@@ -92,8 +91,9 @@ class Output:
         shutil.rmtree(self.folder / DRAFTS, ignore_errors=True)
 
     def results(self) -> list[Path]:
-        """Return every file that the last run published."""
-        return [*(self.folder / name for name in self._ledger()), *sorted(self.posterior.rglob("[!.]*"))]
+        """Return every file that the last run published, and the manifest of the H that its posterior refers to."""
+        files = [*(self.folder / name for name in self._ledger()), *sorted(self.posterior.rglob("[!.]*"))]
+        return [*files, self.problem / ROOT_FILE] if files else []
 
     def _stale(self, kept: Collection[str]) -> Iterator[Path]:
         earlier = self._ledger()

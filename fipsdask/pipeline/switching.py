@@ -4,6 +4,7 @@ Each file first becomes a link to its old content, by way of one shared link. On
 contents. Then each becomes a plain file again. So whenever a run is killed, the files are all old or all new.
 """
 
+import errno
 import json
 import os
 import shutil
@@ -14,13 +15,18 @@ FOLDER = ".fipsdask-switch"
 
 
 def switch(folder: Path, changes: Mapping[Path, Path | None]) -> None:
-    """Give each file below `folder` the content of its draft, or remove it if it has none."""
+    """Give each file below `folder` the content of its draft, or remove it if it has none.
+
+    Where the file system has no links, that is done one by one, in the order of `changes`.
+    """
     (work := folder / FOLDER).mkdir()
     try:
         try:
             _prepare(work, changes)
-        except OSError:  # a file system without links, where the files can only be replaced one by one
-            for target, draft in changes.items():
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            for target, draft in changes.items():  # a file system without links allows nothing better
                 target.unlink() if draft is None else draft.replace(target)
             return
         (work / "list").write_text(json.dumps([os.path.relpath(target, folder) for target in changes]))

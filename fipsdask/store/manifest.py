@@ -118,8 +118,10 @@ def arrays_in(content: object) -> Iterator[Entry]:
     """Yield the arrays that a manifest names, but for those of other stores."""
     if isinstance(content, dict) and "array" in content and "xxh3" in content:
         yield content
-    elif isinstance(content, list) or (isinstance(content, dict) and not content.get("store")):
-        for part in content if isinstance(content, list) else content.values():
+    elif isinstance(content, dict):
+        yield from arrays_in([part for key, part in content.items() if not (key == "blocks" and content.get("store"))])
+    elif isinstance(content, list):
+        for part in content:
             yield from arrays_in(part)
 
 
@@ -168,7 +170,7 @@ def peek(store: Store) -> Entry:
 def check_free(location: Location, kind: str, overwrite: bool) -> Entry | None:
     """Refuse a place that holds anything but, with `overwrite`, a store of this kind. Return that one's manifest."""
     store = locate(location)
-    if not store.exists() or (store.is_dir() and all(_is_ours(path.name) for path in store.iterdir())):
+    if not store.exists() or (store.is_dir() and all(map(_is_ours, store.iterdir()))):
         return None
     manifest = peek(store)
     if manifest.get("kind") != kind:
@@ -181,5 +183,7 @@ def check_free(location: Location, kind: str, overwrite: bool) -> Entry | None:
     return manifest
 
 
-def _is_ours(name: str) -> bool:
-    return bool(GROUP_NAME.fullmatch(name) or PART_NAME.fullmatch(name) or name == LOCK_FILE)
+def _is_ours(path: Store) -> bool:
+    if path.name == ROOT_FILE:
+        return not path.exists()  # a link to nothing, which a first run leaves if it is killed as it publishes
+    return bool(GROUP_NAME.fullmatch(path.name) or PART_NAME.fullmatch(path.name) or path.name == LOCK_FILE)

@@ -30,7 +30,6 @@ def _verify(reader: Reader) -> int:
     arrays = [StoredArray(reader.store, entry) for entry in arrays_in(reader.content)]
     for batch in reader.content.get("problem", reader.content)["batches"]:
         if (forward := batch["forward"])["store"] is not None:
-            arrays += [StoredArray(reader.store, entry) for entry in arrays_in(forward.get("added"))]
             arrays += [StoredArray(store_of(reader, forward), entry) for entry in arrays_in(forward["blocks"])]
     for store in {array.store for array in arrays}:
         check_access(store)

@@ -1,11 +1,14 @@
 import errno
 import re
+import shutil
 from base64 import b64decode
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 import fipsdask as fd
+from fipsdask.pipeline.output import Output
 
 
 def test_tables_hold_every_digit_and_no_formula(run, problem, table):
@@ -46,6 +49,30 @@ def test_a_failed_run_leaves_the_earlier_results(run, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         run("[aggregates.other]")
     assert [path.read_text() for path in (tmp_path / "result").rglob("*.csv")] == [first["total"]]
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_a_first_run_that_is_killed_as_it_publishes_does_not_block_the_next(problem, tmp_path, monkeypatch, has_links):
+    folder, moments, rename = tmp_path / "out", [], Path.replace
+
+    def copying(self, target):
+        rename(self, target)
+        if ".fipsdask-drafts" not in Path(target).parts:
+            moments.append(shutil.copytree(folder, tmp_path / str(len(moments)), symlinks=True))
+
+    def unsupported(*_):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", copying)
+        if not has_links:
+            patch.setattr(Path, "symlink_to", unsupported)
+        Output(folder, ()).publish(fd.solve(problem), {"a.csv": Path.touch})
+    assert len(moments) >= 3
+    for output in (Output(moment, ()) for moment in moments):
+        output.check((), ())
+        output.recover()
+        output.check(["a"])
 
 
 def test_a_report_is_drawn_with_labels_as_text(run, vague, tmp_path):

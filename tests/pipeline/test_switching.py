@@ -1,3 +1,4 @@
+import errno
 import shutil
 from pathlib import Path
 
@@ -47,3 +48,13 @@ def test_without_links_the_files_are_replaced_in_turn(tmp_path, changes, monkeyp
     monkeypatch.setattr(Path, "symlink_to", unsupported)
     switch(tmp_path / "out", changes)
     assert shown(tmp_path / "out") == NEW
+
+
+def test_a_full_disk_is_not_taken_for_a_lack_of_links(tmp_path, changes, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "symlink_to", full)
+    with pytest.raises(OSError, match="No space"):
+        switch(tmp_path / "out", changes)
+    assert shown(tmp_path / "out") == OLD

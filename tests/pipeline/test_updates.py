@@ -8,10 +8,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import fipsdask as fd
 from fipsdask.building import ingest
+from fipsdask.building.stamps import stamps_below
+from fipsdask.config.loading import load
 from fipsdask.pipeline import stages
+from fipsdask.pipeline.job import prepare
 from fipsdask.readers.layers import Layers
 from fipsdask.store.forward import StoredForward
 from tests.towers import HOURS, Campaign, elements
@@ -28,11 +32,11 @@ def campaign(tmp_path):
 @pytest.fixture
 def run(campaign, monkeypatch):
     """Run in this process. Return the totals, and the counts of footprints stored and of blocks of H read."""
-    counts, stack, load = Counter(), Layers.stack, StoredForward.load_band
+    counts, stack, read = Counter(), Layers.stack, StoredForward.load_band
     monkeypatch.setattr(stages, "running", lambda *_: nullcontext(SimpleNamespace(as_current=nullcontext)))
     monkeypatch.setattr(ingest, "FILES_PER_PART", 2)
     monkeypatch.setattr(Layers, "stack", lambda parts: counts.update(files=len(parts)) or stack(parts))
-    monkeypatch.setattr(StoredForward, "load_band", lambda *own: counts.update(blocks=1) or load(*own))
+    monkeypatch.setattr(StoredForward, "load_band", lambda *own: counts.update(blocks=1) or read(*own))
 
     def counted(more="", **keys):
         counts.clear()
@@ -96,3 +100,30 @@ def test_damage_is_mended_and_a_second_run_is_refused(campaign, run):
     assert (means, files) == (expected(campaign), 2)
     with fd.Run(campaign.run_file()), pytest.raises(fd.BusyError, match="Another run"):
         run()
+
+
+def test_the_posterior_keeps_the_background_columns_and_its_problem_store(campaign, run):
+    campaign.write(EARLY[:2])
+    offsets, result = '[background.offsets]\nstd = "5 ppb"', campaign.folder / "result"
+    run(offsets)
+    shutil.rmtree(result / "problem.zarr")
+    assert run(offsets)[1][2]
+    assert fd.verify(result / "posterior.zarr")
+    saved, anew = fd.open_posterior(result / "posterior.zarr"), fd.solve(fd.open_problem(result / "problem.zarr"))
+    np.testing.assert_allclose(saved.modeled_obs.values, anew.modeled_obs.values)
+
+
+def test_a_square_matrix_is_stored_again_when_its_rows_become_its_columns(tmp_path):
+    H = np.array([[1.0, 2], [3, 4]])
+    xr.Dataset({"H": (("a", "b"), H), "along_a": ("a", [1, 2]), "along_b": ("b", [1, 2])}).to_netcdf(tmp_path / "m.nc")
+    for obs, matrix in (("along_a", H), ("along_b", H.T)):
+        keys = f'file = "m.nc"\nforward = "H"\nobs = "{obs}"\nobs_std = 1\nprior = 0\nprior_std = 1'
+        (tmp_path / "run.toml").write_text(f'output = "result"\n[matrices]\n{keys}')
+        stored = stages.ingest(prepare(load(tmp_path / "run.toml"))).problem.forward
+        np.testing.assert_array_equal(stored.matrix.whole().dense(), matrix)
+
+
+def test_a_broken_link_among_the_inputs_is_a_change_and_no_error(tmp_path):
+    before = stamps_below([tmp_path])
+    (tmp_path / "latest").symlink_to("nowhere")
+    assert stamps_below([tmp_path]) != before
