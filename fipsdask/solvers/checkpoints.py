@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from filelock import BaseFileLock, FileLock
 from scipy import sparse
 
 from fipsdask.errors import StoreError
@@ -25,7 +26,7 @@ from fipsdask.solvers.protocol import Solver
 from fipsdask.solvers.state_pass import Pass, Reduced
 from fipsdask.store.arrays import Entry, StoredArray, digest
 from fipsdask.store.covariances import CSR_PARTS
-from fipsdask.store.manifest import Writer, checksum
+from fipsdask.store.manifest import LOCK_FILE, Writer, checksum
 from fipsdask.store.parts import Part, keep_parts, read_parts, remove_parts, writing_part
 
 # Moving statistics to another prior mean subtracts. Where that leaves less than this share, they are made anew.
@@ -79,6 +80,10 @@ class Checkpoints:
     @cached_property
     def _layout(self) -> str:
         return checksum([digest(self.names), self.setting.edges, digest(self.setting.reference)])
+
+    def lock(self) -> BaseFileLock:
+        """Solves take turns, since each removes the checkpoints that it does not use."""
+        return FileLock(self.folder / LOCK_FILE)
 
     def usable(self, shelf: Shelf) -> list[Checkpoint]:
         """Return those whose blocks are all in the problem and whose chunks are whole, the largest first."""

@@ -15,8 +15,9 @@ from fipsdask.store.manifest import checksum
 def names_of(space: Space) -> np.ndarray:
     """Return a number for each label, which does not depend on the others or on their order."""
     salts = hash_array(np.array(list(space.blocks), object))
+    # The factor keeps a label from cancelling its block's name, which is hashed alike.
     return np.concatenate(
-        [hash_pandas_object(i).to_numpy() ^ s for i, s in zip(space.blocks.values(), salts, strict=True)]
+        [3 * hash_pandas_object(i).to_numpy() + s for i, s in zip(space.blocks.values(), salts, strict=True)]
     )
 
 

@@ -45,7 +45,8 @@ def reduce_by_class(solver: Solver, classes: Ints | None, count: int) -> list[No
         solver.inputs.prior.values, plan.edges, plan.batch_entries // count, classes, count, sample.share_of(sweep)
     )
     if (checkpoints := Checkpoints.of(solver, setting)) is not None:
-        found = _resume(solver, checkpoints)
+        with checkpoints.lock():
+            found = _resume(solver, checkpoints)
     else:
         parts = _run(solver, pieces(sweep, plan), _reduce, setting, shelf)
         found = _sum(parts, setting, shelf)

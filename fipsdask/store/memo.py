@@ -37,11 +37,16 @@ class Memo:
             if file.read() == _seal(kept):
                 return kept
         if isinstance(values := compute(), np.ndarray):
-            with (draft := self.folder / uuid4().hex).open("wb") as written:
-                np.save(written, values)
-                written.write(_seal(values))
-            draft.replace(self.folder / name)
+            with suppress(FileNotFoundError):  # a later solve, or the user, has removed the folder
+                _write(self.folder / name, values)
         return values
+
+
+def _write(path: Path, values: np.ndarray) -> None:
+    with (draft := path.with_name(uuid4().hex)).open("wb") as file:
+        np.save(file, values)
+        file.write(_seal(values))
+    draft.replace(path)
 
 
 def _seal(values: np.ndarray) -> bytes:

@@ -1,5 +1,6 @@
 """With a workdir, a solve reads only the blocks that no earlier one has reduced, and gives the same answer."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +10,11 @@ import pytest
 import fipsdask as fd
 from fipsdask.model import matrices
 from fipsdask.posterior import solving
+from fipsdask.runtime.shelf import Shelf
 from fipsdask.solvers import factorization, protocol, reduction, signal
+from fipsdask.solvers.choice import solver_for
 from fipsdask.store.forward import StoredForward
+from fipsdask.store.memo import Memo
 
 STATE = fd.Space({"flux": pd.Index(np.arange(30.0), name="km")})
 RNG = np.random.default_rng(0)
@@ -126,3 +130,35 @@ def test_the_observation_method_goes_on(store, monkeypatch, module, name):
     np.testing.assert_allclose(
         fd.solve(wider, "observation", workdir=store.parent).mean.values, fd.solve(wider).mean.values
     )
+
+
+def test_elements_may_be_named_like_their_blocks(tmp_path):
+    state, rows = fd.Space({name: pd.Index([name]) for name in ("bias", "trend")}), batch(slice(6))
+    rows["forward"] = fd.Operator(H[:6, :2], rows["obs"].space, state)
+    (problem := fd.Problem(fd.Vector(0.0, state), fd.Independent(), **rows)).to_zarr(tmp_path / "p")
+    found = fd.solve(fd.open_problem(tmp_path / "p"), "state", workdir=tmp_path)
+    np.testing.assert_allclose(found.mean.values, fd.solve(problem).mean.values)
+
+
+def test_solves_that_share_checkpoints_take_turns(store, monkeypatch):
+    stored, runs, others = fd.open_problem(store), reduction._runs, []
+
+    def gram(std):
+        own = fd.Problem(stored.prior, stored.prior_cov, stored.obs, fd.Independent().with_std(std), stored.forward)
+        solver = solver_for(own, fd.plan(own, "state"), Shelf(), checkpoints=store.parent / "kept")
+        return reduction.reduce_observations(solver).gram.times(np.eye(30))
+
+    def meanwhile(*arguments):
+        monkeypatch.setattr(reduction, "_runs", runs)
+        others.append(pool.submit(gram, 2.0))
+        wait(others, timeout=0.4)
+        return runs(*arguments)
+
+    monkeypatch.setattr(reduction, "_runs", meanwhile)
+    with ThreadPoolExecutor() as pool:
+        np.testing.assert_allclose([gram(1.0), 4 * others[0].result()], 2 * [H[:600].T @ H[:600]])
+
+
+def test_a_memo_that_another_replaced_still_computes(tmp_path):
+    replaced, _ = Memo.start(tmp_path, "a"), Memo.start(tmp_path, "b")
+    assert replaced.get("ones", lambda: np.ones(2)).tolist() == [1, 1]
