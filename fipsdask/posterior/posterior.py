@@ -112,6 +112,8 @@ class Posterior:
 
     def deviations(self, W: Operator) -> Floats:
         """Return W(x - mean) for each of the draws that a sampled posterior's moments come from: draw x row."""
+        if not self.is_sampled:
+            raise InputError("Only a posterior with a Lognormal block holds draws. Use W @ draws(count) for this one.")
         return self._weights(W)[1].times(fetch(self._solution.states).T).T
 
     def _require_gaussian(self, member: str) -> None:

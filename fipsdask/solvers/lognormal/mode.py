@@ -52,7 +52,7 @@ def find_mode(target: Target, x: Floats, logs: Floats, precision: Floats, of_x: 
         step = -cho_solve((lower.T, False), terms.gradient, check_finite=False)
         if (gain := -step @ terms.gradient) < GAIN:
             return v, lower
-        length = 1 / max(1, (step * terms.stretch)[: target.count].max() / LONGEST_STEP)
+        length = 1 / max(1, (step * terms.stretch)[: target.count].max(initial=0) / LONGEST_STEP)
         for _ in range(MOST_HALVINGS):
             with np.errstate(all="ignore"):
                 tried = target.terms(v + length * step, logs, precision, of_x)

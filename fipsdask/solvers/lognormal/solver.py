@@ -203,7 +203,14 @@ def _fit(gamma: float, target: Target, shelf: Shelf) -> tuple[Held[transport.Tra
             "The prior lies so many observation errors from the data that rounding would distort the posterior. "
             "Check the units, and move the prior's mean nearer."
         )
-    return shelf.put(found), digest(np.append(found.centre, found.basis))
+    return shelf.put(found), fingerprint(found)
+
+
+def fingerprint(fitted: transport.Transport) -> str:
+    """Return what changes if chains would. The fit alone misses the shapes of the Unknowns' priors."""
+    position = np.sin(1 + np.arange(fitted.size))
+    with np.errstate(all="ignore"):
+        return digest(np.hstack([fitted.centre, fitted.values(position), *fitted.energy(position)]))
 
 
 def _mode(gamma: float, target: Target, mean: Floats, numbers: Floats) -> Floats:

@@ -11,7 +11,7 @@ import fipsdask as fd
 from fipsdask.linalg.arrays import fetch
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.solvers.choice import solver_for
-from fipsdask.solvers.lognormal import transport
+from fipsdask.solvers.lognormal import solver, transport
 
 KM = pd.Index([0.0, 1.0], name="km")
 STATE, ROWS = fd.Space({"bias": pd.Index(["all"]), "flux": KM}), fd.Space({"y": pd.Index(list("abcdef"), name="site")})
@@ -94,6 +94,10 @@ def test_unknowns_and_a_flat_block_against_importance_sampling():
     np.testing.assert_allclose(np.append(post.variances.values**0.5, post.unknowns["std"]), std, rtol=0.2)
 
 
+def fitted(own):
+    return transport.fit(fetch(solver_for(own, fd.plan(own), Shelf())._target))
+
+
 MODELS = [
     {},
     {"logs": fd.Constant().with_std(0.5), "bias": fd.Independent()},
@@ -111,17 +115,27 @@ MODELS = [
 
 @pytest.mark.parametrize("model", MODELS)
 def test_the_gradient_is_that_of_the_energy(model):
-    own = problem(**model)
-    fitted = transport.fit(fetch(solver_for(own, fd.plan(own), Shelf())._target))
+    found = fitted(problem(**model))
 
     @settings(max_examples=4)
     @given(st.integers(0, 2**32))
     def check(seed):
-        position, along = np.random.default_rng(seed).standard_normal((2, fitted.size))
-        slope = (fitted.energy(position + 1e-3 * along)[1] - fitted.energy(position - 1e-3 * along)[1]) / 2e-3
-        assert fitted.energy(position)[0] @ along == pytest.approx(slope, rel=2e-3, abs=2e-3)
+        position, along = np.random.default_rng(seed).standard_normal((2, found.size))
+        slope = (found.energy(position + 1e-3 * along)[1] - found.energy(position - 1e-3 * along)[1]) / 2e-3
+        assert found.energy(position)[0] @ along == pytest.approx(slope, rel=2e-3, abs=2e-3)
 
     check()
+
+
+def test_kept_chains_do_not_serve_another_prior_of_an_unknown():
+    priors = [stats.lognorm(0.02), stats.lognorm(0.04), stats.lognorm(0.02)]  # whose peaks are fitted alike
+    first, wider, again = (fitted(problem(LOGS.with_std(fd.Unknown("tau", prior)))) for prior in priors)
+    assert solver.fingerprint(first) == solver.fingerprint(again) != solver.fingerprint(wider)
+
+
+def test_a_lognormal_block_that_cannot_vary_leaves_a_gaussian():
+    found = fitted(problem(LOGS.with_std(0.0), fd.Independent()))
+    assert found.centre == pytest.approx([4 * (Y - H @ X0).sum() / 25]) and found.basis[0, 0] == pytest.approx(0.2)
 
 
 def test_the_prior_is_the_mean_in_draws_and_extensions():
@@ -139,6 +153,13 @@ def test_the_prior_is_the_mean_in_draws_and_extensions():
 def test_the_prior_variance_is_infinite_where_its_tail_says(prior, square):
     variances = problem(LOGS.with_std(fd.Unknown("tau", prior))).prior_cov.variances.values
     np.testing.assert_allclose(variances[1:], X0[1:] ** 2 * square, rtol=1e-3)
+
+
+def test_only_a_sampled_posterior_has_deviations():
+    own = problem()
+    gaussian = fd.solve(fd.Problem(own.prior, fd.Independent(), own.obs, own.obs_cov, own.forward))
+    with pytest.raises(fd.InputError, match="draws"):
+        gaussian.deviations(fd.aggregate.sum(STATE))
 
 
 def wide(size, model):
