@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
 
@@ -28,6 +29,7 @@ from fipsdask.store.forward import write_block
 from fipsdask.store.manifest import checksum
 from fipsdask.store.parts import Part, read_parts, writing_part
 
+VERSION = version("fipsdask")  # another may read the same files better
 FILES_PER_PART = 250
 BLOCK_ENTRIES = 2**20  # of footprints, before they are summed
 
@@ -61,7 +63,7 @@ class Reader:
         """Return what changes if a part's rows would, for any reason but its footprints."""
         span = Period(*np.array(content["span"], "M8[s]"))
         edges = None if self.baselines is None else self.baselines.signature(span)
-        return checksum([self.recipe.signature(span, content["has_residuals"]), edges, self.obs_units])
+        return checksum([self.recipe.signature(span, content["has_residuals"]), edges, self.obs_units, VERSION])
 
     def layers(self, job: Job, which: slice) -> tuple[Layers, Floats]:
         """Return some receptors' footprints in the observations' units, and their baselines."""

@@ -10,7 +10,7 @@ from pandas.util import hash_pandas_object
 from fipsdask.api import Operator, Problem, open_problem
 from fipsdask.building import assembly, imi, matrices, regression
 from fipsdask.building.built import Built
-from fipsdask.building.ingest import ingest
+from fipsdask.building.ingest import VERSION, ingest
 from fipsdask.building.stamps import stamps_below
 from fipsdask.building.survey import Survey, survey
 from fipsdask.config.schema import RunFile
@@ -61,7 +61,7 @@ def _store_assembled(built: Built, about: list[object], store: Path) -> Built:
     problem, given = built.problem, built.problem.given
     indexes = problem.obs.space.index, problem.prior.space.index
     labels = [[list(index.names), digest(hash_pandas_object(index).to_numpy())] for index in indexes]
-    key = checksum([about, labels])
+    key = checksum([VERSION, about, labels])
     content = next((part.content for part in read_parts(store) if part.content.get("key") == key), None)
     if content is None:
         with writing_part(store) as writer:

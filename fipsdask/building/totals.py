@@ -1,6 +1,5 @@
 """The aggregates of a run file's [totals]: emissions of regions, in a unit of mass or amount per time."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 

@@ -54,7 +54,9 @@ class Imi(Section):
     @model_validator(mode="after")
     def _describes_an_inventory(self) -> Self:
         if self.inventory is None and (self.variable or self.units or self.stamp):
-            raise ValueError('has the variable, the units or the stamp of an inventory, so it needs inventory = "FILE.nc"')
+            raise ValueError(
+                'has the variable, the units or the stamp of an inventory, so it needs inventory = "FILE.nc"'
+            )
         return self
 
     @property

@@ -9,6 +9,7 @@ from fipsdask.api import Operator, Posterior, Space, calibrate
 from fipsdask.config.schema import Calibration, Checks, Draws
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.sheets import Sheet, labels_of
+from fipsdask.posterior.sampled import SampledPosterior
 from fipsdask.report.rounding import with_error
 from fipsdask.solvers.protocol import Estimate
 
@@ -16,7 +17,12 @@ from fipsdask.solvers.protocol import Estimate
 def tables(job: Job, posterior: Posterior) -> Iterator[tuple[str, Sheet]]:
     settings = job.settings
     if job.problem.parameters:
-        yield "unknowns", Sheet.of(posterior.unknowns.join([] if posterior.is_sampled else posterior.best_evidence))
+        yield (
+            "unknowns",
+            Sheet.of(
+                posterior.unknowns.join([] if isinstance(posterior, SampledPosterior) else posterior.best_evidence)
+            ),
+        )
     if settings.gamma_sweep is not None:
         sweep = posterior.gamma_sweep(settings.gamma_sweep)
         yield "gamma_sweep", Sheet.of(sweep, f"the evidence is highest at gamma = {sweep.log_evidence.idxmax():g}")
@@ -34,7 +40,7 @@ def tables(job: Job, posterior: Posterior) -> Iterator[tuple[str, Sheet]]:
 def figures(posterior: Posterior) -> dict[str, str]:
     """Return the few numbers that judge a whole solve, as text."""
     fit = {"Reduced chi-squared": f"{posterior.reduced_chi2:.3f} (near 1 if the errors are as stated)"}
-    if posterior.is_sampled:
+    if isinstance(posterior, SampledPosterior):
         chains = pd.concat([posterior.diagnostics, posterior.unknowns])
         return fit | {
             "Largest R-hat": f"{chains['r_hat'].max():.3f}",

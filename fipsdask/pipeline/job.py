@@ -75,7 +75,7 @@ def job_for(settings: RunFile, source: Source, built: Built, size: Resources) ->
         countries = countries or (regions if one.mask else None)
         if regions.partial:
             note = f"The table {name} counts only what lies on the grid, which by area is {regions.partial}."
-            built = replace(built, notes=[*built.notes, note])
+            built = replace(built, notes=list(dict.fromkeys([*built.notes, note])))
     for name, other in plain.items():
         with within(f"aggregates.{name}"):
             operators[name] = aggregates.build(other, problem.prior.space)

@@ -17,6 +17,7 @@ from fipsdask.pipeline.diagnostics import figures
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.sheets import Sheet
 from fipsdask.pipeline.simulation import Simulated
+from fipsdask.posterior.sampled import SampledPosterior
 from fipsdask.report import maps, page, residuals, totals
 from fipsdask.report.fit import Z95, Fit
 from fipsdask.report.page import Headline, Page, Part, Table
@@ -67,7 +68,7 @@ def _headlines(job: Job, posterior: Posterior, tables: Mapping[str, Sheet]) -> I
         yield Headline(_with_units(title, tables[name].units), value, f"mean ± std; {prior}")
     lost = sum(count for (what, _), count in job.built.left_out.items() if what.startswith("observation"))
     yield Headline("Observations used", f"{len(job.problem.obs):,}", f"{lost:,} left out")
-    if not posterior.is_sampled:
+    if not isinstance(posterior, SampledPosterior):
         yield Headline(
             "Degrees of freedom for signal", f"{posterior.dofs:,.1f}", f"of {posterior.space.size:,} elements"
         )
@@ -93,7 +94,9 @@ def _part(job: Job, name: str, sheet: Sheet, draw: partial | None = None) -> Par
 
 
 def _totals(job: Job, posterior: Posterior, tables: Mapping[str, Sheet]) -> Iterator[Part]:
-    kind = "between quantiles of draws" if posterior.is_sampled else f"of ± {Z95} standard deviations"
+    kind = (
+        "between quantiles of draws" if isinstance(posterior, SampledPosterior) else f"of ± {Z95} standard deviations"
+    )
     yield Part(text=f"Figures show means with 95% intervals {kind}. Tables show the mean ± one standard deviation.")
     for k, (name, W) in enumerate(job.aggregates.items()):
         sheet = tables[name]

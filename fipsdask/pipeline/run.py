@@ -19,7 +19,7 @@ from fipsdask.config.schema import RunFile
 from fipsdask.linalg.arrays import T
 from fipsdask.monitor.monitor import Monitor
 from fipsdask.pipeline import record, stages
-from fipsdask.pipeline.job import Job, prepare
+from fipsdask.pipeline.job import Job, job_for, prepare
 from fipsdask.pipeline.output import Output
 from fipsdask.pipeline.record import Record
 from fipsdask.pipeline.results import Results
@@ -78,8 +78,7 @@ class Run:
     @cached_property
     def job(self) -> Job:
         """The checked run file and its plan."""
-        kept = self._record.method if self.settings.method == "auto" else self.settings.method
-        return prepare(self.settings.model_copy(update={"method": kept}))
+        return prepare(self.settings)
 
     @cached_property
     def client(self) -> Client:
@@ -121,6 +120,13 @@ class Run:
     def _ingest(self) -> None:
         if not self._is_ingested:
             self.job, self._is_ingested = stages.ingest(self.job), True
+            if (method := self._record.method) not in ("auto", self.job.plan.method):
+                self.job = job_for(
+                    self.settings.model_copy(update={"method": method}),
+                    self.job.source,
+                    self.job.built,
+                    self.job.plan.resources,
+                )
             self._record = Record(inputs=self._record.inputs, method=self.job.plan.method)
             self._record.write(self._path)
 

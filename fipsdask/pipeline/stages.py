@@ -59,7 +59,7 @@ def solve(job: Job) -> api.Posterior:
     settings = job.settings
     return api.solve(
         job.problem,
-        job.plan.method,
+        settings.method,
         settings.gamma,
         scratch_of(settings),
         tolerance=settings.tolerance,

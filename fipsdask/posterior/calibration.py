@@ -30,6 +30,7 @@ from fipsdask.model.vector import Vector
 from fipsdask.posterior.checks import share_error
 from fipsdask.posterior.components import Components
 from fipsdask.posterior.posterior import Posterior
+from fipsdask.posterior.sampled import SampledPosterior
 from fipsdask.posterior.solving import solve
 from fipsdask.problem import Problem
 from fipsdask.runtime.shelf import Folder
@@ -137,7 +138,7 @@ def _ranks_by_run(
         run.obs = Vector(values, problem.obs.space)
         vars(run).pop("sweep", None)
         post = solved(run)
-        if post.is_sampled:
+        if isinstance(post, SampledPosterior):
             samples = post._solution
             values = post.deviations(W) + (W @ post.mean).values
             found, true = (

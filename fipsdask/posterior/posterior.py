@@ -12,17 +12,16 @@ import pandas as pd
 from fipsdask.draws.chunks import default_chunk
 from fipsdask.draws.draws import Draws, generate
 from fipsdask.errors import InputError, NotGaussianError
-from fipsdask.linalg.arrays import Floats, Ints, fetch
+from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.blocks import Block
 from fipsdask.model import matrices, notebook
 from fipsdask.model.covariance import Covariance
 from fipsdask.model.operator import Operator, aggregation
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector
-from fipsdask.posterior import aggregates, checks, sampled
+from fipsdask.posterior import aggregates, checks
 from fipsdask.posterior.holdout.table import cross_validate
 from fipsdask.problem import Problem
-from fipsdask.solvers.lognormal.solver import LognormalSolver, not_gaussian
 from fipsdask.solvers.plan import Plan
 from fipsdask.solvers.protocol import Estimate, Solver
 from fipsdask.solvers.sample import share_of
@@ -73,52 +72,13 @@ class Posterior:
         return self.plan.method
 
     @property
-    def is_sampled(self) -> bool:
-        """Whether a block is Lognormal, so that every moment comes from chains and has a Monte Carlo error."""
-        return isinstance(self._solver, LognormalSolver)
-
-    @cached_property
     def median(self) -> Vector:
-        """Each element's median. With a Lognormal block it lies below the mean, and medians do not add up."""
-        if not self.is_sampled:
-            return self._centre("median")
-        return Vector(self.mean.values + np.median(fetch(self._solution.states), axis=0), self.space)
-
-    @cached_property
-    def mode(self) -> Vector:
-        """The peak of the density of x, with any Unknowns at their medians. It is no estimate of a total."""
-        if not isinstance(self._solver, LognormalSolver):
-            return self._centre("mode")
-        return Vector(self._solver.mode(self._solution, self.mean.values), self.space)
-
-    def _centre(self, name: str) -> Vector:
+        """Each element's median, which for a Gaussian is its mean."""
         if self.problem.parameters:
-            raise NotGaussianError(f"With Unknowns the {name} is not the mean. Take quantiles of draws(...).")
+            raise NotGaussianError("With Unknowns the median and the mode are not the mean. Use quantiles of draws.")
         return self.mean
 
-    @property
-    def diagnostics(self) -> pd.DataFrame:
-        """Each element's `r_hat`, `effective_size` and `mean_error`, if the posterior is sampled."""
-        return (
-            sampled.diagnostics(self._solution, self.variances)
-            if self.is_sampled
-            else pd.DataFrame(index=self.space.index)
-        )
-
-    @property
-    def divergences(self) -> int:
-        """How many of the chains' steps diverged."""
-        return int(self._solution.divergences) if self.is_sampled else 0
-
-    def deviations(self, W: Operator) -> Floats:
-        """Return W(x - mean) for each of the draws that a sampled posterior's moments come from: draw x row."""
-        if not self.is_sampled:
-            raise InputError("Only a posterior with a Lognormal block holds draws. Use W @ draws(count) for this one.")
-        return self._weights(W)[1].times(fetch(self._solution.states).T).T
-
-    def _require_gaussian(self, member: str) -> None:
-        if self.is_sampled:
-            not_gaussian(member)
+    mode = median
 
     @cached_property
     def _variances(self) -> Estimate:
@@ -141,7 +101,6 @@ class Posterior:
 
     def averaging_kernel(self, W: Operator | None = None) -> Operator:
         """Return WAW⁺: how the estimate of each aggregate (a row) responds to the truth of each (a column)."""
-        self._require_gaussian("an averaging kernel")
         rows, weights = self._weights(W)
         kernel = aggregates.sandwich(self._solver, self._solution, weights, "kernel")
         return Operator(kernel if W is None else aggregates.times_pseudoinverse(kernel, weights), rows, rows)
@@ -248,8 +207,6 @@ class Posterior:
     @cached_property
     def unknowns(self) -> pd.DataFrame:
         """Each Unknown's posterior mean, std and quantiles; from a sampler also its R-hat and effective size."""
-        if self.is_sampled and self.problem.parameters:
-            return sampled.unknowns(self._solution, self.problem.parameters.labels)
         if not isinstance(self._solver, MixtureSolver):
             return pd.DataFrame(index=self.problem.parameters.labels)
         return self._solver.summary(self._solution)
@@ -257,13 +214,11 @@ class Posterior:
     @cached_property
     def best_evidence(self) -> pd.Series:
         """The values of the Unknowns at which the evidence is highest, within the range of their priors."""
-        self._require_gaussian("an evidence in closed form")
         found = self._solver.best_evidence(self._solution) if isinstance(self._solver, MixtureSolver) else None
         return pd.Series(found, self.problem.parameters.labels, float, "best_evidence")
 
     def gamma_sweep(self, gammas: Iterable[float]) -> pd.DataFrame:
         """Return the evidence, chi-squared and DOFS for each gamma, with their errors if they are estimates."""
-        self._require_gaussian("an evidence in closed form")
         names, errors = ["log_evidence", "reduced_chi2", "dofs"], ["log_evidence_error", "dofs_error"]
         index = pd.Index(list(gammas), float, name="gamma")
         rows = [[getattr(each, name) for name in names + errors] for each in map(self.with_gamma, index)]
@@ -272,7 +227,7 @@ class Posterior:
 
     def with_gamma(self, gamma: float) -> "Posterior":
         """Return the posterior for another gamma (not a factor on this one's), reusing the heavy step."""
-        return Posterior(self.problem, self._solver, checked_gamma(gamma))
+        return type(self)(self.problem, self._solver, checked_gamma(gamma))
 
     def draws(self, count: int, seed: int | None = None, chunk: int | None = None) -> Draws:
         """Return lazy draws, made `chunk` to a task. A seed gives the same draws for any chunk and cluster."""
@@ -288,7 +243,6 @@ class Posterior:
         are `count`, `log_density`, `rmse`, `bias` (predicted less observed), `reduced_chi2`, and the `replication`
         that the scores stand for. Where a log density is an estimate, `log_density_error` gives its standard error.
         """
-        self._require_gaussian("held-out scores in closed form")
         with self.problem.naming_faults():
             return cross_validate(self._solver, self._solution, by)
 

@@ -9,6 +9,7 @@ from fipsdask.errors import PlanError, SolveError
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.model.labels import counted
 from fipsdask.posterior.posterior import Posterior, checked_gamma
+from fipsdask.posterior.sampled import SampledPosterior
 from fipsdask.problem import Problem
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.shelf import Folder, Shelf, check_visible, scratch_place
@@ -98,7 +99,7 @@ def _checkpoints(problem: Problem, workdir: Folder | None) -> Path | None:
 def _solved(problem: Problem, chosen: Plan, gamma: float, workdir: Folder | None, **options: Any) -> Posterior:
     shelf = _shelf(workdir)
     try:
-        return Posterior(problem, solver_for(problem, chosen, shelf, **options), gamma)
+        return _kind(problem)(problem, solver_for(problem, chosen, shelf, **options), gamma)
     except BaseException:
         shelf.close()  # or the traceback, which a notebook keeps, would hold on to the files
         raise
@@ -111,9 +112,13 @@ def open_posterior(path: Location, workdir: Folder | None = None) -> Posterior:
     # Not refused if it does not fit: the mean and the problem can be read on any machine.
     resources = Resources.current()
     chosen = project(saved.method, Sizes.of(problem, resources), resources)
-    return Posterior(
+    return _kind(problem)(
         problem, solver_for(problem, chosen, _shelf(workdir), saved=saved.statistics), saved.gamma, saved.mean
     )
+
+
+def _kind(problem: Problem) -> type[Posterior]:
+    return SampledPosterior if len(problem.prior_cov.lognormal) else Posterior
 
 
 def _shelf(workdir: Folder | None) -> Shelf:

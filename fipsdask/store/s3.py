@@ -31,7 +31,9 @@ def _connect(process: int, settings: int) -> Any:
     try:
         from s3fs import S3FileSystem
     except ImportError:
-        raise AccessError("Stores on S3 need the package s3fs. In fipsdask's folder, run: pip install '.[s3]'") from None
+        raise AccessError(
+            "Stores on S3 need the package s3fs. In fipsdask's folder, run: pip install '.[s3]'"
+        ) from None
     # At DEBUG these log each request's headers, with the key's name and the session token, and the server's answers.
     for logger in map(logging.getLogger, ("botocore", "aiobotocore", "s3fs")):
         logger.setLevel(logger.level or max(logger.getEffectiveLevel(), logging.INFO))

@@ -44,7 +44,7 @@ def test_what_a_vague_problem_refuses_before_the_run(job, vague, text, message):
 def test_a_run_that_does_not_converge_publishes_nothing(run, tmp_path):
     with pytest.raises(fd.SolveError, match="after 1 iterations, above 1e-14"):
         run("method = 'iterative'\ntolerance = 1e-14\nmax_iterations = 1")
-    assert not (tmp_path / "result").exists()
+    assert [path.name for path in (tmp_path / "result").glob("[!.]*")] == []
 
 
 def test_estimates_are_shown_with_their_errors(run, capsys):

@@ -17,6 +17,7 @@ from fipsdask.config.loading import load
 from fipsdask.pipeline import stages
 from fipsdask.pipeline.job import prepare
 from fipsdask.readers.layers import Layers
+from fipsdask.solvers import choice
 from fipsdask.store.forward import StoredForward
 from tests.towers import HOURS, Campaign, elements
 
@@ -127,3 +128,16 @@ def test_a_broken_link_among_the_inputs_is_a_change_and_no_error(tmp_path):
     before = stamps_below([tmp_path])
     (tmp_path / "latest").symlink_to("nowhere")
     assert stamps_below([tmp_path]) != before
+
+
+def test_auto_leaves_a_method_that_would_lose_digits_and_a_later_run_keeps_its_method(campaign, run, monkeypatch):
+    def method(**keys):
+        run(**keys)
+        return fd.open_posterior(campaign.folder / "result/posterior.zarr").method
+
+    campaign.write(EARLY[:2])
+    with monkeypatch.context() as patch:
+        patch.setitem(choice.HANDICAPS, "state", (1e3, 1))
+        assert (method(sector="std = 1e6"), method()) == ("state", "observation")
+    (campaign.folder / "result/nations.csv").unlink()
+    assert method() == "observation"

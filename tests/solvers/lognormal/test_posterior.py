@@ -155,13 +155,6 @@ def test_the_prior_variance_is_infinite_where_its_tail_says(prior, square):
     np.testing.assert_allclose(variances[1:], X0[1:] ** 2 * square, rtol=1e-3)
 
 
-def test_only_a_sampled_posterior_has_deviations():
-    own = problem()
-    gaussian = fd.solve(fd.Problem(own.prior, fd.Independent(), own.obs, own.obs_cov, own.forward))
-    with pytest.raises(fd.InputError, match="draws"):
-        gaussian.deviations(fd.aggregate.sum(STATE))
-
-
 def wide(size, model):
     state = fd.Space({"flux": pd.Index(np.arange(size), name="km")})
     forward = fd.Operator(np.ones((6, size)), ROWS, state)
