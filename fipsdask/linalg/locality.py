@@ -9,6 +9,7 @@ GROUP_ROWS = 192  # smaller groups are narrower, but each pays to scatter its pr
 MOST_GROUPS = 320
 SAMPLED_ENTRIES = 48
 LEAST_OVERLAP = 0.3  # of a row with its seed
+TRIAL_ROWS, LEAST_ALIKE = 8192, 0.02  # if fewer of the first rows are like a seed, the rest are not tried
 
 
 def similar_rows(rows: Sparse) -> list[Ints]:
@@ -25,13 +26,15 @@ def similar_rows(rows: Sparse) -> list[Ints]:
     closeness = np.maximum(seeds.sum(axis=0), 1) ** -0.5  # or the widest seed would take every row
     shares = (np.arange(SAMPLED_ENTRIES) + rng.random(SAMPLED_ENTRIES)) / SAMPLED_ENTRIES
     starts, sizes = rows.indptr[filled], np.diff(rows.indptr)[filled]
-    groups = np.empty(len(filled), np.int64)
+    groups = np.full(len(filled), -1)
     for some in cut(len(filled), 1024):
         columns = rows.indices[starts[some, None] + (sizes[some, None] * shares).astype(np.int64)]
         sample = (np.ones(columns.size, np.float32), columns.ravel(), np.arange(len(columns) + 1) * len(shares))
         overlap = sparse.csr_array(sample, (len(columns), rows.shape[1])) @ seeds
         best = (overlap * closeness).argmax(axis=1)
         groups[some] = np.where(overlap[np.arange(len(best)), best] < LEAST_OVERLAP * len(shares), -1, best)
+        if some.stop >= TRIAL_ROWS and np.mean(groups[: some.stop] >= 0) < LEAST_ALIKE:
+            break
     # Rows that are like no seed are grouped by their middle column.
     strays = np.flatnonzero(groups < 0)
     strays = strays[np.argsort(rows.indices[starts[strays] + sizes[strays] // 2], kind="stable")]

@@ -7,7 +7,7 @@ import numpy as np
 
 from fipsdask.linalg.arrays import Floats, Held, Ints, fetch, spans
 from fipsdask.linalg.tiles import Symmetric, Tile
-from fipsdask.runtime.shelf import Shelf
+from fipsdask.runtime.shelf import Shelf, Shelved
 from fipsdask.solvers.protocol import Statistics
 
 
@@ -49,13 +49,17 @@ def weighted_sum(classes: list[NormalEquations], weights: Floats, counts: Ints, 
 def total(
     parts: Sequence[NormalEquations], shelf: Shelf, weights: Floats | None = None, copy: bool = False
 ) -> NormalEquations:
-    """Return the sum of statistics on the same tiles, in their order. Without `copy`, it may share their tiles."""
+    """Return the sum of statistics on the same tiles, in their order. With `copy`, all its tiles are on the shelf."""
     weights = np.ones(len(parts)) if weights is None else weights
     terms: dict[Tile, list[tuple[float, Held[Floats]]]] = {}
     for weight, part in zip(weights.tolist(), parts, strict=True):
         for place, tile in part.gram.tiles.items():
             terms.setdefault(place, []).append((weight, tile))
-    changed = [place for place, own in terms.items() if copy or len(own) > 1 or own[0][0] != 1]
+    changed = [
+        place
+        for place, ((weight, tile), *others) in terms.items()
+        if others or weight != 1 or (copy and not isinstance(tile, Shelved))
+    ]
     sums = shelf.map("sum tiles", _sum_tiles, [terms[place] for place in changed], shelf)
     tiles = {place: terms[place][0][1] for place in sorted(terms)} | dict(zip(changed, sums, strict=True))
     return NormalEquations(

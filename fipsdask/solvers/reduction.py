@@ -50,8 +50,6 @@ def reduce_by_class(solver: Solver, classes: Ints | None, count: int) -> list[No
     else:
         parts = _run(solver, pieces(sweep, plan), _reduce, setting, shelf)
         found = _sum(parts, setting, shelf)
-        kept = {id(tile) for each in found.classes for tile in each.gram.tiles.values()}
-        discard(t for part in parts for each in part.classes for t in each.gram.tiles.values() if id(t) not in kept)
     solver.picked = found.picked
     return list(found.classes)
 
@@ -63,9 +61,12 @@ def _run(solver: Solver, tasks: Sequence[Piece], function: Callable[..., T], *co
 
 
 def _sum(parts: Sequence[Reduced], setting: Pass, shelf: Shelf, copy: bool = False) -> Reduced:
+    """Return the sum, and remove the shelved tiles that it does not use."""
     width = len(setting.reference)
     nothing = NormalEquations(Symmetric(setting.edges, {}), setting.reference, np.zeros(width), 0.0, 0.0)
     classes = [total([nothing, *(part.classes[k] for part in parts)], shelf, copy=copy) for k in range(setting.count)]
+    kept = {id(tile) for each in classes for tile in each.gram.tiles.values()}
+    discard(t for part in parts for each in part.classes for t in each.gram.tiles.values() if id(t) not in kept)
     return Reduced(classes, sample.Picked.join([part.picked for part in parts], width))
 
 
@@ -111,7 +112,6 @@ def _resume(solver: Solver, checkpoints: Checkpoints) -> Reduced:
             kept.append(checkpoints.write_from_shelf(blocks, sums[-1], shelf))
     # The result is a copy, since a later solve may remove these checkpoints while this one's posterior lives.
     result = _sum(sums, setting, shelf, copy=True)
-    discard(tile for part in sums for each in part.classes for tile in each.gram.tiles.values())
     checkpoints.keep(kept)
     return result
 

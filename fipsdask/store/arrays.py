@@ -7,6 +7,7 @@ from them, catches both.
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -31,34 +32,44 @@ TEXT_CHUNK = 2**18
 
 def write_array(store: Store, path: str, values: np.ndarray) -> Entry:
     """Write text in compressed chunks, and numbers as one plain chunk that can be mapped."""
-    is_text = values.dtype.kind in "OTU"
-    if is_text:
+    if is_text := values.dtype.kind in "OTU":
         values = values.astype(object)
-        options: dict[str, Any] = {"dtype": str, "chunks": (min(max(len(values), 1), TEXT_CHUNK),)}
+        files = _zarr_files(values.shape, values, dtype=str, chunks=(min(max(len(values), 1), TEXT_CHUNK),))
     else:
         values = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
-        chunks = tuple(max(size, 1) for size in values.shape)
-        options = {
-            "dtype": values.dtype,
-            "chunks": chunks,
-            "compressors": None,
-            "serializer": BytesCodec(endian="little"),
-        }
-    folder, files = store / path, dict[str, Any]()
-    array = zarr.create_array(
-        folder if isinstance(folder, Path) else files,
-        shape=values.shape,
-        chunk_key_encoding={"name": "default", "separator": "."},
-        config={"write_empty_chunks": True},
-        zarr_format=3,
-        **options,
-    )
-    if values.size:
-        array[...] = values
-    if isinstance(folder, S3Path):
-        folder.write_files({name: content.to_bytes() for name, content in files.items()})
+        files = dict(_metadata(values.shape, values.dtype))
+        if values.size:  # Zarr would copy the chunk on its way out
+            files[_chunk_name(values.ndim)] = values.reshape(-1).view(np.uint8).data
+    if isinstance(folder := store / path, S3Path):
+        folder.write_files({name: bytes(content) for name, content in files.items()})
+    else:
+        folder.mkdir(exist_ok=True)  # a task may run twice
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
     dtype = TEXT if is_text else values.dtype.str
     return {"array": path, "dtype": dtype, "shape": list(values.shape), "xxh3": digest(values)}
+
+
+@lru_cache(maxsize=256)
+def _metadata(shape: tuple[int, ...], dtype: np.dtype) -> dict[str, Any]:
+    chunks = tuple(max(size, 1) for size in shape)
+    return _zarr_files(
+        shape, None, dtype=dtype, chunks=chunks, compressors=None, serializer=BytesCodec(endian="little")
+    )
+
+
+def _zarr_files(shape: tuple[int, ...], values: np.ndarray | None, **options: Any) -> dict[str, Any]:
+    """Return the content of each file of an array, by name."""
+    files: dict[str, Any] = {}
+    options |= {"chunk_key_encoding": {"name": "default", "separator": "."}, "config": {"write_empty_chunks": True}}
+    array = zarr.create_array(files, shape=shape, zarr_format=3, **options)
+    if values is not None and values.size:
+        array[...] = values
+    return {name: content.to_bytes() for name, content in files.items()}
+
+
+def _chunk_name(dimensions: int) -> str:
+    return "c" + ".0" * dimensions
 
 
 def digest(values: np.ndarray) -> str:
@@ -104,7 +115,7 @@ class StoredArray(Ref[np.ndarray]):
 
     @property
     def _chunk(self) -> Store:
-        return self.store / str(self.entry["array"]) / ("c" + ".0" * len(self.entry["shape"]))
+        return self.store / str(self.entry["array"]) / _chunk_name(len(self.entry["shape"]))
 
     def _read(self) -> np.ndarray:
         path, dtype, shape = self.store / self.entry["array"], self.entry["dtype"], self.entry["shape"]
