@@ -70,7 +70,7 @@ def reset_peak() -> None:
 
 
 def report(name: str, figure: str, goal: str, reached: bool) -> None:
-    print(f"{name:<26}{figure:<72}goal {goal:<12}{'reached' if reached else 'MISSED'}", flush=True)
+    print(f"{name:<26}{figure:<72}goal {goal:<14}{'reached' if reached else 'MISSED'}", flush=True)
 
 
 def report_ratio(name: str, baseline: float, ours: float, goal: float) -> None:

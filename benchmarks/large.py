@@ -40,7 +40,7 @@ def _within(name: str, memory: str, store: Path, peaks: list[float]) -> Iterator
     report(name, figure, "< plan", steady and peaks[-1] <= plan.peak_bytes)
 
 
-def _lazy(m: int, n: int, chunk: int, seed: int) -> Workload:
+def lazy_workload(m: int, n: int, chunk: int, seed: int) -> Workload:
     forward = da.random.default_rng(seed).random((m, n), np.float32, chunks=(chunk, n))
     return Workload(forward, np.broadcast_to(n / 2, m), 3.0, np.ones(n), 0.5)
 
@@ -50,7 +50,9 @@ def tall(setting: Setting) -> None:
     peaks, n, store = [], setting.vary(2_000), setting.folder / "p.zarr"
     for name, size in (("tall: 1.4 GB", 1.4e9), ("tall: 14 GB", 14e9)):
         with cluster(memory="700MB"):
-            _lazy(int(size / 4 / n), n, setting.vary(4_000), setting.seed).problem().to_zarr(store, overwrite=True)
+            lazy_workload(int(size / 4 / n), n, setting.vary(4_000), setting.seed).problem().to_zarr(
+                store, overwrite=True
+            )
         with _within(name, "700MB", store, peaks) as problem:
             fd.solve(problem)
     report("tall: ten times the rows", f"peak {peaks[1] / peaks[0] - 1:+.0%}", "< +20%", peaks[1] < 1.2 * peaks[0])
@@ -124,7 +126,7 @@ def _pass_seconds(store: Path) -> float:
 
 def planning(setting: Setting) -> None:
     """m 100 million and n 100,000 on 500 workers of 16 GB: the plan, and the graphs of the pass and the factor."""
-    problem = _lazy(10**8, 10**5, 2_000, setting.seed).problem()
+    problem = lazy_workload(10**8, 10**5, 2_000, setting.seed).problem()
     start = time.perf_counter()
     plan = fd.plan(problem, workers=500, memory="16GB")
     with Shelf() as shelf:

@@ -37,6 +37,7 @@ def report(
     results = [*job.aggregates, *job.derived]
     with timing() as stopwatch, Shelf(job.settings.workdir) as shelf:
         sections = {
+            "Scope": [Part(items=job.built.notes)] if job.built.notes else [],
             "Totals": list(_totals(job, posterior, tables)),
             "Maps": list(_maps(posterior, simulated, fluxes)),
             "Fit to the observations": list(_fit(job, simulated.fitted)),
@@ -45,7 +46,6 @@ def report(
                 *(_part(job, name, sheet) for name, sheet in tables.items() if name not in results),
             ],
             "What was left out": [_left_out(job)],
-            "Notes": [Part(items=job.built.notes)] if job.built.notes else [],
         }
         images = page.images([part for parts in sections.values() for part in parts], shelf)
     sections["How it was run"] = _provenance(job, posterior, stopwatch)

@@ -73,7 +73,7 @@ def _bars(axes: Any, table: pd.DataFrame, labels: pd.DataFrame) -> str:
         mean, ends = shown[f"{stage}_mean"], _interval(shown, stage)
         axes.hlines(places + step, *ends, color=color, linewidth=2)
         axes.plot(mean.where(ends[0].notna()), places + step, "o", color=color, ms=5, label=stage)
-    axes.set_yticks(places, [canvas.label(text) for text in levels.joined(labels.loc[shown.index])])
+    axes.set_yticks(places, [canvas.label(text, 26) for text in levels.joined(labels.loc[shown.index])])
     axes.set_ylim(len(shown) - 0.4, -0.6)
     axes.locator_params("x", nbins=8)
     axes.grid(axis="x", color=canvas.RULE, linewidth=0.4)
