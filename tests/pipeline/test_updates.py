@@ -19,6 +19,7 @@ from fipsdask.pipeline.job import prepare
 from fipsdask.readers.layers import Layers
 from fipsdask.solvers import choice
 from fipsdask.store.forward import StoredForward
+from tests.imi_files import posterior_mean, write_imi, write_orbit
 from tests.towers import HOURS, Campaign, elements
 
 CELLS = np.arange(24).reshape(4, 6)
@@ -141,3 +142,22 @@ def test_auto_leaves_a_method_that_would_lose_digits_and_a_later_run_keeps_its_m
         assert (method(sector="std = 1e6"), method()) == ("state", "observation")
     (campaign.folder / "result/nations.csv").unlink()
     assert method() == "observation"
+
+
+def test_a_new_orbit_is_the_only_one_stored_and_reduced(tmp_path, monkeypatch):
+    def solved():
+        read.clear()
+        return stages.solve(stages.ingest(prepare(load(tmp_path / "run.toml")))).mean.values
+
+    run, read, band = write_imi(tmp_path / "imi", "orbits"), [], StoredForward.load_band
+    monkeypatch.setattr(StoredForward, "load_band", lambda *own: read.append(1) or band(*own))
+    (tmp_path / "run.toml").write_text('output = "result"\n[imi]\nfolder = "imi"')
+    first, second, _ = sorted(tmp_path.rglob("*.pkl"))
+    run.table[5, 0] = np.nan
+    write_orbit(first, run.table[:80], run.K[:80] / 1e9)
+    late = second.rename(tmp_path / "late")
+    np.testing.assert_allclose(solved(), posterior_mean(run, np.r_[0:5, 6:80, 160:240]))
+    late.rename(second)
+    np.testing.assert_allclose(solved(), posterior_mean(run, np.r_[0:5, 6:240]))
+    assert len(read) == 1
+    assert len(list(tmp_path.glob("result/problem.zarr/part-*"))) == 3
