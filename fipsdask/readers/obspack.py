@@ -8,6 +8,7 @@ import netCDF4
 import numpy as np
 import pandas as pd
 from scipy.io import netcdf_file
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 from xarray.coding.times import decode_cf_datetime
 
 from fipsdask.errors import InputError
@@ -42,7 +43,7 @@ def stamp_of(comment: str) -> str | None:
 
 def read(path: Path, layout: Layout) -> Records:
     try:
-        with netCDF4.Dataset(path) as dataset:
+        with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path) as dataset:
             if dataset.file_format in ("NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET"):
                 # netCDF4 reads zeros beyond the end of such a file, where SciPy raises.
                 with path.open("rb") as file, netcdf_file(file, mmap=False):
