@@ -11,7 +11,7 @@ from benchmarks.large import lazy_workload
 from fipsdask.solvers.plan import duration
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
-ROW = re.compile(r"^\| `(\w+)` \|.*\| ([\d.]+)x \| ([\d.]+)x[^|]*\|$", re.MULTILINE)
+ROW = re.compile(r"^\| `(\w+)` \|(?:[^|]*\|){4} ([\d.]+)x \| ([\d.]+)x[^|]*\|$", re.MULTILINE)
 WORKERS = (1, 2, 10, 50, 100, 500)
 
 
@@ -24,9 +24,10 @@ def main() -> None:
     figure = Figure((9, 3.2), layout="constrained")
     measured, projected = figure.subplots(1, 2)
     measured.bar_label(measured.barh(names, np.array(ratios, float), color="#8ab4d8", log=True), fmt="%gx", padding=3)
-    measured.plot(np.array(goals, float), names, "k|", markersize=14, label="goal")
-    measured.set(xlim=(1, 60), xlabel="times as fast as the baseline", title="Measured on two cores")
-    measured.legend(frameon=False, loc="lower right")
+    measured.plot(np.array(goals, float), names, "k|", markersize=14)
+    measured.set(
+        xlim=(1, 60), xlabel="times as fast as the baseline", title="Measured on two cores; a tick marks the goal"
+    )
     projected.loglog(WORKERS, [plan.seconds / 60 for plan in plans], "o--", color="#777777")
     projected.set(xlabel="workers", ylabel="minutes", title="Projection, not measured: n 24,000, m 3 million")
     for axes in (measured, projected):
