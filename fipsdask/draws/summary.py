@@ -20,6 +20,7 @@ Levels: TypeAlias = float | Sequence[float]
 
 QUANTILES = (0.025, 0.5, 0.975)
 MOMENTS = ("mean", "std", "mcse", "std_mcse")
+BEYOND_CHANCE = 4  # standard errors of the correlation between successive draws, if they were independent
 
 
 @overload
@@ -68,11 +69,13 @@ def _chunked(data: Any) -> da.Array:
 
 
 def _statistics(rows: Floats, levels: Floats) -> Floats:
-    """Return for each row its MOMENTS, its quantiles and their errors, taking the draws as independent."""
+    """Return for each row its MOMENTS, its quantiles and their errors."""
     count = rows.shape[1]
     with np.errstate(all="ignore"):
         mean = rows.mean(axis=1)
-        squares = (rows - mean[:, None]) ** 2
+        centred = rows - mean[:, None]
+        inflation = _inflation(centred)
+        squares = np.square(centred, out=centred)
         std = np.sqrt(squares.sum(axis=1) / (count - 1))
         std_error = np.where(std == 0, 0.0, squares.std(axis=1) / np.sqrt(count) / (2 * std))
         # The share of draws below a true quantile is binomial. Two of its stds to either side give the slope.
@@ -80,7 +83,14 @@ def _statistics(rows: Floats, levels: Floats) -> Floats:
         below, above = np.maximum(levels - 2 * spread, 0), np.minimum(levels + 2 * spread, 1)
         low, middle, high = np.hsplit(quantiles_in_place(rows, np.concatenate([below, levels, above])), 3)
         errors = (high - low) * spread / (above - below)
-    return np.column_stack([mean, std, std / np.sqrt(count), std_error, middle, errors])
+    inflated = inflation[:, None] * np.column_stack([std / np.sqrt(count), std_error, errors])
+    return np.column_stack([mean, std, inflated[:, :2], middle, inflated[:, 2:]])
+
+
+def _inflation(centred: Floats) -> Floats:
+    """Return how many times each row's errors exceed those of independent draws, taking it as an AR(1) chain."""
+    rho = np.einsum("ij,ij->i", centred[:, 1:], centred[:, :-1]) / np.einsum("ij,ij->i", centred, centred)
+    return np.where(rho > BEYOND_CHANCE / np.sqrt(centred.shape[1]), np.sqrt((1 + rho) / (1 - rho)), 1.0)
 
 
 def _labelled(values: Floats, array: xr.DataArray, levels: Floats) -> xr.Dataset:

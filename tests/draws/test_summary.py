@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from scipy.signal import lfilter
 
 import fipsdask as fd
 
@@ -46,6 +47,15 @@ def test_errors_match_the_scatter_between_runs():
     found = fd.summarize(runs, [0.025, 0.5, 0.9])
     for name, error in {"mean": "mcse", "std": "std_mcse", "quantiles": "quantiles_mcse"}.items():
         np.testing.assert_allclose(found[error].mean("run"), found[name].std("run"), rtol=0.08)
+
+
+def test_errors_of_a_chain_allow_for_its_correlation():
+    chains = lfilter([1], [1, -0.6], np.random.default_rng(2).normal(size=(1500, 1000)))
+    found = fd.summarize(xr.DataArray(chains, dims=("run", "draw")), [0.025, 0.5, 0.9])
+    assert found["mcse"].mean() == pytest.approx(found["mean"].std().item(), rel=0.08)
+    for name in ("std", "quantiles"):
+        ratio = found[f"{name}_mcse"].mean("run") / found[name].std("run")
+        assert ((ratio > 1) & (ratio < 1.6)).all()
 
 
 def test_several_summaries_share_one_generation():
