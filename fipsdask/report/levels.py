@@ -6,7 +6,7 @@ import pandas as pd
 
 from fipsdask.model import labels
 
-LATITUDES, LONGITUDES, SITES = ("lat", "latitude"), ("lon", "longitude"), ("site", "station")
+SITES = ("site", "station")
 
 
 def frame_of(index: pd.Index) -> pd.DataFrame:

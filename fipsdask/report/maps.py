@@ -37,7 +37,7 @@ def gridded(space: Space) -> dict[str, tuple[str, str]]:
     """Return the blocks that lie on a grid, each with its levels of latitude and longitude."""
     found = {}
     for block, index in space.blocks.items():
-        y, x = levels.named(index.names, levels.LATITUDES), levels.named(index.names, levels.LONGITUDES)
+        y, x = levels.named(index.names, labels.LATITUDES), levels.named(index.names, labels.LONGITUDES)
         if y is not None and x is not None and len(index):
             down, across = labels.level(index, y)[1], labels.level(index, x)[1]
             numeric = down.dtype.kind in "iuf" and across.dtype.kind in "iuf"
@@ -79,7 +79,7 @@ def of_fluxes(fluxes: xr.Dataset) -> Fields:
         shares = np.nan_to_num(fluxes["country_fraction"].transpose(..., y, x).to_numpy())
         countries = np.where(shares.sum(0) >= 0.5, shares.argmax(0), -1)
     prior, posterior = (average(fluxes[f"flux_total_{stage}"]) for stage in stages)
-    units, in_degrees = fluxes["flux_total_posterior"].attrs.get("units", ""), y in levels.LATITUDES
+    units, in_degrees = fluxes["flux_total_posterior"].attrs.get("units", ""), y in labels.LATITUDES
     return Fields(fluxes[y].to_numpy(), fluxes[x].to_numpy(), prior, posterior, reduction, units, in_degrees, countries)
 
 
