@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import xarray as xr
+
 from fipsdask.api import Posterior
 from fipsdask.pipeline import diagnostics, paris
 from fipsdask.pipeline.job import Job
@@ -35,7 +37,14 @@ def collect(job: Job, posterior: Posterior) -> Results:
     page = report(job, posterior, tables, simulated, datasets.get("fluxes"))
     files: Files = {
         **{job.output.table(name).name: sheet.to_csv for name, sheet in tables.items()},
-        **{f"{name}.nc": partial(data.to_netcdf, engine="netcdf4") for name, data in netcdf.items()},
+        **{f"{name}.nc": partial(_write_netcdf, data) for name, data in netcdf.items()},
         REPORT: partial(Path.write_text, data=page, encoding="utf-8"),
     }
     return Results(tables, files, diagnostics.figures(posterior))
+
+
+def _write_netcdf(data: xr.Dataset | xr.DataTree, path: Path) -> None:
+    try:
+        data.to_netcdf(path, engine="netcdf4")
+    except RuntimeError as error:  # how the library reports a full disk, without saying so
+        raise OSError(f"{path.name} cannot be written ({error}). Check for room and quota in the output.") from None
