@@ -14,8 +14,9 @@ from fipsdask.errors import (
     StoreExistsError,
 )
 from fipsdask.model import aggregate
+from fipsdask.model.blockwise import Lognormal
 from fipsdask.model.correlation import Constant, Exponential, Gaussian, Independent, Kronecker, Matern
-from fipsdask.model.covariance import Covariance, Lognormal
+from fipsdask.model.covariance import Covariance
 from fipsdask.model.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Flat, Unknown

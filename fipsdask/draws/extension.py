@@ -25,7 +25,7 @@ from fipsdask.linalg.composites import Separable
 from fipsdask.linalg.roots import along_axes, unit_diagonal
 from fipsdask.linalg.sampling import Noise
 from fipsdask.linalg.structures import Structure, assemble, stacks
-from fipsdask.model.covariance import Lognormal
+from fipsdask.model.blockwise import Lognormal
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Parameters
 

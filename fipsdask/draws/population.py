@@ -10,7 +10,8 @@ import pandas as pd
 from fipsdask.errors import InputError
 from fipsdask.linalg.structures import Structure
 from fipsdask.model import labels
-from fipsdask.model.covariance import Covariance, Inferred, Lognormal, Model, PerBlock, Role, Scaled, Sum, Unbounded
+from fipsdask.model.blockwise import Lognormal, PerBlock, Unbounded
+from fipsdask.model.covariance import Covariance, Inferred, Model, Role, Scaled, Sum
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.space import BLOCK, Space
 from fipsdask.model.vector import Vector, per_label, require, within_blocks

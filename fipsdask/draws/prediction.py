@@ -18,7 +18,8 @@ from fipsdask.linalg.arrays import Floats, Positions, as_run
 from fipsdask.linalg.sampling import Noise
 from fipsdask.linalg.structures import Structure
 from fipsdask.model import matrices
-from fipsdask.model.covariance import Role, Subset, as_model, check_errors
+from fipsdask.model.blockwise import Subset, as_model, check_errors
+from fipsdask.model.covariance import Role
 from fipsdask.model.matrices import Matrix
 from fipsdask.model.operator import Operator
 from fipsdask.model.space import Space

@@ -1,32 +1,32 @@
-"""Covariance models, which describe a matrix for any labels, and Covariance, which is one on given labels."""
+"""The algebra of covariances: a model is scaled, added to, and built on some labels, which gives a model again."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import sparse
 
 from fipsdask.errors import InputError
 from fipsdask.linalg import composites
 from fipsdask.linalg.arrays import Floats, Ints, as_indices, cut
-from fipsdask.linalg.structures import Diagonal, Explicit, Structure
+from fipsdask.linalg.structures import Explicit, Structure
 from fipsdask.linalg.varying import VaryingStd
 from fipsdask.model import grids
+from fipsdask.model.explicit import explicit
 from fipsdask.model.lognormal import exponentiated
 from fipsdask.model.marginal import Marginal
-from fipsdask.model.operator import Operator, aggregation, naming_entries
+from fipsdask.model.operator import Operator, aggregation
 from fipsdask.model.space import Space
-from fipsdask.model.unknown import Flat, Multiple, Unknown, parameters_on
+from fipsdask.model.unknown import Multiple, Unknown, parameters_on
 from fipsdask.model.vector import Vector, as_floats, per_label, require, within_blocks
 
 PANEL_ENTRIES = 2**23
 LARGEST_STD = 1e150
-ASYMMETRY = 1e-6  # of the product of two stds; float32 rounding stays below it
+
+Kind = Literal["gaussian", "flat", "lognormal"]
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,15 @@ class Role:
 class Model(ABC):
     """A recipe for a covariance on any labels."""
 
+    kind: ClassVar[Kind] = "gaussian"
+
     @abstractmethod
     def structure(self, space: Space, role: Role) -> Structure:
         """Return the matrix on `space`."""
+
+    def blocks_of(self, kind: Kind, space: Space) -> list[str]:
+        """Return the blocks to which this model gives a distribution of some kind."""
+        return list(space.blocks) if kind == self.kind else []
 
     def with_std(self, std: Any) -> "Model":
         """Multiply the stds by a scalar, an array, a Vector, a Series or DataArray on some levels, or an Unknown."""
@@ -101,109 +107,11 @@ class Inferred(Model):
 
 
 @dataclass(frozen=True, eq=False)
-class Unbounded(Model):
-    """What Flat() stands for. Its matrix is the proper part, zero: solvers treat the flat elements apart."""
-
-    def structure(self, space: Space, role: Role) -> Structure:
-        return Diagonal(np.zeros(space.size))
-
-
-@dataclass(frozen=True, eq=False)
-class Lognormal(Model):
-    """The prior of a block that is positive: log x is Gaussian, with the covariance `model`.
-
-    The problem's `prior` is the mean of x. The median lies below it, at prior · exp(-variance / 2).
-    """
-
-    model: Model
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.model, Model) or isinstance(self.model, Lognormal):
-            raise TypeError(
-                f"Lognormal takes the covariance of log x, such as Independent().with_std(0.5), not {self.model!r}."
-            )
-        self.model._proper()
-
-    def structure(self, space: Space, role: Role) -> Structure:
-        return self.model.structure(space, role)
-
-    def _proper(self) -> Model:
-        raise InputError("A Lognormal cannot be scaled or added to. Do that within it: Lognormal(model.with_std(s)).")
-
-
-def blocks_with(kind: type[Model] | tuple[type[Model], ...], model: Model, space: Space) -> list[str]:
-    """Return the blocks to which a model gives a prior of some kind."""
-    if isinstance(model, Covariance):
-        return [] if model.model is None else blocks_with(kind, model.model, space)
-    if isinstance(model, PerBlock):
-        return [block for block in space.blocks if blocks_with(kind, model.models[block], space.only(block))]
-    return list(space.blocks) if isinstance(model, kind) else []
-
-
-def flat_blocks(model: Model, space: Space) -> list[str]:
-    return blocks_with(Unbounded, model, space)
-
-
-def check_errors(model: Model, space: Space) -> None:
-    if flat_blocks(model, space):
-        raise InputError("An observation error cannot be Flat(), which is improper. For a flat std, use an Unknown.")
-    if blocks_with(Lognormal, model, space):
-        raise InputError("An observation error cannot be Lognormal: only a block of the state can.")
-
-
-@dataclass(frozen=True, eq=False)
 class Sum(Model):
     terms: tuple[Model, ...]
 
     def structure(self, space: Space, role: Role) -> Structure:
         return composites.summed([term.structure(space, role) for term in self.terms])
-
-
-@dataclass(frozen=True, eq=False)
-class PerBlock(Model):
-    """A model for each block, with no correlation between blocks."""
-
-    models: Mapping[str, Model]
-
-    def structure(self, space: Space, role: Role) -> Structure:
-        if set(self.models) != set(space.blocks):
-            raise InputError(
-                f"There are models for the blocks {list(self.models)} in {role.name}, but the blocks of "
-                f"{role.owner} are {list(space.blocks)}. Give one for each."
-            )
-        parts = []
-        for block, own in space.slices.items():
-            used = None if role.used is None else role.used[own]
-            part = Role(f"{role.name} of block {block!r}", f"block {block!r} of {role.owner}", used)
-            parts.append(self.models[block].structure(space.only(block), part))
-        return composites.block_diagonal(parts)
-
-
-@dataclass(frozen=True, eq=False)
-class Subset(Model):
-    """A model on the labels of `space` at which `used` is true. Its bare arrays follow the whole space."""
-
-    model: Model
-    space: Space
-    used: np.ndarray
-
-    def structure(self, space: Space, role: Role) -> Structure:
-        whole = self.model.structure(self.space, replace(role, used=self.used))
-        return composites.submatrix(whole, np.flatnonzero(self.used))
-
-
-def as_model(given: Any, argument: str) -> Model:
-    """Return what a user passed as a covariance, which may be a mapping from blocks to models."""
-    if isinstance(given, Mapping):
-        return PerBlock({block: as_model(model, f"{argument}[{block!r}]") for block, model in given.items()})
-    if isinstance(given, Flat):
-        return Unbounded()
-    if not isinstance(given, Model):
-        raise TypeError(
-            f"{argument} must be a covariance, not {type(given).__name__}: "
-            "Independent().with_std(s), for instance, or Covariance(matrix, space)."
-        )
-    return given
 
 
 class Covariance(Model):
@@ -213,13 +121,16 @@ class Covariance(Model):
         if not isinstance(space, Space):
             raise TypeError(f"A Covariance's labels must be a Space, such as prior.space, not {type(space).__name__}.")
         self.space = space
-        self.matrix = matrix if isinstance(matrix, Structure) else _explicit(matrix, space)
+        self.matrix = matrix if isinstance(matrix, Structure) else explicit(matrix, space)
         self.model = model  # what it was built from, where that is known
         self._mean = mean  # on which the covariance of a lognormal block depends
 
     def structure(self, space: Space, role: Role) -> Structure:
         order = space.order_in(self.space, role.owner, role.name)
         return self.matrix if order is None else composites.submatrix(self.matrix, order)
+
+    def blocks_of(self, kind: Kind, space: Space) -> list[str]:
+        return super().blocks_of(kind, space) if self.model is None else self.model.blocks_of(kind, space)
 
     def _proper(self) -> Model:
         if len(self.flat) or len(self.lognormal):
@@ -230,15 +141,15 @@ class Covariance(Model):
     @cached_property
     def flat(self) -> Ints:
         """The positions of the elements whose prior is flat."""
-        return self._positions(Unbounded)
+        return self._positions("flat")
 
     @cached_property
     def lognormal(self) -> Ints:
         """The positions of the elements for which `matrix` is the covariance of the logs."""
-        return self._positions(Lognormal)
+        return self._positions("lognormal")
 
-    def _positions(self, kind: type[Model]) -> Ints:
-        runs = [as_indices(self.space.slices[block]) for block in blocks_with(kind, self, self.space)]
+    def _positions(self, kind: Kind) -> Ints:
+        runs = [as_indices(self.space.slices[block]) for block in self.blocks_of(kind, self.space)]
         return np.concatenate([np.zeros(0, int), *runs])
 
     @cached_property
@@ -288,27 +199,3 @@ class Covariance(Model):
 
     def __repr__(self) -> str:
         return f"Covariance({self.space})"
-
-
-def _explicit(matrix: Any, space: Space) -> Structure:
-    try:
-        block = Operator(matrix, space, space).matrix.whole()
-    except InputError as error:
-        raise InputError(f"In the covariance matrix: {error}") from None
-    with naming_entries("The covariance matrix", space, space):
-        block.check_finite(slice(0, space.size))
-    values: Any = block.values if block.values.shape[1] == space.size else block.dense()
-    variances = values.diagonal().astype(np.float64)
-    filled = values.count_nonzero() if block.is_sparse else np.count_nonzero(values)
-    if filled == np.count_nonzero(variances) and (variances >= 0).all():
-        return Diagonal(variances)
-    values, std = values.astype(np.float64), np.sqrt(np.abs(variances))
-    symmetric = (values + values.T) / 2
-    skew = sparse.coo_array(values - symmetric)
-    if len(far := np.flatnonzero(np.abs(skew.data) > ASYMMETRY * std[skew.row] * std[skew.col])):
-        i, j = skew.row[far[0]], skew.col[far[0]]
-        raise InputError(
-            f"The covariance matrix is not symmetric: between {space.quote([i])} and {space.quote([j])} "
-            f"it holds both {values[i, j]} and {values[j, i]}."
-        )
-    return Explicit(sparse.csr_array(symmetric) if block.is_sparse else symmetric)

@@ -13,7 +13,8 @@ from fipsdask.errors import InputError, NotPositiveError
 from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.structures import Explicit, Structure
-from fipsdask.model.covariance import LARGEST_STD, Covariance, Model, Role, Subset, as_model, check_errors, flat_blocks
+from fipsdask.model.blockwise import Subset, as_model, check_errors
+from fipsdask.model.covariance import LARGEST_STD, Covariance, Model, Role
 from fipsdask.model.matrices import arrange
 from fipsdask.model.operator import Operator, naming_entries
 from fipsdask.model.space import Space
@@ -117,7 +118,7 @@ class Inputs:
     def improper(self) -> list[str]:
         """The names of the blocks and the Unknowns whose prior is Flat()."""
         unknowns = [name for name, unknown in self.parameters.unknowns.items() if unknown.is_flat]
-        return [*flat_blocks(self.prior_cov, self.prior.space), *unknowns]
+        return [*self.prior_cov.blocks_of("flat", self.prior.space), *unknowns]
 
     @cached_property
     def indefinite(self) -> list[str]:

@@ -11,8 +11,9 @@ from scipy import sparse
 from fipsdask.errors import InputError, StoreError
 from fipsdask.linalg.structures import Diagonal, Explicit
 from fipsdask.model import grouping
+from fipsdask.model.blockwise import Lognormal, PerBlock, Subset, Unbounded
 from fipsdask.model.correlation import Constant, Decay, Exponential, Gaussian, Independent, Kronecker, Matern
-from fipsdask.model.covariance import Covariance, Inferred, Lognormal, Model, PerBlock, Scaled, Subset, Sum, Unbounded
+from fipsdask.model.covariance import Covariance, Inferred, Model, Scaled, Sum
 from fipsdask.model.joining import Joined
 from fipsdask.model.unknown import Flat, Unknown
 from fipsdask.model.vector import Vector
