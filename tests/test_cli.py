@@ -16,7 +16,8 @@ from fipsdask.config.loading import load
 from fipsdask.demo import folder, methane
 from fipsdask.pipeline import stages
 from fipsdask.pipeline.job import prepare
-from fipsdask.pipeline.stages import execute, solve
+from fipsdask.pipeline.stages import solve
+from tests.pipeline.running import execute
 
 ROOT = Path(__file__).parents[1]
 

@@ -11,8 +11,9 @@ from typer.testing import CliRunner
 from fipsdask.cli import app
 from fipsdask.config.loading import load
 from fipsdask.pipeline.job import prepare
-from fipsdask.pipeline.stages import execute, ingest
+from fipsdask.pipeline.stages import ingest
 from tests.imi_files import LAT, posterior_mean, write_imi
+from tests.pipeline.running import execute
 from tests.towers import TG_PER_YEAR, Campaign
 
 

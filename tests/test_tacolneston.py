@@ -11,7 +11,8 @@ import xarray as xr
 import fipsdask as fd
 from fipsdask.config.loading import load
 from fipsdask.pipeline.job import prepare
-from fipsdask.pipeline.stages import execute, ingest
+from fipsdask.pipeline.stages import ingest
+from tests.pipeline.running import execute
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared/data/tacolneston"

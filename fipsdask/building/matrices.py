@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from fipsdask.api import Independent, InputError, Operator, Problem, Space, Vector
 from fipsdask.building.built import Built
@@ -15,6 +17,7 @@ from fipsdask.config.assembled import Matrices
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model.vector import as_floats
 from fipsdask.readers import assembled
+from fipsdask.units import ratio
 
 
 @dataclass(frozen=True)
@@ -52,15 +55,8 @@ def _named(settings: Matrices) -> _Source:
     with assembled.opened(settings.file) as data:
         obs = assembled.variable_in(data, settings.file, settings.obs)
         forward = assembled.variable_in(data, settings.file, settings.forward)
-        others = [name for name in (settings.obs_std, settings.offset) if isinstance(name, str)]
-        units = {name: assembled.variable_in(data, settings.file, name).attrs.get("units") for name in others}
-    own = str(obs.attrs.get("units", ""))
-    for name, theirs in units.items():
-        if own and theirs and str(theirs).strip() != own.strip():
-            raise InputError(
-                f"In {settings.file}, {name!r} is in {theirs!r} but {settings.obs!r} is in {own!r}. "
-                "Save both in the same units, spelled in the same way."
-            )
+        own = _shared_units(data, settings.file, settings.obs, settings.obs_std, settings.offset)
+        _shared_units(data, settings.file, settings.prior, settings.prior_std)
     if not obs.dims or not set(obs.dims) < set(forward.dims):
         raise InputError(
             f"In {settings.file}, {settings.obs!r} has the dimensions {list(obs.dims)} and {settings.forward!r} has "
@@ -71,6 +67,17 @@ def _named(settings: Matrices) -> _Source:
     return _Source(
         operator, partial(layout.values, sizes=layout.down), partial(layout.values, sizes=layout.across), own
     )
+
+
+def _shared_units(data: xr.Dataset, path: Path, *given: str | float | None) -> str:
+    """Return the units that some variables state, which may differ only in spelling."""
+    names = [name for name in given if isinstance(name, str)]
+    units = {name: str(assembled.variable_in(data, path, name).attrs.get("units", "")).strip() for name in names}
+    stated = [(name, own) for name, own in units.items() if own]
+    for (first, own), (name, theirs) in pairwise(stated):
+        if theirs != own and ratio(theirs, own) != 1:
+            raise InputError(f"In {path}, {name!r} is in {theirs!r} but {first!r} is in {own!r}. Save both in one.")
+    return stated[0][1] if stated else ""
 
 
 def _bare(settings: Matrices, workdir: Path | None) -> _Source:

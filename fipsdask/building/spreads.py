@@ -4,16 +4,14 @@ import numpy as np
 import pandas as pd
 
 from fipsdask import units
-from fipsdask.api import Exponential, Flat, Gaussian, Independent, InputError, Kronecker, Matern
+from fipsdask.api import Exponential, Flat, Independent, InputError, Kronecker
 from fipsdask.building.sectors import STATE_FLUX, Sector
 from fipsdask.building.survey import by_site
 from fipsdask.building.unknowns import prior_of, with_unknown
 from fipsdask.config import files
 from fipsdask.linalg.arrays import Floats
-from fipsdask.model.correlation import Correlation
+from fipsdask.model.correlation import DECAYS, Correlation
 from fipsdask.model.covariance import Model
-
-DECAYS = {"exponential": Exponential, "gaussian": Gaussian, "matern": Matern}
 
 
 def share(given: str | float, key: str) -> float:

@@ -9,10 +9,9 @@ from math import prod
 
 import dask.array as da
 import numpy as np
-from dask.task_spec import Task, TaskRef
 
 from fipsdask.linalg.arrays import Floats, Held, Ints, cut, fetch, offsets, spans
-from fipsdask.runtime.graphs import on_top_of, run, task_name
+from fipsdask.runtime.graphs import map_chunks
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.shelf import INLINE_BYTES, Shelf
 
@@ -30,15 +29,9 @@ Reducer = Callable[[Floats], Floats]
 def reduce_draws(arrays: Sequence[da.Array], reducer: Reducer, within: Shelf | None = None) -> list[Floats]:
     """Reduce arrays along their first axis, computing what they share once. The statistics become a last axis."""
     inline = INLINE_BYTES if sum(array.size for array in arrays) * 8 <= INLINE_TOTAL_BYTES else 0
-    resources, name = Resources.current(), task_name("simulate")
+    resources = Resources.current()
     with Shelf(within) as shelf:
-        tasks = {
-            (name, k, *place): Task((name, k, *place), _turn, TaskRef((array.name, *place)), shelf, inline)
-            for k, array in enumerate(arrays)
-            for place in np.ndindex(array.numblocks)
-        }
-        graph = da.optimize(on_top_of(arrays, name, tasks), list(tasks))
-        chunks = dict(zip(tasks, run("simulate", dict(graph), list(tasks)), strict=True))
+        chunks = map_chunks("simulate", _turn, arrays, shelf, inline)
         slabs: list[Slab] = []
         columns = []
         for k, array in enumerate(arrays):
@@ -46,7 +39,7 @@ def reduce_draws(arrays: Sequence[da.Array], reducer: Reducer, within: Shelf | N
             for place in np.ndindex(array.numblocks[1:]):
                 where = tuple(spans(offsets(sizes))[i] for sizes, i in zip(array.chunks[1:], place, strict=True))
                 size = prod(part.stop - part.start for part in where)
-                own = [chunks[name, k, i, *place] for i in range(array.numblocks[0])]
+                own = list(chunks[k][:, *place])
                 rows = cut(size, min(int(slab_bytes / 8 / array.shape[0]), -(-size // 2)))
                 columns.append((k, where, slice(len(slabs), len(slabs) + len(rows))))
                 slabs += [(some, own, offsets(array.chunks[0])) for some in rows]

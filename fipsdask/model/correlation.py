@@ -214,6 +214,9 @@ class Matern(Decay):
             raise InputError(f"nu must be above 0 and at most {LARGEST_NU:g}, not {self.nu}. Beyond, use Gaussian.")
 
 
+DECAYS: dict[str, type[Decay]] = {"exponential": Exponential, "gaussian": Gaussian, "matern": Matern}
+
+
 class Kronecker(Correlation):
     """The product of correlations over different levels, on a whole grid or any subset of it."""
 

@@ -37,6 +37,8 @@ def of_inputs(settings: RunFile) -> str:
     found: list[object] = [fipsdask.__version__, repr(settings.model_copy(update={"cluster": None, "workdir": None}))]
     if settings.problem is not None:
         found.append(Reader.open(settings.problem, "problem").content)
+    if settings.matrices is not None:  # Zarr 2 keeps its metadata in hidden files, which patterns pass over
+        found.append(stamps_below(settings.matrices.inputs))
     for pattern in sorted(settings.inputs - {settings.problem}):
         with suppress(InputError):  # which the reader words better
             found.append(stamps_below(expand(pattern)))

@@ -41,7 +41,10 @@ class Sheet:
         """Write every digit. Text that a spreadsheet would take for a formula gets an apostrophe in front."""
         labels = self.labels.apply(_inert)
         labels.columns = _inert(labels.columns)
-        pd.concat([labels, self.values], axis=1).to_csv(path, index=False)
+        table = pd.concat([labels, self.values], axis=1)
+        if self.units:
+            table["units"] = _inert(pd.Series(self.units, table.index))
+        table.to_csv(path, index=False)
 
 
 def labels_of(space: Space) -> pd.DataFrame:

@@ -76,8 +76,3 @@ def publish(job: Job, posterior: api.Posterior) -> Results:
     if job.source.store is not None:
         remove_unused_parts(job.output.problem)
     return results
-
-
-def execute(job: Job) -> Results:
-    """Solve and publish, on the current client or in this process."""
-    return publish(job, solve(job))

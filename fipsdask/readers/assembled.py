@@ -1,7 +1,6 @@
 """An H that is already assembled, in NetCDF, Zarr or npz, and the variables that lie beside it."""
 
 import os
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,7 +24,6 @@ from fipsdask.readers import netcdf, npz
 
 ROW_NAMES = {"obs", "observation", "observations", "receptor", "measurement", "nmeasure", "sounding", "row"}
 COLUMN_NAMES = {"state", "element", "parameter", "column", "col"}
-_NETCDF = threading.Lock()  # the C library cannot open files from two threads at once
 
 
 def operator(
@@ -57,8 +55,7 @@ def has_dimensions(path: Path) -> bool:
     if path.suffix.lower() == ".npz":
         return False
     if not path.is_dir():
-        with netcdf.opened(path):  # which refuses a file that is cut short, where xarray would read zeros
-            return True
+        return True
     with npz.reading(path):
         node = zarr.open(path, mode="r")
         return isinstance(node, zarr.Group) and all(
@@ -98,13 +95,13 @@ def _chosen(path: Path, variable: str | None, known: list[str]) -> str:
 
 @contextmanager
 def opened(path: Path) -> Iterator[xr.Dataset]:
-    with npz.reading(path):
-        if path.is_dir():
-            with xr.open_zarr(path, chunks=None, consolidated=False, decode_timedelta=False) as data:
-                yield data
-        else:
-            with _NETCDF, xr.open_dataset(path, engine="netcdf4", cache=False, decode_timedelta=False) as data:
-                yield data
+    if path.is_dir():
+        with npz.reading(path), xr.open_zarr(path, chunks=None, consolidated=False, decode_timedelta=False) as data:
+            yield data
+    else:
+        with netcdf.opened(path) as file:  # which holds xarray's lock, and closes the file
+            store = xr.backends.NetCDF4DataStore(file, lock=False)
+            yield xr.open_dataset(store, engine="store", cache=False, decode_timedelta=False)
 
 
 def variable_in(data: xr.Dataset, path: Path, name: str) -> xr.Variable:
@@ -129,7 +126,7 @@ class Layout:
         sizes = {str(dim): size for dim, size in array.sizes.items()}
         if array.dtype.kind not in "biuf" or 0 in array.shape:
             raise InputError(f"{variable!r} in {path} must hold real numbers, not {array.size} of {array.dtype}.")
-        rows = [rows] if isinstance(rows, str) else _rows_among(list(sizes)) if rows is None else rows
+        rows = [rows] if isinstance(rows, str) else _rows_among(sizes) if rows is None else rows
         if not rows or not set(rows) < set(sizes):
             raise InputError(
                 f"{variable!r} in {path} has the dimensions {list(sizes)}. The observations must lie along some of "
@@ -196,11 +193,13 @@ def _multiple(unit: int, about: float) -> int:
     return unit * max(int(about // unit), 1)
 
 
-def _rows_among(dims: list[str]) -> list[str]:
+def _rows_among(sizes: Mapping[str, int]) -> list[str]:
     """Return the dimension that is named like observations. Of two, it is otherwise the first that can be."""
-    if named := [dim for dim in dims if dim.casefold() in ROW_NAMES]:
+    if named := [dim for dim in sizes if dim.casefold() in ROW_NAMES]:
         return named
-    return [dim for dim in dims if dim.casefold() not in COLUMN_NAMES][:1] if len(dims) == 2 else []
+    possible = [dim for dim in sizes if dim.casefold() not in COLUMN_NAMES] if len(sizes) == 2 else []
+    # Were a square H the other way round, no later check of a size would show it.
+    return [] if len(possible) == 2 and len(set(sizes.values())) == 1 else possible[:1]
 
 
 def _coordinates(data: xr.Dataset, dim: str) -> dict[str, xr.Variable]:

@@ -1,4 +1,4 @@
-"""What the readers of gridded NetCDF files share. They use netCDF4 itself, which opens a file five times as fast."""
+"""What the readers of NetCDF files share. They use netCDF4 itself, which opens a file five times as fast."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,6 +8,7 @@ from typing import Any
 
 import netCDF4
 import numpy as np
+from scipy.io import netcdf_file
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from fipsdask import units
@@ -28,7 +29,7 @@ def opened(path: Path) -> Iterator[netCDF4.Dataset]:
                 _check_length(path, file)
             yield file
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
     except (OSError, RuntimeError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{path} cannot be read: {reason}. Replace the file, or move it away.") from None
@@ -36,8 +37,16 @@ def opened(path: Path) -> Iterator[netCDF4.Dataset]:
 
 def _check_length(path: Path, file: netCDF4.Dataset) -> None:
     """The library reads zeros beyond the end of a classic file."""
-    if path.stat().st_size < sum(each.size * each.dtype.itemsize for each in file.variables.values()):
-        raise OSError("it is cut short")
+    try:
+        if file.file_format != "NETCDF3_64BIT_DATA":
+            with path.open("rb") as raw, netcdf_file(raw, mmap=True):  # which finds each variable's end
+                return
+        # SciPy does not know this form, so the header's length is unknown.
+        if path.stat().st_size > sum(each.size * each.dtype.itemsize for each in file.variables.values()):
+            return
+    except (ValueError, IndexError):
+        pass
+    raise OSError("it is cut short")
 
 
 def variable(file: netCDF4.Dataset, names: Sequence[str]) -> Any:

@@ -7,13 +7,11 @@ from typing import Any
 import netCDF4
 import numpy as np
 import pandas as pd
-from scipy.io import netcdf_file
-from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 from xarray.coding.times import decode_cf_datetime
 
 from fipsdask.errors import InputError
 from fipsdask.model.names import suggestion
-from fipsdask.readers import screening
+from fipsdask.readers import netcdf, screening
 from fipsdask.readers.records import Layout, Records, listed
 from fipsdask.units import ratio
 
@@ -42,17 +40,8 @@ def stamp_of(comment: str) -> str | None:
 
 
 def read(path: Path, layout: Layout) -> Records:
-    try:
-        with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path) as dataset:
-            if dataset.file_format in ("NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET"):
-                # netCDF4 reads zeros beyond the end of such a file, where SciPy raises.
-                with path.open("rb") as file, netcdf_file(file, mmap=False):
-                    pass
-            return _records(path, dataset, layout)
-    except InputError:
-        raise
-    except (OSError, RuntimeError, ValueError, IndexError) as error:
-        raise InputError(f"{path} cannot be read as NetCDF ({error}). If it was cut short, copy it again.") from None
+    with netcdf.opened(path) as dataset:
+        return _records(path, dataset, layout)
 
 
 def _records(path: Path, dataset: netCDF4.Dataset, layout: Layout) -> Records:

@@ -33,6 +33,7 @@ def totals(source: Posterior | pd.DataFrame, W: Operator | None = None, *, units
         table, rows = _totals.with_intervals(_totals.moments(source, W), source, W), W.rows
     else:
         table, rows = _labelled(source)
+        units = units or ", ".join(table["units"].unique() if "units" in table else [])
     if not rows.size:
         raise InputError("There are no aggregates to draw. Give at least one row.")
     return _totals.draw(table, rows, units)

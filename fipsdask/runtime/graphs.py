@@ -11,12 +11,14 @@ from graphlib import TopologicalSorter
 from typing import Any
 from uuid import uuid4
 
+import dask.array as da
 import dask.local
 import dask.threaded
 import distributed
+import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
-from dask.task_spec import Task
+from dask.task_spec import Task, TaskRef
 from threadpoolctl import ThreadpoolController
 
 from fipsdask.errors import PlanError
@@ -122,3 +124,17 @@ def map_tasks(stage: str, function: Callable[..., Any], items: Iterable[Any], *c
     name = task_name(stage)
     graph = {(name, k): Task((name, k), function, item, *common) for k, item in enumerate(items)}
     return run(stage, graph, list(graph))
+
+
+def map_chunks(stage: str, function: Callable[..., Any], arrays: Sequence[da.Array], *common: Any) -> list[np.ndarray]:
+    """Return for each array the grid of function(chunk, *common). What the arrays share is computed once."""
+    name, grids = task_name(stage), [np.empty(array.numblocks, object) for array in arrays]
+    tasks = {
+        (name, k, *place): Task((name, k, *place), function, TaskRef((array.name, *place)), *common)
+        for k, array in enumerate(arrays)
+        for place in np.ndindex(array.numblocks)
+    }
+    graph = da.optimize(on_top_of(arrays, name, tasks), list(tasks)) if arrays else {}
+    for (_, k, *place), result in zip(tasks, run(stage, dict(graph), list(tasks)), strict=True):
+        grids[k][tuple(place)] = result
+    return grids

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from dask.task_spec import Task, TaskRef
 
 from fipsdask.linalg.arrays import spans
 from fipsdask.linalg.blocks import Block
@@ -13,7 +12,7 @@ from fipsdask.linalg.whitening import Whitened
 from fipsdask.model.lazy import Lazy, chunk_block
 from fipsdask.model.matrices import Array, Chunked, Grid, Matrix, leaves
 from fipsdask.model.sweep import Sweep
-from fipsdask.runtime.graphs import run, task_name
+from fipsdask.runtime.graphs import map_chunks
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.shelf import Shelf, release_pages
 from fipsdask.runtime.tally import counted
@@ -49,14 +48,7 @@ def _copy(source: Matrix, shelf: Shelf) -> Matrix:
     if not isinstance(source, Lazy):
         assert source.bands is not None
         return Grid([[cell] for cell in shelf.map(STAGE, _copy_rows, spans(source.bands), source, shelf)])
-    array, name = source.array, task_name(STAGE)
-    tasks = {
-        (name, *place): Task((name, *place), _copy_chunk, TaskRef((array.name, *place)), shelf)
-        for place in np.ndindex(array.numblocks)
-    }
-    cells = run(STAGE, dict(array.dask) | tasks, list(tasks))
-    across = array.numblocks[1]
-    return Grid([cells[start : start + across] for start in range(0, len(cells), across)])
+    return Grid(map_chunks(STAGE, _copy_chunk, [source.array], shelf)[0].tolist())
 
 
 def _copy_rows(rows: slice, source: Matrix, shelf: Shelf) -> Array:

@@ -12,7 +12,7 @@ from fipsdask.errors import InputError, StoreError
 from fipsdask.linalg.structures import Diagonal, Explicit
 from fipsdask.model import grouping
 from fipsdask.model.blockwise import Lognormal, PerBlock, Subset, Unbounded
-from fipsdask.model.correlation import Constant, Decay, Exponential, Gaussian, Independent, Kronecker, Matern
+from fipsdask.model.correlation import DECAYS, Constant, Exponential, Gaussian, Independent, Kronecker, Matern
 from fipsdask.model.covariance import Covariance, Inferred, Model, Scaled, Sum
 from fipsdask.model.joining import Joined
 from fipsdask.model.unknown import Flat, Unknown
@@ -21,7 +21,6 @@ from fipsdask.store import labels
 from fipsdask.store.arrays import Entry
 from fipsdask.store.manifest import Reader, Writer
 
-DECAYS: dict[str, type[Decay]] = {"exponential": Exponential, "gaussian": Gaussian, "matern": Matern}
 CSR_PARTS = ("data", "indices", "indptr")
 
 

@@ -17,9 +17,10 @@ H, Y, X0 = rng.normal(size=(9, 2, 3)), np.append(np.nan, rng.normal(size=8)), rn
 VARIABLES = {
     "H": (("lat", "n", "lon"), H.transpose(1, 0, 2)),
     "y": ("n", Y, {"units": "ppb"}),
-    "c": ("n", np.arange(9.0), {"units": "ppb"}),
+    "c": ("n", np.arange(9.0), {"units": "nmol mol-1"}),
     "c_ppm": ("n", np.arange(9.0), {"units": "ppm"}),
-    "x_prior": (("lon", "lat"), X0.T),
+    "x_prior": (("lon", "lat"), X0.T, {"units": "Gg/yr"}),
+    "share": ("lat", [50.0, 30.0], {"units": "%"}),
     "region": ("lat", ["south", "north"]),
 }
 
@@ -48,13 +49,14 @@ def test_variables_meet_in_any_dimension_order(tmp_path, name):
         ({"prior": "xprior"}, "Did you mean 'x_prior'"),
         ({"prior": "y"}, r"must lie along \['lat', 'lon'\]"),
         ({"offset": "c_ppm"}, "'c_ppm' is in 'ppm' but 'y' is in 'ppb'"),
+        ({"prior_std": "share"}, "'share' is in '%' but 'x_prior' is in 'Gg/yr'"),
         ({"prior": "region"}, "must be real numbers"),
     ],
 )
 def test_wrong_variables(tmp_path, keys, message):
     xr.Dataset(VARIABLES).to_netcdf(tmp_path / "all.nc")
     with pytest.raises(fd.InputError, match=message):
-        built(tmp_path / "all.nc", obs_std=1, prior_std=1, **keys)
+        built(tmp_path / "all.nc", **{"obs_std": 1, "prior_std": 1} | keys)
 
 
 @pytest.mark.skipif(not DATA.exists(), reason=f"the New Zealand data set is not at {DATA}")

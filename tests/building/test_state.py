@@ -7,7 +7,7 @@ import xarray as xr
 
 import fipsdask as fd
 from fipsdask.pipeline.simulation import simulate
-from fipsdask.pipeline.stages import execute
+from tests.pipeline.running import execute
 from tests.towers import AREAS, HOURS, LAT, LON, NAMES, TG_PER_YEAR, Campaign, elements, gridded, turned
 
 CELLS = np.arange(24).reshape(4, 6)
@@ -81,6 +81,7 @@ def test_results_of_two_sectors(campaign, built):
 
     table, (_, mean, covariance, change) = pd.read_csv(folder / "nations.csv"), campaign.answer(pattern, std)
     assert list(table["country"]) == ["Sea", "<b>x</b>", "'=1+1"]
+    assert set(table["units"]) == {job.units["nations"]} == {fd.figures.totals(table).axes[0].get_xlabel()}
     np.testing.assert_allclose(table[["posterior_mean", "posterior_std"]].T, [mean, covariance.diagonal() ** 0.5], 2e-5)
     assert (abs(table["q0.5"] - mean) < 0.2 * table["posterior_std"]).all()
     assert "<b>x</b>" not in (folder / "report.html").read_text("utf-8")

@@ -6,8 +6,8 @@ from scipy import stats
 import fipsdask as fd
 from fipsdask.config.loading import load
 from fipsdask.pipeline.job import prepare
-from fipsdask.pipeline.stages import execute
 from fipsdask.terminal.summary import show_results
+from tests.pipeline.running import execute
 
 TIMES = pd.to_datetime(["2024-01-13", "2024-01-20", "2024-02-17"])
 GRID = pd.MultiIndex.from_product([TIMES, ["a", "=1+1"]], names=["time", "cell"])

@@ -16,6 +16,7 @@ from fipsdask.building.stamps import stamps_below
 from fipsdask.config.loading import load
 from fipsdask.pipeline import stages
 from fipsdask.pipeline.job import prepare
+from fipsdask.pipeline.record import of_inputs
 from fipsdask.readers.layers import Layers
 from fipsdask.solvers import choice
 from fipsdask.store.forward import StoredForward
@@ -161,3 +162,13 @@ def test_a_new_orbit_is_the_only_one_stored_and_reduced(tmp_path, monkeypatch):
     np.testing.assert_allclose(solved(), posterior_mean(run, np.r_[0:5, 6:240]))
     assert len(read) == 1
     assert len(list(tmp_path.glob("result/problem.zarr/part-*"))) == 3
+
+
+def test_an_edit_to_the_attributes_of_a_zarr_2_input_counts_as_a_change(tmp_path):
+    xr.Dataset({"H": (("obs", "state"), np.eye(2)), "y": ("obs", [1.0, 2.0])}).to_zarr(tmp_path / "in", zarr_format=2)
+    keys = 'file = "in", forward = "H", obs = "y", obs_std = 1, prior = 0, prior_std = 1'
+    (tmp_path / "run.toml").write_text(f'output = "result"\nmatrices = {{ {keys} }}')
+    before = of_inputs(settings := load(tmp_path / "run.toml"))
+    assert of_inputs(settings) == before
+    (tmp_path / "in/y/.zattrs").write_text('{"_ARRAY_DIMENSIONS": ["obs"], "scale_factor": 2}')
+    assert of_inputs(settings) != before

@@ -88,15 +88,24 @@ def test_sparse_npz_stays_sparse(tmp_path, form, compressed):
     np.testing.assert_array_equal(forward.dense(), values)
 
 
+def test_a_square_matrix_is_not_guessed_at(tmp_path):
+    xr.Dataset({"H": (("i", "j"), FLAT[:, :5])}).to_netcdf(tmp_path / "H.nc")
+    with pytest.raises(fd.InputError, match="Say which"):
+        operator(tmp_path / "H.nc")
+    np.testing.assert_array_equal(operator(tmp_path / "H.nc", rows="j").dense(), FLAT[:, :5].T)
+
+
 def test_plain_zarr(tmp_path):
     zarr.save_group(tmp_path / "group.zarr", H=FLAT, y=np.arange(5))
     np.testing.assert_array_equal(operator(tmp_path / "group.zarr", "H").dense(), FLAT)
     np.testing.assert_array_equal(operator(tmp_path / "group.zarr/H").dense(), FLAT)
 
 
-def test_a_classic_file_that_is_cut_short_gives_no_zeros(tmp_path):
-    H.to_netcdf(path := tmp_path / "H.nc", format="NETCDF3_CLASSIC")
-    path.write_bytes(path.read_bytes()[:-800])
+@pytest.mark.parametrize(("form", "lost"), [("CLASSIC", 8), ("64BIT_OFFSET", 8), ("64BIT_DATA", 800)])
+def test_a_classic_file_that_is_cut_short_gives_no_zeros(tmp_path, form, lost):
+    H.to_netcdf(path := tmp_path / "H.nc", format=f"NETCDF3_{form}", engine="netcdf4")
+    assert operator(path).shape == FLAT.shape
+    path.write_bytes(path.read_bytes()[:-lost])
     with pytest.raises(fd.InputError, match="cut short"):
         operator(path)
 
