@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fipsdask.linalg.arrays import Floats, Ints
+from fipsdask.linalg.arrays import Floats, Ints, Positions, as_indices, as_run, members
 
 MOST_SELECTIONS = 16  # for more order statistics than this, sorting is faster
 
@@ -18,29 +18,31 @@ def draws_per_stream(size: int) -> int:
 
 @dataclass(frozen=True)
 class Noise:
-    """The random numbers of some consecutive draws."""
+    """The random numbers of some draws."""
 
     seed: int
-    draws: slice
+    draws: Positions  # ascending
     unknowns: Floats = field(default_factory=lambda: np.zeros((0, 0)), compare=False)  # their values, a row per draw
 
     @property
     def count(self) -> int:
-        return int(self.draws.stop - self.draws.start)
+        return len(as_indices(self.draws))
+
+    def take(self, which: Ints) -> "Noise":
+        return Noise(self.seed, as_indices(self.draws)[which], self.unknowns[which])
 
     def normal(self, purpose: str, size: int) -> Floats:
         """Return standard normals, a column per draw. Each purpose has independent streams."""
-        step, start, stop = draws_per_stream(size), self.draws.start, self.draws.stop
+        streams, places = np.divmod(as_indices(self.draws), step := draws_per_stream(size))
         out, numbers = np.empty((size, self.count)), np.empty((size, step))
-        for first in range(start - start % step, stop, step):
-            np.random.Generator(np.random.SFC64(self._key(purpose, first // step))).standard_normal(out=numbers)
-            low, high = max(first, start), min(first + step, stop)
-            out[:, low - start : high - start] = numbers[:, low - first : high - first]
+        for own in members(streams):
+            np.random.Generator(np.random.SFC64(self._key(purpose, int(streams[own[0]])))).standard_normal(out=numbers)
+            out[:, as_run(own)] = numbers[:, as_run(places[own])]
         return out
 
     def generators(self, purpose: str) -> Iterator[np.random.Generator]:
         """Yield a generator for each draw, apart from every stream of `normal`."""
-        for draw in range(self.draws.start, self.draws.stop):
+        for draw in as_indices(self.draws).tolist():
             yield np.random.default_rng(self._key(purpose, draw, 0))
 
     def _key(self, purpose: str, *numbers: int) -> np.random.SeedSequence:

@@ -159,6 +159,11 @@ class Parameters(Sequence[Parameter]):
     def labels(self) -> pd.Index:
         return pd.Index([str(parameter) for parameter in self], name="unknown")
 
+    @cached_property
+    def bounds(self) -> Floats:
+        """A row of the lowest values that the priors allow, and one of the highest."""
+        return np.array([parameter.unknown.bounds for parameter in self]).T
+
     def positions(self, name: str) -> list[int]:
         return [k for k, parameter in enumerate(self) if parameter.name == name]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fipsdask.linalg.arrays import Floats
 from fipsdask.solvers.protocol import Solution
-from fipsdask.solvers.unknowns.mixture import Fitter, Mixture
+from fipsdask.solvers.unknowns.mixture import Fitter, Mixture, solutions_at
 
 DEEPEST = 15.0  # nodes further than this below the top, in log weight, hold less than a millionth of the mass
 
@@ -30,5 +30,4 @@ class Components:
         return cls(solution.nodes[used], weights / weights.sum(), source)
 
     def __iter__(self) -> Iterator[Solution]:
-        source = self.source
-        return (source(numbers).solution for numbers in self.nodes) if isinstance(source, Fitter) else iter(source)
+        return solutions_at(self.nodes, self.source)

@@ -25,7 +25,7 @@ from fipsdask.problem import Problem
 from fipsdask.solvers.plan import Plan
 from fipsdask.solvers.protocol import Estimate, Solver
 from fipsdask.solvers.sample import share_of
-from fipsdask.solvers.unknowns.mixture import MixtureSolver
+from fipsdask.solvers.unknowns.solver import MixtureSolver
 from fipsdask.store.manifest import Location
 from fipsdask.store.posterior import Saved, save_posterior
 

@@ -12,7 +12,7 @@ from fipsdask.model.operator import Operator
 from fipsdask.model.vector import Vector
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.solvers.lognormal.solver import LognormalSolver, not_gaussian
-from fipsdask.solvers.unknowns.mixture import SUMMARY_QUANTILES
+from fipsdask.solvers.unknowns.solver import SUMMARY_QUANTILES
 
 
 class SampledPosterior(Posterior):

@@ -129,7 +129,7 @@ def map_tasks(stage: str, function: Callable[..., Any], items: Iterable[Any], *c
 def map_chunks(stage: str, function: Callable[..., Any], arrays: Sequence[da.Array], *common: Any) -> list[np.ndarray]:
     """Return for each array the grid of function(chunk, *common). What the arrays share is computed once."""
     name, grids = task_name(stage), [np.empty(array.numblocks, object) for array in arrays]
-    tasks = {
+    tasks: dict[Any, Task] = {
         (name, k, *place): Task((name, k, *place), function, TaskRef((array.name, *place)), *common)
         for k, array in enumerate(arrays)
         for place in np.ndindex(array.numblocks)

@@ -20,7 +20,7 @@ from fipsdask.solvers.plan import Plan
 from fipsdask.solvers.protocol import Solver
 from fipsdask.solvers.sizes import Sizes
 from fipsdask.solvers.state import StateSolver
-from fipsdask.solvers.unknowns.mixture import MixtureSolver
+from fipsdask.solvers.unknowns.solver import MixtureSolver
 
 METHODS: dict[str, tuple[Callable[[Sizes, Resources], Plan], type[Solver]]] = {
     "state": (projections.state, StateSolver),

@@ -23,6 +23,7 @@ from fipsdask.solvers.normal_equations import stacked
 from fipsdask.solvers.protocol import Estimate, Solution, Solver, Statistics
 from fipsdask.solvers.reduction import reduce_by_class
 from fipsdask.solvers.unknowns.classes import Scaling, classes_of
+from fipsdask.solvers.unknowns.density import coordinates
 from fipsdask.store.arrays import digest
 
 if TYPE_CHECKING:
@@ -214,7 +215,7 @@ def fingerprint(fitted: transport.Transport) -> str:
 
 
 def _mode(gamma: float, target: Target, mean: Floats, numbers: Floats) -> Floats:
-    point = target.scales.density.coordinates(numbers) if len(numbers) else numbers
+    point = coordinates(target.scales.parameters, numbers) if len(numbers) else numbers
     logs, (precision, _) = target.scales.logs(point), target.correlation_at(point)
     target = target.with_gamma(gamma).with_knees(mean, logs, precision)
     return target.state(mode.find_mode(target, mean, logs, precision, of_x=True)[0])

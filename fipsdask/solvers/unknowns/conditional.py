@@ -3,13 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from fipsdask.linalg import blas, varying
-from fipsdask.linalg.arrays import EPSILON, Floats, Held, Ints, column_dots, fetch
+from fipsdask.linalg.arrays import EPSILON, Floats, Held, Ints, fetch
 from fipsdask.linalg.roots import DenseRoot, Root, dense_root
 from fipsdask.linalg.sampling import Noise
 from fipsdask.linalg.structures import Diagonal, Structure
@@ -159,66 +158,3 @@ def whitened(gram: Floats, root: Root) -> Floats:
         out *= root.diagonal()[:, None]
         return out
     return np.ascontiguousarray(root.T @ (root.T @ gram).T)
-
-
-@dataclass(frozen=True, eq=False)
-class Spectral:
-    """Where the Unknowns scale all of B and all of R, one eigendecomposition LᵀGL = VΛVᵀ serves every value."""
-
-    data: ByClass
-    prior: Scaling
-    vectors: Held[Floats]  # V
-    basis: Held[Floats]  # LV
-    eigenvalues: Floats
-    gradient: Floats  # (LV)ᵀHᵀR⁻¹d
-    squares: float
-    shelf: Shelf
-
-    @classmethod
-    def of(cls, data: ByClass, prior: Structure, scaling: Scaling, shelf: Shelf) -> "Spectral":
-        (reduced,), root = fetch(data.stack), small_root(prior, np.zeros(0, int))[0]
-        eigenvalues, vectors = np.linalg.eigh(whitened(reduced[:-1, :-1], root))
-        basis, eigenvalues = np.asarray(root @ vectors), np.maximum(eigenvalues, 0)
-        gradient, squares = basis.T @ reduced[:-1, -1], float(reduced[-1, -1])
-        return cls(data, scaling, shelf.put(vectors), shelf.put(basis), eigenvalues, gradient, squares, shelf)
-
-    def __call__(self, values: Values, gamma: float) -> Fit:
-        ((weight,), log_det), (spread,) = self.data.weights(values, gamma), self.prior.factors(values)
-        signal = weight * spread * self.eigenvalues
-        variances = spread / (1 + signal)
-        step = variances * weight * self.gradient
-        solution = _SpectralSolution(1.0, fetch(self.basis) @ step, self.shelf, self, variances, weight)
-        return Fit(
-            solution,
-            float(weight * (self.squares - self.gradient @ step)),
-            log_det + float(np.log1p(signal).sum()),
-            lambda: solution.deviates,
-            lambda: float((signal / (1 + signal)).sum()),
-            lambda: signal.max() <= SAFE_AMPLIFICATION and 100 * EPSILON * weight * self.squares <= MISFIT_ERROR,
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class _SpectralSolution(Solution):
-    source: Spectral
-    variances: Floats  # along the basis
-    weight: float
-
-    @cached_property
-    def basis(self) -> Floats:
-        return fetch(self.source.basis)
-
-    def covariance_times(self, panel: Floats) -> Floats:
-        return self.basis @ (self.variances[:, None] * (self.basis.T @ panel))
-
-    def spread(self, panel: Floats) -> Floats:
-        along = self.basis.T @ panel
-        return column_dots(along, self.variances[:, None] * along)
-
-    def kernel_times(self, panel: Floats) -> Floats:
-        return self.covariance_times(self.weight * fetch(self.source.data.stack)[0, :-1, :-1] @ panel)
-
-    def deviates(self, noise: Noise) -> Floats:
-        # Turning the noise by Vᵀ makes this the symmetric root, which no choice of eigenvectors changes.
-        normals = fetch(self.source.vectors).T @ noise.normal("posterior", len(self.variances))
-        return self.basis @ (np.sqrt(self.variances)[:, None] * normals)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import combinations
 from typing import TypeAlias
 
@@ -26,19 +26,21 @@ STD_TAIL = np.arange(-14.0, 9, 2)
 SCALE_TAIL = np.array([25.0, 27.0])
 
 
+def coordinates(parameters: Parameters, numbers: Floats) -> Floats:
+    """Return the log of each number's distance from its lower bound, or its logit between two bounds."""
+    low, high = parameters.bounds
+    return np.log(numbers - low) - np.log(np.where(np.isinf(high), 1.0, high - numbers))
+
+
 @dataclass(frozen=True, eq=False)
 class Density:
-    """Coordinates are the log of a number's distance from its lower bound, or a logit between two bounds."""
+    """A function of points, which are the `coordinates` of the Unknowns' numbers."""
 
     parameters: Parameters
     evaluate: Evaluate
 
-    @cached_property
-    def _bounds(self) -> Floats:
-        return np.array([parameter.unknown.bounds for parameter in self.parameters]).T
-
     def numbers(self, points: Floats) -> Floats:
-        low, high = self._bounds
+        low, high = self.parameters.bounds
         is_open = np.isinf(high)
         width = np.where(is_open, 1.0, high - low)
         return low + width * np.where(is_open, np.exp(points.clip(-300, 300)), special.expit(points))
@@ -46,17 +48,13 @@ class Density:
     @property
     def start(self) -> Floats:
         """The priors' medians, and 1 for a flat one."""
-        return self.coordinates(
-            np.array([1.0 if p.unknown.is_flat else p.unknown.quantile(0.5) for p in self.parameters])
+        return coordinates(
+            self.parameters, np.array([1.0 if p.unknown.is_flat else p.unknown.quantile(0.5) for p in self.parameters])
         )
-
-    def coordinates(self, numbers: Floats) -> Floats:
-        low, high = self._bounds
-        return np.log(numbers - low) - np.log(np.where(np.isinf(high), 1.0, high - numbers))
 
     def rows(self, points: Floats) -> Floats:
         """Return the rows of `evaluate`, with the log posterior density in the place of the log evidence."""
-        low, high = self._bounds
+        low, high = self.parameters.bounds
         bounded = np.log(high - low) + special.log_expit(points) + special.log_expit(-points)
         numbers = self.numbers(points)
         rows = self.evaluate(numbers)

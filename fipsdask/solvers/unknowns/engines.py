@@ -22,7 +22,8 @@ from fipsdask.solvers.protocol import Solver, Statistics
 from fipsdask.solvers.reduction import reduce_by_class
 from fipsdask.solvers.state import StateSolver
 from fipsdask.solvers.unknowns.classes import Scaling, classes_of
-from fipsdask.solvers.unknowns.conditional import DENSE_PRIOR, ByClass, Factoring, Fit, Reread, Spectral
+from fipsdask.solvers.unknowns.conditional import DENSE_PRIOR, ByClass, Factoring, Fit, Reread
+from fipsdask.solvers.unknowns.spectral import Spectral
 
 ALWAYS_TRIANGLES = 64  # up to this many elements the square-root form costs next to nothing
 

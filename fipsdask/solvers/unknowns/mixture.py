@@ -1,31 +1,23 @@
-"""The posterior of a problem with Unknowns: a mixture of conditional posteriors, behind the one protocol."""
+"""A mixture of conditional posteriors, one for each of some values of the Unknowns, and draws from it."""
 
-import logging
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
-import pandas as pd
 
 from fipsdask.errors import SolveError
-from fipsdask.linalg import varying
-from fipsdask.linalg.arrays import Floats, T, cut
+from fipsdask.linalg.arrays import Floats, members
 from fipsdask.linalg.sampling import Noise
 from fipsdask.model.unknown import Parameters
-from fipsdask.solvers.flat import determined_triangle
-from fipsdask.solvers.protocol import Estimate, Solution, Solver, Statistics
-from fipsdask.solvers.unknowns import quadrature
+from fipsdask.solvers.protocol import Solution
 from fipsdask.solvers.unknowns.conditional import Fit
-from fipsdask.solvers.unknowns.density import Density, check_integrable, find_peak
-from fipsdask.solvers.unknowns.engines import Engine, Engines
-from fipsdask.solvers.unknowns.quadrature import Integral
+from fipsdask.solvers.unknowns.density import Density, coordinates
+from fipsdask.solvers.unknowns.engines import Engine
+from fipsdask.solvers.unknowns.quadrature import Integral, Lattice
+from fipsdask.solvers.unknowns.spectral import Spectral
 
-logger = logging.getLogger(__name__)
-
-CHEAP_FLOPS = 5e7  # a fit below this costs less than a task does, and affords a fine lattice
 NEGLIGIBLE = 1e-30  # a node's weight
-SUMMARY_QUANTILES = (0.025, 0.5, 0.975)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,34 +52,33 @@ class Fitter:
 
 
 @dataclass(frozen=True, eq=False)
-class _Solved:
-    """Conditional posteriors solved ahead on the cluster. Values between the nodes take the nearest."""
+class Driver:
+    """What the client keeps of a mixture."""
 
-    nodes: Floats
-    solutions: Sequence[Solution]
-
-    def nearest(self, numbers: Floats) -> int:
-        logs = np.log(self.nodes)
-        whitening = np.linalg.inv(np.linalg.cholesky(np.atleast_2d(np.cov(logs.T))))
-        return int(np.linalg.norm((logs - np.log(numbers)) @ whitening.T, axis=1).argmin())
+    fitter: Fitter
+    density: Density
+    integral: Integral
+    fits: list[Fit]  # at the nodes, where they are solved on the cluster
 
 
 @dataclass(frozen=True, eq=False)
 class Mixture(Solution):
     nodes: Floats  # values of the Unknowns
     weights: Floats
-    components: Fitter | _Solved
-    # The rest stays with the client.
-    driver: "_Driver" = field(repr=False)
+    components: Fitter | Sequence[Solution]  # the latter where they are solved ahead on the cluster
+    driver: Driver = field(repr=False)
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"driver": None}
 
     def _each(self) -> Iterator[tuple[float, Solution, Floats]]:
-        """Yield each node's weight, its solution, and how far its mean lies from the mixture's."""
-        for k, (numbers, weight) in enumerate(zip(self.nodes, self.weights, strict=True)):
-            own = self.components
-            solution = own.solutions[k] if isinstance(own, _Solved) else own(numbers).solution
+        """Yield each part's weight, its solution, and how far its mean lies from the mixture's."""
+        own = self.components
+        if isinstance(own, Fitter) and isinstance(own.engine.fit, Spectral):
+            each = list(map(own.parameters.values, self.nodes))
+            yield 1.0, own.engine.fit.mixed(each, self.weights, own.gamma), np.zeros(len(self.shift))
+            return
+        for weight, solution in zip(self.weights, solutions_at(self.nodes, own), strict=True):
             yield weight, solution, solution.shift - self.shift
 
     def covariance_times(self, panel: Floats) -> Floats:
@@ -103,151 +94,40 @@ class Mixture(Solution):
         return sum((w * s.kernel_times(panel) for w, s, _ in self._each()), np.zeros(panel.shape))
 
 
-@dataclass(frozen=True, eq=False)
-class _Driver:
-    fitter: Fitter
-    density: Density
-    integral: Integral
-    fits: list[Fit]  # at the nodes, where they are solved on the cluster
+def solutions_at(nodes: Floats, components: Fitter | Sequence[Solution]) -> Iterator[Solution]:
+    return (components(numbers).solution for numbers in nodes) if isinstance(components, Fitter) else iter(components)
 
 
-@dataclass(frozen=True, eq=False)
-class _Draws:
-    """Each draw comes from the conditional posterior at its own values of the Unknowns."""
-
-    mixture: Mixture
-    samplers: Sequence[Callable[[Noise], Floats]]
-
-    def __call__(self, noise: Noise) -> Floats:
-        own, out = self.mixture.components, np.empty((len(self.mixture.shift), noise.count))
-        for draw, numbers in enumerate(noise.unknowns, noise.draws.start):
-            if isinstance(own, _Solved):
-                k = own.nearest(numbers)
-                solution, sampler = own.solutions[k], self.samplers[k]
-            else:
-                fit = own(numbers)
-                solution, sampler = fit.solution, fit.sampler()
-            out[:, draw - noise.draws.start] = sampler(Noise(noise.seed, slice(draw, draw + 1)))[:, 0] + solution.shift
-        return out - self.mixture.shift[:, None]
+def sampler_of(mixture: Mixture) -> Callable[[Noise], Floats]:
+    """Return a function that gives each draw's deviation from the mixture's mean, given the draw's Unknowns."""
+    driver = mixture.driver
+    if not driver.fits:
+        return partial(_at_own_values, driver.fitter, mixture.shift)
+    assert isinstance(driver.integral, Lattice)
+    lattice = replace(driver.integral, rows=driver.integral.rows[:, :1].copy())  # without the means, which are large
+    parts = [(fit.sampler(), fit.solution.shift - mixture.shift) for fit in driver.fits]
+    used = np.flatnonzero(lattice.weights > NEGLIGIBLE).tolist()
+    return partial(_at_nodes, lattice, driver.fitter.parameters, dict(zip(used, parts, strict=True)))
 
 
-class MixtureSolver(Solver):
-    @cached_property
-    def engines(self) -> Engines:
-        return Engines(self)
-
-    def statistics(self) -> Statistics:
-        return self.engines.arrays
-
-    def solve(self, gamma: float) -> Solution:
-        (m, n), parameters = self.inputs.shape, self.inputs.parameters
-        for engine in self.engines:
-            fitter = Fitter(engine, parameters, gamma, m - len(self.inputs.prior_cov.flat), n)
-            density = Density(parameters, partial(self._evaluate, fitter))
-            try:
-                peak = self._run("find peak", fitter, lambda density: find_peak(density, density.start))
-            except SolveError:
-                self._explain()
-                continue
-            numbers = density.numbers(peak.centre)
-            if engine.flops is None or self.shelf.call("check digits", Fitter.is_accurate, fitter, numbers):
-                break
-        else:
-            raise SolveError(
-                f"The posterior of the Unknowns {list(parameters.labels)} does not integrate within the precision of "
-                "float64: its peak lies where the observations are fitted to rounding, or cannot be found. "
-                "Give them priors that fall off towards zero, or add a known error."
-            )
-        scales = [*varying.scales_of(self.inputs.prior_cov.matrix), *varying.scales_of(self.inputs.obs_cov.matrix)]
-        self._run("check tails", fitter, partial(check_integrable, peak=peak, scales=scales))
-        if len(parameters) > 2:
-            from fipsdask.solvers.unknowns import chains  # slow to import
-
-            integral: Integral = chains.sample(Density(parameters, fitter.rows), density, peak, self.shelf)
-        else:
-            fineness = quadrature.FINE if self._is_cheap(fitter) else quadrature.COARSE
-            integral = lattice = self._run(
-                "integrate", fitter, partial(quadrature.integrate, peak=peak, fineness=fineness)
-            )
-            if lattice.heavy is not None:
-                logger.warning(
-                    "The posterior of the Unknown %r has no finite variance. A std that grows with it has none "
-                    "either, and is reported as a lower bound: use quantiles of draws, or a prior with a lighter tail.",
-                    str(parameters[lattice.heavy]),
-                )
-        used = integral.weights > NEGLIGIBLE
-        nodes, weights = density.numbers(integral.points[used]), integral.weights[used]
-        fits = [fitter(numbers) for numbers in nodes] if engine.flops is None else []
-        components = _Solved(nodes, [fit.solution for fit in fits]) if fits else fitter
-        shift, driver = weights @ integral.rows[used, 2:], _Driver(fitter, density, integral, fits)
-        return Mixture(gamma, shift, self.shelf, nodes, weights, components, driver)
-
-    def _explain(self) -> None:
-        """Raise the cause of a search that found no evidence anywhere, if it lies in the inputs."""
-        if len(self.inputs.prior_cov.flat):
-            determined_triangle(self)
-        self.data_misfit(self.inputs.prior.values)  # which a singular R fails
-
-    @staticmethod
-    def _is_cheap(fitter: Fitter) -> bool:
-        return fitter.engine.flops is not None and fitter.engine.flops < CHEAP_FLOPS
-
-    def _evaluate(self, fitter: Fitter, numbers: Floats) -> Floats:
-        if fitter.engine.flops is None:
-            return fitter.rows(numbers)
-        batches = [numbers[some] for some in cut(len(numbers), -(-len(numbers) // self.plan.resources.slots))]
-        return np.concatenate(self.shelf.map("evaluate evidence", _rows, batches, fitter))
-
-    def _run(self, stage: str, fitter: Fitter, job: Callable[[Density], T]) -> T:
-        """Do a job on the density: within one task if fits are cheap, and otherwise here, with fits as tasks."""
-        if self._is_cheap(fitter):
-            return self.shelf.call(stage, job, Density(self.inputs.parameters, fitter.rows))
-        return job(Density(self.inputs.parameters, partial(self._evaluate, fitter)))
-
-    def draw_unknowns(self, solution: Mixture, seed: int, count: int) -> Floats:
-        return solution.driver.density.numbers(solution.driver.integral.draws(seed, count))
-
-    def sampler(self, solution: Mixture) -> Callable[[Noise], Floats]:
-        return _Draws(solution, [fit.sampler() for fit in solution.driver.fits])
-
-    def dofs(self, solution: Mixture) -> Estimate:
-        if fits := solution.driver.fits:
-            return Estimate(solution.weights @ [fit.dofs() for fit in fits])
-        batches = np.array_split(solution.nodes, 2 * self.plan.resources.slots)
-        each = self.shelf.map("degrees of freedom", _dofs, batches, solution.driver.fitter)
-        return Estimate(solution.weights @ np.concatenate(each))
-
-    def misfit(self, solution: Mixture) -> float:
-        """Return the misfit averaged over the Unknowns."""
-        return float(solution.driver.integral.weights @ solution.driver.integral.rows[:, 1])
-
-    def log_det(self, solution: Mixture) -> Estimate:
-        """Return what stands in the log determinant's place in the evidence of the whole model."""
-        mass = solution.driver.integral.log_mass()
-        constant = solution.driver.fitter.free * np.log(2 * np.pi)
-        return Estimate(-2 * mass.value - self.misfit(solution) - constant, 2 * mass.error)
-
-    def summary(self, solution: Mixture) -> pd.DataFrame:
-        integral, density = solution.driver.integral, solution.driver.density
-        points, weights = integral.fine()
-        quantiles = np.quantile(density.numbers(points), SUMMARY_QUANTILES, 0, weights=weights, method="inverted_cdf")
-        mean = solution.weights @ solution.nodes
-        columns = {"mean": mean, "std": np.sqrt(solution.weights @ (solution.nodes - mean) ** 2)}
-        columns |= {f"q{q}": row for q, row in zip(SUMMARY_QUANTILES, quantiles, strict=True)}
-        return pd.DataFrame(columns | integral.diagnostics, self.inputs.parameters.labels)
-
-    def best_evidence(self, solution: Mixture) -> Floats:
-        start = solution.driver.integral.weights @ solution.driver.integral.points
-        return self._run("find best evidence", solution.driver.fitter, partial(_best_evidence, start=start))
+def _at_own_values(fitter: Fitter, shift: Floats, noise: Noise) -> Floats:
+    if isinstance(spectral := fitter.engine.fit, Spectral):
+        return spectral.draws(list(map(fitter.parameters.values, noise.unknowns)), fitter.gamma, noise) - shift[:, None]
+    out = np.empty((len(shift), noise.count))
+    for k, fit in enumerate(map(fitter, noise.unknowns)):
+        out[:, k] = fit.sampler()(noise.take(np.array([k])))[:, 0] + (fit.solution.shift - shift)
+    return out
 
 
-def _rows(numbers: Floats, fitter: Fitter) -> Floats:
-    return fitter.rows(numbers)
-
-
-def _dofs(numbers: Floats, fitter: Fitter) -> Floats:
-    return np.array([fitter(point).dofs() for point in numbers])
-
-
-def _best_evidence(density: Density, start: Floats) -> Floats:
-    return density.numbers(find_peak(lambda at: density.evaluate(density.numbers(at))[:, 0], start, 1e-8).top)
+def _at_nodes(
+    lattice: Lattice,
+    parameters: Parameters,
+    parts: Mapping[int, tuple[Callable[[Noise], Floats], Floats]],
+    noise: Noise,
+) -> Floats:
+    nodes = np.array([lattice.node_for(point) for point in coordinates(parameters, noise.unknowns)])
+    out = np.empty((len(next(iter(parts.values()))[1]), noise.count))
+    for own in members(nodes):
+        sampler, away = parts[nodes[own[0]]]
+        out[:, own] = sampler(noise.take(own)) + away[:, None]
+    return out

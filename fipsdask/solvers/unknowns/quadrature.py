@@ -96,6 +96,19 @@ class Lattice(Integral):
         chosen = centres[np.searchsorted(np.cumsum(weights)[:-1], pick)]
         return self.centre + (chosen + (np.transpose(within) - 0.5) / SUBCELLS[size]) @ self.steps.T
 
+    def node_for(self, point: Floats) -> int:
+        """Return a node near a draw, such that draws reach each node as often as its weight says.
+
+        The nearest would not do that. Along each axis in turn, the node has the draw's conditional quantile.
+        """
+        (centres, masses), nodes = self._subcells, np.arange(len(self.nodes))
+        for axis, place in enumerate(np.linalg.solve(self.steps, point - self.centre)):
+            past = (place - centres[:, axis]) * SUBCELLS[len(point)]  # in widths of a small cell
+            share, own = np.average(np.clip(past + 0.5, 0, 1), weights=masses), self.nodes[nodes, axis]
+            nodes = nodes[own == np.quantile(own, share, weights=self.weights[nodes], method="inverted_cdf")]
+            centres, masses = centres[is_beside := np.abs(past) <= 0.5], masses[is_beside]
+        return int(nodes[0])
+
 
 def integrate(density: Density, peak: Peak, fineness: Fineness) -> Lattice:
     """Return the lattice of the longest step that agrees with its own double."""

@@ -6,8 +6,10 @@ import pytest
 from scipy import special, stats
 
 import fipsdask as fd
+from fipsdask.model.unknown import Parameter, Parameters
 from fipsdask.solvers import projections
-from fipsdask.solvers.unknowns import chains, conditional, engines
+from fipsdask.solvers.unknowns import chains, conditional, engines, quadrature
+from fipsdask.solvers.unknowns.density import Density, find_peak
 from tests.reference import Dense
 
 M, N = 36, 10
@@ -65,6 +67,8 @@ def assert_mixes(posterior, matrices, axes, tolerance):
     cov = np.tensordot(weights, [dense.cov for dense in each], 1) + np.cov(means.T, aweights=weights, bias=True)
     np.testing.assert_allclose(posterior.mean.values, weights @ means, atol=tolerance * cov.max() ** 0.5)
     np.testing.assert_allclose(posterior.cov().dense(), cov, atol=tolerance * cov.max())
+    kernel = np.tensordot(weights, [dense.kernel for dense in each], 1)
+    np.testing.assert_allclose(posterior.averaging_kernel().dense(), kernel, atol=tolerance)
     np.testing.assert_allclose(posterior.variances.values, np.diag(cov), rtol=tolerance)
     np.testing.assert_allclose(posterior.unknowns["mean"], weights @ nodes, rtol=tolerance)
     assert posterior.log_evidence == pytest.approx(evidence, abs=tolerance + 4 * posterior.log_evidence_error)
@@ -115,6 +119,18 @@ def test_solves_on_the_cluster_where_a_task_is_too_small(method, role, monkeypat
         ),
     }[role]
     assert_mixes(fd.solve(problem(*models), method), matrices, [np.linspace(-2.6, 2.6, 90)], 3e-3)
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_draws_reach_each_node_as_often_as_its_weight_says(size):
+    parameters = Parameters(Parameter(each.name, None, each) for each in (A, B)[:size])
+    density = Density(parameters, lambda numbers: -20 * np.log(numbers).sum(axis=1, keepdims=True) ** 2)
+    lattice = quadrature.integrate(density, find_peak(density, density.start), quadrature.COARSE)
+    points = lattice.draws(0, 2500 * (3 - size) ** 3)
+    nodes = [lattice.node_for(point) for point in points]
+    error = np.sqrt(lattice.weights / len(nodes)) + 1 / len(nodes)
+    assert (np.abs(np.bincount(nodes, minlength=len(error)) / len(nodes) - lattice.weights) < 4 * error).all()
+    assert np.abs(np.linalg.solve(lattice.steps, (lattice.points[nodes] - points).T)).max() < 1.5
 
 
 def test_a_std_per_site_is_sampled(monkeypatch):
