@@ -12,6 +12,12 @@ LEAST_OVERLAP = 0.3  # of a row with its seed
 TRIAL_ROWS, LEAST_ALIKE = 8192, 0.02  # if fewer of the first rows are like a seed, the rest are not tried
 
 
+def middle_columns(rows: Sparse) -> Ints:
+    """Return the column of each row's middle entry. In the order of these, products miss the cache far less."""
+    middles = rows.indptr[:-1] + np.diff(rows.indptr) // 2
+    return np.asarray(rows.indices.take(middles, mode="clip")) if rows.nnz else middles
+
+
 def similar_rows(rows: Sparse) -> list[Ints]:
     """Return groups of the non-empty rows: each joins the seed row that shares most of a sample of its columns.
 
@@ -37,6 +43,6 @@ def similar_rows(rows: Sparse) -> list[Ints]:
             break
     # Rows that are like no seed are grouped by their middle column.
     strays = np.flatnonzero(groups < 0)
-    strays = strays[np.argsort(rows.indices[starts[strays] + sizes[strays] // 2], kind="stable")]
+    strays = strays[middle_columns(rows)[filled[strays]].argsort(kind="stable")]
     groups[strays] = count + np.arange(len(strays)) // (2 * GROUP_ROWS)
     return [filled[group] for group in members(groups)]

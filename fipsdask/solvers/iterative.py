@@ -7,9 +7,10 @@ from functools import cached_property, partial
 import numpy as np
 
 from fipsdask.linalg import krylov
-from fipsdask.linalg.arrays import Floats, Held, Ints, column_dots, cut, fetch, unit_panel
+from fipsdask.linalg.arrays import Floats, Held, Ints, as_run, column_dots, cut, fetch, unit_panel
 from fipsdask.linalg.blocks import Block, stack_rows
 from fipsdask.linalg.convergence import Convergence
+from fipsdask.linalg.locality import middle_columns
 from fipsdask.linalg.roots import Root, unit_diagonal
 from fipsdask.linalg.sampling import Noise
 from fipsdask.linalg.structures import Diagonal
@@ -87,7 +88,7 @@ class IterativeSolver(Solver):
     def whitened(self) -> tuple[Held[Sweep], float]:
         """A sweep that is cheap to repeat, and log det R. Blocks not stored in that form are shelved in it."""
         given = self.inputs.sweep
-        if not given.count or (isinstance(given.matrix, Checked) and given.groups is None):
+        if not given.count or self.plan.sizes.is_ready_to_iterate:
             return self.sweep, float(np.log(given.noise.diagonal()).sum())
         shares = self.by_shares("whiten observations", _whiten, self.shelf)
         blocks, rows, weights, values, log_dets = zip(*(block for share in shares for block in share), strict=True)
@@ -234,11 +235,12 @@ def _whiten(share: slice, sweep: Sweep, shelf: Shelf) -> list[tuple[Held[Block],
     shelved = []
     for rows, block in stream(sweep, share):
         parts = list(sweep.whiten(rows, block))
-        held = shelf.put(stack_rows([part.block for part in parts]).compact())
+        white = stack_rows([part.block for part in parts]).compact()
+        order = as_run(np.argsort(middle_columns(white.values))) if white.is_sparse else slice(0, white.height)
         own, weights, values = (
-            np.concatenate([getattr(p, name) for p in parts]) for name in ("rows", "weights", "values")
+            np.concatenate([getattr(p, name) for p in parts])[order] for name in ("rows", "weights", "values")
         )
-        shelved.append((held, own, weights, values, sum(part.log_det for part in parts)))
+        shelved.append((shelf.put(white.take(order)), own, weights, values, sum(part.log_det for part in parts)))
     return shelved
 
 

@@ -69,8 +69,7 @@ def _factoring_seconds(flops: float, tiles: float, slots: int) -> float:
 
 def _product_seconds(sizes: Sizes) -> float:
     """Return one thread's time for H times one column of a panel."""
-    is_dense = sizes.entries > sizes.observations * sizes.elements / 4
-    return 2 * sizes.entries / (BLAS_FLOPS if is_dense else SPARSE_FLOPS)
+    return 2 * sizes.entries / (BLAS_FLOPS if sizes.is_dense else SPARSE_FLOPS)
 
 
 def state(sizes: Sizes, resources: Resources) -> Plan:
@@ -237,7 +236,7 @@ def iterative(sizes: Sizes, resources: Resources) -> Plan:
         panel,
         shares=resources.slots,
         task_bytes=fixed + panel_bytes,
-        disk_bytes=root_bytes + sizes.staged_bytes + (0 if sizes.is_stored and sizes.largest_group == 1 else whitened),
+        disk_bytes=root_bytes + sizes.staged_bytes + (0 if sizes.is_ready_to_iterate else whitened),
         flops=flops,
         passes=TYPICAL_ITERATIONS,
         seconds=TYPICAL_ITERATIONS * (iteration / resources.slots + 2 * sizes.prior_flops / BLAS_FLOPS)

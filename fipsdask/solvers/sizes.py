@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fipsdask.linalg.blocks import SPARSE_BELOW
 from fipsdask.linalg.structures import SMALL_GROUP, Diagonal, Structure
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.lazy import Lazy
@@ -40,6 +41,15 @@ class Sizes:
     def longest(self) -> int:
         """The most rows of a panel that passes through both the prior and H."""
         return max(self.panel_height, self.observations)
+
+    @property
+    def is_dense(self) -> bool:
+        return self.entries > SPARSE_BELOW * self.observations * self.elements
+
+    @property
+    def is_ready_to_iterate(self) -> bool:
+        """Whether H needs no copy with its errors made independent, or with its sparse rows sorted."""
+        return self.is_stored and self.is_dense and self.largest_group == 1
 
     @classmethod
     def of(cls, inputs: Inputs, resources: Resources) -> "Sizes":
