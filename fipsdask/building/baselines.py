@@ -6,14 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from fipsdask import units
-from fipsdask.building.stamps import stamp
 from fipsdask.building.steps import Period
 from fipsdask.config.schema import RunFile
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.readers.boundaries import Boundaries
 from fipsdask.readers.catalog import File
-from fipsdask.readers.paths import expand
+from fipsdask.readers.paths import expand, stamp
 
 LONGEST_LAG = np.timedelta64(24, "h")  # of a receptor behind the latest flux that it sees
 

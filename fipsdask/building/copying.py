@@ -9,10 +9,10 @@ from pandas.util import hash_pandas_object
 from fipsdask.api import Operator, Problem
 from fipsdask.building.built import Built
 from fipsdask.building.ingest import VERSION
-from fipsdask.building.stamps import stamp
 from fipsdask.linalg.arrays import Ints, cut
 from fipsdask.model.matrices import Memo, arrange
 from fipsdask.readers.imi_output import Orbits
+from fipsdask.readers.paths import stamp
 from fipsdask.runtime.graphs import map_tasks
 from fipsdask.store.arrays import Entry, StoredArray, digest
 from fipsdask.store.forward import StoredForward, write_block, write_forward

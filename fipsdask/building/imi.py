@@ -20,12 +20,13 @@ from fipsdask.readers.imi_errors import Errors
 from fipsdask.readers.imi_output import Files
 from fipsdask.readers.imi_problem import read_run
 from fipsdask.readers.masks import Mask
+from fipsdask.store.memo import FORGETFUL, Memo
 
 
-def build(settings: Imi, workdir: Path | None = None) -> Built:
-    """A compressed K is unpacked under `workdir`."""
+def build(settings: Imi, workdir: Path | None = None, memo: Memo = FORGETFUL) -> Built:
+    """A compressed K is unpacked under `workdir`. The `memo` spares opening orbit files that were seen before."""
     errors = Errors(**{field.name: getattr(settings, field.name) for field in fields(Errors)})
-    run = read_run(settings.folder, errors, workdir)
+    run = read_run(settings.folder, errors, workdir, memo)
     arguments = dict(run.arguments)
     unknown = settings.prior_error_factor, "prior_error_factor"
     flux = prior_of(Independent(), settings.prior_error, 1.0, settings.lognormal, *unknown)

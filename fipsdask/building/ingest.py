@@ -12,7 +12,6 @@ import pandas as pd
 from fipsdask import units
 from fipsdask.building.baselines import Baselines
 from fipsdask.building.recipe import FACTS, Recipe
-from fipsdask.building.stamps import stamp
 from fipsdask.building.steps import SECOND, Period
 from fipsdask.building.survey import Survey
 from fipsdask.linalg.arrays import Floats, offsets
@@ -20,6 +19,7 @@ from fipsdask.linalg.blocks import Block
 from fipsdask.readers.catalog import File, runs
 from fipsdask.readers.layers import Layers
 from fipsdask.readers.name import EDGES
+from fipsdask.readers.paths import stamp
 from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.shelf import Shelf

@@ -7,14 +7,13 @@ from uuid import UUID, uuid4
 import numpy as np
 
 from fipsdask import units
-from fipsdask.building.stamps import stamp
 from fipsdask.building.steps import Period
 from fipsdask.config import files
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints, Sparse
 from fipsdask.readers.fields import Field
 from fipsdask.readers.grid import Grid
-from fipsdask.readers.paths import expand
+from fipsdask.readers.paths import expand, stamp
 from fipsdask.readers.timeline import Timeline
 
 SLAB_ENTRIES = 2**21

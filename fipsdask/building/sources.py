@@ -1,5 +1,6 @@
 """The ways in which a run file gives its problem. Each is first a draft, and then a problem in a store."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,10 +11,12 @@ from fipsdask.building import assembly, imi, matrices, regression
 from fipsdask.building.built import Built
 from fipsdask.building.copying import store_assembled
 from fipsdask.building.ingest import ingest
-from fipsdask.building.stamps import stamps_below
 from fipsdask.building.survey import Survey, survey
+from fipsdask.config.output import OWN
 from fipsdask.config.schema import RunFile
 from fipsdask.config.text import within
+from fipsdask.readers.paths import stamps_below
+from fipsdask.store.memo import FORGETFUL, Memo
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,9 @@ def open_source(settings: RunFile) -> Source:
     workdir = settings.workdir or settings.output
     with within(settings.source):
         if settings.imi is not None:
-            built = imi.with_emissions(imi.build(settings.imi, workdir), settings)
+            own = settings.output / OWN  # which a run has made by now, and a plan does not make
+            memo = Memo.start(own / "memo", "orbits") if os.access(own, os.W_OK) else FORGETFUL
+            built = imi.with_emissions(imi.build(settings.imi, workdir, memo), settings)
         elif settings.matrices is not None:
             built = matrices.build(settings.matrices, workdir)
         else:

@@ -7,10 +7,9 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 import fipsdask
-from fipsdask.building.stamps import stamps_below
 from fipsdask.config.schema import RunFile
 from fipsdask.errors import InputError
-from fipsdask.readers.paths import expand
+from fipsdask.readers.paths import expand, stamps_below
 from fipsdask.store.manifest import Reader, checksum
 
 FILE = "run.json"

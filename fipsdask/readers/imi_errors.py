@@ -1,6 +1,9 @@
 """The errors that an IMI run assumes."""
 
 from dataclasses import dataclass
+from typing import Any
+
+RETRIEVAL_ERROR = 15.0
 
 
 @dataclass(frozen=True)
@@ -13,3 +16,12 @@ class Errors:
     oh_error: float = 0.1
     retrieval_correlation: float = 0.55
     transport_error: float = 4.5
+
+    def of_means(self, counts: Any) -> Any:
+        """Return the stds of means of retrievals. `obs_error` is that of a single one."""
+        single, shared = RETRIEVAL_ERROR if self.obs_error is None else self.obs_error, self.retrieval_correlation
+
+        def variance(retrievals: Any) -> Any:
+            return single**2 * ((1 - shared) / retrievals + shared) + self.transport_error**2
+
+        return single * (variance(counts) / variance(1)) ** 0.5

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,14 @@ from fipsdask.linalg.arrays import Floats, Ints, offsets
 from fipsdask.linalg.blocks import Block
 from fipsdask.model.matrices import Chunked, Matrix, Weight, zeros
 from fipsdask.readers import npz
+from fipsdask.readers.imi_errors import Errors
+from fipsdask.readers.paths import stamp
 from fipsdask.readers.pickles import load_arrays
 from fipsdask.runtime.graphs import map_tasks
+from fipsdask.store.manifest import checksum
+from fipsdask.store.memo import Memo
 
 PPB = 1e9  # K is in mol/mol
-OBS_ERROR = 15.0
 PLACE = ["lat", "lon"]
 NO_PLACE = -9999.0  # labels cannot be NaN
 STATE_VECTOR, ORBIT = "StateVector.nc", "_GCtoSatellite.pkl"
@@ -180,15 +184,24 @@ def _load_orbit(path: Path) -> tuple[Floats, np.ndarray]:
     return table[:, :5].astype(np.float64), values
 
 
-def _scan_orbit(path: Path, elements: int) -> tuple[Floats, Floats, int]:
-    table, values = _load_orbit(path)
-    return table, PPB * _digest(values, elements), values.shape[1]
+def _scan_orbit(task: tuple[Path, str], elements: int, memo: Memo) -> tuple[Floats, Floats, int]:
+    """Return an orbit's table, the digest of its K, and its count of columns."""
+
+    def scan() -> Floats:
+        table, values = _load_orbit(task[0])
+        return np.column_stack([table, PPB * _digest(values, elements), np.full(len(table), values.shape[1])])
+
+    rows = memo.get(task[1], scan)
+    return rows[:, :5], rows[:, 5:-1], int(rows[:, -1].max(initial=0))
 
 
-def read_orbits(paths: Sequence[Path], elements: int, obs_error: float, correlation: float, transport: float) -> Output:
-    """Read each file in a task. `obs_error` is the std of a single retrieval, and falls for a mean of several."""
-    scans = dict(zip(paths, map_tasks("scan orbits", _scan_orbit, paths, elements), strict=True))
-    scans = {path: scan for path, scan in scans.items() if len(scan[0])}
+def read_orbits(paths: Sequence[Path], elements: int, errors: Errors, memo: Memo) -> Output:
+    """Read each file in a task, unless the `memo` has all of it but K."""
+    release = version("fipsdask")
+    keys = [checksum([stamp(path), elements, release]) for path in paths]
+    memo.keep_only(keys)
+    scanned = map_tasks("scan orbits", _scan_orbit, zip(paths, keys, strict=True), elements, memo)
+    scans = {path: scan for path, scan in zip(paths, scanned, strict=True) if len(scan[0])}
     widths = {width: path for path, (_, _, width) in scans.items()}
     if len(widths) > 1:
         found = " and ".join(f"{width:,} in {path}" for width, path in widths.items())
@@ -200,10 +213,7 @@ def read_orbits(paths: Sequence[Path], elements: int, obs_error: float, correlat
     names = np.array([path.name.removesuffix(ORBIT) for path in scans], object)
     levels = {"orbit": np.repeat(names, sizes), "position": np.arange(edges[-1]) - np.repeat(edges[:-1], sizes)}
 
-    def variance(retrievals: Floats | float) -> Floats | float:
-        return obs_error**2 * ((1 - correlation) / retrievals + correlation) + transport**2
-
-    std = obs_error * np.sqrt(variance(np.fmax(count, 1)) / variance(1.0))
+    std = errors.of_means(np.fmax(count, 1))
     forward = Orbits(list(scans), edges, next(iter(widths))) if scans else zeros(0, elements)
     digest = np.vstack(digests or [np.zeros((0, 1))])
     return Output(_labels(levels, {"lat": lat, "lon": lon}), observed, simulated, std, forward, digest)

@@ -20,8 +20,9 @@ from fipsdask.model.vector import Vector
 from fipsdask.problem import Problem
 from fipsdask.readers import netcdf
 from fipsdask.readers.imi_errors import Errors
-from fipsdask.readers.imi_output import OBS_ERROR, Files, Output, read_merged, read_orbits
+from fipsdask.readers.imi_output import Files, Output, read_merged, read_orbits
 from fipsdask.readers.npz import Workdir
+from fipsdask.store.memo import FORGETFUL, Memo
 
 EDGES = ["north", "south", "east", "west"]
 PRIORS = {"flux": 1.0, "boundary": 0.0, "oh": 1.0}
@@ -70,15 +71,14 @@ def state_vector(path: str | os.PathLike[str]) -> xr.DataArray:
     return cells
 
 
-def read_run(folder: Path, errors: Errors, workdir: Workdir = None) -> Run:
+def read_run(folder: Path, errors: Errors, workdir: Workdir = None, memo: Memo = FORGETFUL) -> Run:
     files = Files.find(folder)
     cells = state_vector(files.state_vector)
     elements = int(cells.max())
     if files.merged:
         output, source = read_merged(files.merged, elements, errors.obs_error, workdir), "the npz files"
     else:
-        single = OBS_ERROR if errors.obs_error is None else errors.obs_error
-        output = read_orbits(files.orbits, elements, single, errors.retrieval_correlation, errors.transport_error)
+        output = read_orbits(files.orbits, elements, errors, memo)
         source = counted(len(files.orbits), "orbit file")
     state = _state(output.forward.shape[1], cells, files.state_vector)
     prior = np.concatenate([np.full(len(index), PRIORS[block]) for block, index in state.blocks.items()])

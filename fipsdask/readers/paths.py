@@ -1,4 +1,4 @@
-"""The files that paths, folders and patterns stand for."""
+"""The files that paths, folders and patterns stand for, and the stamps that tell whether they have changed."""
 
 import glob
 import os
@@ -35,3 +35,15 @@ def _matches(pattern: Path) -> list[str]:
     root = next(folder for folder in pattern.parents if folder.is_dir())
     names = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
     return [path for name in names if not os.path.isdir(path := f"{root}{os.sep}{name}")]  # noqa: PTH112
+
+
+def stamp(path: Path) -> list[object]:
+    """The time of the last change of status moves even when a copy keeps the size and the modification time."""
+    status = path.stat()
+    return [str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def stamps_below(paths: Iterable[Path]) -> list[list[object]]:
+    """Return the stamps of files, and of the files in folders. A broken link is left for a reader to report."""
+    files = (file for path in paths for file in (path.rglob("*") if path.is_dir() else [path]))
+    return [stamp(file) if file.exists() else [str(file)] for file in sorted(files) if not file.is_dir()]

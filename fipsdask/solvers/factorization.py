@@ -16,9 +16,8 @@ from fipsdask.linalg.structures import Structure
 from fipsdask.linalg.tiles import Lower, TileSource, lower_triangle
 from fipsdask.runtime.graphs import run_in_order, task_name
 from fipsdask.runtime.shelf import Shelf, release_pages
-from fipsdask.store.memo import Memo
+from fipsdask.store.memo import FORGETFUL, Memo
 
-FORGETFUL = Memo()
 DENSE_ROOT_SIZE = 1200  # up to here the client takes a root itself
 ROOT_TILE = 1024  # fixed, so that a prior's root, and with it every draw, is the same on any cluster
 

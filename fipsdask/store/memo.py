@@ -1,7 +1,7 @@
 """Arrays of a long stage, kept so that a solve which was interrupted does not compute them again."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +28,11 @@ class Memo:
         (folder / key).mkdir(parents=True, exist_ok=True)
         return cls(folder / key)
 
+    def keep_only(self, names: Iterable[str]) -> None:
+        if self.folder is not None:
+            for path in set(self.folder.glob("*")) - {self.folder / name for name in names}:
+                path.unlink(missing_ok=True)
+
     def get(self, name: str, compute: Callable[[], T]) -> T:
         """Return the array of this name if it is kept and whole. Otherwise compute it, and keep it if it is one."""
         if self.folder is None:
@@ -40,6 +45,9 @@ class Memo:
             with suppress(FileNotFoundError):  # a later solve, or the user, has removed the folder
                 _write(self.folder / name, values)
         return values
+
+
+FORGETFUL = Memo()
 
 
 def _write(path: Path, values: np.ndarray) -> None:

@@ -12,12 +12,13 @@ import xarray as xr
 
 import fipsdask as fd
 from fipsdask.building import ingest
-from fipsdask.building.stamps import stamps_below
 from fipsdask.config.loading import load
 from fipsdask.pipeline import stages
 from fipsdask.pipeline.job import prepare
 from fipsdask.pipeline.record import of_inputs
+from fipsdask.readers import imi_output
 from fipsdask.readers.layers import Layers
+from fipsdask.readers.paths import stamps_below
 from fipsdask.solvers import choice
 from fipsdask.store.forward import StoredForward
 from tests.imi_files import posterior_mean, write_imi, write_orbit
@@ -145,7 +146,7 @@ def test_auto_leaves_a_method_that_would_lose_digits_and_a_later_run_keeps_its_m
     assert method() == "observation"
 
 
-def test_a_new_orbit_is_the_only_one_stored_and_reduced(tmp_path, monkeypatch):
+def test_a_new_orbit_is_the_only_one_opened_and_reduced(tmp_path, monkeypatch):
     def solved():
         read.clear()
         return stages.solve(stages.ingest(prepare(load(tmp_path / "run.toml")))).mean.values
@@ -153,14 +154,17 @@ def test_a_new_orbit_is_the_only_one_stored_and_reduced(tmp_path, monkeypatch):
     run, read, band = write_imi(tmp_path / "imi", "orbits"), [], StoredForward.load_band
     monkeypatch.setattr(StoredForward, "load_band", lambda *own: read.append(1) or band(*own))
     (tmp_path / "run.toml").write_text('output = "result"\n[imi]\nfolder = "imi"')
+    (tmp_path / "result/.fipsdask").mkdir(parents=True)
     first, second, _ = sorted(tmp_path.rglob("*.pkl"))
     run.table[5, 0] = np.nan
     write_orbit(first, run.table[:80], run.K[:80] / 1e9)
     late = second.rename(tmp_path / "late")
     np.testing.assert_allclose(solved(), posterior_mean(run, np.r_[0:5, 6:80, 160:240]))
     late.rename(second)
+    opened, load_arrays = set(), imi_output.load_arrays
+    monkeypatch.setattr(imi_output, "load_arrays", lambda path: opened.add(path) or load_arrays(path))
     np.testing.assert_allclose(solved(), posterior_mean(run, np.r_[0:5, 6:240]))
-    assert len(read) == 1
+    assert (len(read), opened) == (1, {second})
     assert len(list(tmp_path.glob("result/problem.zarr/part-*"))) == 3
 
 
