@@ -1,6 +1,7 @@
 """Units as UDUNITS reads them, which is what CF files follow. Units that are missing or do not fit are an error."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -25,9 +26,16 @@ FORMULAS = {name.lower(): name for name in ("CO2", "CH4", "N2O", "CO", "H2", "SF
 }
 SPELLINGS = {
     r"\bkt\b": "Gg",  # which UDUNITS takes for knots
+    r"\b[ay]\b": "yr",  # the first is also a unit of area
     r"(?i)\bpp[mbt]v?\b": lambda found: found[0].lower(),
     r"[-⁻]([¹²³])": lambda found: f"-{'¹²³'.index(found[1]) + 1}",
 }
+# UDUNITS reads these as US short tons and as a thousandth of a tonne.
+TONS = re.compile(r"\b(?:[A-Za-z]*[Tt]ons?|mt|MT)\b")
+AMOUNT = r"(?P<unit>\s*[\d.e+ -]*[A-Za-zµμ]*?(?:g|t|mol|tonnes?))"
+# What a mass or an amount is of, as in "kg CO2", "gC", "Tg(CH4)" and "kg N2O-N".
+OF = AMOUNT + r"[ _-]?(?:of )?\(?(?:(?:{gas}-)?(?P<element>[CN])|{gas})(?!\w)\)?"
+ELEMENTS = {"carbon": "C", "nitrogen": "N"}
 # UDUNITS takes this for a plain number, like a mole fraction, from which it differs by the ratio of two molar masses.
 MASS_RATIO = re.compile(r"\s*[kmuµn]?g\s*(?:/\s*[km]?g|[ .*][km]?g(?:\^|\*\*)?-1)\s*")
 
@@ -36,7 +44,7 @@ MASS_RATIO = re.compile(r"\s*[kmuµn]?g\s*(?:/\s*[km]?g|[ .*][km]?g(?:\^|\*\*)?-
 def _parse(text: str) -> Any:
     from cf_units import Unit, suppress_errors  # slow to import
 
-    if MASS_RATIO.fullmatch(text):
+    if MASS_RATIO.fullmatch(text) or TONS.search(text):
         return None
     for pattern, spelling in SPELLINGS.items():
         text = re.sub(pattern, spelling, text)  # type: ignore[call-overload]
@@ -58,16 +66,32 @@ def ratio(units: str, wanted: str) -> float | None:
     return float(f"{(own / other).convert(1.0, '1'):.15g}")  # so that powers of ten are exact
 
 
-def factor(units: str | None, wanted: str, what: str, key: str = "units") -> float:
-    """Return what turns values of `what` from `units` into `wanted`. `key` is the run file's key for its units."""
+def factor(units: str | None, wanted: str, what: str) -> float:
+    """Return what turns values of `what` from `units` into `wanted`."""
     if units is None or not units.strip():
-        raise InputError(f'{what} states no units. Give them in the run file, like {key} = "{wanted}".')
+        raise InputError(f'{what} states no units. Give them in the run file, like units = "{wanted}".')
+    if tons := TONS.search(units):
+        raise InputError(f"{what} is in {tons[0]!r}, which has several meanings. Give units with t, kt or Mt.")
     if (found := ratio(units, wanted)) is None:
         raise InputError(
             f"{what} is in {units!r}, which cannot be converted to {wanted!r}. "
-            f'Give the right units in the run file, like {key} = "{wanted}".'
+            f'Give the right units in the run file, like units = "{wanted}".'
         )
     return found
+
+
+def in_force(given: str | None, stated: Mapping[Any, str | None]) -> list[str | None]:
+    """Return the units of each file: its own, or else the run file's, which must correct all of the files alike."""
+    if given is None:
+        return list(stated.values())
+    corrections = {(own and ratio(own, given)) or 1.0: path for path, own in stated.items()}
+    if len(corrections) > 1:
+        path = next(path for size, path in corrections.items() if size != 1)
+        raise InputError(
+            f"{path} states {stated[path]!r}, unlike other files that the run file gives as {given!r}. "
+            "Remove 'units', or correct the file."
+        )
+    return [given] * len(stated)
 
 
 def amount(text: str, wanted: str) -> float | None:
@@ -102,12 +126,18 @@ class Gas:
         from molmass import Formula  # slow to import
 
         formula = FORMULAS.get(_plain(self.name))
-        if self.molar_mass is None and formula is None:
+        known = float(Formula(formula).mass) if formula else None
+        if (grams := self.molar_mass or known) is None:
             raise InputError(
                 f"A mass needs the gas's molar mass, which is unknown for the species {self.name!r}. Set 'species' "
                 f"to one of {', '.join(FORMULAS)}, or give 'molar_mass' in g/mol."
             )
-        return self.molar_mass or float(Formula(str(formula)).mass)
+        if known and abs(grams / known - 1) > 0.1:  # more than an isotope changes it
+            raise InputError(
+                f"The molar_mass of {self.name} is {known:.4g}, not {grams:g}. Remove the key, and say in "
+                'the units which masses are of an element, like units = "Tg C/yr".'
+            )
+        return grams
 
     @property
     def usual_units(self) -> str:
@@ -118,8 +148,26 @@ class Gas:
         if _plain(stated) in FORMULAS and _plain(stated) != _plain(self.name):
             raise InputError(f"{path} holds {stated}, but the species is {self.name!r}.")
 
-    def factor(self, units: str | None, moles: str, what: str, key: str = "units") -> float:
-        """Return what turns `units` into `moles`, units that hold one mol. In `units`, a mass may stand for it."""
+    def factor(self, units: str | None, moles: str, what: str, described: str | None = None) -> float:
+        """Return what turns `units` into `moles`, units that hold one mol of the gas. A mass may stand for the mol.
+
+        The mass or amount is that of an element if `units` name one, as "gC" does, or else if a CF name does.
+        """
+        said = re.search(rf"expressed[ _]as[ _]({'|'.join(ELEMENTS)})", described or "")
+        element = ELEMENTS[said[1]] if said else None
+        gas = f"(?i:{re.escape(self.name or '')}|{FORMULAS.get(_plain(self.name))})"
+        if named := re.match(OF.replace("{gas}", gas), units or ""):
+            units, element = f"{named['unit']} {named.string[named.end() :]}", named["element"]
+        atoms, grams = (1, None) if element is None else self._share_of(element, what)
         if units and (per_mass := ratio(units, f"({moles}) g/mol")) is not None:
-            return per_mass / self.grams
-        return factor(units, moles, what, key)
+            return per_mass / (grams or self.grams)
+        return factor(units, moles, what) / atoms
+
+    def _share_of(self, element: str, what: str) -> tuple[int, float]:
+        """Return the moles and the grams of an element in a mole of the gas."""
+        from molmass import Formula
+
+        parts = Formula(FORMULAS.get(_plain(self.name), "")).composition()
+        if element not in parts:
+            raise InputError(f"{what} counts the element {element}, which {self.name!r} is not known to hold.")
+        return parts[element].count, parts[element].mass

@@ -31,10 +31,8 @@ class Baselines:
             raise InputError(f"A boundary needs to know where particles leave, and {stilt[0]} does not say.")
         paths = expand(section.files, (".nc", ".nc4"))
         stamps, found = list(map(stamp, paths)), Boundaries.open(paths, section.stamp)
-        factors = [
-            units.factor(section.units or stated, units.MOLE_FRACTION, str(path))
-            for path, stated in zip(paths, found.units, strict=True)
-        ]
+        stated = units.in_force(section.units, dict(zip(paths, found.units, strict=True)))
+        factors = [units.factor(own, units.MOLE_FRACTION, str(path)) for path, own in zip(paths, stated, strict=True)]
         return cls(found, np.array(factors) * units.factor(units.MOLE_FRACTION, settings.obs_units, ""), stamps)
 
     def of(self, file: File, which: slice) -> Floats:

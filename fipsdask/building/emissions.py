@@ -69,8 +69,8 @@ class Emissions:
             facts = [f"{counted(sector.count, 'element')} a step, {meaning[sector.kind]}" if sector.count else "fixed"]
             if len(inventory.timeline.starts) == 1:
                 facts.append("one map at all times")
-            if blank := int((~inventory.domain).sum()):
+            if blank := int((~sector.domain).sum()):
                 facts.append(f"no flux in {counted(blank, 'cell')} without a value")
-            if sector.count and (kept := int((inventory.domain & (sector.elements < 0)).sum())):
+            if sector.count and (kept := int((sector.domain & (sector.elements < 0)).sum())):
                 facts.append(f"the inventory's flux in {counted(kept, 'cell')} of no basis region")
             yield f"Sector {sector.name}: {'; '.join(facts)}."

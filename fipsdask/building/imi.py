@@ -53,6 +53,7 @@ def with_emissions(built: Built, settings: RunFile) -> Built:
         )
     period = Period(np.datetime64(state.start or line.starts[0], "s"), np.datetime64(state.end or line.ends[-1], "s"))
     inventory.require(period, "the period")
-    recipe = Recipe([Sector("flux", "scale", inventory, mask.grid, elements, labels)], Steps.of(None), period)
+    sector = Sector("flux", "scale", inventory, mask.grid, inventory.domain(period), elements, labels)
+    recipe = Recipe([sector], Steps.of(None), period)
     emissions = Emissions(recipe, range(1), built.problem.prior, settings.gas)
     return replace(built, notes=[*built.notes, *emissions.notes()], emissions=emissions)

@@ -42,9 +42,10 @@ class Inventory:
         stamps, field = list(map(stamp, paths)), Field.open(paths, settings.variable, settings.stamp)
         for path, species in zip(paths, field.species, strict=True):
             gas.check(species, path)
+        stated = units.in_force(settings.units, dict(zip(paths, field.units, strict=True)))
         factors = [
-            gas.factor(settings.units or stated, units.FLUX, f"The flux in {path}")
-            for path, stated in zip(paths, field.units, strict=True)
+            gas.factor(own, units.FLUX, f"The flux in {path}", name)
+            for path, own, name in zip(paths, stated, field.names, strict=True)
         ]
         try:
             down, across = grid.shares(field.grid)
@@ -68,14 +69,22 @@ class Inventory:
         """Return each cell's mean flux in a step. It conserves the total, and takes NaN for no flux."""
         return self._step(step)[0]
 
-    @cached_property
-    def domain(self) -> np.ndarray:
-        """The cells for which the first step has a value."""
-        return self._step(0)[1]
+    def domain(self, period: Period) -> np.ndarray:
+        """Return the cells for which some step of a period has a value."""
+        is_known = np.zeros(self.size, bool)
+        for step in self.timeline.within(period.start, period.end)[0]:
+            is_known |= self._step(step)[1]
+            if is_known.all():
+                break
+        return is_known
+
+    @property
+    def size(self) -> int:
+        return int(self.down.shape[0] * self.across.shape[0])
 
     def _step(self, step: int) -> tuple[Floats, np.ndarray]:
         rows, columns = self.window
-        depth = max(SLAB_ENTRIES // max(len(rows) * len(columns), self.down.shape[0] * self.across.shape[0]), 1)
+        depth = max(SLAB_ENTRIES // max(len(rows) * len(columns), self.size), 1)
         number, (slab, within) = int(self.timeline.files[step]), divmod(int(self.timeline.positions[step]), depth)
         values, is_known = _slab(self, number, slab * depth, (slab + 1) * depth)
         if not is_known[within].any():
@@ -107,7 +116,7 @@ class Inventory:
 @lru_cache(maxsize=8)
 def _mean(inventory: Inventory, period: Period) -> Floats:
     steps, seconds = inventory.timeline.within(period.start, period.end)
-    total = np.zeros(len(inventory.domain))
+    total = np.zeros(inventory.size)
     for step, share in zip(steps, seconds / seconds.sum(), strict=True):
         total += share * inventory.at(step)
     return total

@@ -22,6 +22,7 @@ def match(receptors: pd.DataFrame, obs: pd.DataFrame, period: Period) -> tuple[p
     A receptor's period runs from `begin` to `end`. A row's `std` combines the stated stds and the values' spread.
     """
     stations, at = _stations(receptors, obs)
+    _check_names(obs.assign(station=at)[at >= 0])
     inlets, through = _inlets(receptors.assign(station=stations), obs.assign(station=at))
     obs = obs.join(_latest_begun(receptors.assign(inlet=inlets), obs.assign(inlet=through)))
     is_matched = obs["middle"] < obs["end"]
@@ -31,6 +32,17 @@ def match(receptors: pd.DataFrame, obs: pd.DataFrame, period: Period) -> tuple[p
         "no footprint at its time",
     )
     return _averaged(obs[is_matched].astype({"receptor": int})), Counter(reasons[~is_matched].tolist())
+
+
+def _check_names(obs: pd.DataFrame) -> None:
+    """Files that state no site lend it their names. One tower in several would get an offset and errors for each."""
+    stations = obs.groupby("station")
+    if len(mixed := obs[obs["is_unnamed"] & (stations["key"].transform("nunique") > 1)]):
+        names = obs["site"][obs["station"] == mixed["station"].iloc[0]].unique()
+        raise InputError(
+            f"The observations of {names[0]!r} and {names[1]!r} are at one place, and a file that states no site is "
+            'taken for one of its own. Name it under [[observations]], like site = "TAC".'
+        )
 
 
 def _latest_begun(receptors: pd.DataFrame, obs: pd.DataFrame) -> pd.DataFrame:

@@ -17,6 +17,7 @@ from fipsdask.config.assembled import Matrices
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model.vector import as_floats
 from fipsdask.readers import assembled
+from fipsdask.readers.screening import without_fills
 from fipsdask.units import ratio
 
 
@@ -37,15 +38,18 @@ def build(settings: Matrices, workdir: Path | None = None) -> Built:
     def values(given: str | float | None, read: Callable[[str], Floats]) -> Floats | float | None:
         return read(given) if isinstance(given, str) else given
 
+    def per_row(name: str) -> Floats:
+        return without_fills(source.per_row(name))
+
     mean, std = (values(given, source.per_column) for given in (settings.prior, settings.prior_std))
-    noise = Independent().with_std(values(settings.obs_std, source.per_row))
+    noise = Independent().with_std(values(settings.obs_std, per_row))
     problem = Problem(
         prior=Vector(mean, source.forward.cols),
         prior_cov=prior_of(Independent(), std, mean, settings.lognormal, settings.prior_std_factor, "prior_std_factor"),
-        obs=Vector(source.per_row(settings.obs), source.forward.rows),
+        obs=Vector(per_row(settings.obs), source.forward.rows),
         obs_cov=with_unknown(noise, settings.obs_std_factor, "obs_std_factor"),
         forward=source.forward,
-        offset=values(settings.offset, source.per_row),
+        offset=values(settings.offset, per_row),
     )
     missing = problem.left_out.size
     return Built(problem, {("observations", "no observed value"): missing} if missing else {}, source.obs_units)
@@ -56,7 +60,14 @@ def _named(settings: Matrices) -> _Source:
         obs = assembled.variable_in(data, settings.file, settings.obs)
         forward = assembled.variable_in(data, settings.file, settings.forward)
         own = _shared_units(data, settings.file, settings.obs, settings.obs_std, settings.offset)
-        _shared_units(data, settings.file, settings.prior, settings.prior_std)
+        state = _shared_units(data, settings.file, settings.prior, settings.prior_std)
+        each = _shared_units(data, settings.file, settings.forward)
+    modelled = f"({each}) ({state or 1})"
+    if own and each not in ("", "1") and ratio(modelled, own) not in (None, 1):
+        raise InputError(
+            f"In {settings.file}, {settings.forward!r} times the state is in {modelled}, but {settings.obs!r} is in "
+            f"{own!r}. Save them in units that fit, or correct their attributes."
+        )
     if not obs.dims or not set(obs.dims) < set(forward.dims):
         raise InputError(
             f"In {settings.file}, {settings.obs!r} has the dimensions {list(obs.dims)} and {settings.forward!r} has "

@@ -24,11 +24,14 @@ def read_series(sources: Sequence[Series], unit: str, gas: units.Gas) -> tuple[p
     frames, paths, left_out = [], list[Path](), Counter[str]()
     for source in sources:
         layout = Layout(**{field.name: getattr(source, field.name) for field in fields(Layout)})
-        for path in expand(source.files):
-            records = read(path, layout)
+        found = {path: read(path, layout) for path in expand(source.files)}
+        stated = units.in_force(source.units, {path: records.units for path, records in found.items()})
+        for (path, records), own in zip(found.items(), stated, strict=True):
             gas.check(records.species, path)
-            factor = units.factor(source.units or records.units, unit, str(path))
-            frame = records.frame.assign(file=len(paths))
+            factor = units.factor(own, unit, str(path))
+            frame = records.frame.assign(
+                file=len(paths), is_unnamed=(records.frame["site"] == path.stem) & (not source.site)
+            )
             frame[["value", "std"]] *= factor
             frame["middle"] = frame["time"] + frame["duration"] / 2
             left_out.update(records.left_out)

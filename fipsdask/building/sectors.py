@@ -30,23 +30,26 @@ class Sector:
     kind: str  # "scale", "flux" or "fixed"
     inventory: Inventory
     grid: Grid
+    domain: np.ndarray  # the cells that have a value in the period
     elements: Ints  # each cell's, or -1 if it stays at the inventory
     labels: pd.Index  # of the elements of one step
 
     @classmethod
-    def open(cls, name: str, settings: files.Sector, grid: Grid, gas: units.Gas) -> "Sector":
+    def open(cls, name: str, settings: files.Sector, grid: Grid, gas: units.Gas, period: Period) -> "Sector":
         inventory = Inventory.open(settings, grid, gas)
+        inventory.require(period, "the period")
+        domain = inventory.domain(period)
         if settings.basis is not None:
             codes, labels = regions_on(grid, Mask.read(settings.basis, settings.basis_variable), str(settings.basis))
         else:
             north, east = settings.coarsen or (1, 1)
             coarse, codes = grid.coarsened((north, east))
             labels = coarse.index
-        is_solved = (codes >= 0) & inventory.domain & (settings.state != "fixed")
+        is_solved = (codes >= 0) & domain & (settings.state != "fixed")
         used, ranks = renumber(codes[is_solved], len(labels))
         elements = np.full(grid.size, -1)
         elements[is_solved] = ranks
-        sector = cls(name, settings.state, inventory, grid, elements, labels[used])
+        sector = cls(name, settings.state, inventory, grid, domain, elements, labels[used])
         if settings.basis is None or settings.length is None:
             return sector
         return replace(sector, labels=pd.MultiIndex.from_arrays([sector.labels, *sector.centroids()]))

@@ -13,9 +13,13 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.model.correlation import DECAYS, Correlation
 from fipsdask.model.covariance import Model
 
+LEAST_PERCENT = 5  # a bare share from here on has most likely lost its sign
+
 
 def share(given: str | float, key: str) -> float:
     """Return a share that is written like 0.5 or "50%"."""
+    if not isinstance(given, str) and given >= LEAST_PERCENT:
+        raise InputError(f'{key} = {given:g} would be {100 * given:,g}%. Write "{given:g}%" or "{100 * given:g}%".')
     return units.required(given, "%", key) / 100 if isinstance(given, str) else given
 
 

@@ -58,8 +58,7 @@ def survey(settings: RunFile) -> Survey:
     sectors = []
     for name, sector in settings.sectors.items():
         with within(f"sectors.{name}"):
-            sectors.append(Sector.open(name, sector, grid, settings.gas))
-            sectors[-1].inventory.require(period, "the period")
+            sectors.append(Sector.open(name, sector, grid, settings.gas, period))
     with within("observations"):
         obs, skipped = read_series(settings.observations, settings.obs_units, settings.gas)
     with within("background"):

@@ -10,8 +10,11 @@ from fipsdask.config.schema import Calibration, Checks, Draws
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.sheets import Sheet, labels_of
 from fipsdask.posterior.sampled import SampledPosterior
+from fipsdask.report.fit import Fit
 from fipsdask.report.rounding import with_error
 from fipsdask.solvers.protocol import Estimate
+
+DOUBTFUL_CHI2, LEAST_DOFS = 16, 1e-3
 
 
 def tables(job: Job, posterior: Posterior) -> Iterator[tuple[str, Sheet]]:
@@ -53,6 +56,22 @@ def figures(posterior: Posterior) -> dict[str, str]:
         **fit,
         "Log evidence": with_error(Estimate(posterior.log_evidence, posterior.log_evidence_error)),
     }
+
+
+def doubts(posterior: Posterior, fitted: Fit | None) -> Iterator[str]:
+    """Yield the signs that an input is not what it was taken for."""
+    if fitted is None:
+        return
+    if posterior.reduced_chi2 > DOUBTFUL_CHI2:
+        table = fitted.table
+        worst = int(((table["observed"] - table["posterior"]).abs() / table["error_std"]).argmax())
+        yield (
+            f"The misfits are {posterior.reduced_chi2**0.5:,.1f} times the stated errors, so do not trust these "
+            f"results. At {fitted.space.quote([worst])}, {table['observed'][worst]:.6g} is observed, and the prior "
+            f"gives {table['prior'][worst]:.6g}. Check the units, the background, fill values and the errors."
+        )
+    if not isinstance(posterior, SampledPosterior) and posterior.dofs + 3 * posterior.dofs_error < LEAST_DOFS:
+        yield "The observations say next to nothing of the state. Check the units of H and of the prior."
 
 
 def _checks(posterior: Posterior, settings: Checks, draws: Draws) -> Sheet:

@@ -13,7 +13,7 @@ import xarray as xr
 
 from fipsdask.api import Posterior
 from fipsdask.model.labels import counted
-from fipsdask.pipeline.diagnostics import figures
+from fipsdask.pipeline.diagnostics import doubts, figures
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.sheets import Sheet
 from fipsdask.pipeline.simulation import Simulated
@@ -37,6 +37,7 @@ def report(
     results = [*job.aggregates, *job.derived]
     with timing() as stopwatch, Shelf(job.settings.workdir) as shelf:
         sections = {
+            "Warnings": [Part(text=doubt) for doubt in doubts(posterior, simulated.fitted)],
             "Scope": [Part(items=job.built.notes)] if job.built.notes else [],
             "Totals": list(_totals(job, posterior, tables)),
             "Maps": list(_maps(posterior, simulated, fluxes)),

@@ -1,5 +1,6 @@
 """The tables, datasets and report of a run."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +16,8 @@ from fipsdask.pipeline.reporting import report
 from fipsdask.pipeline.sheets import Sheet, labels_of
 from fipsdask.pipeline.simulation import simulate
 from fipsdask.report.totals import moments
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ def collect(job: Job, posterior: Posterior) -> Results:
         values = values.join(simulated.quantiles.get(name, []))
         tables[name] = Sheet(labels_of(W.rows), values, units=job.units.get(name, ""))
     tables |= simulated.tables | dict(diagnostics.tables(job, posterior))
+    for doubt in diagnostics.doubts(posterior, simulated.fitted):
+        logger.warning("%s", doubt)
     datasets = paris.datasets(job, posterior)
     netcdf = datasets | ({} if simulated.draws is None else {"draws": simulated.draws})
     page = report(job, posterior, tables, simulated, datasets.get("fluxes"))

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 import zarr
+from netCDF4 import default_fillvals
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
@@ -101,7 +102,12 @@ def opened(path: Path) -> Iterator[xr.Dataset]:
     else:
         with netcdf.opened(path) as file:  # which holds xarray's lock, and closes the file
             store = xr.backends.NetCDF4DataStore(file, lock=False)
-            yield xr.open_dataset(store, engine="store", cache=False, decode_timedelta=False)
+            data = xr.open_dataset(store, engine="store", cache=False, decode_cf=False)
+            for each in data.data_vars.values():  # xarray masks only the fills that a file declares
+                is_measured = each.dtype.kind == "f" or "scale_factor" in each.attrs
+                if is_measured and not {"_FillValue", "missing_value"} & set(each.attrs):
+                    each.attrs["_FillValue"] = each.dtype.type(default_fillvals[each.dtype.str[1:]])
+            yield xr.decode_cf(data, decode_timedelta=False)
 
 
 def variable_in(data: xr.Dataset, path: Path, name: str) -> xr.Variable:

@@ -33,10 +33,11 @@ class Field:
     grid: Grid
     units: Sequence[str | None]  # of each file
     species: Sequence[str | None]
+    names: Sequence[str]  # which may say that a mass is of carbon
 
     @classmethod
     def open(cls, paths: Sequence[Path], variable: str | None = None, stamp: str | None = None) -> "Field":
-        grids, bounds, units, species = [], [], [], []
+        grids, bounds, units, species, names = [], [], [], [], []
         for path in paths:
             with netcdf.opened(path) as file:
                 source = gridded(file, variable, ["flux"])
@@ -44,9 +45,10 @@ class Field:
                 bounds.append(bounds_of(file, source.dimensions))
                 units.append(netcdf.attribute(source, "units"))
                 species.append(netcdf.attribute(source, "species") or netcdf.attribute(file, "species"))
+                names.append(" ".join(netcdf.attribute(source, key) or "" for key in ("standard_name", "long_name")))
                 if grids[-1].shape != grids[0].shape or grids[0].locate(grids[-1]) is None:
                     raise InputError(f"Its grid is {grids[-1]}, but that of {paths[0]} is {grids[0]}.")
-        return cls(Timeline.of(paths, bounds, stamp), variable, grids[0], units, species)
+        return cls(Timeline.of(paths, bounds, stamp), variable, grids[0], units, species, names)
 
     def read(self, number: int, which: slice, rows: Ints, columns: Ints) -> Floats:
         """Return some steps of one of the files, time x north x east, at some rows and columns of the grid."""

@@ -16,6 +16,7 @@ from fipsdask.readers import npz
 from fipsdask.readers.imi_errors import Errors
 from fipsdask.readers.paths import stamp
 from fipsdask.readers.pickles import load_arrays
+from fipsdask.readers.screening import without_fills
 from fipsdask.runtime.graphs import map_tasks
 from fipsdask.store.manifest import checksum
 from fipsdask.store.memo import Memo
@@ -102,7 +103,7 @@ def read_merged(files: dict[str, Path], elements: int, obs_error: float | None, 
                 f"{name!r} in {path} holds {values.dtype} of shape {values.shape}, but K has {height:,} rows. "
                 "Take all the files from one run."
             )
-        return values.astype(np.float64).ravel()
+        return without_fills(values.astype(np.float64).ravel())
 
     variances = _variances_name(files.get(VARIANCES), obs_error)
     forward = npz.dense(files[K], "K", workdir, PPB)
@@ -202,12 +203,17 @@ def read_orbits(paths: Sequence[Path], elements: int, errors: Errors, memo: Memo
     memo.keep_only(keys)
     scanned = map_tasks("scan orbits", _scan_orbit, zip(paths, keys, strict=True), elements, memo)
     scans = {path: scan for path, scan in zip(paths, scanned, strict=True) if len(scan[0])}
+    firsts: dict[bytes, Path] = {}
+    for path, (table, _, _) in scans.items():
+        if (first := firsts.setdefault(table.tobytes(), path)) != path:
+            raise InputError(f"{first} and {path} hold the same observations, which would count twice. Remove one.")
     widths = {width: path for path, (_, _, width) in scans.items()}
     if len(widths) > 1:
         found = " and ".join(f"{width:,} in {path}" for width, path in widths.items())
         raise InputError(f"The orbits differ in their columns of K: {found}. Take all the files from one run.")
     tables, digests = [scan[0] for scan in scans.values()], [scan[1] for scan in scans.values()]
     observed, simulated, lon, lat, count = np.vstack([np.zeros((0, 5)), *tables]).T
+    observed, simulated = without_fills(observed), without_fills(simulated)
     sizes = np.array([len(table) for table in tables], int)
     edges = offsets(sizes).astype(np.int64)
     names = np.array([path.name.removesuffix(ORBIT) for path in scans], object)

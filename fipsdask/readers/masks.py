@@ -26,7 +26,7 @@ class Mask:
 
     @classmethod
     def read(cls, path: Path, variable: str | None = None) -> "Mask":
-        """Read numbers that count from 0 into the variable `name`, or else are the regions' own and count from 1."""
+        """Read numbers that have names, or else are the regions' own and count from 1."""
         with netcdf.opened(path) as file:
             source = gridded(file, variable, USUAL)
             grid, cells, across = netcdf.grid_of(file, source.dimensions)
@@ -39,12 +39,13 @@ class Mask:
             if len(odd := numbers[np.abs(numbers - np.rint(numbers)) > 1e-3]):
                 raise InputError(f"{source.name!r} holds {odd[0]:g}, but a region's number must be whole.")
             codes, label = np.rint(numbers).astype(np.int64), "country" if source.name == "country" else "region"
-            if "name" not in file.variables or source.name == "basis":
+            if source.name == "basis" or not (named := _names(file, source, codes)):
                 codes, names = pd.factorize(pd.Series(codes, dtype="Int64").where(codes > 0), sort=True)
                 return cls(grid, codes, pd.Index(np.asarray(names, np.int64), name=label))
-            texts = _texts(file.variables["name"])
-            if codes.max() >= len(texts):
-                raise InputError(f"{source.name!r} holds {codes.max()}, but counts from 0 into {len(texts)} names.")
+            texts, places = list(named.values()), pd.Index(list(named)).get_indexer(codes)
+            if len(nameless := codes[(places < 0) & (codes > 0)]):
+                raise InputError(f"{source.name!r} holds {nameless.max()}, which has no name. Give it one, or NaN.")
+            codes = places
         ranks, names = pd.factorize(pd.Index(texts))  # a name that stands twice is one region
         return cls(grid, np.where(codes < 0, -1, ranks[np.maximum(codes, 0)]), names.rename(label))
 
@@ -55,6 +56,25 @@ class Mask:
             (np.ones(len(inside)), (inside, self.codes[inside])), (self.grid.size, len(self.names))
         )
         return sparse.csr_array((sparse.kron(*grid.shares(self.grid), format="csr") @ members).T)
+
+
+def _names(file: Any, source: Any, codes: Ints) -> dict[int, str]:
+    """Return the name of each number, from the variable `name` or from CF's flags."""
+    if "name" not in file.variables:
+        meanings = (netcdf.attribute(source, "flag_meanings") or "").split()
+        flags = np.atleast_1d(getattr(source, "flag_values", []))
+        return dict(zip(map(int, flags), meanings, strict=True)) if len(flags) == len(meanings) else {}
+    texts, along = _texts(file.variables["name"]), file.variables.get(file.variables["name"].dimensions[0])
+    if along is None or np.dtype(along.dtype).kind not in "iuf":
+        return dict(enumerate(texts))
+    numbers = netcdf.values(along).astype(int).tolist()
+    # R numbers a dimension from 1 whatever the map counts from.
+    if numbers == list(range(1, len(texts) + 1)) and 0 in codes and len(texts) not in codes:
+        raise InputError(
+            f"{source.name!r} holds 0, but {along.name!r} numbers the names from 1. If 0 is the first name, drop that "
+            "coordinate. If it is no region, put NaN in its place."
+        )
+    return dict(zip(numbers, texts, strict=True))
 
 
 def _texts(source: Any) -> list[str]:

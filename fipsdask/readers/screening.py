@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Floats
 from fipsdask.readers.records import STAMPS, Layout, listed
 from fipsdask.units import ratio
 
-FILLS = (-99.99, -999.0, -999.9, -999.99, -999.999, -9999.0, -9999.9, -9999.99, -9999.999, -99999.0)
+FILLS = (-99.0, -99.9, -99.99, -999.0, -999.9, -999.99, -999.999, -9999.0, -9999.9, -9999.99, -9999.999, -99999.0)
 HUGE = 9e19  # above which lie the fills 1e20, 1e34 and NetCDF's own
 RANGES = {"height": (0, np.inf), "lat": (-90, 90), "lon": (-180, 360)}
 
@@ -65,6 +66,11 @@ def unfilled(numbers: pd.Series, layout: Layout) -> pd.Series:
     return numbers.where((numbers.abs() < HUGE) & ~_near(numbers, [*FILLS, *listed(layout.missing)]))
 
 
+def without_fills(values: Floats) -> Floats:
+    """Return NaN in place of the usual fill values. Infinities stay."""
+    return np.where(np.isinf(values), values, unfilled(pd.Series(values), Layout()))
+
+
 def _near(numbers: pd.Series, targets: Iterable[Any]) -> np.ndarray:
     """Compare in single precision, in which NetCDF files hold their heights and fills, but whole numbers exactly."""
     wanted = pd.to_numeric(pd.Series(list(targets), dtype=object), errors="coerce").dropna().to_numpy(np.float64)
@@ -95,6 +101,11 @@ def frame(path: Path, rows: pd.Index, fields: Mapping[str, Any], stamp: str, lay
     if stamp == "end" and seconds.isna().any():
         raise InputError(f'{path} is stamped at the ends of intervals. Give their length, like duration = "1h".')
     duration = (seconds.fillna(0) * 1e9).round().astype(np.int64).astype("timedelta64[ns]")
+    if layout.site and len(named := pd.Series(fields.get("site"), rows).dropna().unique()) > 1:
+        raise InputError(
+            f"{path} has the sites {list(named[:5])}, which 'site' would merge. "
+            f'Choose one by its column, like keep = {{site = "{named[0]}"}}.'
+        )
     site = layout.site or fields.get("site", path.stem)
     columns = {
         "site": pd.Series(site, rows, dtype=str),

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fipsdask import units
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Ints, offsets
 from fipsdask.linalg.blocks import Block
@@ -20,6 +19,7 @@ from fipsdask.readers.grid import Grid
 from fipsdask.readers.layers import Layers
 from fipsdask.readers.paths import Paths, expand
 from fipsdask.runtime.graphs import map_tasks
+from fipsdask.units import ratio
 
 FILES_PER_TASK = 100
 MOST_COLUMNS = 2**31 - 1
@@ -30,7 +30,7 @@ class Footprints(Chunked):
     contents: Sequence[Sequence[tuple[File, slice]]]  # of each band
     grid: Grid
     hours: np.ndarray | None  # of the columns, if the footprints resolve time
-    units: str | None
+    units: str | None  # to convert to
     row_entries: float
 
     @cached_property
@@ -60,15 +60,19 @@ class Footprints(Chunked):
 
     def _read(self, file: File, which: slice) -> Layers:
         layers = file.read(which, self.grid)
-        if not file.is_empty and layers.units != self.units and units.ratio(str(layers.units), str(self.units)) != 1:
-            raise InputError(f"{file.path} is in {layers.units!r}, but other footprints are in {self.units!r}.")
+        if not file.is_empty and layers.units != self.units:
+            if (factor := ratio(str(layers.units), str(self.units))) is None:
+                raise InputError(f"{file.path} is in {layers.units!r}, which cannot be converted to {self.units!r}.")
+            layers.values.data *= factor
         if self.hours is not None and not np.isin(layers.times, self.hours).all():
             raise InputError(f"{file.path} has changed since it was opened. Open the footprints again.")
         return layers
 
 
-def footprints(paths: Paths, block: str = "flux", *, obs_block: str = "obs", time_resolved: bool = False) -> Operator:
-    """Return STILT, PYSTILT, NAME or FLEXPART footprints as a lazy, sparse Operator in the files' units.
+def footprints(
+    paths: Paths, block: str = "flux", *, obs_block: str = "obs", time_resolved: bool = False, units: str | None = None
+) -> Operator:
+    """Return STILT, PYSTILT, NAME or FLEXPART footprints as a lazy, sparse Operator in `units` or the files'.
 
     `paths` are files, folders or patterns. Rows are labelled by site and time. Columns are labelled by lat and lon
     (y and x if projected), after time if the footprints resolve it; `time_resolved` asks for NAME's that do.
@@ -92,11 +96,13 @@ def footprints(paths: Paths, block: str = "flux", *, obs_block: str = "obs", tim
     for run in runs(files, int(np.clip(BLOCK_BYTES / (12 * row_entries), 1, FILES_PER_TASK))):
         pieces = [(file, which) for file in files[run] for which in file.slabs()]
         contents += [pieces] if files[run.start].time is not None else [[piece] for piece in pieces]
+    if units is not None and ratio(str(some[0].units), units) is None:
+        raise InputError(f"{filled[0].path} is in {some[0].units!r}, which cannot be converted to {units!r}.")
     rows = pd.MultiIndex.from_arrays([places(receptors), receptors["time"]], names=["site", "time"])
     columns = grid.index
     if times is not None:
         columns = pd.MultiIndex.from_product([times, grid.north, grid.east], names=["time", *grid.names])
-    matrix = Footprints(contents, grid, times, some[0].units, row_entries)
+    matrix = Footprints(contents, grid, times, units or some[0].units, row_entries)
     return Operator(matrix, Space({obs_block: rows}), Space({block: columns}))
 
 

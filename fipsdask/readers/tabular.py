@@ -21,6 +21,8 @@ WITH_UNITS = re.compile(r"(.*?)\s*[(\[](.+)[)\]]")
 BLANKS = {"", "-", "NA", "na", "NaN", "NaT", "None", *NO_VALUE, *map(str.upper, NO_VALUE)}
 PLAIN = {
     "time": ("time", "datetime", "timestamp"),
+    "date": ("date",),
+    "timezone": ("timezone", "time_zone", "tz"),
     "value": ("value",),
     "std": ("std", "stdev"),
     "site": ("site", "station"),
@@ -32,13 +34,22 @@ PLAIN = {
     "species": ("species",),
 }
 
+PARTS = (
+    ("year", "yr", "yyyy"),
+    ("month", "mon", "mo"),
+    ("day", "dy", "dd"),
+    ("hour", "hr", "hh"),
+    ("minute", "mn", "min"),
+    ("second", "sec", "ss"),
+)
+
 
 @dataclass(frozen=True)
 class Dialect:
     """What a format, or the header of a file in it, says of its table."""
 
     names: Mapping[str, Sequence[str]]  # for each role, the names that its column can have
-    parts: Sequence[Sequence[str]] = tuple((part,) for part in stamps.PARTS)  # likewise for the year, the month, ..
+    parts: Sequence[Sequence[str]] = PARTS  # likewise for the year, the month, ..
     is_good: Callable[[str], bool] | None = None
     stated: Mapping[str, Any] = field(default_factory=dict)  # for roles that have no column, and stamp and timezone
 
@@ -94,7 +105,12 @@ def _is_distinct(header: Sequence[str]) -> bool:
 def read_sheet(sheet: Sheet, dialect: Dialect, layout: Layout) -> Records:
     path, roles = sheet.path, _roles(sheet, dialect, layout)
     keep = {_require(name, sheet): wanted for name, wanted in layout.keep.items()}
-    columns = sheet.columns(list(dict.fromkeys(chain(*roles.values(), keep))), comments=True)
+    used = list(dict.fromkeys(chain(*roles.values(), keep)))
+    others = (name for name in sheet.header if name not in used and sheet.header.count(name) == 1)
+    clocks = list(filter(stamps.CLOCK_NAME.match, others))
+    columns = sheet.columns([*used, *clocks], comments=True)
+    if "date" in roles and columns[roles["time"][0]].cells.str.fullmatch(stamps.TIME_OF_DAY).any():
+        roles["time"] = [*roles["date"], *roles["time"]]
     tally = screening.Tally(columns[roles["value"][0]].cells.index)
     blanks = BLANKS | set(listed(layout.missing))
 
@@ -123,11 +139,15 @@ def read_sheet(sheet: Sheet, dialect: Dialect, layout: Layout) -> Records:
     fields |= {role: numbers(roles[role][0]) for role in (*screening.RANGES, "duration") if role in roles}
     stds = [(numbers(name), _units(name)) for name in roles.get("std", ())]
     fields["std"] = screening.deviations(path, stds, fields.get("units"), layout)
-    timezone = fields.get("timezone", layout.timezone)
+    zones = [_single(column(name)) for name in roles.get("timezone", ())]
+    timezone = fields.get("timezone") or stamps.zone_of(path, roles["time"], zones, layout.timezone)
     fields["time"] = stamps.times(list(map(column, roles["time"])), layout.time_format, timezone)
-    if "site" in roles and not layout.site:
+    stamps.check_clocks(fields["time"], roles["time"], map(column, clocks))
+    if "site" in roles:
         sites = column(roles["site"][0])
-        sites.refuse(sites.cells == "", "names no site. Fill it in, or give one 'site' for all rows")
+        sites.refuse(
+            (sites.cells == "") & (not layout.site), "names no site. Fill it in, or give one 'site' for all rows"
+        )
         fields["site"] = sites.groups()
     frame = screening.frame(path, tally.rows, fields, fields.get("stamp") or layout.stamp, layout)
     return Records(frame, fields.get("units"), fields.get("species"), tally.left_out)
@@ -143,8 +163,10 @@ def _roles(sheet: Sheet, dialect: Dialect, layout: Layout) -> dict[str, list[str
     taken = set(chain(*given.values()))
     roles = {role: present(names)[: None if role == "std" else 1] for role, names in dialect.names.items()}
     parts = [found[0] for found in takewhile(bool, map(present, dialect.parts))]
-    if not roles.get("time") and len(parts) >= 3:
-        roles["time"] = parts
+    if "min" in map(str.casefold, parts) and present(["max"]):  # a minimum
+        parts = parts[:4]
+    if not roles.get("time"):
+        roles["time"] = parts if len(parts) >= 3 else roles.pop("date", [])
     roles = {role: names for role, names in (roles | given).items() if names}
     for role in ("time", "value"):
         if role not in roles:
@@ -155,11 +177,13 @@ def _roles(sheet: Sheet, dialect: Dialect, layout: Layout) -> dict[str, list[str
 
 
 def _find(name: str, header: Sequence[str]) -> str | None:
-    """Return the column of this name, which can be followed by units of amount or by UTC in brackets."""
+    """Return the column of this name, which can be followed by units of amount or by an offset from UTC in brackets."""
     if found := match(name, header) or match(name, list(dict.fromkeys(header))):
         return found
     bracketed = [parts for parts in map(WITH_UNITS.fullmatch, header) if parts and match(name, [parts[1]])]
-    alike = [parts[0] for parts in bracketed if parts[2] in ("UTC", "m") or ratio(parts[2], "1")]
+    alike = [
+        parts[0] for parts in bracketed if parts[2] == "m" or stamps.OFFSET.fullmatch(parts[2]) or ratio(parts[2], "1")
+    ]
     return alike[0] if len(alike) == 1 else None
 
 

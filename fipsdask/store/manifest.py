@@ -81,6 +81,8 @@ def _read_manifest(store: Store) -> Entry:
     except (FileNotFoundError, NotADirectoryError, KeyError, TypeError):
         if not store.exists():
             raise StoreError(f"There is no store at {store}.") from None
+        if (inner := store / "posterior.zarr").exists():
+            raise StoreError(f"{store} is the output of a run. Name a store in it, such as {inner}.") from None
         raise StoreError(
             f"{store} has no fipsdask manifest: it is something else, or writing it never finished."
         ) from None

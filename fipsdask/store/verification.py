@@ -31,6 +31,11 @@ def _verify(reader: Reader) -> int:
     for batch in reader.content.get("problem", reader.content)["batches"]:
         if (forward := batch["forward"])["store"] is not None:
             arrays += [StoredArray(store_of(reader, forward), entry) for entry in arrays_in(forward["blocks"])]
+    if isinstance(reader.store, Path):  # a run keeps more in a part than the manifest names
+        named = {array.entry["array"] for array in arrays}
+        groups = {name.partition("/")[0] for name in named}
+        kept = arrays_in([part.content for part in read_parts(reader.store) if part.name in groups])
+        arrays += [StoredArray(reader.store, entry) for entry in kept if entry["array"] not in named]
     for store in {array.store for array in arrays}:
         check_access(store)
     if faults := [fault for fault in _faults(arrays) if fault]:

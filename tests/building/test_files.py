@@ -6,7 +6,9 @@ import pytest
 import xarray as xr
 
 import fipsdask as fd
-from tests.towers import HOURS, TIMES, gridded
+from fipsdask.units import Gas
+from tests.pipeline.running import execute
+from tests.towers import HOURS, NAMES, TIMES, gridded
 
 
 def test_everything_left_out_is_counted(campaign, built):
@@ -80,6 +82,20 @@ def series_by_year(campaign):
         (campaign.folder / f"clean{year}.csv").write_text(f"time,value\n{year}-01-01,1900\n")
 
 
+def unnamed_files(campaign):
+    table = pd.read_csv(campaign.folder / "obs.csv").drop(columns="site")
+    table[:3].to_csv(campaign.folder / "obs.csv")
+    table[3:6].to_csv(campaign.folder / "obs-later.csv")
+
+
+def later_units(campaign):
+    (campaign.folder / "obs-later.csv").write_text("site,time,value (ppm)\nHill,2024-02-03,1.9\n")
+
+
+def mask_from_one(campaign):
+    xr.load_dataset(path := campaign.folder / "mask.nc").assign_coords(ncountries=[1, 2, 3]).to_netcdf(path)
+
+
 def inventory(units="mol/m2/s", hours=slice(None, None, 6), columns=slice(None), **attributes):
     def change(campaign):
         data = gridded("flux", campaign.flux[hours], units, HOURS[hours]).isel(lon=columns)
@@ -95,6 +111,13 @@ def inventory(units="mol/m2/s", hours=slice(None, None, 6), columns=slice(None),
         (classic_cut_short, {}, r"202401311100_0.3_40.6_30_foot.nc cannot be read: it is cut short"),
         (twice, {}, r"Both .*foot.nc and .*gfs_.* hold the footprint"),
         (revised, {}, r"obs-new.csv and .*obs.csv give different values for 'Hill'"),
+        (unnamed_files, {}, "'obs-later' and 'obs' are at one place"),
+        (later_units, {}, "obs-later.csv states 'ppm', unlike other files"),
+        (mask_from_one, {}, "holds 0, but 'ncountries' numbers the names from 1"),
+        (inventory("tons/km2/yr"), {}, "'tons', which has several meanings"),
+        (inventory("kg N m-2 s-1"), {}, "counts the element N"),
+        (inventory("kg CO2 m-2 s-1"), {}, "cannot be converted"),
+        (None, {"sector": "std = 50"}, "would be 5,000%"),
         (inventory(None), {}, r"\[sectors.farms\]: The flux in .*farms.nc states no units"),
         (inventory("m2 s mol-1"), {}, "cannot be converted"),
         (inventory(species="CO2"), {}, "holds CO2, but the species is 'ch4'"),
@@ -120,6 +143,61 @@ def test_faults_are_named(campaign, built, change, keys, message):
         change(campaign)
     with pytest.raises(fd.InputError, match=message):
         built(campaign.run_file(**keys))
+
+
+@pytest.mark.parametrize(
+    ("units", "per_mole", "attributes"),
+    [
+        ("gC m-2 d-1", 12.0107 * 86400, {}),
+        ("kg CH4-C/m2/s", 0.0120107, {}),
+        ("kg ch4 m-2 a-1", 0.0160425 * 31556926, {}),
+        ("umol CH4 m-2 s-1", 1e6, {}),
+        ("kg m-2 s-1", 0.0120107, {"standard_name": "flux_of_methane_expressed_as_carbon"}),
+    ],
+)
+def test_a_mass_may_be_of_carbon(campaign, built, units, per_mole, attributes):
+    campaign.flux = 1e-6 * per_mole * campaign.flux
+    inventory(units, **attributes)(campaign)
+    problem = built(campaign.run_file()).problem
+    np.testing.assert_allclose((problem.forward @ problem.prior).values, campaign.signal, rtol=1e-5)
+
+
+def test_nitrous_oxide_has_two_atoms_of_nitrogen():
+    assert Gas("n2o").factor("kg N2O-N/s", "mol/s", "") == pytest.approx(1000 / 28.0134, rel=1e-5)
+    assert Gas("n2o").factor("mol N/s", "mol/s", "") == 0.5
+
+
+def test_the_molar_mass_of_an_element_is_not_taken_for_the_gas():
+    with pytest.raises(fd.InputError, match="Tg C/yr"):
+        Gas("co2", 12.011).factor("Tg/yr", "mol/s", "")
+
+
+def test_a_cell_that_lacks_a_value_at_first_is_solved_for(campaign, built):
+    campaign.flux[:36, :2] = np.nan
+    inventory()(campaign)
+    assert len(built(campaign.run_file(state="")).problem.prior) == 24
+
+
+def test_a_mask_may_number_its_names(campaign):
+    plain = xr.load_dataset(path := campaign.folder / "mask.nc")
+    expected, shifted = fd.readers.regions(path), plain.assign(country=plain["country"] + 1)
+    flags = {"flag_values": [1, 2, 3], "flag_meanings": " ".join(NAMES)}
+    for data in (shifted.assign_coords(ncountries=[1, 2, 3]), shifted["country"].assign_attrs(flags)):
+        data.to_netcdf(path)
+        pd.testing.assert_series_equal(fd.readers.regions(path), expected)
+
+
+def test_a_fit_beyond_belief_is_warned_of(campaign, built, caplog):
+    execute(built(campaign.run_file(background='value = "1.9 ppb"', sector='std = "1%"')))
+    assert "do not trust these results" in caplog.text
+    assert "do not trust these results" in (campaign.folder / "result/report.html").read_text("utf-8")
+
+
+def test_verify_reads_what_a_part_keeps_beside_its_blocks(campaign, built):
+    built(campaign.run_file())
+    next(campaign.folder.glob("result/problem.zarr/part-*/facts/c.0.0")).write_bytes(b"12345678")
+    with pytest.raises(fd.StoreError, match="facts"):
+        fd.verify(campaign.folder / "result/problem.zarr")
 
 
 def test_the_run_file_settles_units_and_coverage(campaign, built):

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -21,6 +22,7 @@ VARIABLES = {
     "c_ppm": ("n", np.arange(9.0), {"units": "ppm"}),
     "x_prior": (("lon", "lat"), X0.T, {"units": "Gg/yr"}),
     "share": ("lat", [50.0, 30.0], {"units": "%"}),
+    "H_mol": (("lat", "n", "lon"), H.transpose(1, 0, 2), {"units": "(mol/mol)/(Gg/yr)"}),
     "region": ("lat", ["south", "north"]),
 }
 
@@ -50,6 +52,7 @@ def test_variables_meet_in_any_dimension_order(tmp_path, name):
         ({"prior": "y"}, r"must lie along \['lat', 'lon'\]"),
         ({"offset": "c_ppm"}, "'c_ppm' is in 'ppm' but 'y' is in 'ppb'"),
         ({"prior_std": "share"}, "'share' is in '%' but 'x_prior' is in 'Gg/yr'"),
+        ({"forward": "H_mol"}, "'H_mol' times the state is in"),
         ({"prior": "region"}, "must be real numbers"),
     ],
 )
@@ -57,6 +60,17 @@ def test_wrong_variables(tmp_path, keys, message):
     xr.Dataset(VARIABLES).to_netcdf(tmp_path / "all.nc")
     with pytest.raises(fd.InputError, match=message):
         built(tmp_path / "all.nc", **{"obs_std": 1, "prior_std": 1} | keys)
+
+
+def test_fills_that_the_file_does_not_declare_are_no_data(tmp_path):
+    xr.Dataset(VARIABLES).to_netcdf(path := tmp_path / "all.nc", encoding={k: {"_FillValue": None} for k in "Hy"})
+    with netCDF4.Dataset(path, "a") as file:
+        file["y"][1], file["y"][2] = np.ma.masked, -9999
+    assert built(path, obs_std=1, prior_std=1).left_out == {("observations", "no observed value"): 3}
+    with netCDF4.Dataset(path, "a") as file:
+        file["H"][0, 5, 0] = np.ma.masked
+    with pytest.raises(fd.InputError, match="holds nan"):
+        fd.solve(built(path, obs_std=1, prior_std=1).problem)
 
 
 @pytest.mark.skipif(not DATA.exists(), reason=f"the New Zealand data set is not at {DATA}")

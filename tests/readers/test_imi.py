@@ -79,6 +79,17 @@ def test_nans_cost_only_their_own_rows(tmp_path):
     assert_solves(problem, posterior_mean(run, slice(4, None)))
 
 
+def test_a_fill_is_no_observation_and_a_copy_of_an_orbit_is_refused(tmp_path):
+    run = write_imi(tmp_path, "orbits")
+    first = min(tmp_path.rglob("*.pkl"))
+    run.table[5, 0] = -9999
+    write_orbit(first, run.table[:80], run.K[:80] / 1e9)
+    assert_solves(imi(tmp_path), posterior_mean(run, np.r_[0:5, 6:240]))
+    first.with_name(f"copy_{first.name}").write_bytes(first.read_bytes())
+    with pytest.raises(fd.InputError, match="would count twice"):
+        imi(tmp_path)
+
+
 def test_labels_stay_when_orbits_are_added(tmp_path):
     run = write_imi(tmp_path, "orbits")
     before = imi(tmp_path).obs["xch4"]

@@ -47,6 +47,13 @@ def read(tmp_path_factory):
         CLEAN.replace("2014-07-01", "1 Jul 2014").replace("2014-07-13 13:30", "2014-07-13T15:30+02:00"),
         CLEAN.replace("401.25,", "401.25,-9.99"),
         CLEAN.replace("401.25,", "401.25,NA"),
+        CLEAN.replace("time", "Date,Time").replace(" ", ","),
+        CLEAN.replace("time", "yr,month,day,hr,min").replace("-", ",").replace(" ", ",").replace(":", ","),
+        CLEAN.replace("time", "time (UTC+12)").replace("01 12:00", "01 24:00").replace("13 13:30", "14 01:30"),
+        CLEAN.replace("site", "tz,site")
+        .replace("\n", "\nUTC-1,", 2)
+        .replace("12:00", "11:00")
+        .replace("13:30", "12:30"),
     ],
 )
 def test_a_file_as_users_save_it_reads_like_a_clean_one(read, text):
@@ -80,10 +87,24 @@ def test_a_header_of_two_rows_for_one_gas(read):
 
 @pytest.mark.parametrize(("stamp", "minutes"), [("start", 0), ("middle", 30), ("end", 60)])
 def test_stamps_become_starts(read, stamp, minutes):
-    found = read(CLEAN, stamp=stamp, duration="1h", site="one")
+    found = read(CLEAN, stamp=stamp, duration="1h")
     assert found["time"].tolist() == [time - pd.Timedelta(minutes=minutes) for time in TIMES]
     assert set(found["duration"]) == {pd.Timedelta("1h")}
-    assert set(found["site"]) == {"one"}
+
+
+def test_a_site_key_names_the_rows_that_are_kept(read):
+    assert read(CLEAN, site="one", keep={"site": "MHD"})[["site", "value"]].to_numpy().tolist() == [["one", 401.25]]
+
+
+def test_dates_in_words_read_as_their_iso_forms(read):
+    times = pd.date_range("2014-04-30", periods=200, freq="7h")
+    for form in ("%b %d %Y %I:%M %p", "%d %B %Y %H:%M", "%Y-%m-%d %I:%M %p"):
+        assert read("time;value\n" + "".join(times.strftime(f"{form};1\n")))["time"].tolist() == times.tolist()
+
+
+def test_a_column_of_hours_joins_its_dates_once_named(read):
+    found = read("date,hour,value\n2014-07-01,5,1\n2014-07-01,13,1\n", columns={"time": ["date", "hour"]})
+    assert found["time"].dt.hour.tolist() == [5, 13]
 
 
 def test_the_timezone_applies_only_to_stamps_without_one(read):
@@ -143,6 +164,10 @@ def test_every_row_is_kept_or_counted(read, rows):
         ("time,value\n2014-10-26 01:30,1\n", {"timezone": "Europe/London"}, "skip or repeat"),
         ("time,value,flag\n2014-07-01,1,B\n", {}, "good_flags"),
         ("time,value,units\n2014-07-01,1,ppm\n2014-07-02,1,ppb\n", {}, "line 3: 'ppb'.*differs"),
+        ("date,hour,value\n2014-07-01,5,1\n2014-07-01,6,1\n", {}, r'columns.time = \["date", "hour"\]'),
+        ("time_local,value\n2014-07-01,1\n", {"columns": {"time": "time_local"}}, "Give their zone"),
+        ("time,tz,value\n2014-07-01,MST,1\n", {}, "Give their zone"),
+        (CLEAN, {"site": "TAC"}, "would merge"),
         (CLEAN, {"good_flags": ["O"]}, "has no flags"),
         (CLEAN, {"stamp": "end"}, "Give their length"),
         (CLEAN, {"duration": 60}, "not a length of time"),
