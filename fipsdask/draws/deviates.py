@@ -14,9 +14,10 @@ from fipsdask.errors import InputError
 from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.composites import BlockDiagonal, Scaled, Sum
+from fipsdask.linalg.explicit import Explicit
 from fipsdask.linalg.roots import Root
 from fipsdask.linalg.sampling import Noise
-from fipsdask.linalg.structures import Explicit, Structure
+from fipsdask.linalg.structures import Structure
 from fipsdask.linalg.varying import VaryingStd
 from fipsdask.model.unknown import Parameters
 from fipsdask.runtime.shelf import Shelf

@@ -8,7 +8,18 @@ import numpy as np
 from scipy import sparse
 
 from fipsdask.errors import NotFiniteError
-from fipsdask.linalg.arrays import Floats, Ints, Positions, Sparse, as_indices, as_run, cut, inverse_order, offsets
+from fipsdask.linalg.arrays import (
+    Floats,
+    Ints,
+    Positions,
+    Sparse,
+    as_indices,
+    as_run,
+    cut,
+    inverse_order,
+    offsets,
+    renumber,
+)
 
 # Below this share of non-zeros CSR is at most half the size of the dense rows, and faster to multiply.
 SPARSE_BELOW = 0.25
@@ -171,13 +182,19 @@ def stack_rows(blocks: Sequence[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
     if any(block.is_sparse for block in blocks):
-        return Block.of(sparse.vstack([block.csr() for block in blocks], format="csr"))
+        return _stack_sparse(blocks)
     each = [as_indices(block.columns) for block in blocks]
-    columns, edges = np.unique(np.concatenate(each)), offsets([block.height for block in blocks])
+    columns, edges = renumber(np.concatenate(each), blocks[0].width)[0], offsets([block.height for block in blocks])
+    if sum(block.entries for block in blocks) < SPARSE_BELOW * edges[-1] * len(columns):  # they share few columns
+        return _stack_sparse(blocks)
     values = np.zeros((edges[-1], len(columns)), np.result_type(*{block.values.dtype for block in blocks}))
     for block, own, start in zip(blocks, each, edges, strict=False):
         values[start : start + block.height, as_run(np.searchsorted(columns, own))] = block.values
     return Block(values, as_run(columns), blocks[0].width)
+
+
+def _stack_sparse(blocks: Sequence[Block]) -> Block:
+    return Block.of(sparse.vstack([block.csr() for block in blocks], format="csr"))
 
 
 def stack_columns(blocks: Sequence[Block]) -> Block:

@@ -10,6 +10,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from fipsdask.linalg.arrays import Floats, Ints, as_run, combine, offsets, representatives, spans
+from fipsdask.linalg.explicit import Explicit
+from fipsdask.linalg.markov import Chain
 from fipsdask.linalg.roots import (
     KroneckerRoot,
     Root,
@@ -19,7 +21,7 @@ from fipsdask.linalg.roots import (
     selection,
     side_by_side,
 )
-from fipsdask.linalg.structures import Diagonal, Explicit, Factorize, Structure, group_flops
+from fipsdask.linalg.structures import Diagonal, Factorize, Structure, group_flops
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +66,9 @@ class Scaled(_Composite):
     def groups(self) -> Ints:
         return self.parts[0].groups()
 
+    def chain(self, rows: Ints) -> Chain | None:
+        return (chain := self.parts[0].chain(rows)) and chain.scaled(self.std[rows])
+
     def times(self, panel: Floats) -> Floats:
         out = self.parts[0].times(self.std[:, None] * panel)
         out *= self.std[:, None]
@@ -94,6 +99,13 @@ class Sum(_Composite):
         firsts = np.concatenate([representatives(g, int(g.max(initial=0)) + 1)[g] for g in each])
         links = (np.ones(len(firsts), bool), (np.tile(np.arange(self.size), len(each)), firsts))
         return connected_components(sparse.coo_array(links, (self.size, self.size)), directed=False)[1]
+
+    def chain(self, rows: Ints) -> Chain | None:
+        terms = [term for part in self.parts if (term := part.chain(rows))]
+        linked = [term for term in terms if term.std.any()] or terms[:1]
+        if len(terms) < len(self.parts) or len(linked) > 1:
+            return None
+        return replace(linked[0], nugget=np.sum([term.nugget for term in terms], axis=0))
 
     def times(self, panel: Floats) -> Floats:
         out = self.parts[0].times(panel)
@@ -129,6 +141,10 @@ class BlockDiagonal(_Composite):
 
     def groups(self) -> Ints:
         return np.concatenate([combine([part.groups()])[0] + own.start for own, part in self.placed])
+
+    def chain(self, rows: Ints) -> Chain | None:
+        own, part = next((own, part) for own, part in self.placed if rows.min() < own.stop)
+        return part.chain(rows - own.start) if rows.max() < own.stop else None
 
     def times(self, panel: Floats) -> Floats:
         return np.concatenate([part.times(panel[own]) for own, part in self.placed])
@@ -198,6 +214,15 @@ class Separable(_Composite):
 
     def groups(self) -> Ints:
         return combine([p.groups()[c] for p, c in zip(self.parts, self.codes, strict=True)])[0]
+
+    def chain(self, rows: Ints) -> Chain | None:
+        factors = [(part, codes[rows]) for part, codes in zip(self.parts, self.codes, strict=True)]
+        moving = [(part, codes) for part, codes in factors if np.ptp(codes)]
+        chain = moving[0][0].chain(moving[0][1]) if moving else Chain.of(len(rows), std=1.0)
+        # Two rows at one place of a factor would share its nugget.
+        if len(moving) > 1 or chain is None or (chain.nugget.any() and len(np.unique(moving[0][1])) < len(rows)):
+            return None
+        return chain.scaled(prod(part.diagonal()[codes[0]] for part, codes in factors if not np.ptp(codes)) ** 0.5)
 
     def times(self, panel: Floats) -> Floats:
         if not self.on_grid:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fipsdask.linalg.arrays import Floats, Ints, combine, members
+from fipsdask.linalg.composites import submatrix
 from fipsdask.linalg.structures import Structure, stacks
 
 
@@ -18,7 +19,7 @@ def precision_columns(covariance: Structure, rows: Ints, groups: Ints) -> Iterat
     around = correlated_with(rows, groups)
     for stack in stacks(combine([groups[around]])[0]):
         own = around[stack]
-        columns = np.linalg.solve(covariance.entries(own, own), (own[..., None] == rows).astype(float))
+        columns = _solve(covariance, own, (own[..., None] == rows).astype(float))
         yield own.ravel(), columns.reshape(own.size, len(rows))
 
 
@@ -28,7 +29,7 @@ def precision_times(covariance: Structure, rows: Ints, groups: Ints | None, pane
         return panel / covariance.diagonal()[rows, None]
     out = np.empty(panel.shape)
     for stack in stacks(groups):
-        out[stack] = np.linalg.solve(covariance.entries(rows[stack], rows[stack]), panel[stack])
+        out[stack] = _solve(covariance, rows[stack], panel[stack])
     return out
 
 
@@ -39,6 +40,17 @@ def unexplained(covariance: Structure, rows: Ints, groups: Ints, is_held: np.nda
     for some in members(groups[split]):
         own = split[some]
         held, rest = own[is_held[own]], own[~is_held[own]]
-        gain = np.linalg.solve(covariance.entries(rows[rest], rows[rest]), errors[rest])
-        out[held] -= covariance.entries(rows[held], rows[rest]) @ gain
+        gain = np.zeros((len(own), 1))
+        gain[~is_held[own]] = _solve(covariance, rows[rest][None], errors[None, rest, None])[0]
+        out[held] -= submatrix(covariance, rows[own]).times(gain)[is_held[own], 0]
     return out[is_held]
+
+
+def _solve(covariance: Structure, stack: Ints, panels: Floats) -> Floats:
+    """Return R[rows, rows]⁻¹ @ panel for each of a stack of groups. Columns of zeros cost nothing."""
+    out, filled = np.zeros(panels.shape), np.flatnonzero(panels.any(axis=(0, 1)))
+    if len(stack) == 1 and (chain := covariance.long_chain(stack[0])):
+        out[0][:, filled] = chain.solve(panels[0][:, filled])
+    else:
+        out[..., filled] = np.linalg.solve(covariance.entries(stack, stack), panels[..., filled])
+    return out

@@ -1,16 +1,21 @@
-"""The variances of weighted sums, from the entries that each touches where those are few."""
+"""The variances and covariances of weighted sums."""
 
 import numpy as np
+from scipy import sparse
 
 from fipsdask.linalg.arrays import Floats, Sparse, column_dots, cut, members
-from fipsdask.linalg.structures import WORK_ENTRIES, Diagonal, Structure
+from fipsdask.linalg.blocks import Block
+from fipsdask.linalg.composites import map_leaves
+from fipsdask.linalg.structures import WORK_ENTRIES, Diagonal, Kernel, Structure
 
 # What an entry costs, and what a row of a dense panel does, in units of one flop of a product.
 ENTRY_COST, PANEL_COST = 500, 200
+PANEL_ENTRIES = 2**23
+KEPT_ENTRIES = 2**25  # of a kernel that is computed once for all panels
 
 
 def quadratic_forms(matrix: Structure, rows: Sparse, panel: int) -> Floats:
-    """Return diag(rows @ matrix @ rowsᵀ), with at most `panel` of the rows dense at a time."""
+    """Return diag(rows @ matrix @ rowsᵀ): short rows from the entries that they touch, and `panel` others at a time."""
     rows = rows.astype(np.float64)
     rows.sum_duplicates()
     if isinstance(matrix, Diagonal):
@@ -27,3 +32,21 @@ def quadratic_forms(matrix: Structure, rows: Sparse, panel: int) -> Floats:
         dense = rows[long[some]].T.toarray(order="C")
         out[long[some]] = column_dots(dense, matrix.times(dense))
     return out
+
+
+def sandwich(matrix: Structure, weights: Block) -> Floats:
+    """Return W @ matrix @ Wᵀ."""
+    if isinstance(matrix, Diagonal) and weights.is_sparse:
+        out = (weights.values @ sparse.diags_array(matrix.variances) @ weights.values.T).toarray()
+    else:
+        out, panels = np.empty((weights.height,) * 2), cut(weights.height, PANEL_ENTRIES // max(matrix.panel_height, 1))
+        matrix = map_leaves(matrix, _computed_ahead) if len(panels) > 1 else matrix
+        for rows in panels:
+            out[:, rows] = weights.times(matrix.times(weights.take(rows).dense().T))
+    return np.asarray(out + out.T) / 2
+
+
+def _computed_ahead(part: Structure) -> Structure:
+    if not isinstance(part, Kernel) or part.size**2 > KEPT_ENTRIES or not part.uses_strips:
+        return part
+    return part.with_strips([part.strip(k) for k in range(len(part.strip_columns))])

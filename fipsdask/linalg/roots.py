@@ -100,7 +100,7 @@ def selection(places: Ints, size: int) -> Root:
     return sparse.csr_array((np.ones(len(places)), places, np.arange(len(places) + 1)), (len(places), size))
 
 
-class _Root(LinearOperator):
+class BaseRoot(LinearOperator):
     def __init__(self, height: int, width: int) -> None:
         super().__init__(np.float64, (height, width))
 
@@ -108,7 +108,7 @@ class _Root(LinearOperator):
         return self._rmatmat(vector.reshape(-1, 1))
 
 
-class DenseRoot(_Root):
+class DenseRoot(BaseRoot):
     def __init__(self, matrix: Held[Floats], size: int) -> None:
         super().__init__(size, size)
         self.matrix = matrix
@@ -120,7 +120,7 @@ class DenseRoot(_Root):
         return fetch(self.matrix).T @ panel
 
 
-class TiledRoot(_Root):
+class TiledRoot(BaseRoot):
     def __init__(self, factor: Lower) -> None:
         super().__init__(factor.size, factor.size)
         self.factor = factor
@@ -132,7 +132,7 @@ class TiledRoot(_Root):
         return self.factor.times(panel, transposed=True)
 
 
-class KroneckerRoot(_Root):
+class KroneckerRoot(BaseRoot):
     def __init__(self, factors: Sequence[Root]) -> None:
         super().__init__(prod(f.shape[0] for f in factors), prod(f.shape[1] for f in factors))
         self.factors = factors
@@ -144,7 +144,7 @@ class KroneckerRoot(_Root):
         return along_axes([f.T.__matmul__ for f in self.factors], [f.shape[0] for f in self.factors], panel)
 
 
-class _Scaled(_Root):
+class _Scaled(BaseRoot):
     def __init__(self, left: Root, root: Root) -> None:
         super().__init__(left.shape[0], root.shape[1])
         self.left, self.root = left, root
@@ -156,7 +156,7 @@ class _Scaled(_Root):
         return self.root.T @ (self.left.T @ panel)
 
 
-class _SideBySide(_Root):
+class _SideBySide(BaseRoot):
     def __init__(self, parts: Sequence[tuple[Positions, Root]], height: int) -> None:
         edges = offsets([root.shape[1] for _, root in parts])
         super().__init__(height, int(edges[-1]))

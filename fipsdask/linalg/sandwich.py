@@ -181,6 +181,9 @@ class Products:
         """Return some steps of B panelᵀ. Those of the next few panels are computed along with them."""
         if self._term.steps.size == 1:
             return self._spread
+        if isinstance(self._term.steps, Diagonal):
+            coupling = sparse.diags_array(self._term.steps.variances, format="csr")[steps, self._panel.window]
+            return np.asarray(coupling @ self._spread)
         if not self._mixed_steps.start <= steps.start <= steps.stop <= self._mixed_steps.stop:
             stop = min(max(steps.stop, steps.start + 2 * len(self._spread)), self._term.steps.size)
             self._mixed_steps = slice(steps.start, stop)
@@ -202,7 +205,7 @@ def _spread(rows: Block, cells: Structure, buffer: Buffers) -> Floats:
     steps = rows.width // count
     fibres = rows.values.reshape(height * steps, count)  # one for each step of each row
     out = buffer("spread", (steps, count, height))
-    if not isinstance(cells, Kernel):
+    if not (isinstance(cells, Kernel) and cells.uses_strips):
         dense = fibres.toarray() if rows.is_sparse else fibres
         out[:] = cells.times(dense.T).reshape(count, height, steps).transpose(2, 0, 1)
         return out.reshape(steps, -1)

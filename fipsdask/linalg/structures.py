@@ -3,18 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse, special
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
-from fipsdask.errors import NotPositiveError
 from fipsdask.linalg import blas
 from fipsdask.linalg.arrays import Floats, Held, Ints, Positions, as_run, cut, fetch, members, offsets
-from fipsdask.linalg.roots import Root, dense_root, roundoff, side_by_side, unit_diagonal
+from fipsdask.linalg.markov import LONG_CHAIN, Chain, ChainRoot
+from fipsdask.linalg.roots import Root, dense_root, side_by_side
 
 Factorize: TypeAlias = Callable[["Structure", Ints], Root]
 """Returns a square root of a structure's dense submatrix on the given rows."""
@@ -42,6 +40,19 @@ class Structure(ABC):
     def groups(self) -> Ints:
         """Return a number for each row, such that B is zero between rows of different numbers."""
 
+    def chain(self, rows: Ints) -> Chain | None:
+        """Return B[rows, rows] as a chain, if it is one."""
+        return None
+
+    def long_chain(self, rows: Ints) -> Chain | None:
+        """Return the chain only if it is faster than dense algebra."""
+        return self.chain(rows) if len(rows) > LONG_CHAIN else None
+
+    def dense_sizes(self) -> list[int]:
+        """Return the size of each group of correlated rows that is neither small nor a long chain."""
+        large = (rows for stack in stacks(self.groups()) if stack.shape[1] > SMALL_GROUP for rows in stack)
+        return [len(rows) for rows in large if not self.long_chain(rows)]
+
     @property
     def children(self) -> Sequence["Structure"]:
         """The structures that `times` and `root` delegate to."""
@@ -68,9 +79,13 @@ class Structure(ABC):
         """Return B @ panel."""
         out = np.zeros(panel.shape)
         for stack in stacks(self.groups()):
-            if panel[stack].any():
-                for some in cut(stack.shape[1], WORK_ENTRIES // stack.size):
-                    out[stack[:, some]] = self.entries(stack[:, some], stack) @ panel[stack]
+            if not panel[stack].any():
+                continue
+            if len(stack) == 1 and (chain := self.long_chain(stack[0])):
+                out[stack[0]] = chain.times(panel[stack[0]])
+                continue
+            for some in cut(stack.shape[1], WORK_ENTRIES // stack.size):
+                out[stack[:, some]] = self.entries(stack[:, some], stack) @ panel[stack]
         return out
 
     def root(self, factorize: Factorize) -> Root:
@@ -80,7 +95,9 @@ class Structure(ABC):
             if stack.shape[1] <= SMALL_GROUP:
                 small.append((stack, dense_root(self.entries(stack, stack))))
             else:
-                parts += [(as_run(rows), factorize(self, rows)) for rows in stack]
+                for rows in stack:
+                    chain = self.long_chain(rows)
+                    parts.append((as_run(rows), ChainRoot(chain) if chain else factorize(self, rows)))
         if small:
             used = np.sort(np.concatenate([stack.ravel() for stack, _ in small]))
             parts.append((slice(0, self.size), assemble(small, self.size)[:, used]))
@@ -93,12 +110,15 @@ def group_flops(groups: Ints) -> float:
 
 
 def stacks(groups: Ints) -> Iterator[Ints]:
-    """Yield the rows of groups of one size as (groups, size) arrays, few enough to hold their entries."""
+    """Yield the rows of groups of one size as (groups, size) arrays, few enough to hold their entries.
+
+    A group that could be a long chain comes alone.
+    """
     order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
     starts = offsets(sizes)
     for same in members(sizes):
         if size := int(sizes[same[0]]):
-            for some in cut(len(same), WORK_ENTRIES // size**2):
+            for some in cut(len(same), 1 if size > LONG_CHAIN else WORK_ENTRIES // size**2):
                 yield order[starts[same[some], None] + np.arange(size)]
 
 
@@ -132,6 +152,9 @@ class Diagonal(Structure):
     def groups(self) -> Ints:
         return np.arange(self.size)
 
+    def chain(self, rows: Ints) -> Chain:
+        return Chain.of(len(rows), nugget=self.variances[rows])
+
     def times(self, panel: Floats) -> Floats:
         return self.variances[:, None] * panel
 
@@ -158,6 +181,10 @@ class Kernel(Structure):
     def groups(self) -> Ints:
         return np.zeros(self.size, np.int64)
 
+    def chain(self, rows: Ints) -> Chain | None:
+        is_chain = self.nu == 0.5 and self.points.shape[1] == 1
+        return Chain.of(len(rows), self.points[rows, 0], 1.0) if is_chain else None
+
     def entries(self, rows: Ints, columns: Ints) -> Floats:
         a, b = self.points[rows], self.points[columns]
         if rows.ndim == 1:
@@ -174,6 +201,10 @@ class Kernel(Structure):
     def strip_columns(self) -> list[slice]:
         return cut(self.size, STRIP_WIDTH)
 
+    @property
+    def uses_strips(self) -> bool:
+        return self.long_chain(np.arange(self.size)) is None
+
     def strip(self, k: int) -> Floats:
         """Return the columns `strip_columns[k]`."""
         if self.strips:
@@ -185,6 +216,8 @@ class Kernel(Structure):
         return replace(self, strips=strips)
 
     def times(self, panel: Floats) -> Floats:
+        if chain := self.long_chain(np.arange(self.size)):
+            return chain.times(panel)
         out = np.empty(panel.shape)
         for k, columns in enumerate(self.strip_columns):
             blas.add_product(out[columns], self.strip(k).T, panel, keep=0.0)
@@ -203,49 +236,3 @@ def _matern(distance: Floats, nu: float) -> Floats:
         log = (1 - nu) * np.log(2) - special.gammaln(nu) + nu * np.log(x) + np.log(special.kve(nu, x)) - x
     # The Bessel function overflows only next to zero distance, and gives up only where nothing is left.
     return np.where(np.isfinite(log), np.exp(np.minimum(log, 0.0)), x < 1)
-
-
-@dataclass(frozen=True, eq=False)
-class Explicit(Structure):
-    """A dense or CSR matrix given by the user, which need not be semidefinite."""
-
-    matrix: Any
-
-    @property
-    def size(self) -> int:
-        return int(self.matrix.shape[0])
-
-    def diagonal(self) -> Floats:
-        return np.array(self.matrix.diagonal(), np.float64)
-
-    def entries(self, rows: Ints, columns: Ints) -> Floats:
-        if not sparse.issparse(self.matrix):
-            return np.asarray(self.matrix[rows[..., :, None], columns[..., None, :]], np.float64)
-        if rows.ndim == 1:
-            return np.asarray(self.matrix[rows][:, columns].toarray(), np.float64)
-        i, j = np.broadcast_arrays(rows[..., :, None], columns[..., None, :])
-        return np.asarray(self.matrix[i.ravel(), j.ravel()], np.float64).reshape(i.shape)
-
-    def groups(self) -> Ints:
-        return self._components
-
-    @cached_property
-    def _components(self) -> Ints:
-        if not sparse.issparse(self.matrix) and self.matrix[:1].all():
-            return np.zeros(self.size, np.int64)
-        return connected_components(sparse.csr_array(self.matrix != 0), directed=False)[1]
-
-    def times(self, panel: Floats) -> Floats:
-        return np.asarray(self.matrix @ panel)
-
-    @cached_property
-    def is_semidefinite(self) -> bool:
-        """Whether no eigenvalue is below zero by more than roundoff."""
-        try:
-            for stack in stacks(self.groups()):
-                _, correlation = unit_diagonal(self.entries(stack, stack))
-                np.einsum("...ii->...i", correlation)[...] += roundoff(stack.shape[1])
-                np.linalg.cholesky(correlation)
-        except (NotPositiveError, np.linalg.LinAlgError):
-            return False
-        return True

@@ -65,7 +65,7 @@ def _whiten_small(block: Block, values: Floats, covariance: Structure, rows: Int
         factors = np.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:
         factors = np.array([_factor(covariance, group) for group in rows])
-    log_det = _log_det(factors, np.einsum("gii->gi", matrices), rows)
+    log_det = _log_det(np.einsum("gii->gi", factors) ** 2, np.einsum("gii->gi", matrices), rows)
     inverses = np.tril(np.linalg.inv(factors))
     if block.is_sparse:
         local = np.arange(rows.size).reshape(rows.shape)
@@ -77,11 +77,17 @@ def _whiten_small(block: Block, values: Floats, covariance: Structure, rows: Int
 
 
 def _whiten_large(block: Block, values: Floats, covariance: Structure, rows: Ints) -> Whitened:
-    factor, block = _factor(covariance, rows), block.packed()
-    log_det = _log_det(factor, np.einsum("ij,ij->i", factor, factor), rows)
+    block = block.packed()
     white = np.empty((len(rows), block.values.shape[1] + 1))
     white[:, :-1], white[:, -1] = block.values, values
-    blas.solve_lower(factor, white)
+    if chain := covariance.long_chain(rows):
+        log_det = _log_det(chain.pivots, chain.std**2 + chain.nugget, rows)
+        for columns in cut(white.shape[1], WORK_ENTRIES // len(rows)):
+            chain.whiten(white[:, columns])
+    else:
+        factor = _factor(covariance, rows)
+        log_det = _log_det(np.diagonal(factor) ** 2, np.einsum("ij,ij->i", factor, factor), rows)
+        blas.solve_lower(factor, white)
     return Whitened(Block(white[:, :-1], block.columns, block.width), np.ones(len(rows)), white[:, -1], log_det, rows)
 
 
@@ -96,10 +102,9 @@ def _factor(covariance: Structure, rows: Ints) -> Floats:
     return factor
 
 
-def _log_det(factors: Floats, variances: Floats, rows: Ints) -> float:
+def _log_det(pivots: Floats, variances: Floats, rows: Ints) -> float:
     """Return log det R, refusing a pivot that is mostly rounding error."""
-    pivots = np.diagonal(factors, axis1=-2, axis2=-1) ** 2
-    lost = pivots < 1e4 * EPSILON * variances
+    lost = pivots <= 1e4 * EPSILON * variances
     if lost.any():
         raise NotPositiveError(int(rows[lost][0]))
     return float(np.log(pivots).sum())

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -11,8 +11,10 @@ import xarray as xr
 
 from fipsdask.errors import InputError
 from fipsdask.linalg import composites
-from fipsdask.linalg.arrays import Floats, Ints, as_indices, cut
-from fipsdask.linalg.structures import Explicit, Structure
+from fipsdask.linalg.arrays import Floats, Ints, as_indices
+from fipsdask.linalg.explicit import Explicit
+from fipsdask.linalg.quadratic import sandwich
+from fipsdask.linalg.structures import Structure
 from fipsdask.linalg.varying import VaryingStd
 from fipsdask.model import grids
 from fipsdask.model.explicit import explicit
@@ -23,7 +25,6 @@ from fipsdask.model.space import Space
 from fipsdask.model.unknown import Multiple, Unknown, parameters_on
 from fipsdask.model.vector import Vector, as_floats, per_label, require, within_blocks
 
-PANEL_ENTRIES = 2**23
 LARGEST_STD = 1e150
 
 Kind = Literal["gaussian", "flat", "lognormal"]
@@ -174,15 +175,7 @@ class Covariance(Model):
     def aggregate(self, W: Operator) -> "Covariance":
         """Return W B Wᵀ, without forming B."""
         W = aggregation(W, self.space)
-        weights = W.matrix.whole()
-
-        def sandwich(matrix: Structure) -> Floats:
-            out = np.empty((weights.height,) * 2)
-            for rows in cut(len(out), PANEL_ENTRIES // max(matrix.panel_height, 1)):
-                out[:, rows] = weights.times(matrix.times(weights.take(rows).dense().T))
-            return (out + out.T) / 2
-
-        return Covariance(Explicit(self.marginal.evaluate(sandwich)), W.rows)
+        return Covariance(Explicit(self.marginal.evaluate(partial(sandwich, weights=W.matrix.whole()))), W.rows)
 
     @classmethod
     def computed(cls, matrix: Floats, space: Space) -> "Covariance":

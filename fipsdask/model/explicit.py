@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from fipsdask.errors import InputError
-from fipsdask.linalg.structures import Diagonal, Explicit, Structure
+from fipsdask.linalg.explicit import Explicit
+from fipsdask.linalg.structures import Diagonal, Structure
 from fipsdask.model.operator import Operator, naming_entries
 from fipsdask.model.space import Space
 

@@ -12,7 +12,8 @@ import numpy as np
 from fipsdask.errors import InputError, NotPositiveError
 from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import Floats, Ints
-from fipsdask.linalg.structures import Explicit, Structure
+from fipsdask.linalg.explicit import Explicit
+from fipsdask.linalg.structures import Structure
 from fipsdask.model.blockwise import Subset, as_model, check_errors
 from fipsdask.model.covariance import LARGEST_STD, Covariance, Model, Role
 from fipsdask.model.matrices import arrange

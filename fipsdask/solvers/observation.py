@@ -127,7 +127,7 @@ class ObservationSolver(Solver):
         """B, with the columns of its large kernels computed once for all tasks."""
 
         def computed(part: Structure) -> Structure:
-            if not isinstance(part, Kernel) or part.size <= STRIP_WIDTH:
+            if not isinstance(part, Kernel) or part.size <= STRIP_WIDTH or not part.uses_strips:
                 return part
             strips = range(len(part.strip_columns))
             return part.with_strips(self.shelf.map("compute kernel", _kernel_strip, strips, part, self.shelf))

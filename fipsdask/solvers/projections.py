@@ -139,7 +139,7 @@ def dense_fit(sizes: Sizes, resources: Resources) -> float | None:
 
     Without classes of observations, whose statistics serve for every value, each fit reduces H anew.
     """
-    m, n, group, classes = sizes.observations, sizes.elements, sizes.largest_group, sizes.classes
+    m, n, group, classes = sizes.observations, sizes.elements, sizes.largest_factored, sizes.classes
     flops = n**3 / 3 + 200.0 * n**2 * (classes or 1) + (0 if sizes.is_prior_diagonal else 4 * n * sizes.prior_flops)
     memory = 8.0 * n**2 * (8 + (classes or 1))
     if classes is None:

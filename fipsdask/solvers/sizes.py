@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fipsdask.linalg.blocks import SPARSE_BELOW
-from fipsdask.linalg.structures import SMALL_GROUP, Diagonal, Structure
+from fipsdask.linalg.markov import LONG_CHAIN
+from fipsdask.linalg.structures import Diagonal, Structure
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.lazy import Lazy
 from fipsdask.model.sweep import Checked
@@ -25,6 +26,7 @@ class Sizes:
     whitening_bytes: float  # the memory that making its errors independent takes
     staged_bytes: float  # of H that must first be copied to scratch
     largest_group: int  # of correlated observations
+    largest_factored: int  # of those groups, as a dense matrix
     root_width: int  # the columns of the prior's own root
     panel_height: int  # the rows of a panel on its way through the prior
     prior_flops: float  # of B times one column
@@ -69,15 +71,17 @@ class Sizes:
                 band += np.prod(source.array.chunksize) * source.array.dtype.itemsize - source.weight.band_bytes
         is_ready = isinstance(sweep.matrix, Checked)
         group = sweep.largest_group
+        factored = group if group <= LONG_CHAIN else max(sweep.noise.dense_sizes(), default=LONG_CHAIN)
         return cls(
             observations=m,
             elements=n,
             entries=weight.entries,
             forward_bytes=weight.nbytes,
             reading_bytes=(2 * band if is_ready else 2.5 * band + 4 * block) + 100 * height + 64 * n,
-            whitening_bytes=0 if group == 1 else _whitening_bytes(group, n, weight.entries / m, block),
+            whitening_bytes=0 if group == 1 else _whitening_bytes(group, factored, n, weight.entries / m, block),
             staged_bytes=sum(source.weight.nbytes for source in copied),
             largest_group=group,
+            largest_factored=factored,
             root_width=prior.root_width,
             panel_height=max(prior.panel_height, prior.root_width),
             prior_flops=prior.flops,
@@ -96,10 +100,9 @@ def _dense_sides(structure: Structure) -> Iterator[int]:
     for child in structure.children:
         yield from _dense_sides(child)
     if not structure.children and not isinstance(structure, Diagonal):
-        sizes = np.bincount(structure.groups())
-        yield from sizes[sizes > SMALL_GROUP].tolist()
+        yield from structure.dense_sizes()
 
 
-def _whitening_bytes(group: int, elements: int, row_entries: float, block_bytes: float) -> float:
+def _whitening_bytes(group: int, factored: int, elements: int, row_entries: float, block_bytes: float) -> float:
     """A group's factor, its rows made dense over the columns they touch, and working copies of a block."""
-    return 8 * group**2 + 20 * group * min(elements, group * row_entries) + 4 * block_bytes + 64e6
+    return 8 * factored**2 + 20 * group * min(elements, group * row_entries) + 4 * block_bytes + 64e6

@@ -9,7 +9,8 @@ import scipy  # which loads its slow `stats` only when that is used
 from scipy import sparse
 
 from fipsdask.errors import InputError, StoreError
-from fipsdask.linalg.structures import Diagonal, Explicit
+from fipsdask.linalg.explicit import Explicit
+from fipsdask.linalg.structures import Diagonal
 from fipsdask.model import grouping
 from fipsdask.model.blockwise import Lognormal, PerBlock, Subset, Unbounded
 from fipsdask.model.correlation import DECAYS, Constant, Exponential, Gaussian, Independent, Kronecker, Matern

@@ -74,7 +74,7 @@ def test_a_refusal_names_a_memory_that_fits(method, memory):
 
 def test_a_refusal_points_at_a_large_correlated_group():
     with pytest.raises(fd.PlanError, match="smaller groups of correlated observations than 60,000"):
-        fd.plan(shaped(60_000, 100, errors=fd.Exponential("time", 5)), "state", workers=2, memory="4GB")
+        fd.plan(shaped(60_000, 100, errors=fd.Matern("time", 5)), "state", workers=2, memory="4GB")
 
 
 def test_solve_refuses_before_reading_when_the_disk_is_short(monkeypatch, tmp_path):

@@ -6,16 +6,17 @@ given the rest is their posterior given all, divided by that density of the grou
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from fipsdask.linalg import varying
-from fipsdask.linalg.arrays import Floats, Ints, cut, inverse_order, members, offsets, spans
+from fipsdask.linalg.arrays import Floats, Ints, column_dots, cut, inverse_order, members, offsets
 from fipsdask.linalg.conditioning import precision_columns
-from fipsdask.linalg.structures import Structure, stacks
+from fipsdask.linalg.structures import SMALL_GROUP, Structure, stacks
 from fipsdask.model.matrices import Memo
 from fipsdask.model.sweep import Sweep
 from fipsdask.model.unknown import Parameters
@@ -71,21 +72,19 @@ class _Model:
     components: Components
     is_sampled: bool
 
-    def reweighted(self, log_densities: Floats) -> tuple[Floats, float, float] | None:
-        """Return the nodes' weights without a group, its log density and the error, if the nodes still suffice."""
-        if np.isnan(log_densities).any():
-            return None
+    def reweighted(self, log_densities: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the nodes' weights without each group, its log density or NaN if they are too few, and its error."""
         before = self.components.weights
-        logs = np.log(before) - log_densities
-        total = logs[0] if len(logs) == 1 else special.logsumexp(logs)
+        logs = np.log(before)[:, None] - log_densities
+        total = special.logsumexp(logs, axis=0)
         weights = np.exp(logs - total)
         if self.is_sampled:
-            share = 1 / (weights @ weights) / len(weights)
-            return (
-                (weights, -total, np.sqrt(abs(1 / share - 1) / len(weights))) if share > LEAST_EFFECTIVE_SHARE else None
-            )
-        rim = before < np.exp(-COARSE.depth) * before.max()
-        return (weights, -total, 0.0) if weights[rim].sum() < RIM_MASS else None
+            share = 1 / column_dots(weights, weights) / len(weights)
+            suffice, error = share > LEAST_EFFECTIVE_SHARE, np.sqrt(abs(1 / share - 1) / len(weights))
+        else:
+            rim = before < np.exp(-COARSE.depth) * before.max()
+            suffice, error = weights[rim].sum(axis=0) < RIM_MASS, np.zeros(len(total))
+        return weights, np.where(suffice, -total, np.nan), error
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,18 +138,16 @@ def _score(groups: Sequence[Ints], sweep: Sweep, model: _Model) -> list[Scores |
             errors[k, stack], chi2[k, own], log_densities[k, own] = _given_rest(
                 precision[stack[:, :, None], stack[:, None]], explained, residuals[stack], least[k]
             )
-    scores: list[Scores | None] = []
-    for g, rows in enumerate(spans(offsets(sizes))):
-        if (found := model.reweighted(log_densities[:, g])) is None:
-            scores.append(None)
-        else:
-            weights, log_density, error = found
-            scores.append(Scores.of(weights @ errors[:, rows], log_density, float(weights @ chi2[:, g]), error))
-    return scores
+    weights, log_density, error = model.reweighted(log_densities)
+    scores = Scores.of(column_dots(weights[:, codes], errors), sizes, log_density, column_dots(weights, chi2), error)
+    return [None if np.isnan(each.log_density) else each for each in scores]
 
 
 def _given_rest(precision: Floats, explained: Floats, residuals: Floats, least: float) -> tuple[Floats, Floats, Floats]:
     """Return Q⁻¹a, aᵀQ⁻¹a and the log density for a stack of groups, or NaN where Q = precision - explained cancels."""
+    if len(precision[0]) > SMALL_GROUP:
+        with suppress(np.linalg.LinAlgError):  # the eigenvalues below then tell which groups cancel
+            return _given_rest_by_factors(precision, explained, residuals, least)
     whitening = np.linalg.inv(np.linalg.cholesky(precision))
     leverages, vectors = np.linalg.eigh(whitening @ ((explained + explained.mT) / 2) @ whitening.mT)
     shares, basis = np.where(1 - leverages > least, 1 - leverages, np.nan), whitening.mT @ vectors
@@ -158,3 +155,17 @@ def _given_rest(precision: Floats, explained: Floats, residuals: Floats, least: 
     chi2 = (along**2 / shares).sum(axis=1)
     log_det = np.log(np.einsum("gii->gi", whitening) ** 2 / shares).sum(axis=1)
     return (basis @ (along / shares)[..., None])[..., 0], chi2, log_gaussian(chi2, log_det, residuals.shape[1])
+
+
+def _given_rest_by_factors(
+    precision: Floats, explained: Floats, residuals: Floats, least: float
+) -> tuple[Floats, Floats, Floats]:
+    """Return the same at a tenth of the work, or raise a LinAlgError if any Q cancels."""
+    left = precision - (explained + explained.mT) / 2
+    np.linalg.cholesky(left - least * precision)
+    factors = np.linalg.cholesky(left)
+    errors = np.array(
+        [linalg.cho_solve((c, True), a, check_finite=False) for c, a in zip(factors, residuals, strict=True)]
+    )
+    chi2, log_det = (errors * residuals).sum(axis=1), -2 * np.log(np.einsum("gii->gi", factors)).sum(axis=1)
+    return errors, chi2, log_gaussian(chi2, log_det, residuals.shape[1])

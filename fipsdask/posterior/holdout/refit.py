@@ -100,7 +100,7 @@ class _Refits:
             evidences, misfits = self.solution.driver.density.evaluate(solution.nodes)[:, :2].T
             misfit = float(np.average(misfits, weights=solution.weights * np.isfinite(evidences)))
         error = float(np.hypot(log_det.error, rest_log_det.error)) / 2
-        return Scores.of(self._errors(rows, solution), log_density, misfit - rest_misfit, error)
+        return Scores.of(self._errors(rows, solution), [len(rows)], log_density, misfit - rest_misfit, error)[0]
 
     def _errors(self, rows: Ints, solution: Solution) -> Floats:
         """Return the observed values less their prediction, which correlated errors of the rest inform too."""

@@ -1,10 +1,11 @@
 """What is reported of the prediction of one group."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fipsdask.linalg.arrays import Floats
+from fipsdask.linalg.arrays import Floats, offsets
 
 
 class Scores(NamedTuple):
@@ -15,9 +16,11 @@ class Scores(NamedTuple):
     log_density_error: float
 
     @classmethod
-    def of(cls, errors: Floats, log_density: float, chi2: float, error: float) -> "Scores":
-        """Take the errors as observed less predicted values, and the Monte Carlo error of the log density."""
-        return cls(log_density, float(np.sqrt(np.mean(errors**2))), -float(errors.mean()), chi2 / len(errors), error)
+    def of(cls, errors: Floats, sizes: Sequence[int], log_density: Any, chi2: Any, error: Any) -> list["Scores"]:
+        """Score consecutive groups, given observed less predicted values, and the log density's Monte Carlo error."""
+        squares, sums = np.add.reduceat([errors**2, errors], offsets(sizes)[:-1], axis=1) / sizes
+        rows = np.column_stack([log_density, np.sqrt(squares), -sums, np.divide(chi2, sizes), error])
+        return list(map(cls._make, rows.tolist()))
 
 
 def log_gaussian(chi2: Floats | float, log_det: Floats | float, count: int) -> Floats:

@@ -13,7 +13,7 @@ from fipsdask.model.inputs import Inputs
 from fipsdask.model.labels import counted
 from fipsdask.model.space import Space
 from fipsdask.model.sweep import Sweep
-from fipsdask.posterior.holdout.downdate import downdate
+from fipsdask.posterior.holdout.downdate import BATCH_ROWS, downdate
 from fipsdask.posterior.holdout.refit import refit
 from fipsdask.posterior.holdout.scores import Scores
 from fipsdask.runtime.resources import in_bytes
@@ -59,7 +59,7 @@ def _check_possible(solver: Solver) -> None:
         raise InputError("The problem has no observations to hold out.")
     if inputs.indefinite:
         raise InputError(f"The {inputs.indefinite[0]} is not positive semidefinite, so predictions have no density.")
-    if (needed := 24.0 * inputs.sweep.largest_group**2) > room:
+    if (needed := 24.0 * solver.plan.sizes.largest_factored**2 + 32.0 * BATCH_ROWS * inputs.sweep.largest_group) > room:
         raise PlanError(
             f"Conditioning on a group of {inputs.sweep.largest_group:,} correlated observations takes "
             f"{in_bytes(needed)}, and a task has {in_bytes(room)}. Give the workers more memory, or make the "
