@@ -21,7 +21,7 @@ def solved_mean(store: Path) -> np.ndarray:
     return fd.solve(fd.open_problem(store)).mean.values
 
 
-def _against_dask_array(name: str, make: Callable, goal: float, setting: Setting) -> float:
+def _against_dask_array(name: str, make: Callable, goal: float, setting: Setting) -> Path:
     m, n, rng = setting.vary(200_000), setting.vary(2_000), setting.rng()
     work, plain, store = Workload.around(make(m, n, rng), rng), setting.folder / "h.zarr", setting.folder / "p.zarr"
 
@@ -46,10 +46,9 @@ def _against_dask_array(name: str, make: Callable, goal: float, setting: Setting
         ours <= 2 * theirs,
     )
     with cluster():
-        theirs, ours = setting.race(baseline, lambda: solved_mean(store))
-    report_ratio(name, theirs, ours, goal)
+        report_ratio(name, *setting.race(baseline, lambda: solved_mean(store)), goal)
     shutil.rmtree(plain)
-    return m * n**2 / ours
+    return store
 
 
 def _syrk_rate() -> float:
@@ -59,9 +58,16 @@ def _syrk_rate() -> float:
 
 def dense(setting: Setting) -> None:
     """m 200,000, n 2,000, float32, against dask.array's (H.T * w) @ H and against bare syrk."""
-    rate = _against_dask_array("dense", workloads.dense_forward, 2, setting)
+    store = _against_dask_array("dense", workloads.dense_forward, 2, setting)
+    m, n = fd.open_problem(store).shape
     with cluster() as client:
-        limit = sum(client.run(_syrk_rate).values())
+        solved_mean(store)
+        # In turn, since the machine's speed wanders.
+        rounds = [
+            (m * n**2 / seconds(lambda: solved_mean(store)), sum(client.run(_syrk_rate).values()))
+            for _ in range(setting.repeats)
+        ]
+    rate, limit = np.median(rounds, axis=0)
     figure = f"{rate / limit:.0%}: {rate / 1e9:.0f} of {limit / 1e9:.0f} GFLOP/s"
     report("dense: share of syrk", figure, "80%", rate >= 0.8 * limit)
 

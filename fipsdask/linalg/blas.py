@@ -80,11 +80,11 @@ def add_product(out: Floats, a: Floats, b: Floats, factor: float = 1.0, keep: fl
     _call("dgemm", flag_b, flag_a, b.shape[1], len(a), len(b), factor, right, left, keep, out)
 
 
-def add_gram(out: Floats, a: Floats, factor: float = 1.0, keep: float = 1.0) -> None:
-    """Set out = keep * out + factor * aᵀa, in the lower triangle alone."""
+def add_gram(out: Floats, a: Floats, factor: float = 1.0, keep: float = 1.0, upper: bool = False) -> None:
+    """Set out = keep * out + factor * aᵀa, in the lower triangle alone, or the upper, which is a little faster."""
     _check_output(out, (a.shape[1], a.shape[1]))
     flag, operand = _operand(a)
-    _call("dsyrk", "U", flag, a.shape[1], len(a), factor, operand, keep, out)
+    _call("dsyrk", "L" if upper else "U", flag, a.shape[1], len(a), factor, operand, keep, out)
 
 
 def _triangular(name: str, lower: Floats, panel: Floats, transposed: bool, on_right: bool) -> None:

@@ -1,6 +1,7 @@
 """Accumulate tiles of HᵀR⁻¹H in float64, doing no work where H is empty."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +12,7 @@ from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.locality import similar_rows
 from fipsdask.linalg.tiles import Tile
 
-PANEL_BYTES = 2**25
+PANEL_BYTES, CACHE_BYTES = 2**25, 2**23
 PANEL_ROWS = 256  # the fewest for which syrk runs near its peak
 ROW_OVERHEAD = 4  # the memory that grouping takes for a row, in entries
 FEW_ENTRIES = 12  # rows with fewer are not worth grouping
@@ -19,6 +20,9 @@ FEW_ENTRIES = 12  # rows with fewer are not worth grouping
 SPARSE_PRODUCT_COST = 120
 SCATTER_COST = 130
 PACK_COST = 40
+
+Visit = Callable[[slice, Block, Floats], None]
+"""Called with each run of the rows that are added, as a block and its weights, while that is in the cache."""
 
 
 class Gram:
@@ -37,26 +41,30 @@ class Gram:
         self._waiting: list[tuple[Sparse, Floats]] = []
         self._buffer = buffer or Buffers()
 
-    def add(self, block: Block, weights: Floats) -> None:
+    def add(self, block: Block, weights: Floats, visit: Visit = lambda *_: None) -> None:
         """Add the rows diag(weights) @ block."""
         if block.is_sparse:
             self._waiting.append((block.values, weights))
             if sum(rows.nnz + ROW_OVERHEAD * rows.shape[0] for rows, _ in self._waiting) >= self._batch_entries:
                 self._add_waiting()
-        elif block.entries:
-            columns = as_indices(block.columns)
-            for rows in cut(block.height, _panel_rows(len(columns))):
-                panel = self._buffer("panel", block.values[rows].shape)
-                panel[:] = block.values[rows]
-                panel *= weights[rows, None]
-                self._add_panel(panel, columns)
+        if block.is_sparse or not block.entries:
+            visit(slice(0, block.height), block, weights)
+            return
+        # A product that must be scattered into its tiles is worth a taller panel than the cache holds.
+        columns, size = as_indices(block.columns), CACHE_BYTES if isinstance(block.columns, slice) else PANEL_BYTES
+        for rows in cut(block.height, _panel_rows(len(columns), size)):
+            panel = self._buffer("panel", block.values[rows].shape)
+            panel[:] = block.values[rows]
+            panel *= weights[rows, None]
+            visit(rows, replace(block, values=panel), np.ones(len(panel)))
+            self._add_panel(panel, columns)
 
     def finish(self) -> dict[Tile, Floats]:
         """Return the tiles that any row touched."""
         self._add_waiting()
         for (i, j), tile in self._tiles.items():
             if i == j:
-                blas.mirror(tile)
+                blas.mirror(tile.T)
         return self._tiles
 
     def _add_waiting(self) -> None:
@@ -129,9 +137,9 @@ class Gram:
                 out = tile[down[0] : down[-1] + 1, across[0] : across[-1] + 1]
             else:
                 out = self._buffer("product", (len(down), len(across)))
-            # On a diagonal tile whatever lands above the diagonal is overwritten in `finish`.
+            # On a diagonal tile whatever lands below the diagonal is overwritten in `finish`.
             if i == j:
-                blas.add_gram(out, a, keep=float(in_place))
+                blas.add_gram(out, a, keep=float(in_place), upper=True)
             else:
                 blas.add_product(out, a.T, b, keep=float(in_place))
             if not in_place:
@@ -145,5 +153,5 @@ class Gram:
         return self._tiles[i, j]
 
 
-def _panel_rows(width: int) -> int:
-    return min(max(PANEL_BYTES // (8 * width), PANEL_ROWS), 16 * PANEL_ROWS)
+def _panel_rows(width: int, size: int = PANEL_BYTES) -> int:
+    return PANEL_ROWS * min(max(size // (8 * width * PANEL_ROWS), 1), 16)

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fipsdask.linalg.arrays import Buffers, Floats, Ints
+from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.gram import Gram
 from fipsdask.linalg.tiles import Symmetric, Tile
+from fipsdask.linalg.whitening import Whitened
 from fipsdask.model.sweep import Sweep
 from fipsdask.runtime.staging import stream
 from fipsdask.solvers.normal_equations import NormalEquations
@@ -46,14 +48,22 @@ class Reducer:
         for done, (rows, block) in enumerate(read, 1):
             for whole in self._sweep.whiten(rows, block):
                 for k, part in whole.by_class(self._setting.classes):
-                    self._grams[k].add(part.block, part.weights)
-                    if self._is_first:
-                        residuals = part.residuals(self._setting.reference)
-                        part.block.add_transposed_times(self._gradients[k], part.weights * residuals)
-                        self._sums[k] += residuals @ residuals, part.log_det
+                    self._add(k, part)
             if self._is_first:
                 self._picked.append(pick(rows, block, self._setting.share))
             yield done
+
+    def _add(self, k: int, part: Whitened) -> None:
+        def add_vectors(rows: slice, block: Block, weights: Floats) -> None:
+            residuals = part.values[rows] - weights * block.times(self._setting.reference)
+            block.add_transposed_times(self._gradients[k], weights * residuals)
+            self._sums[k, 0] += residuals @ residuals
+
+        if self._is_first:
+            self._sums[k, 1] += part.log_det
+            self._grams[k].add(part.block, part.weights, add_vectors)
+        else:
+            self._grams[k].add(part.block, part.weights)
 
     def so_far(self) -> Reduced:
         """Return the sums, whose arrays the next block changes."""
