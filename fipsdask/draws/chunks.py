@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import ceil
 from numbers import Integral
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
@@ -14,7 +15,7 @@ from dask.task_spec import Task, TaskRef
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Held, fetch, offsets, spans
-from fipsdask.linalg.sampling import Noise, draws_per_stream
+from fipsdask.linalg.sampling import Noise
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Parameter, Parameters
@@ -91,10 +92,10 @@ def shelf_behind(arrays: Sequence[da.Array]) -> Shelf | None:
     return next((_shelves[name] for array in arrays for name in array.dask.layers if name in _shelves), None)
 
 
-def default_chunk(count: int, size: int, panel: int, slots: int) -> int:
-    """Return how many draws one task makes: whole streams that fit a panel, and never all the draws."""
-    chunk, stream = min(panel, -(-whole_number(count, "count of draws") // max(slots, 2))), draws_per_stream(size)
-    return max(chunk - chunk % stream if chunk > stream else chunk, 1)
+def default_chunk(count: int, panel: int, slots: int) -> int:
+    """Return how many draws one task makes: what fits a panel, gives every thread as many, and is never all."""
+    count, slots = whole_number(count, "count of draws"), max(slots, 2)
+    return ceil(count / (slots * ceil(count / (slots * max(panel, 1)))))
 
 
 def whole_number(value: Any, what: str, least: int = 1) -> int:

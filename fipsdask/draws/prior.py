@@ -28,7 +28,7 @@ def prior_draws(
     require_semidefinite(prior, "The prior covariance (prior_cov)")
     if chunk is None:
         panel = CHUNK_ENTRIES // max(prior.panel_height, prior.root_width)
-        chunk = default_chunk(count, prior.size, panel, Resources.current().slots)
+        chunk = default_chunk(count, panel, Resources.current().slots)
     shelf = Shelf(workdir)
     check_visible(shelf.folder, "Give a workdir that every worker can see.")
     own = inputs.prior_cov.lognormal

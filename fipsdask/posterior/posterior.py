@@ -232,7 +232,7 @@ class Posterior:
     def draws(self, count: int, seed: int | None = None, chunk: int | None = None) -> Draws:
         """Return lazy draws, made `chunk` to a task. A seed gives the same draws for any chunk and cluster."""
         if chunk is None:
-            chunk = default_chunk(count, self.space.size, self.plan.panel, self.plan.resources.slots)
+            chunk = default_chunk(count, self.plan.panel, self.plan.resources.slots)
         source = partial(self._solver.draws, self._solution)
         return generate(source, self.problem, count, seed, chunk, self._solution.shelf, self.gamma)
 

@@ -18,7 +18,7 @@ DISK_BYTES = 1e9
 
 PANEL_BYTES = 2**27
 PANEL_COPIES = 7  # of a panel that a task may hold at once
-WIDEST_PANEL = 1024
+WIDEST_PANEL = 1000  # no power of two, at which rows collide in the cache and BLAS slows by a tenth
 TILE_COPIES = 8
 SMALLEST_TILE, USUAL_TILE, LARGEST_TILE = 256, 1024, 2048
 BATCH_ENTRY_BYTES = 32
