@@ -22,6 +22,7 @@ from fipsdask.runtime.graphs import map_tasks
 from fipsdask.units import ratio
 
 FILES_PER_TASK = 100
+LEAST_BLOCKS = 128
 MOST_COLUMNS = 2**31 - 1
 
 
@@ -45,6 +46,11 @@ class Footprints(Chunked):
     def weight(self) -> Weight:
         entries = self.row_entries * self.shape[0]
         return Weight(entries, 12 * entries, 12 * self.row_entries * np.diff(self.bands).max())
+
+    @property
+    def block_height(self) -> int:
+        """Reading files is slow, so there must be blocks enough to share out evenly."""
+        return min(super().block_height, max(int(np.diff(self.bands).max()), self.shape[0] // LEAST_BLOCKS))
 
     def load_band(self, band: int) -> Block:
         layers = Layers.stack([self._read(file, which) for file, which in self.contents[band]])
