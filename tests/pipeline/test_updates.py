@@ -141,7 +141,7 @@ def test_auto_leaves_a_method_that_would_lose_digits_and_a_later_run_keeps_its_m
     campaign.write(EARLY[:2])
     with monkeypatch.context() as patch:
         patch.setitem(choice.HANDICAPS, "state", (1e3, 1))
-        assert (method(sector="std = 1e6"), method()) == ("state", "observation")
+        assert (method(sector='std = "1e8%"'), method()) == ("state", "observation")
     (campaign.folder / "result/nations.csv").unlink()
     assert method() == "observation"
 
