@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import files, in_memory, large, lognormal, state, updates, wide
+from benchmarks import calls, files, in_memory, large, lognormal, state, updates, wide
 from benchmarks.harness import Setting
 
 BENCHMARKS = {
@@ -14,6 +14,7 @@ BENCHMARKS = {
             state.dense,
             state.banded,
             state.sparse,
+            state.correlated,
             state.unknowns,
             wide.wide,
             in_memory.in_memory,
@@ -23,6 +24,7 @@ BENCHMARKS = {
             lognormal.lognormal,
             lognormal.large_lognormal,
             updates.append,
+            calls.calls,
         ),
         *(large.two_workers, large.planning, large.tall, large.square, large.million, large.iterative),
     )

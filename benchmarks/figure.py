@@ -23,8 +23,9 @@ def main() -> None:
     names, ratios, goals = zip(*reversed(ROW.findall(PAGE.read_text("utf-8"))), strict=True)
     figure = Figure((9, 3.2), layout="constrained")
     measured, projected = figure.subplots(1, 2)
-    measured.bar_label(measured.barh(names, np.array(ratios, float), color="#8ab4d8", log=True), fmt="%gx", padding=3)
-    measured.plot(np.array(goals, float), names, "k|", markersize=14)
+    labels = [f"{name}, {ratio}x" for name, ratio in zip(names, ratios, strict=True)]
+    measured.barh(labels, np.array(ratios, float), color="#8ab4d8", log=True)
+    measured.plot(np.array(goals, float), labels, "k|", markersize=14)
     measured.set(
         xlim=(1, 60), xlabel="times as fast as the baseline", title="Measured on two cores; a tick marks the goal"
     )

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import zarr
+from scipy import linalg, stats
 from scipy import sparse as sp
-from scipy import stats
 
 import fipsdask as fd
 from benchmarks import workloads
@@ -93,6 +94,30 @@ def sparse(setting: Setting) -> None:
 
     with cluster():
         report_ratio("sparse", *setting.race(baseline, lambda: solved_mean(store)), 6)
+
+
+def correlated(setting: Setting) -> None:
+    """m 40,000 at 8 sites whose errors decay in time, n 200, against a dense Cholesky factor for each site."""
+    rng, sites, count = setting.rng(), 8, setting.vary(5_000)
+    work = Workload.around(workloads.dense_forward(sites * count, setting.vary(200), rng), rng)
+    hours = np.cumsum(rng.exponential(1, (sites, count)), axis=1)
+    index = pd.MultiIndex.from_arrays([np.repeat(range(sites), count), hours.ravel()], names=["site", "hour"])
+    rows, plain, store = fd.Space({"ch4": index}), work.problem(), setting.folder / "p.zarr"
+    errors = fd.Exponential("hour", 6.0, within="site") + fd.Independent().with_std(work.obs_std)
+    forward = fd.Operator(work.forward, rows, plain.prior.space)
+    fd.Problem(plain.prior, plain.prior_cov, fd.Vector(work.obs, rows), errors, forward).to_zarr(store)
+
+    def baseline() -> np.ndarray:
+        total = 0.0
+        for times, own in zip(hours, np.split(np.arange(len(index)), sites), strict=True):
+            noise = np.exp(-np.abs(np.subtract.outer(times, times)) / 6) + np.diag(work.obs_std[own] ** 2)
+            factor = linalg.cholesky(noise.T, lower=True, overwrite_a=True, check_finite=False)
+            white = linalg.solve_triangular(factor, np.column_stack([work.forward[own], work.obs[own]]), lower=True)
+            total = total + white.T @ white
+        return work.mean_from(total[:-1, :-1].copy(), total[:-1, -1])
+
+    with cluster():
+        report_ratio("correlated", *setting.race(baseline, lambda: solved_mean(store)), 2)
 
 
 def unknowns(setting: Setting) -> None:

@@ -44,6 +44,9 @@ class Term:
 
 
 def _windows(block: Block, step_of: Ints, count: int) -> Ints:
+    if count == 1 and not block.is_sparse:
+        is_seen = ((block.values != 0) & (step_of[block.columns] >= 0)).any(axis=1)
+        return np.column_stack([~is_seen, is_seen]).astype(np.int64)
     rows = block.csr()
     steps, filled = step_of[rows.indices], np.flatnonzero(np.diff(rows.indptr))
     windows = np.tile([count, 0], (block.height, 1))
@@ -195,7 +198,9 @@ class Products:
 def _rows_times_rows(a: Block, b: Block) -> Floats:
     if a.is_sparse or b.is_sparse:
         return np.asarray((a.csr() @ b.csr().T).toarray())
-    _, in_a, in_b = np.intersect1d(as_indices(a.columns), as_indices(b.columns), True, return_indices=True)
+    if np.array_equal(of_a := as_indices(a.columns), of_b := as_indices(b.columns)):
+        return np.asarray(a.values @ b.values.T)
+    _, in_a, in_b = np.intersect1d(of_a, of_b, assume_unique=True, return_indices=True)
     return np.asarray(a.values[:, as_run(in_a)] @ b.values[:, as_run(in_b)].T)
 
 

@@ -218,9 +218,11 @@ class Kernel(Structure):
     def times(self, panel: Floats) -> Floats:
         if chain := self.long_chain(np.arange(self.size)):
             return chain.times(panel)
-        out = np.empty(panel.shape)
+        out, filled = np.empty(panel.shape), np.flatnonzero(panel.any(axis=1))
+        rows = filled if 0 < 2 * len(filled) < self.size else slice(None)  # aggregates touch few of the points
+        panel = panel[rows]
         for k, columns in enumerate(self.strip_columns):
-            blas.add_product(out[columns], self.strip(k).T, panel, keep=0.0)
+            blas.add_product(out[columns], self.strip(k)[rows].T, panel, keep=0.0)
         return out
 
 

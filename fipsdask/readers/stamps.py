@@ -101,7 +101,7 @@ def _unformatted(column: Column) -> pd.Series:
     if not texts.str.fullmatch(WHOLE_TIME).all():
         texts = column.year_first(ADVICE)
         column.refuse(~texts.str.fullmatch(WHOLE_TIME), f"is not a date with its time. {ADVICE}")
-    is_midnight = texts.str.contains(END_OF_DAY)
+    is_midnight = texts.str.contains(" 24:00", regex=False) | texts.str.contains("T24:00", regex=False)
     texts = texts.mask(is_midnight, texts[is_midnight].str.replace(END_OF_DAY, "00:00", regex=True))
     read = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
     # The general parser would take 2024-31-01 for a date.
