@@ -69,6 +69,9 @@ class Emissions:
             facts = [f"{counted(sector.count, 'element')} a step, {meaning[sector.kind]}" if sector.count else "fixed"]
             if len(inventory.timeline.starts) == 1:
                 facts.append("one map at all times")
+            own = inventory.field.timeline
+            if own.starts[0] > period.start or own.ends[-1] < period.end:
+                facts.append(f"its files span only {Period(own.starts[0], own.ends[-1])}")
             if blank := int((~sector.domain).sum()):
                 facts.append(f"no flux in {counted(blank, 'cell')} without a value")
             if sector.count and (kept := int((sector.domain & (sector.elements < 0)).sum())):

@@ -88,7 +88,7 @@ class Inventory:
         number, (slab, within) = int(self.timeline.files[step]), divmod(int(self.timeline.positions[step]), depth)
         values, is_known = _slab(self, number, slab * depth, (slab + 1) * depth)
         if not is_known[within].any():
-            when = f" at {self.field.timeline.starts[step]}" if len(self.timeline.starts) > 1 else ""
+            when = f" in its step {within + slab * depth + 1}" if len(self.timeline.starts) > 1 else ""
             raise InputError(f"{self.timeline.paths[number]} holds only NaN over the footprints' grid{when}.")
         return values[within], is_known[within]
 
@@ -105,7 +105,8 @@ class Inventory:
         gaps = ", with gaps" * bool((self.timeline.starts[1:] > self.timeline.ends[:-1]).any())
         return InputError(
             f"The fluxes in {self.timeline.paths[0]} run from {known}{gaps}, which does not cover {what}. Add files, "
-            "narrow the period under [state], or set hold = true to take the nearest earlier step, or the first."
+            "narrow the period under [state], set repeat = true to take the same time of the nearest year, or set "
+            "hold = true to take the nearest earlier step."
         )
 
     def signature(self, period: Period) -> list[object]:

@@ -21,6 +21,9 @@ def match(receptors: pd.DataFrame, obs: pd.DataFrame, period: Period) -> tuple[p
 
     A receptor's period runs from `begin` to `end`. A row's `std` combines the stated stds and the values' spread.
     """
+    # A period that ends at its stamp holds that instant, and not the one at which it begins.
+    nudge = (receptors["time"] == receptors["end"]).astype(int) * pd.Timedelta("1ms")
+    receptors = receptors.assign(begin=receptors["begin"] + nudge, end=receptors["end"] + nudge)
     stations, at = _stations(receptors, obs)
     _check_names(obs.assign(station=at)[at >= 0])
     inlets, through = _inlets(receptors.assign(station=stations), obs.assign(station=at))

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from fipsdask.api import InputError, Operator, Space
 from fipsdask.building.emissions import Emissions
-from fipsdask.building.steps import Steps
+from fipsdask.building.steps import Period, Steps
 from fipsdask.config import files
 from fipsdask.linalg.arrays import Floats, Sparse
 from fipsdask.model.names import match, suggestion
@@ -48,6 +48,12 @@ def regions_of(settings: files.Totals, emissions: Emissions) -> Regions:
     return Regions(mask.names[chosen], shares[chosen], listed)
 
 
+def partial_periods(settings: files.Totals, whole: Period, start: datetime | None) -> list[Period]:
+    """Return what the run covers of those of a table's periods that it does not cover whole."""
+    steps = Steps.of(settings.frequency, start)
+    return [part for number, part in steps.cut(whole).items() if part != steps.period(number, whole)]
+
+
 def build(
     settings: files.Totals, regions: Regions, emissions: Emissions, start: datetime | None
 ) -> tuple[Operator, Floats]:
@@ -58,11 +64,12 @@ def build(
             raise InputError(f"There is no sector {name!r}. {suggestion(name, known)}")
     names = settings.sectors or list(known)
     groups = [[known[name]] for name in names] if settings.by_sector else [[known[name] for name in names]]
-    periods = list(Steps.of(settings.frequency, start).cut(emissions.recipe.period).values())
+    steps, whole = Steps.of(settings.frequency, start), emissions.recipe.period
+    periods = list(steps.cut(whole).values())
     found = [emissions.totals(regions.shares, sectors, period) for sectors in groups for period in periods]
     levels = [pd.Index(names, name="sector")] if settings.by_sector else []
     if settings.frequency is not None:
-        levels.append(pd.DatetimeIndex([period.start for period in periods], name="time"))
+        levels.append(pd.DatetimeIndex(steps.starts(np.array(steps.over(whole)), whole), name="time"))
     index = pd.MultiIndex.from_product([*levels, regions.names]) if levels else regions.names
     factor = 1 / emissions.gas.factor(settings.units, "mol/s", "A total")
     W = factor * sparse.vstack([weights for _, weights in found], format="csr")

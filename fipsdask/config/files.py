@@ -93,6 +93,7 @@ class Inventory(Section):
     units: str | None = None
     stamp: Stamp | None = None
     hold: bool = False
+    repeat: bool = False
     partial: bool = False
 
 
@@ -107,6 +108,8 @@ class Sector(Inventory, Spread):
 
     @model_validator(mode="after")
     def _fits_its_state(self) -> Self:
+        if self.hold and self.repeat:
+            raise ValueError("has both 'hold' and 'repeat', for the times that its files lack. Keep one")
         if self.state == "fixed":
             if idle := sorted(self.model_fields_set - {*Inventory.model_fields, "state"}):
                 raise ValueError(f"is fixed, so remove its key {idle[0]!r}")

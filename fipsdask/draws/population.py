@@ -34,6 +34,9 @@ class Population:
                 f"The draws already have {labels.counted(len(seen), 'label')} of those given: "
                 f"{new.space.quote(seen)}\nGive only new ones."
             )
+        # Else a place that differs by rounding would be another place to the prior.
+        spelled = {block: labels.respelled(index, self.mean.space[block]) for block, index in new.space.blocks.items()}
+        new = Vector(new.values, Space(spelled))
         stds = _by_block(std, new.space)
         means, models = {block: self.mean[block] for block in self.mean.space.blocks}, dict(self.extended)
         for block in new.space.blocks:
@@ -63,7 +66,7 @@ def _by_block(std: Any, space: Space) -> dict[str, pd.Series]:
 
 
 def _appended(old: pd.Series, new: pd.Series) -> pd.Series:
-    return pd.concat([old, new.reorder_levels(old.index.names) if old.index.nlevels > 1 else new]) if len(new) else old
+    return pd.concat([old, new]) if len(new) else old
 
 
 def _of_block(model: Model, space: Space, block: str) -> Model:

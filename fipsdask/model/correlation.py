@@ -176,7 +176,10 @@ class Decay(Correlation):
         values = labels.instants(values)
         is_time = values.dtype.kind in "Mm"
         if not is_time and values.dtype.kind not in "fiu":
-            raise InputError(f"A distance needs numbers or times, but the level {name!r} holds {values.dtype}.")
+            raise InputError(
+                f"A distance needs numbers or times, but the level {name!r} holds {values.dtype}. "
+                "Convert dates with pd.to_datetime, or xarray's with convert_calendar('standard')."
+            )
         if is_time == isinstance(self.scale, Real):
             raise InputError(
                 f"The level {name!r} holds {'times' if is_time else 'numbers'}, so the scale must be "

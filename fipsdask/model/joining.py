@@ -13,7 +13,7 @@ from fipsdask.linalg.structures import Diagonal, Structure
 from fipsdask.model.correlation import Independent
 from fipsdask.model.covariance import Model, Role
 from fipsdask.model.inputs import Inputs
-from fipsdask.model.labels import counted
+from fipsdask.model.labels import counted, respelled
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector
 
@@ -71,7 +71,6 @@ def join(old: Inputs, new: Inputs) -> tuple[Vector, Ints, Model, Floats | None]:
 def _appended(old: pd.Index, new: pd.Index) -> pd.Index:
     if not len(old) or not len(new):
         return old if len(old) else new
-    new = new.reorder_levels(old.names) if new.nlevels > 1 else new
     for name in old.names:
         before, after = (index[:1].get_level_values(name) for index in (old, new))
         if len({"f" if kind in "fiu" else kind for kind in (before.dtype.kind, after.dtype.kind)}) > 1:
@@ -79,14 +78,7 @@ def _appended(old: pd.Index, new: pd.Index) -> pd.Index:
                 f"The level {name!r} holds {before.dtype} in the store but {after.dtype} in the new observations, so "
                 "repeats could go unseen. Convert the new labels."
             )
-        if getattr(before, "tz", None) is not None:
-            zoned = new.get_level_values(name).tz_convert(before.tz)
-            new = (
-                zoned
-                if new.nlevels == 1
-                else pd.MultiIndex.from_frame(new.to_frame(index=False).assign(**{name: zoned}))
-            )
-    return old.append(new)
+    return old.append(respelled(new, old))
 
 
 def _errors(old: Inputs, new: Inputs, order: Ints) -> Model:

@@ -72,6 +72,20 @@ def locate(wanted: pd.Index, given: pd.Index) -> Ints:
     return inverse_order(keys[: len(given)], count)[keys[len(given) :]]
 
 
+def respelled(index: pd.Index, like: pd.Index) -> pd.Index:
+    """Return labels with the order of levels, the time zones and the floats by which another index has them."""
+    arrays = []
+    for name in like.names:
+        (codes, values), known = level(index, name), level(like, name)[1]
+        if getattr(known, "tz", None) is not None and getattr(values, "tz", None) is not None:
+            values = values.tz_convert(known.tz)
+        elif values.dtype.kind == known.dtype.kind == "f" and len(known):
+            found = _locate_values(values, known)
+            values = pd.Index(np.where(found < 0, values, known[found]), name=name)
+        arrays.append(values[codes])
+    return pd.MultiIndex.from_arrays(arrays) if len(arrays) > 1 else arrays[0]
+
+
 def _identical(a: pd.Index, b: pd.Index) -> bool:
     if isinstance(a, pd.MultiIndex) and isinstance(b, pd.MultiIndex):
         return all(map(np.array_equal, a.codes, b.codes)) and all(map(pd.Index.equals, a.levels, b.levels))

@@ -66,7 +66,7 @@ def job_for(settings: RunFile, source: Source, built: Built, size: Resources) ->
     output.check(_table_names(settings, problem, wanted, plain), [REPORT, *grids, *["draws.nc"] * bool(settings.draws)])
     if source.store is not None:
         check_free(output.problem, "problem", overwrite=True)
-    operators, shifts, countries = {}, {}, None
+    operators, shifts, countries, notes = {}, {}, None, list(built.notes)
     for name, one in wanted.items():
         assert emissions is not None
         with within(f"totals.{name}"):
@@ -74,8 +74,10 @@ def job_for(settings: RunFile, source: Source, built: Built, size: Resources) ->
             operators[name], shifts[name] = totals.build(one, regions, emissions, settings.state.start)
         countries = countries or (regions if one.mask else None)
         if regions.partial:
-            note = f"The table {name} counts only what lies on the grid, which by area is {regions.partial}."
-            built = replace(built, notes=list(dict.fromkeys([*built.notes, note])))
+            notes.append(f"The table {name} counts only what lies on the grid, which by area is {regions.partial}.")
+        for part in totals.partial_periods(one, emissions.recipe.period, settings.state.start):
+            notes.append(f"In the table {name}, one period is a mean over only {part}.")
+    built = replace(built, notes=list(dict.fromkeys(notes)))
     for name, other in plain.items():
         with within(f"aggregates.{name}"):
             operators[name] = aggregates.build(other, problem.prior.space)

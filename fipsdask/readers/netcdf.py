@@ -149,6 +149,11 @@ def times(source: Any, described: Any = None) -> np.ndarray:
 @lru_cache(maxsize=256)
 def _clock(text: str, calendar: str) -> tuple[float, float]:
     """Return the seconds from 1970 to a time axis's zero, and the seconds in its unit."""
-    dates = netCDF4.num2date([0, 1], text, calendar)
+    try:
+        dates = netCDF4.num2date([0, 1], text, calendar)
+    except ValueError as error:
+        raise InputError(
+            f"Its times are in {text!r}: {error}. Count them in days, like 'days since 2020-01-01'."
+        ) from None
     first, second = np.asarray(netCDF4.date2num(dates, "seconds since 1970-01-01", calendar))
     return float(first), float(second - first)

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.readers import netcdf
 
-DAY = np.timedelta64(86400, "s")
+DAY, MONTH = np.timedelta64(86400, "s"), np.timedelta64(2_629_800, "s")
 LONGEST_STEP = 1.5  # times the usual one; a longer one is a gap
 
 
@@ -58,6 +59,23 @@ class Timeline:
         starts = np.append(self.EARLIEST, self.starts[1:])
         return Timeline(self.paths, self.files, self.positions, starts, np.append(starts[1:], self.LATEST))
 
+    def repeated(self, start: np.datetime64, end: np.datetime64) -> "Timeline":
+        """Return these steps, with their first year repeated back to `start` and their last on to `end`."""
+        starts, ends, year = pd.DatetimeIndex(self.starts), pd.DatetimeIndex(self.ends), pd.DateOffset(years=1)
+        if starts[0] + year > ends[-1]:
+            raise InputError(f"{self.paths[0]} and the files beside it span less than a year, so they cannot repeat.")
+        is_usual, parts = (starts.month != 2) | (starts.day != 29), []
+        before, after = pd.Timestamp(start).year - starts[0].year - 1, pd.Timestamp(end).year - ends[-1].year + 1
+        for shift in range(min(before, 0), max(after, 0) + 1):
+            is_used = is_usual & (starts < starts[0] + year if shift < 0 else starts >= ends[-1] - year)
+            used = np.flatnonzero(is_used | (shift == 0))
+            parts.append((used, starts[used] + shift * year, ends[used] + shift * year))
+        used, begin, stop = (np.concatenate(each) for each in zip(*parts, strict=True))
+        # A 29 February that the files lack falls to the step before it.
+        is_joined = np.append(self.ends[:-1] == self.starts[1:], True)[used[:-1]]
+        stop[:-1] = np.where(is_joined, begin[1:], stop[:-1])
+        return Timeline(self.paths, self.files[used], self.positions[used], begin.astype("M8[s]"), stop.astype("M8[s]"))
+
     def at(self, times: np.ndarray) -> Ints:
         """Return the step that holds each time, or -1."""
         steps = np.searchsorted(self.starts, times, "right") - 1
@@ -82,11 +100,17 @@ def _usual(lengths: np.ndarray) -> Any:
 def _starts(times: np.ndarray, stamp: str | None, path: Path) -> np.ndarray:
     """Return the starts of steps that have no bounds. Times that look like middles are not taken for starts."""
     usual = _usual(np.diff(times))
+    months, span = times.astype("M8[M]").astype("M8[s]"), round(usual / MONTH)
+    if span and stamp in (None, "start") and (times - months < DAY).all() and not 365 * DAY <= usual <= 366 * DAY:
+        return months  # noon on the first, say
     calendar = {"M8[M]": 28 * DAY <= usual <= 31 * DAY, "M8[Y]": 365 * DAY <= usual <= 366 * DAY}
     if unit := next((unit for unit, fits in calendar.items() if fits), None):
         steps = (times - usual // 2 if stamp == "end" else times).astype(unit)
         starts = steps.astype("M8[s]")
         are_middles = (np.abs((times - starts) / usual - 0.5) < 0.1).all()
+    elif span > 1 and abs(usual - span * MONTH) < 3 * DAY:
+        starts = (times - (usual if stamp == "end" else usual // 2) + MONTH // 2).astype("M8[M]").astype("M8[s]")
+        are_middles = (np.abs((times - months) / MONTH - 0.5) < 0.1).all()
     else:
         starts = times - (usual if stamp == "end" else usual // 2)
         are_middles = usual <= DAY and ((starts - starts.astype("M8[D]")) % usual == np.timedelta64(0, "s")).all()

@@ -206,3 +206,21 @@ def test_the_run_file_settles_units_and_coverage(campaign, built):
     campaign.flux[:24], campaign.flux[..., 3:] = campaign.flux[24], 0
     signal = 1e3 * (campaign.feet * campaign.flux).sum(axis=(1, 2, 3))
     np.testing.assert_allclose((job.problem.forward @ job.problem.prior).values, signal)
+
+
+def test_a_climatology_repeats(campaign, built):
+    months = pd.date_range("2012", periods=12, freq="MS")
+    maps = np.arange(1.0, 13)[:, None, None] * np.ones(campaign.flux.shape[1:])
+    campaign.save(gridded("flux", maps, "umol/m2/s", months), "farms.nc")
+    job = built(campaign.run_file(sector="std = 1\nrepeat = true", totals='frequency = "MS"'))
+    expected = 1e3 * campaign.feet.sum(axis=(2, 3)) @ HOURS.month
+    np.testing.assert_allclose((job.problem.forward @ job.problem.prior).values, expected, rtol=1e-6)
+    assert "span only 2012-01-01 to 2013-01-01" in (notes := " ".join(job.built.notes))
+    assert "a mean over only 2024-01-31 02:00:00 to 2024-02-01" in notes
+    assert list(job.aggregates["nations"].rows.index.unique("time")) == list(pd.to_datetime(["2024-01", "2024-02"]))
+
+
+def test_a_period_that_ends_at_its_stamp_holds_that_instant(campaign, built):
+    table = pd.read_csv(path := campaign.folder / "obs.csv", parse_dates=["time"])
+    table.assign(time=table["time"].dt.floor("h")).to_csv(path)
+    np.testing.assert_allclose(built(campaign.run_file(footprints='stamp = "end"')).problem.obs.values, campaign.values)

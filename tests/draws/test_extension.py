@@ -113,3 +113,16 @@ def test_only_correlated_labels_are_limited():
     assert problem_on(space, fd.Independent()).draws(5).extend(new).data.compute().shape == (5, 5000)
     with pytest.raises(fd.PlanError, match=r"Block 'x'.*5,000 old and new.*limit is 3,000"):
         problem_on(space, fd.Exponential("label", 2.0)).draws(5).extend(new)
+
+
+def test_new_labels_meet_the_old_places_that_they_match():
+    def day(number, lon):
+        return labelled(pd.MultiIndex.from_product([[number], lon], names=["day", "lon"]))
+
+    lon = np.array([-111.9, -111.8])
+    draws = problem_on(day(0, lon).space, fd.Exponential("day", 30, within="lon")).draws(8, seed=0)
+    expected = draws.extend(day(1, lon))
+    for spelled in (lon.astype("f4"), lon % 360):
+        found = draws.extend(day(1, spelled))
+        assert found.space == expected.space
+        np.testing.assert_array_equal(found.data, expected.data)
