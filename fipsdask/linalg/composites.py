@@ -21,7 +21,7 @@ from fipsdask.linalg.roots import (
     selection,
     side_by_side,
 )
-from fipsdask.linalg.structures import Diagonal, Factorize, Structure, group_flops
+from fipsdask.linalg.structures import Diagonal, Factorize, Structure
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,7 +171,7 @@ class Separable(_Composite):
     def on_grid(self) -> bool:
         """Whether products are cheaper on the whole grid than from the entries of each group."""
         cells = prod(self.grid_shape)
-        return cells <= 2 * self.size or self._grid_flops + 100 * cells < group_flops(self.groups())
+        return cells <= 2 * self.size or self._grid_flops + 100 * cells < super().flops
 
     @property
     def _grid_flops(self) -> float:
@@ -197,7 +197,7 @@ class Separable(_Composite):
 
     @property
     def flops(self) -> float:
-        return self._grid_flops if self.on_grid else group_flops(self.groups())
+        return self._grid_flops if self.on_grid else super().flops
 
     def diagonal(self) -> Floats:
         return np.prod([p.diagonal()[c] for p, c in zip(self.parts, self.codes, strict=True)], axis=0)

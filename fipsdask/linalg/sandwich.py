@@ -18,11 +18,13 @@ from fipsdask.linalg.arrays import Buffers, Floats, Ints, Sparse, as_indices, as
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.composites import BlockDiagonal, Scaled, Separable, Sum
 from fipsdask.linalg.locality import similar_rows
+from fipsdask.linalg.markov import LONG_CHAIN
 from fipsdask.linalg.structures import Diagonal, Kernel, Structure
 
 DENSE_ABOVE = 0.12  # the share of non-zeros from which BLAS beats a sparse product
 GATHER_COST = 12  # of picking a row of K for a packed group, in sparse entries
 RANK_TOLERANCE = 1e-14  # of D's unit diagonal: only rounding error lies below
+NEGLIGIBLE = 1e-20  # so that even a million such entries stay below that
 LOCAL_SAMPLE = 64  # rows that decide which factor is D
 
 
@@ -148,8 +150,23 @@ def _basis(steps: Structure, window: slice, others: slice) -> Floats:
     """Return orthonormal columns that span D[window, others]."""
     if others.start >= others.stop:
         return np.zeros((window.stop - window.start, 0))
-    vectors, values, _ = np.linalg.svd(steps.entries(as_indices(window), as_indices(others)), full_matrices=False)
-    return vectors[:, values > RANK_TOLERANCE * max(values[0], 1.0)]
+    columns = as_indices(others)
+    if isinstance(steps, Kernel) and (chain := steps.chain(np.arange(steps.size))) and np.diff(chain.places).min() >= 0:
+        columns = columns[[0, -1]]  # the nearer of which spans them all
+    entries = steps.entries(as_indices(window), columns)
+    vectors, values, _ = np.linalg.svd(entries[:, np.abs(entries).max(axis=0) > NEGLIGIBLE], full_matrices=False)
+    return vectors[:, values > RANK_TOLERANCE * values.max(initial=1.0)]
+
+
+def _coupled(steps: Structure, rows: slice, columns: slice, panel: Floats, room: Floats | None = None) -> Floats:
+    """Return D[rows, columns] @ panel, for which `room` may be used."""
+    first, own, other = min(rows.start, columns.start), as_indices(rows), as_indices(columns)
+    span = np.arange(first, max(rows.stop, columns.stop))
+    if len(own) * len(other) > LONG_CHAIN * len(span) and (chain := steps.long_chain(span)):
+        padded = np.zeros((len(span), panel.shape[1]))
+        padded[other - first] = panel
+        return chain.times(padded)[own - first]
+    return np.asarray(np.matmul(steps.entries(own, other), panel, out=room))
 
 
 class Products:
@@ -170,15 +187,14 @@ class Products:
             return _rows_times_rows(other.rows, own.rows)
         if other.window.start < own.window.stop:
             return other.rows.times(self._mixed_at(other.window).reshape(-1, own.rows.height))
-        coupling = other.basis.T @ self._coupling(other.window) @ self._basis
+        if not (other.basis.size and self._basis.size):
+            return 0.0
+        coupling = other.basis.T @ _coupled(self._term.steps, other.window, own.window, self._basis)
         if not coupling.any():
             return 0.0
         if coupling.shape == (1, 1):
             return coupling[0, 0] * other.collapsed.times(self._collapsed.reshape(-1, own.rows.height))
         return other.collapsed.times((coupling @ self._collapsed).reshape(-1, own.rows.height))
-
-    def _coupling(self, steps: slice) -> Floats:
-        return self._term.steps.entries(as_indices(steps), as_indices(self._panel.window))
 
     def _mixed_at(self, steps: slice) -> Floats:
         """Return some steps of B panelᵀ. Those of the next few panels are computed along with them."""
@@ -190,8 +206,8 @@ class Products:
         if not self._mixed_steps.start <= steps.start <= steps.stop <= self._mixed_steps.stop:
             stop = min(max(steps.stop, steps.start + 2 * len(self._spread)), self._term.steps.size)
             self._mixed_steps = slice(steps.start, stop)
-            self._mixed = self._buffer("mixed", (stop - steps.start, self._spread.shape[1]))
-            np.matmul(self._coupling(self._mixed_steps), self._spread, out=self._mixed)
+            room = self._buffer("mixed", (stop - steps.start, self._spread.shape[1]))
+            self._mixed = _coupled(self._term.steps, self._mixed_steps, self._panel.window, self._spread, room)
         return self._mixed[steps.start - self._mixed_steps.start : steps.stop - self._mixed_steps.start]
 
 

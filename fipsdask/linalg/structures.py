@@ -73,7 +73,10 @@ class Structure(ABC):
     @property
     def flops(self) -> float:
         """The work of `times` for one column."""
-        return group_flops(self.groups())
+        lengths = (
+            (stack.size, LONG_CHAIN if self.long_chain(stack[0]) else stack.shape[1]) for stack in stacks(self.groups())
+        )
+        return sum(2.0 * rows * length for rows, length in lengths)
 
     def times(self, panel: Floats) -> Floats:
         """Return B @ panel."""
@@ -102,11 +105,6 @@ class Structure(ABC):
             used = np.sort(np.concatenate([stack.ravel() for stack, _ in small]))
             parts.append((slice(0, self.size), assemble(small, self.size)[:, used]))
         return side_by_side(parts, self.size)
-
-
-def group_flops(groups: Ints) -> float:
-    """Return the work of multiplying one column by a matrix that is dense within groups."""
-    return 2.0 * float((np.bincount(groups).astype(float) ** 2).sum())
 
 
 def stacks(groups: Ints) -> Iterator[Ints]:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import fipsdask as fd
-from fipsdask.linalg import structures
+from fipsdask.linalg import sandwich, structures
 from fipsdask.linalg.markov import Chain
 from tests.cases import assert_close, assert_solves, line
 from tests.reference import Dense
@@ -73,3 +73,19 @@ def test_a_long_record_is_solved_and_a_long_band_is_refused_without_their_dense_
     band = fd.Covariance(sparse.diags_array([0.3, 1.0, 0.3], offsets=[-1, 0, 1], shape=(size, size)), rows)
     with pytest.raises(fd.PlanError, match="smaller groups"):
         fd.plan(fd.Problem(prior, WHITE, obs, band, forward), "state", workers=1, memory="4GB")
+
+
+@pytest.mark.parametrize("decay", [fd.Exponential("time", 30), fd.Gaussian("time", 2)])
+def test_the_observation_method_over_many_steps(decay, monkeypatch):
+    monkeypatch.setattr(sandwich, "LONG_CHAIN", 50)
+    steps, count = 1300, 1500
+    state = fd.Space({"flux": pd.MultiIndex.from_product([np.arange(steps), [0, 1]], names=["time", "cell"])})
+    lags = np.abs(np.subtract.outer(np.arange(steps), np.arange(steps)))
+    along = np.exp(-lags / 30) if isinstance(decay, fd.Exponential) else np.exp(-((lags / 2) ** 2) / 2)
+    back = np.linspace(0, 2 * steps, count)[:, None] - np.arange(2 * steps)
+    H = RNG.random(back.shape) * ((back >= 0) & (back < 800)) / 100
+    B, rows = np.kron(along, [[1, np.exp(-1)], [np.exp(-1), 1]]), line("obs", count)
+    y, prior = RNG.normal(size=count), fd.Kronecker(decay, fd.Exponential("cell", 1))
+    problem = fd.Problem(fd.Vector(0, state), prior, fd.Vector(y, rows), WHITE, fd.Operator(H, rows, state))
+    expected = B @ (H.T @ np.linalg.solve(H @ B @ H.T + np.eye(count), y))
+    assert_close(fd.solve(problem, "observation").mean.values, expected)
