@@ -1,7 +1,7 @@
 """Units as UDUNITS reads them, which is what CF files follow. Units that are missing or do not fit are an error."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -36,6 +36,8 @@ AMOUNT = r"(?P<unit>\s*[\d.e+ -]*[A-Za-zµμ]*?(?:g|t|mol|tonnes?))"
 # What a mass or an amount is of, as in "kg CO2", "gC", "Tg(CH4)" and "kg N2O-N".
 OF = AMOUNT + r"[ _-]?(?:of )?\(?(?:(?:{gas}-)?(?P<element>[CN])|{gas})(?!\w)\)?"
 ELEMENTS = {"carbon": "C", "nitrogen": "N"}
+EXPRESSED = re.compile(rf"(?i)expressed[ _]as[ _]({'|'.join(ELEMENTS)})(?![a-z]|[ _-](?:di|mon)oxide)")
+EQUIVALENT = re.compile(r"(?i)(?:co2|carbon[ _]dioxide)[ _-]?e(?:q|quivalents?)?(?![a-z])")
 # UDUNITS takes this for a plain number, like a mole fraction, from which it differs by the ratio of two molar masses.
 MASS_RATIO = re.compile(r"\s*[kmuµn]?g\s*(?:/\s*[km]?g|[ .*][km]?g(?:\^|\*\*)?-1)\s*")
 
@@ -80,13 +82,25 @@ def factor(units: str | None, wanted: str, what: str) -> float:
     return found
 
 
-def in_force(given: str | None, stated: Mapping[Any, str | None]) -> list[str | None]:
-    """Return the units of each file: its own, or else the run file's, which must correct all of the files alike."""
+def in_force(
+    given: str | None, stated: Mapping[Any, str | None], size: Callable[[str], float] | None = None
+) -> list[str | None]:
+    """Return the units of each file: its own, or else the run file's, which must correct all of the files alike.
+
+    `size` compares units, and raises for those of another kind than the files should have.
+    """
     if given is None:
         return list(stated.values())
-    corrections = {(own and ratio(own, given)) or 1.0: path for path, own in stated.items()}
-    if len(corrections) > 1:
-        path = next(path for size, path in corrections.items() if size != 1)
+
+    def meaning(own: str) -> str:
+        try:
+            return f"{size(own) if size else factor(own, MOLE_FRACTION, ''):.12g}"
+        except InputError:
+            return f"units {own}"
+
+    meanings = {meaning(own or given): path for path, own in stated.items()}
+    if len(meanings) > 1:
+        path = next(path for own, path in meanings.items() if own != meaning(given))
         raise InputError(
             f"{path} states {stated[path]!r}, unlike other files that the run file gives as {given!r}. "
             "Remove 'units', or correct the file."
@@ -153,11 +167,13 @@ class Gas:
 
         The mass or amount is that of an element if `units` name one, as "gC" does, or else if a CF name does.
         """
-        said = re.search(rf"expressed[ _]as[ _]({'|'.join(ELEMENTS)})", described or "")
-        element = ELEMENTS[said[1]] if said else None
+        said = EXPRESSED.search(described or "")
+        element = ELEMENTS[said[1].lower()] if said else None
         gas = f"(?i:{re.escape(self.name or '')}|{FORMULAS.get(_plain(self.name))})"
         if named := re.match(OF.replace("{gas}", gas), units or ""):
             units, element = f"{named['unit']} {named.string[named.end() :]}", named["element"]
+        elif EQUIVALENT.search(described or ""):
+            raise InputError(f"{what} is described as {described!r}. Give amounts of the gas itself.")
         atoms, grams = (1, None) if element is None else self._share_of(element, what)
         if units and (per_mass := ratio(units, f"({moles}) g/mol")) is not None:
             return per_mass / (grams or self.grams)

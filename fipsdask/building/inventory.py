@@ -42,7 +42,9 @@ class Inventory:
         stamps, field = list(map(stamp, paths)), Field.open(paths, settings.variable, settings.stamp)
         for path, species in zip(paths, field.species, strict=True):
             gas.check(species, path)
-        stated = units.in_force(settings.units, dict(zip(paths, field.units, strict=True)))
+        stated = units.in_force(
+            settings.units, dict(zip(paths, field.units, strict=True)), lambda own: gas.factor(own, units.FLUX, "")
+        )
         factors = [
             gas.factor(own, units.FLUX, f"The flux in {path}", name)
             for path, own, name in zip(paths, stated, field.names, strict=True)

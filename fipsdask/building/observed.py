@@ -63,7 +63,7 @@ def _hours(frame: pd.DataFrame, zone: str) -> pd.Series:
             raise InputError("Solar time needs the longitude, which the observations do not state. Add lon = ...")
         local = frame["middle"] + pd.to_timedelta(frame["lon"] * 240, "s")
     else:
-        zone = Layout(timezone=zone).timezone  # which checks it
+        Layout(timezone=zone)  # which checks it
         local = frame["middle"].dt.tz_localize("UTC").dt.tz_convert(zone).dt.tz_localize(None)
     return (local - local.dt.floor("D")) / pd.Timedelta("1h")
 

@@ -31,7 +31,7 @@ class Series(Section):
     units: str | None = None
     columns: dict[Word[str], str | list[str]] = {}
     time_format: str | None = None
-    timezone: str = "UTC"
+    timezone: str | None = None
     stamp: Stamp = "start"
     duration: Duration | None = None
     good_flags: Some[str | int] | None = None

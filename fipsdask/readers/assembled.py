@@ -100,7 +100,7 @@ def opened(path: Path) -> Iterator[xr.Dataset]:
         with npz.reading(path), xr.open_zarr(path, chunks=None, consolidated=False, decode_timedelta=False) as data:
             yield data
     else:
-        with netcdf.opened(path) as file:  # which holds xarray's lock, and closes the file
+        with netcdf.opened(path) as file:  # which closes the file: xarray would wait for the lock held here
             store = xr.backends.NetCDF4DataStore(file, lock=False)
             data = xr.open_dataset(store, engine="store", cache=False, decode_cf=False)
             for each in data.data_vars.values():  # xarray masks only the fills that a file declares

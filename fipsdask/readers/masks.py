@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from fipsdask.errors import InputError
-from fipsdask.linalg.arrays import Ints, Sparse
+from fipsdask.linalg.arrays import Floats, Ints, Sparse
 from fipsdask.readers import netcdf
 from fipsdask.readers.fields import gridded
 from fipsdask.readers.grid import Grid
@@ -34,18 +34,17 @@ class Mask:
             maps = netcdf.values(source, [*others, *across]).reshape(-1, grid.size)
             if not all(np.array_equal(other, maps[0], equal_nan=True) for other in maps[1:]):
                 raise InputError(f"{source.name!r} changes along {others}. Give one map for the whole run.")
-            numbers = np.full(grid.size, -1.0)
-            numbers[cells] = np.nan_to_num(maps[0], nan=-1)
+            numbers = np.full(grid.size, np.nan)
+            numbers[cells] = maps[0]
             if len(odd := numbers[np.abs(numbers - np.rint(numbers)) > 1e-3]):
                 raise InputError(f"{source.name!r} holds {odd[0]:g}, but a region's number must be whole.")
-            codes, label = np.rint(numbers).astype(np.int64), "country" if source.name == "country" else "region"
-            if source.name == "basis" or not (named := _names(file, source, codes)):
-                codes, names = pd.factorize(pd.Series(codes, dtype="Int64").where(codes > 0), sort=True)
+            numbers, label = np.rint(numbers), "country" if source.name == "country" else "region"
+            if source.name == "basis" or not (named := _names(file, source, numbers)):
+                codes, names = pd.factorize(np.where(numbers > 0, numbers, np.nan), sort=True)
                 return cls(grid, codes, pd.Index(np.asarray(names, np.int64), name=label))
-            texts, places = list(named.values()), pd.Index(list(named)).get_indexer(codes)
-            if len(nameless := codes[(places < 0) & (codes > 0)]):
-                raise InputError(f"{source.name!r} holds {nameless.max()}, which has no name. Give it one, or NaN.")
-            codes = places
+            texts, codes = list(named.values()), pd.Index(list(named), float).get_indexer(numbers)
+            if len(nameless := numbers[(codes < 0) & (numbers > 0)]):
+                raise InputError(f"{source.name!r} holds {nameless.max():.0f}, which has no name. Give it one, or NaN.")
         ranks, names = pd.factorize(pd.Index(texts))  # a name that stands twice is one region
         return cls(grid, np.where(codes < 0, -1, ranks[np.maximum(codes, 0)]), names.rename(label))
 
@@ -58,23 +57,24 @@ class Mask:
         return sparse.csr_array((sparse.kron(*grid.shares(self.grid), format="csr") @ members).T)
 
 
-def _names(file: Any, source: Any, codes: Ints) -> dict[int, str]:
-    """Return the name of each number, from the variable `name` or from CF's flags."""
+def _names(file: Any, source: Any, held: Floats) -> dict[int, str]:
+    """Return the name of each number, from the variable `name`, or from CF's flags if they name every region."""
     if "name" not in file.variables:
         meanings = (netcdf.attribute(source, "flag_meanings") or "").split()
         flags = np.atleast_1d(getattr(source, "flag_values", []))
-        return dict(zip(map(int, flags), meanings, strict=True)) if len(flags) == len(meanings) else {}
+        is_usable = len(flags) == len(meanings) and np.isin(held[held > 0], flags).all()
+        return dict(zip(map(int, flags), meanings, strict=True)) if is_usable else {}
     texts, along = _texts(file.variables["name"]), file.variables.get(file.variables["name"].dimensions[0])
     if along is None or np.dtype(along.dtype).kind not in "iuf":
         return dict(enumerate(texts))
     numbers = netcdf.values(along).astype(int).tolist()
     # R numbers a dimension from 1 whatever the map counts from.
-    if numbers == list(range(1, len(texts) + 1)) and 0 in codes and len(texts) not in codes:
+    if numbers == list(range(1, len(texts) + 1)) and len(texts) not in held:
         raise InputError(
-            f"{source.name!r} holds 0, but {along.name!r} numbers the names from 1. If 0 is the first name, drop that "
-            "coordinate. If it is no region, put NaN in its place."
+            f"{along.name!r} numbers the names from 1 to {len(texts)}, but {source.name!r} never holds {len(texts)}. "
+            "If the map counts from 0, drop that coordinate. If it counts from 1, also subtract 1 from it."
         )
-    return dict(zip(numbers, texts, strict=True))
+    return dict(zip(numbers, texts, strict=True) if len(set(numbers)) == len(texts) else enumerate(texts))
 
 
 def _texts(source: Any) -> list[str]:

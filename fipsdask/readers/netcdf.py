@@ -1,7 +1,7 @@
 """What the readers of NetCDF files share. They use netCDF4 itself, which opens a file five times as fast."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -37,16 +37,19 @@ def opened(path: Path) -> Iterator[netCDF4.Dataset]:
 
 def _check_length(path: Path, file: netCDF4.Dataset) -> None:
     """The library reads zeros beyond the end of a classic file."""
-    try:
-        if file.file_format != "NETCDF3_64BIT_DATA":
-            with path.open("rb") as raw, netcdf_file(raw, mmap=True):  # which finds each variable's end
-                return
-        # SciPy does not know this form, so the header's length is unknown.
-        if path.stat().st_size > sum(each.size * each.dtype.itemsize for each in file.variables.values()):
-            return
-    except (ValueError, IndexError):
-        pass
-    raise OSError("it is cut short")
+    sizes = [each.size * each.dtype.itemsize for each in file.variables.values()]
+    growing = [each for each in file.variables.values() if any(axis.isunlimited() for axis in each.get_dims())]
+    is_whole = path.stat().st_size > sum(sizes)
+    # SciPy finds each variable's end. It does not know the newest form, pads a lone record variable, and stumbles
+    # over global attributes that are named like its own.
+    if file.file_format != "NETCDF3_64BIT_DATA" and len(growing) != 1:
+        try:
+            with suppress(TypeError, AttributeError), path.open("rb") as raw:
+                netcdf_file(raw, mmap=True).close()
+        except (ValueError, IndexError):
+            is_whole = False
+    if not is_whole:
+        raise OSError("it is cut short")
 
 
 def variable(file: netCDF4.Dataset, names: Sequence[str]) -> Any:

@@ -34,7 +34,7 @@ class Layout:
 
     columns: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
     time_format: str | None = None
-    timezone: str = "UTC"
+    timezone: str | None = None
     stamp: str = "start"
     duration: pd.Timedelta | None = None
     good_flags: Sequence[str] | None = None

@@ -4,7 +4,8 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
+from zoneinfo import available_timezones
 
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
@@ -20,51 +21,89 @@ DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d{8}|\d\d?[- ][A-Za-z]{3,9}[- ]\d{4}|[A-Za-z
 WHOLE_TIME = rf"(?:{DATE})(?:{CLOCK}(?:{ZONE})?)?"
 END_OF_DAY = r"(?<=[T ])24:00(?=(?::00)?(?:$|[^:\d]))"
 TIME_OF_DAY = r"\d\d?:\d\d.*"
-CLOCK_NAME = re.compile(r"(?i)(hours?|hrs?|hh|hhmm|hod|time|clock)(?![a-z])")
-OFFSET = re.compile(r"(?i)(?:UTC|GMT) ?(?:([+-]) ?(\d\d?)(?::?(\d\d))?)?")
-LOCAL = re.compile(r"(?<![A-Za-z])(?:(?i:local|lt|lst|solar)|[ECMP][SD]T|[CEW]ES?T|BST|[JIK]ST|NZ[SD]T)(?![A-Za-z])")
+ANY_CLOCK = rf"{TIME_OF_DAY}|\d{{1,6}}|[012]?\d\.\d+"
+CLOCK_NAME = re.compile(r"(?i)(?<![a-z])(?:hours?|hrs?|hh|hhmm|hhmmss|hod|time|clock|utc|gmt)(?![a-z])")
+OFFSET = re.compile(r"(?i)(?<!/)(?:UTC|GMT)(?: ?([+\N{MINUS SIGN}-]) ?(\d\d?)(?::?(\d\d))?)?+(?![.,]?\d| ?[^\w\s)\]])")
+LOCAL = re.compile(
+    r"(?<![A-Za-z])(?:(?i:local|lt|lst|solar|utc|gmt)|[ECMP][SD]T|[CEW]ES?T|BST|[JIK]ST|NZ[SD]T)(?![A-Za-z])"
+)
 ADVICE = 'Write times like 2024-01-31 12:00, or give their form, like time_format = "%d/%m/%Y %H:%M"'
 
 
-def zone_of(path: Path, names: Sequence[str], stated: Sequence[str | None], given: str) -> str:
-    """Return the zone that is `given`, or in place of UTC the one that the times' header or a column states."""
-    said = " ".join(filter(None, [*stated, *names]))
-    if given != "UTC":
-        return given
-    if offset := OFFSET.search(said):
-        return f"{offset[1]}{int(offset[2]):02}:{offset[3] or '00'}" if offset[1] else given
-    if any(stated) or LOCAL.search(said):
-        raise InputError(
-            f'{path} has its times in {said!r}. Give their zone, like timezone = "America/Denver" or, for a clock '
-            'that stays on standard time, "-07:00" or "+00:00".'
-        )
-    return given
+def times(columns: Sequence[Column], time_format: str | None, timezone: str | None, zones: Column | None) -> pd.Series:
+    """Return naive UTC times. Without a format, three or more columns are the year, month, day, hour and so on.
 
-
-def times(columns: Sequence[Column], time_format: str | None, timezone: str) -> pd.Series:
-    """Return naive UTC times. Without a format, three or more columns are the year, month, day, hour and so on."""
+    A stamp's zone is the first there is of its own, `timezone`, the one in its header, and its cell in `zones`.
+    """
     first, *others = columns
-    if others and time_format is None and len(columns) >= 3:
-        return _utc(_from_parts(columns), first, timezone)
-    clocks = [other.cells if time_format else other.cells.str.zfill(2) for other in others]
-    cells = first.cells.str.cat(clocks, sep=" ") if others else first.cells
-    column = replace(first, name=" ".join(part.name for part in columns), cells=cells)
-    read = _formatted(column, time_format) if time_format else _unformatted(column)
-    column.refuse(~read.dt.year.between(*PARTS["year"]), f"is not a time. {ADVICE}")
-    read = read.dt.tz_localize(None).astype("datetime64[ns]")
-    if timezone == "UTC" or "%z" in (time_format or "").lower():
+    column = replace(first, name=" ".join(part.name for part in columns))
+    if is_split := time_format is None and len(columns) >= 3:
+        read = _from_parts(columns)
+    else:
+        clocks = [other.cells if time_format else _padded(other.cells) for other in others]
+        column = replace(column, cells=first.cells.str.cat(clocks, sep=" ")) if others else column
+        read = _formatted(column, time_format) if time_format else _unformatted(column)
+        column.refuse(~read.dt.year.between(*PARTS["year"]), f"is not a time. {ADVICE}")
+        read = read.dt.tz_localize(None).astype("datetime64[ns]")
+    timezone = timezone or _offset(OFFSET.search(column.name))
+    is_silent = zones is None and not LOCAL.search(column.name)
+    if timezone == "UTC" or (timezone is None and is_silent) or "%z" in (time_format or "").lower():
         return read
-    naive = ~cells.str.contains(rf"{CLOCK}{ZONE}$") | bool(time_format)
-    return read.mask(naive, _utc(read[naive], column, timezone))
+    naive = read if is_split or time_format else read[~column.cells.str.contains(rf"{CLOCK}{ZONE}$")]
+    said = zones.cells.loc[naive.index] if zones and not timezone else pd.Series("", naive.index)
+    for text, own in naive.groupby(said):
+        read.loc[own.index] = _utc(own, column, timezone or _zone(str(text), column, said.nunique() == 1))
+    return read
 
 
-def check_clocks(found: pd.Series, names: Sequence[str], others: Iterable[Column]) -> None:
-    """Refuse bare dates beside a column that seems to hold their times of day."""
+def _padded(clocks: pd.Series) -> pd.Series:
+    """Restore the zeros that a spreadsheet takes from 05, or from 0005 beside 1230."""
+    widest = clocks.str.len().max() if len(clocks) and clocks.str.isdigit().all() else 0
+    return clocks.str.zfill(widest + widest % 2)
+
+
+def _offset(found: re.Match[str] | None) -> str | None:
+    if found is None or not found[1]:
+        return found and "UTC"
+    return f"{'+' if found[1] == '+' else '-'}{int(found[2]):02}:{found[3] or '00'}"
+
+
+def _zone(text: str, column: Column, is_alone: bool) -> str:
+    """Return the zone that a cell states. An abbreviation such as CST stands for several."""
+    if not text and is_alone and not LOCAL.search(column.name):
+        return "UTC"
+    spelled = re.sub(r"^(?:Z$|(?=[+-]\d\d:?\d\d$))", "UTC", text)
+    if zone := _offset(OFFSET.fullmatch(spelled)) or ("/" in text and text in available_timezones() and text):
+        return zone
+    raise InputError(
+        f'{column.path} has times in {text or column.name!r}. Give their zone, like timezone = "America/Denver" or, '
+        'for a clock that stays on standard time, "-07:00" or "+00:00".'
+    )
+
+
+def are_dates(columns: Sequence[Column]) -> bool:
+    """Return whether stamps lack a time of day, or all have midnight, as a spreadsheet writes dates."""
+    if len(columns) != 1:
+        return len(columns) == 3
+    return bool(columns[0].cells.str.fullmatch(rf"(?:{DATE}|\d{{6}}|\d\d?[-/.]\d\d?[-/.]\d+)(?:[T ]0[0:]*)?").all())
+
+
+def check_clocks(found: pd.Series, names: Sequence[str], others: Iterable[Column], keys: list[Any] | None) -> None:
+    """Refuse bare dates beside a column that seems to hold their times of day.
+
+    Where the user chose the dates, that column must also vary among rows that share a date and their `keys`.
+    """
     for column in others:
-        if (found - found.dt.normalize()).nunique() == 1 and column.cells.groupby(found).nunique().max() > 1:
+        if not column.cells.str.fullmatch(ANY_CLOCK).all():
+            continue
+        if keys is not None:
+            is_clock = column.cells.groupby([found, *keys]).nunique().max() > 1
+        else:
+            is_clock = column.cells.str.contains("[1-9]").any()
+        if is_clock:
             raise InputError(
-                f"{column.path} has dates in {list(names)}, and {column.name!r} varies within them. If it holds the "
-                f"time of day, add it, like columns.time = {json.dumps([*names, column.name])}."
+                f"{column.path} has dates in {list(names)} beside {column.name!r}. If that holds the time of day, "
+                f"add it, like columns.time = {json.dumps([*names, column.name])}. If not, name the dates alone."
             )
 
 

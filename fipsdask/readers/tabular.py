@@ -107,7 +107,7 @@ def read_sheet(sheet: Sheet, dialect: Dialect, layout: Layout) -> Records:
     keep = {_require(name, sheet): wanted for name, wanted in layout.keep.items()}
     used = list(dict.fromkeys(chain(*roles.values(), keep)))
     others = (name for name in sheet.header if name not in used and sheet.header.count(name) == 1)
-    clocks = list(filter(stamps.CLOCK_NAME.match, others))
+    clocks = list(filter(stamps.CLOCK_NAME.search, others))
     columns = sheet.columns([*used, *clocks], comments=True)
     if "date" in roles and columns[roles["time"][0]].cells.str.fullmatch(stamps.TIME_OF_DAY).any():
         roles["time"] = [*roles["date"], *roles["time"]]
@@ -139,10 +139,11 @@ def read_sheet(sheet: Sheet, dialect: Dialect, layout: Layout) -> Records:
     fields |= {role: numbers(roles[role][0]) for role in (*screening.RANGES, "duration") if role in roles}
     stds = [(numbers(name), _units(name)) for name in roles.get("std", ())]
     fields["std"] = screening.deviations(path, stds, fields.get("units"), layout)
-    zones = [_single(column(name)) for name in roles.get("timezone", ())]
-    timezone = fields.get("timezone") or stamps.zone_of(path, roles["time"], zones, layout.timezone)
-    fields["time"] = stamps.times(list(map(column, roles["time"])), layout.time_format, timezone)
-    stamps.check_clocks(fields["time"], roles["time"], map(column, clocks))
+    stamped, zones = list(map(column, roles["time"])), next(map(column, roles.get("timezone", ())), None)
+    fields["time"] = stamps.times(stamped, layout.time_format, fields.get("timezone") or layout.timezone, zones)
+    if clocks and stamps.are_dates(stamped):
+        keys = [column(name).cells for name in roles.get("site", ())] if "time" in layout.columns else None
+        stamps.check_clocks(fields["time"], roles["time"], map(column, clocks), keys)
     if "site" in roles:
         sites = column(roles["site"][0])
         sites.refuse(
@@ -163,8 +164,10 @@ def _roles(sheet: Sheet, dialect: Dialect, layout: Layout) -> dict[str, list[str
     taken = set(chain(*given.values()))
     roles = {role: present(names)[: None if role == "std" else 1] for role, names in dialect.names.items()}
     parts = [found[0] for found in takewhile(bool, map(present, dialect.parts))]
-    if "min" in map(str.casefold, parts) and present(["max"]):  # a minimum
-        parts = parts[:4]
+    if len(parts) > 4 and parts[4].casefold() == "min":
+        hour, minute, *maximum = map(sheet.header.index, [*parts[3:5], *present(["max"])])
+        if abs(hour - minute) != 1 or minute + 1 in maximum:  # a minimum
+            parts = parts[:4]
     if not roles.get("time"):
         roles["time"] = parts if len(parts) >= 3 else roles.pop("date", [])
     roles = {role: names for role, names in (roles | given).items() if names}

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import fipsdask as fd
-from fipsdask.units import Gas
+from fipsdask.units import Gas, in_force
 from tests.pipeline.running import execute
 from tests.towers import HOURS, NAMES, TIMES, gridded
 
@@ -113,7 +113,7 @@ def inventory(units="mol/m2/s", hours=slice(None, None, 6), columns=slice(None),
         (revised, {}, r"obs-new.csv and .*obs.csv give different values for 'Hill'"),
         (unnamed_files, {}, "'obs-later' and 'obs' are at one place"),
         (later_units, {}, "obs-later.csv states 'ppm', unlike other files"),
-        (mask_from_one, {}, "holds 0, but 'ncountries' numbers the names from 1"),
+        (mask_from_one, {}, "'ncountries' numbers the names from 1 to 3, but 'country' never holds 3"),
         (inventory("tons/km2/yr"), {}, "'tons', which has several meanings"),
         (inventory("kg N m-2 s-1"), {}, "counts the element N"),
         (inventory("kg CO2 m-2 s-1"), {}, "cannot be converted"),
@@ -153,6 +153,7 @@ def test_faults_are_named(campaign, built, change, keys, message):
         ("kg ch4 m-2 a-1", 0.0160425 * 31556926, {}),
         ("umol CH4 m-2 s-1", 1e6, {}),
         ("kg m-2 s-1", 0.0120107, {"standard_name": "flux_of_methane_expressed_as_carbon"}),
+        ("kg m-2 s-1", 0.0120107, {"long_name": "Methane, Expressed as Carbon"}),
     ],
 )
 def test_a_mass_may_be_of_carbon(campaign, built, units, per_mole, attributes):
@@ -165,6 +166,22 @@ def test_a_mass_may_be_of_carbon(campaign, built, units, per_mole, attributes):
 def test_nitrous_oxide_has_two_atoms_of_nitrogen():
     assert Gas("n2o").factor("kg N2O-N/s", "mol/s", "") == pytest.approx(1000 / 28.0134, rel=1e-5)
     assert Gas("n2o").factor("mol N/s", "mol/s", "") == 0.5
+
+
+def test_carbon_dioxide_is_not_carbon():
+    assert Gas("co2").factor("g/s", "mol/s", "", "expressed as carbon dioxide") == pytest.approx(1 / 44.01, rel=1e-4)
+    with pytest.raises(fd.InputError, match="the gas itself"):
+        Gas("ch4").factor("g/s", "mol/s", "", "CH4 expressed as carbon dioxide equivalent")
+
+
+@pytest.mark.parametrize("other", ["mol m-2 s-1", "kg C m-2 s-1", "furlongs"])
+def test_a_units_key_does_not_hide_files_of_different_units(other):
+    def size(own):
+        return Gas("co2").factor(own, "mol m-2 s-1", "")
+
+    assert in_force("kg/m2/s", {"a": "kgCO2 m-2 s-1", "b": None}, size) == ["kg/m2/s"] * 2
+    with pytest.raises(fd.InputError, match=f"b states '{other}'"):
+        in_force("kg/m2/s", {"a": "kg m-2 s-1", "b": other}, size)
 
 
 def test_the_molar_mass_of_an_element_is_not_taken_for_the_gas():
@@ -185,6 +202,17 @@ def test_a_mask_may_number_its_names(campaign):
     for data in (shifted.assign_coords(ncountries=[1, 2, 3]), shifted["country"].assign_attrs(flags)):
         data.to_netcdf(path)
         pd.testing.assert_series_equal(fd.readers.regions(path), expected)
+
+
+@pytest.mark.parametrize(
+    ("values", "meanings", "expected"),
+    [([-1, 1, 2], "lake uk fr", ["none", "uk", "fr", "lake"]), ([0], "sea", ["none", 1, 2, "none"])],
+)
+def test_flags_name_only_the_cells_that_hold_them(tmp_path, values, meanings, expected):
+    flags = {"flag_values": values, "flag_meanings": meanings}
+    mask = xr.DataArray([[np.nan, 1], [2, -1]], {"lat": [1.0, 2], "lon": [1.0, 2]}, name="country", attrs=flags)
+    mask.to_netcdf(tmp_path / "mask.nc")
+    assert fd.readers.regions(tmp_path / "mask.nc").astype(object).fillna("none").tolist() == expected
 
 
 def test_a_fit_beyond_belief_is_warned_of(campaign, built, caplog):

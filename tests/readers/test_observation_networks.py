@@ -76,6 +76,17 @@ def test_a_truncated_netcdf_file_is_named(tmp_path, form):
         observations(path)
 
 
+@pytest.mark.parametrize("extra", ["variables", "mode", "flags"])
+def test_a_whole_classic_file_is_not_taken_for_a_truncated_one(tmp_path, extra):
+    expected = observations(path := obspack(tmp_path / "a.nc", form="NETCDF3_CLASSIC"))
+    with netCDF4.Dataset(path, "a") as file:
+        if extra == "flags":
+            file.createVariable(extra, "i2", [file.createDimension("record").name])[:] = [1, 2, 3]
+        else:
+            file.setncattr(extra, "text")
+    pd.testing.assert_frame_equal(observations(path), expected)
+
+
 def test_no_file_is_left_open(tmp_path, monkeypatch):
     path = obspack(tmp_path / "a.nc")
     opened, dataset = [], netCDF4.Dataset

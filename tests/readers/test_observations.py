@@ -107,6 +107,26 @@ def test_a_column_of_hours_joins_its_dates_once_named(read):
     assert found["time"].dt.hour.tolist() == [5, 13]
 
 
+@pytest.mark.parametrize(
+    ("header", "rows", "layout", "expected"),
+    [
+        ("time,tz", ["{} 12:00,Etc/GMT+7", "{} 12:00,+01:00", "{} 12:00Z,MST"], {}, ["19:00", "11:00", "12:00"]),
+        ("time,tz", ["{} 12:00,UTC\N{MINUS SIGN}7", "{} 12:00,Europe/London"], {}, ["19:00", "11:00"]),
+        ("time (UTC),tz", ["{} 12:00,UTC-7"], {}, ["12:00"]),
+        ("time,tz", ["{} 12:00,UTC-7", "{} 13:00,CET"], {"timezone": "UTC"}, ["12:00", "13:00"]),
+        ("date,hhmm", ["{},5", "{},1230"], {"columns": {"time": ["date", "hhmm"]}}, ["00:05", "12:30"]),
+        ("date,hours", ["{},24"], {"columns": {"time": "date"}}, ["00:00"]),
+        ("time,time_decimal", ["{},2014.49", "{},2014.5"], {}, ["00:00", "00:00"]),
+        ("year,month,day,hour,min,n,max", ["2014,7,1,12,30,1,2"], {}, ["12:30"]),
+        ("year,month,day,hour,min,max", ["2014,7,1,12,30,40"], {}, ["12:00"]),
+        ("year,month,day,hour,n,min", ["2014,7,1,12,1,30"], {}, ["12:00"]),
+    ],
+)
+def test_times_from_several_columns(read, header, rows, layout, expected):
+    text = f"{header},value\n" + "".join(f"{row.format('2014-07-01')},1\n" for row in rows)
+    assert read(text, **layout)["time"].dt.strftime("%H:%M").tolist() == expected
+
+
 def test_the_timezone_applies_only_to_stamps_without_one(read):
     found = read("time,value\n2014-07-01 13:00,1\n2014-07-01T12:00Z,2\n2014-01-01,3\n", timezone="Europe/London")
     assert found["time"].tolist() == [TIMES[0], TIMES[0], pd.Timestamp("2014-01-01")]
@@ -167,6 +187,10 @@ def test_every_row_is_kept_or_counted(read, rows):
         ("date,hour,value\n2014-07-01,5,1\n2014-07-01,6,1\n", {}, r'columns.time = \["date", "hour"\]'),
         ("time_local,value\n2014-07-01,1\n", {"columns": {"time": "time_local"}}, "Give their zone"),
         ("time,tz,value\n2014-07-01,MST,1\n", {}, "Give their zone"),
+        ("time,tz,value\n2014-07-01,UTC+5.5,1\n", {}, "Give their zone"),
+        ("time UTC+5.5,value\n2014-07-01,1\n", {"columns": {"time": "time UTC+5.5"}}, "Give their zone"),
+        ("date,start_time,value\n2014-07-01,12:00,1\n2014-07-02,13:00,1\n", {}, "If that holds the time of day"),
+        ("date,hr,value\n2014-07-01,5,1\n2014-07-01,6,1\n", {"columns": {"time": "date"}}, "If that holds the time"),
         (CLEAN, {"site": "TAC"}, "would merge"),
         (CLEAN, {"good_flags": ["O"]}, "has no flags"),
         (CLEAN, {"stamp": "end"}, "Give their length"),
