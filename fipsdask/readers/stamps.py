@@ -19,6 +19,7 @@ CLOCK = r"[T ,]+\d\d?(?::?\d\d(?::?\d\d(?:\.\d+)?)?)?(?: ?[AaPp][Mm])?"
 DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d{8}|\d\d?[- ][A-Za-z]{3,9}[- ]\d{4}|[A-Za-z]{3,9} \d\d?,? \d{4}"
 # pandas alone would read "12:30" as today and "2014.5" as May.
 WHOLE_TIME = rf"(?:{DATE})(?:{CLOCK}(?:{ZONE})?)?"
+ZEROS = str.maketrans("123456789", "0" * 9)  # which leaves a million stamps with a few forms
 END_OF_DAY = r"(?<=[T ])24:00(?=(?::00)?(?:$|[^:\d]))"
 TIME_OF_DAY = r"\d\d?:\d\d.*"
 ANY_CLOCK = rf"{TIME_OF_DAY}|\d{{1,6}}|[012]?\d\.\d+"
@@ -136,12 +137,14 @@ def _formatted(column: Column, time_format: str) -> pd.Series:
 
 
 def _unformatted(column: Column) -> pd.Series:
-    texts = column.cells
-    if not texts.str.fullmatch(WHOLE_TIME).all():
+    texts, joined = column.cells, "\0".join(column.cells.tolist())
+    if not all(re.fullmatch(WHOLE_TIME, form) for form in set(joined.translate(ZEROS).split("\0"))):
         texts = column.year_first(ADVICE)
         column.refuse(~texts.str.fullmatch(WHOLE_TIME), f"is not a date with its time. {ADVICE}")
-    is_midnight = texts.str.contains(" 24:00", regex=False) | texts.str.contains("T24:00", regex=False)
-    texts = texts.mask(is_midnight, texts[is_midnight].str.replace(END_OF_DAY, "00:00", regex=True))
+    is_midnight = pd.Series(False, texts.index)
+    if " 24:00" in joined or "T24:00" in joined:
+        is_midnight = texts.str.contains("[T ]24:00")
+        texts = texts.mask(is_midnight, texts[is_midnight].str.replace(END_OF_DAY, "00:00", regex=True))
     read = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
     # The general parser would take 2024-31-01 for a date.
     worded = texts[read.isna()].loc[lambda own: own.str.contains(r"[A-Za-z]{2}")]
