@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import fields
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from fipsdask.readers.paths import expand
 from fipsdask.readers.records import Layout
 
 SAME_HEIGHT = 0.5  # metres
+LONGEST_GAP, LONGEST_GAP_STEPS = np.timedelta64(60, "D"), 3
 
 
 def read_series(sources: Sequence[Series], unit: str, gas: units.Gas) -> tuple[pd.DataFrame, Counter[str]]:
@@ -87,8 +89,8 @@ def _once(frame: pd.DataFrame, paths: Sequence[Path], left_out: Counter[str]) ->
     return frame.drop(is_repeat.index[is_repeat]).reset_index(drop=True)
 
 
-def interpolated(series: pd.DataFrame, frame: pd.DataFrame) -> Floats:
-    """Return a series at each observation's site and time, or NaN beyond its ends. One site's series serves all."""
+def interpolated(series: pd.DataFrame, frame: pd.DataFrame, longest_gap: timedelta | None) -> Floats:
+    """Return a series at each observation's site and time. One site's series serves all."""
     out, by_site = np.full(len(frame), np.nan), dict(iter(series.groupby("key")))
     if len(by_site) > 1 and len(frame) and not frame["key"].isin(by_site).any():
         raise InputError(
@@ -97,9 +99,21 @@ def interpolated(series: pd.DataFrame, frame: pd.DataFrame) -> Floats:
         )
     for key, rows in frame.groupby("key").indices.items():
         if (own := series if len(by_site) == 1 else by_site.get(key)) is not None:
-            values = own.groupby("middle")["value"].mean()
-            times = frame["middle"].iloc[rows]
-            is_inside = times.between(own["time"].min(), (own["time"] + own["duration"]).max())
-            wanted, known = (np.asarray(each, "M8[ms]").astype(np.int64) for each in (times, values.index))
-            out[rows] = np.where(is_inside, np.interp(wanted, known, values), np.nan)
+            out[rows] = _at(own, frame["middle"].to_numpy("M8[ms]")[rows], longest_gap)
     return out
+
+
+def _at(series: pd.DataFrame, times: np.ndarray, longest_gap: timedelta | None) -> Floats:
+    """Return NaN beyond the series' ends and in its long gaps, such as a missing file leaves."""
+    spans = series.assign(end=series["time"] + series["duration"]).groupby("middle")
+    values = spans["value"].mean()
+    middles, starts, ends = (
+        np.asarray(each, "M8[ms]") for each in (values.index, spans["time"].min(), spans["end"].max())
+    )
+    usual = np.median(np.diff(middles)) if len(middles) > 1 else np.timedelta64(0, "ms")
+    limit = np.timedelta64(longest_gap) if longest_gap else max(LONGEST_GAP, LONGEST_GAP_STEPS * usual)
+    after = np.searchsorted(middles, times).clip(max=len(middles) - 1)
+    since, until = ends[np.maximum(after - 1, 0)], starts[after]
+    is_known = (times >= starts.min()) & (times <= ends.max())
+    is_known &= (until - since <= limit) | (times <= since) | (times >= until)
+    return np.where(is_known, np.interp(times.astype(np.int64), middles.astype(np.int64), values), np.nan)

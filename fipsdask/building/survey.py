@@ -123,7 +123,7 @@ def _background(settings: RunFile, obs: pd.DataFrame) -> pd.Series | np.ndarray 
     section, unit = settings.background, settings.obs_units
     assert section is not None
     if section.series is not None:
-        return interpolated(read_series([section.series], unit, settings.gas)[0], obs)
+        return interpolated(read_series([section.series], unit, settings.gas)[0], obs, section.series.longest_gap)
     return 0.0 if section.value is None else by_site(section.value, obs["site"], unit, "value")
 
 

@@ -41,6 +41,10 @@ class Series(Section):
     format: Word[str] | None = None
 
 
+class BackgroundSeries(Series):
+    longest_gap: Duration | None = None
+
+
 class Observations(Series):
     height: float | None = None
     lat: Annotated[float, Field(ge=-90, le=90)] | None = None
@@ -141,7 +145,7 @@ class Offsets(Spread):
 
 class Background(Section):
     value: str | dict[str, str] | None = None
-    series: Series | None = None
+    series: BackgroundSeries | None = None
     boundary: Boundary | None = None
     offsets: Offsets | None = None
 

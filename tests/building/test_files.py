@@ -59,6 +59,14 @@ def test_a_series_is_interpolated_and_its_units_converted(campaign, built):
     assert job.built.left_out["observations", "no background at its time"] == 4
 
 
+@pytest.mark.parametrize(("key", "count"), [("", 4), (', longest_gap = "400D"', 0)])
+def test_a_series_does_not_bridge_a_missing_year(campaign, built, key, count):
+    times = [*pd.date_range("2023", periods=9), *pd.date_range(TIMES[1], periods=9)]
+    pd.DataFrame({"time": times, "value (ppb)": 1900}).to_csv(campaign.folder / "clean.csv")
+    job = built(campaign.run_file(background=f'series = {{ files = "clean.csv"{key} }}'))
+    assert job.built.left_out.get(("observations", "no background at its time"), 0) == count
+
+
 def cut_short(campaign):
     campaign.paths[7].write_bytes(campaign.paths[7].read_bytes()[:3000])
 
