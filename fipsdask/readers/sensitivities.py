@@ -70,7 +70,8 @@ class Footprints(Chunked):
             if (factor := ratio(str(layers.units), str(self.units))) is None:
                 raise InputError(f"{file.path} is in {layers.units!r}, which cannot be converted to {self.units!r}.")
             layers.values.data *= factor
-        if self.hours is not None and not np.isin(layers.times, self.hours).all():
+        hours = self.hours
+        if hours is not None and (hours.take(hours.searchsorted(layers.times), mode="clip") != layers.times).any():
             raise InputError(f"{file.path} has changed since it was opened. Open the footprints again.")
         return layers
 

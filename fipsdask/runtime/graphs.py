@@ -23,6 +23,7 @@ from threadpoolctl import ThreadpoolController
 
 from fipsdask.errors import PlanError
 from fipsdask.runtime import progress
+from fipsdask.runtime.allocator import reuse_small_buffers
 from fipsdask.runtime.resources import Resources, current_client
 
 
@@ -122,8 +123,13 @@ def _blas() -> ThreadpoolController:
 def map_tasks(stage: str, function: Callable[..., Any], items: Iterable[Any], *common: Any) -> list[Any]:
     """Return function(item, *common) for each item, as one task each."""
     name = task_name(stage)
-    graph = {(name, k): Task((name, k), function, item, *common) for k, item in enumerate(items)}
+    graph = {(name, k): Task((name, k), _call, function, item, *common) for k, item in enumerate(items)}
     return run(stage, graph, list(graph))
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    reuse_small_buffers()
+    return function(*arguments)
 
 
 def map_chunks(stage: str, function: Callable[..., Any], arrays: Sequence[da.Array], *common: Any) -> list[np.ndarray]:
