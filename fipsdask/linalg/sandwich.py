@@ -5,9 +5,11 @@ of rows sees a short window of steps, so K is applied to that window alone. Betw
 D has a low rank (one for an exponential, zero for independent steps), so each panel first collapses its window.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
+from operator import matmul
 from typing import Any
 
 import numpy as np
@@ -186,7 +188,7 @@ class Products:
         if self._term.cells is None:
             return _rows_times_rows(other.rows, own.rows)
         if other.window.start < own.window.stop:
-            return other.rows.times(self._mixed_at(other.window).reshape(-1, own.rows.height))
+            return _multiplier(other.rows)(self._mixed_at(other.window).reshape(-1, own.rows.height))
         if not (other.basis.size and self._basis.size):
             return 0.0
         coupling = other.basis.T @ _coupled(self._term.steps, other.window, own.window, self._basis)
@@ -211,6 +213,11 @@ class Products:
         return self._mixed[steps.start - self._mixed_steps.start : steps.stop - self._mixed_steps.start]
 
 
+def _multiplier(rows: Block) -> Callable[[Floats], Floats]:
+    """Return `rows.times` for a panel that outgrows the cache. By columns, a sparse product reads it only once."""
+    return partial(matmul, rows.values.tocsc()) if rows.is_sparse and rows.entries > rows.width else rows.times
+
+
 def _rows_times_rows(a: Block, b: Block) -> Floats:
     if a.is_sparse or b.is_sparse:
         return np.asarray((a.csr() @ b.csr().T).toarray())
@@ -230,15 +237,15 @@ def _spread(rows: Block, cells: Structure, buffer: Buffers) -> Floats:
         dense = fibres.toarray() if rows.is_sparse else fibres
         out[:] = cells.times(dense.T).reshape(count, height, steps).transpose(2, 0, 1)
         return out.reshape(steps, -1)
-    groups = _packed_fibres(Block.of(fibres))
+    groups = [(members, group, _multiplier(group)) for members, group in _packed_fibres(Block.of(fibres))]
     product = np.zeros((height * steps, cells.strip_columns[-1].stop - cells.strip_columns[-1].start + 1))
     for k, columns in enumerate(cells.strip_columns):
         strip, part = cells.strip(k), product[:, : columns.stop - columns.start]
-        for members, group in groups:
+        for members, group, times in groups:
             if isinstance(members, slice) and not group.is_sparse:
                 blas.add_product(part[members], group.values, strip[group.columns], keep=0.0)
             else:
-                part[members] = group.times(strip)
+                part[members] = times(strip)
         out[:, columns] = part.reshape(height, steps, -1).transpose(1, 2, 0)
     return out.reshape(steps, -1)
 
