@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import calls, files, in_memory, large, lognormal, state, updates, wide
-from benchmarks.harness import Setting
+from benchmarks.harness import Setting, in_new_process
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -44,7 +44,7 @@ def main() -> None:
         parser.error(f"unknown benchmarks: {', '.join(sorted(unknown))}")
     for name in arguments.names or BENCHMARKS:
         with tempfile.TemporaryDirectory() as folder:
-            BENCHMARKS[name](Setting(Path(folder), arguments.seed, arguments.repeats))
+            in_new_process(BENCHMARKS[name], Setting(Path(folder), arguments.seed, arguments.repeats))
 
 
 if __name__ == "__main__":

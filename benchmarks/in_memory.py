@@ -1,15 +1,13 @@
 """A problem that fits in memory, to the uncertainty of aggregates. Each library runs in a process of its own."""
 
-import multiprocessing
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pandas as pd
 
 import fipsdask as fd
 from benchmarks import workloads
-from benchmarks.harness import Setting, cluster, peak_bytes, report, report_ratio
+from benchmarks.harness import Setting, cluster, in_new_process, peak_bytes, report, report_ratio
 from benchmarks.workloads import Workload
 
 MONTHS = 10
@@ -49,8 +47,7 @@ def _measure(library: Callable, setting: Setting) -> tuple[np.ndarray, float, fl
 
 def in_memory(setting: Setting) -> None:
     """m 10,000, n 2,000, against the fips library."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        answers, times, peaks = zip(*(pool.submit(_measure, f, setting).result() for f in (_fips, _ours)), strict=True)
+    answers, times, peaks = zip(*(in_new_process(_measure, f, setting) for f in (_fips, _ours)), strict=True)
     np.testing.assert_allclose(*answers, rtol=1e-6)
     report_ratio("in memory", *times, 25)
     figure = f"{peaks[1] / peaks[0]:.3f}: {peaks[1] / 1e6:,.0f} MB against {peaks[0] / 1e6:,.0f} MB"
