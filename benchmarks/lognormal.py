@@ -59,6 +59,7 @@ def lognormal(setting: Setting) -> None:
         options = {
             "chains": 4,
             "cores": 2,
+            "mp_ctx": "fork",  # so that the chains inherit the limit
             "blas_cores": None,
             "progressbar": False,
             "compute_convergence_checks": False,
