@@ -24,7 +24,7 @@ spec:
             defaultMode: 288 # 0440
       containers:
         - name: job
-          image: &image fipsdask:0.3.0
+          image: &image fipsdask:0.4.0
           args: [fipsdask, run, /data/run.toml]
           env:
             # The operator's own value is tcp://, which it leaves out where this is set.
