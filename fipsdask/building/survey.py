@@ -21,7 +21,7 @@ from fipsdask.config.text import within
 from fipsdask.config.values import Months
 from fipsdask.errors import InputError
 from fipsdask.model.names import match as match_name
-from fipsdask.readers.catalog import SUFFIXES, File, catalog, check_distinct, places
+from fipsdask.readers.catalog import SUFFIXES, File, catalog, check_distinct, places, settled
 from fipsdask.readers.grid import Grid
 from fipsdask.readers.paths import expand
 from fipsdask.readers.records import STAMPS
@@ -80,14 +80,14 @@ def _receptors(sections: Sequence[files.Footprints]) -> tuple[list[File], list[i
         given = {name: value for name in ("site", "height", "period") if (value := getattr(section, name)) is not None}
         table = table.assign(**given)
         is_stilt = np.array([file.time is not None for file in own])[table["file"]]
-        table["period"] = table["period"].mask(is_stilt & table["period"].isna(), USUAL_PERIOD).astype("m8[s]")
+        table["period"] = table["period"].mask(is_stilt & table["period"].isna(), USUAL_PERIOD).astype("m8[ms]")
         if len(unsure := table["file"][table["period"].isna()]):
             raise InputError(f'{own[unsure.iloc[0]].path} does not state its period. Add one, like period = "1h".')
         table["begin"] = table["time"] - STAMPS[section.stamp] * table["period"]
         table["end"] = table["begin"] + table["period"]
         tables.append(table.assign(file=table["file"] + len(found)))
         found, sources = found + own, sources + [number] * len(own)
-    receptors = pd.concat(tables, ignore_index=True)
+    receptors = settled(pd.concat(tables, ignore_index=True))
     if not len(receptors):
         raise InputError(f"{found[0].path} holds no footprints.")
     check_distinct(receptors, found)
@@ -96,8 +96,8 @@ def _receptors(sections: Sequence[files.Footprints]) -> tuple[list[File], list[i
 
 def _period(state: files.State, receptors: pd.DataFrame) -> Period:
     """What is not given follows the footprints. A window starts where a step does, so that it slides by steps."""
-    start = np.datetime64(state.start or receptors["begin"].min(), "s")
-    end = np.datetime64(state.end or receptors["end"].max(), "s")
+    start = np.datetime64(state.start or receptors["begin"].min().floor("s"), "s")
+    end = np.datetime64(state.end or receptors["end"].max().ceil("s"), "s")
     if (window := state.window) is not None:
         back = pd.DateOffset(months=window.count) if isinstance(window, Months) else window
         steps, earliest = Steps.of(state.step), np.datetime64(pd.Timestamp(end) - back, "s")

@@ -13,6 +13,17 @@ from fipsdask.readers.grid import Grid
 from fipsdask.readers.layers import Layers
 
 SUFFIXES = (".nc", ".nc4", stilt.EMPTY)
+TOWER_DEGREES = 0.05  # the most by which the stated positions of a site that stands still differ
+# What holds for all of a file's receptors.
+OF_FILES = {
+    "site": "object",
+    "period": "m8[ms]",
+    "is_column": "bool",
+    "max_level": "float",
+    "top": "float",
+    "species": "object",
+    "lifetime": "float",
+}
 
 
 @dataclass(frozen=True)
@@ -49,18 +60,26 @@ class File:
 def catalog(paths: Sequence[Path], is_resolved: bool) -> tuple[list[File], pd.DataFrame]:
     """Return the files in the order of their first times, and a row for each receptor. STILT's are not opened.
 
-    A receptor has its `file`, its `position` there, `time`, `period`, `site`, `folder`, `lat`, `lon` and `height`.
+    A receptor has its `file`, its `position` there, its `folder` and `time`, and what else `Receptors` holds.
     """
     found = [(path, stilt.receptors(path) or name.receptors(path)) for path in paths]
     found.sort(key=lambda pair: pair[1].times[:1].tolist())
     files = [File(path, len(own.times), own.times[0] if own.is_stilt else None, is_resolved) for path, own in found]
-    each = pd.DataFrame(
-        [(own.site, path.parent.name, own.lat, own.lon, own.height, own.period) for path, own in found],
-        columns=["site", "folder", "lat", "lon", "height", "period"],
-    ).astype({"site": object, "period": "m8[s]"})
+    each = pd.DataFrame({key: [getattr(own, key) for _, own in found] for key in OF_FILES}).astype(OF_FILES)
+    each["folder"] = [path.parent.name for path, _ in found]
     table = each.loc[each.index.repeat([file.count for file in files])].reset_index(names="file")
-    times = np.concatenate([own.times for _, own in found])
+    for key in ("lat", "lon", "height"):
+        table[key] = np.concatenate([np.full(len(own.times), getattr(own, key)) for _, own in found])
+    times = np.concatenate([own.times for _, own in found]).astype("M8[ms]")
     return files, table.assign(position=table.groupby("file").cumcount(), time=times)
+
+
+def settled(receptors: pd.DataFrame) -> pd.DataFrame:
+    """Give each tower one position. Those that its files state differ in the last digits, or are missing."""
+    is_named = receptors["site"].notna() & ~receptors["is_column"]
+    sites = receptors.loc[is_named, ["lat", "lon"]].groupby(receptors["site"][is_named].map(str.casefold))
+    is_still = ~(sites.transform("max") - sites.transform("min") > TOWER_DEGREES).any(axis=1)
+    return receptors.assign(**sites.transform("first")[is_still].combine_first(receptors[["lat", "lon"]]))
 
 
 def places(receptors: pd.DataFrame) -> pd.Series:

@@ -17,11 +17,16 @@ class Receptors:
 
     times: np.ndarray
     site: str | None = None
-    lat: float = np.nan
-    lon: float = np.nan
-    height: float = np.nan
+    lat: float | Floats = np.nan  # of all, or of each
+    lon: float | Floats = np.nan
+    height: float | Floats = np.nan  # in metres above the ground
     period: np.timedelta64 | None = None  # of the observation that starts at each time
     is_stilt: bool = True
+    is_column: bool = False
+    max_level: float = np.nan  # how many of a retrieval's levels the column holds
+    top: float = np.nan  # of the column, in metres
+    species: str | None = None
+    lifetime: float = np.nan  # in hours, of a gas whose decay the footprints hold
 
 
 @dataclass(frozen=True)

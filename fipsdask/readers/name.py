@@ -20,6 +20,7 @@ INTEGRATED, RESOLVED, BACK = ("fp", "srr"), "fp_HiTRes", "H_back"
 EDGES = ("n", "e", "s", "w")
 SLAB_ENTRIES = 2**23
 STATED_HEIGHT = re.compile(r"(\d+(?:\.\d+)?) ?(?:m|magl)?$")
+NAMED_COLUMN = re.compile(r"[-_]column[-_.]", re.IGNORECASE)
 NAMED_HEIGHT = re.compile(r"(\d+(?:\.\d+)?) ?m(?:agl)?(?![a-z])")
 
 
@@ -40,13 +41,48 @@ def receptors(path: Path) -> Receptors:
                 "start with the receptor's time as STILT's do, like 202401311200_-111.85_40.77_10_foot.nc."
             )
         clock = file.variables[_along(file, _source(file, False))]
-        times, period = netcdf.times(clock), netcdf.attribute(clock, "period") or netcdf.attribute(file, "time_period")
-        site = netcdf.attribute(file, "site") or re.split(r"[-_.]", path.name)[0]
-        inlet = STATED_HEIGHT.match(netcdf.attribute(file, "inlet_height") or "") or NAMED_HEIGHT.search(path.name)
-    seconds = units.amount(period or "", "s") or (np.diff(np.unique(times)).min() if len(set(times)) > 1 else None)
-    height = float(inlet[1]) if inlet else np.nan
-    period_length = None if seconds is None else np.timedelta64(int(np.int64(seconds)), "s")
-    return Receptors(times, site, height=height, period=period_length, is_stilt=False)
+        times, period = (
+            netcdf.instants(clock),
+            netcdf.attribute(clock, "period") or netcdf.attribute(file, "time_period"),
+        )
+        stated_inlet, max_level = netcdf.attribute(file, "inlet_height") or "", _number(file, "max_level")
+        inlet = STATED_HEIGHT.match(stated_inlet) or NAMED_HEIGHT.search(path.name)
+        return Receptors(
+            times,
+            site=netcdf.attribute(file, "site") or re.split(r"[-_.]", path.name)[0],
+            lat=_released(file, "release_lat", len(times)),
+            lon=_released(file, "release_lon", len(times)),
+            height=float(inlet[1]) if inlet else np.nan,
+            period=_period(period, times),
+            is_stilt=False,
+            is_column=max_level > 0 or stated_inlet.lower() == "column" or bool(NAMED_COLUMN.search(path.name)),
+            max_level=max_level,
+            species=netcdf.attribute(file, "species"),
+            lifetime=_lifetime(file),
+        )
+
+
+def _number(holder: Any, name: str) -> float:
+    """Return an attribute's number, which NAME often writes as text, or NaN."""
+    return float(pd.to_numeric(netcdf.attribute(holder, name) or "nan", errors="coerce"))
+
+
+def _lifetime(file: Any) -> float:
+    """An inert gas has none, -9, or words."""
+    stated = _number(file, "species_lifetime_hrs"), _number(_source(file, False), "loss_lifetime_hrs")
+    return next((hours for hours in stated if 0 < hours < np.inf), np.nan)
+
+
+def _released(file: Any, name: str, count: int) -> float | Floats:
+    if name not in file.variables or file.variables[name].size not in (1, count):
+        return np.nan
+    return netcdf.values(file.variables[name]).ravel().astype(np.float64).round(5)
+
+
+def _period(stated: str | None, times: np.ndarray) -> np.timedelta64 | None:
+    if seconds := units.amount(stated or "", "s"):
+        return np.timedelta64(round(1000 * seconds), "ms")
+    return min(np.diff(np.unique(times)), default=None)
 
 
 def _source(file: Any, is_resolved: bool) -> Any:
@@ -61,7 +97,7 @@ def _along(file: Any, source: Any) -> str:
 
 def _flux_times(file: Any, source: Any, which: slice) -> tuple[np.ndarray, np.ndarray]:
     """Return each receptor's row of flux times, and which column is the residual."""
-    times = netcdf.times(file.variables[_along(file, source)])[which, None]
+    times = netcdf.instants(file.variables[_along(file, source)])[which, None].astype("M8[s]")
     if source.name != RESOLVED:
         return times, np.array([False])
     back = netcdf.values(netcdf.variable(file, [BACK]))

@@ -131,7 +131,20 @@ def time_dimension(file: netCDF4.Dataset, dimensions: Sequence[str]) -> str | No
 
 
 def times(source: Any, described: Any = None) -> np.ndarray:
-    """Return UTC times. Bounds take their units from the variable `described`."""
+    """Return UTC times, to the second. Bounds take their units from the variable `described`."""
+    return np.rint(_seconds(source, described)).astype(np.int64).astype("M8[s]")
+
+
+def instants(source: Any, described: Any = None) -> np.ndarray:
+    """Return UTC times to the millisecond, since soundings can be less than a second apart."""
+    seconds = _seconds(source, described)
+    if (np.abs((seconds + 30) % 60 - 30) < 0.5).all():  # whole minutes, such as hours written as 0.04167 days
+        seconds = np.rint(seconds)
+    # Rounding up would start a footprint after the sounding that shares its time.
+    return np.floor(1000 * seconds + 0.01).astype(np.int64).astype("M8[ms]")
+
+
+def _seconds(source: Any, described: Any) -> Floats:
     holder = source if described is None else described
     clock, calendar = attribute(holder, "units") or "", (attribute(holder, "calendar") or "standard").lower()
     numbers = np.atleast_1d(_coordinates(source))
@@ -146,7 +159,7 @@ def times(source: Any, described: Any = None) -> np.ndarray:
     # A float32 time can fall just short of the hour that it stands for, and so into the step before.
     coarse = float(np.spacing(np.abs(numbers).max(initial=0))) * (step if calendar in REAL_CALENDARS else 0)
     resolution = next((size for size in (1, 60, 600) if coarse < size), 3600)
-    return (np.rint(seconds / resolution) * resolution).astype(np.int64).astype("M8[s]")
+    return np.asarray(seconds if coarse < 0.5 else np.rint(seconds / resolution) * resolution)
 
 
 @lru_cache(maxsize=256)

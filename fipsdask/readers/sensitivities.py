@@ -14,7 +14,7 @@ from fipsdask.linalg.blocks import Block
 from fipsdask.model.matrices import BLOCK_BYTES, Chunked, Weight
 from fipsdask.model.operator import Operator
 from fipsdask.model.space import Space
-from fipsdask.readers.catalog import SUFFIXES, File, catalog, check_distinct, places, runs
+from fipsdask.readers.catalog import SUFFIXES, File, catalog, check_distinct, places, runs, settled
 from fipsdask.readers.grid import Grid
 from fipsdask.readers.layers import Layers
 from fipsdask.readers.paths import Paths, expand
@@ -86,7 +86,7 @@ def footprints(
     The row of a footprint that holds only fills is NaN.
     """
     files, receptors = catalog(expand(paths, SUFFIXES), time_resolved)
-    check_distinct(receptors, files)
+    check_distinct(settled(receptors), files)
     if not (filled := [file for file in files if not file.is_empty]):
         raise InputError(f"Every footprint is empty, {files[0].path} for one, so there is no grid.")
     described = map_tasks("open footprints", _describe, (filled[run] for run in runs(filled, FILES_PER_TASK)))

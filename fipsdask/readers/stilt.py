@@ -13,7 +13,8 @@ from fipsdask.readers.grid import Grid
 from fipsdask.readers.layers import Layers, Receptors, without_zeros
 
 NUMBER = r"(-?\d+(?:\.\d*)?(?:e-?\d+)?)"
-PLACED = re.compile(rf"(?:^|_)(\d{{12}})_{NUMBER}_{NUMBER}_(?:{NUMBER}|X)(?:_.*)?_foot\.\w+$", re.IGNORECASE)
+LEVEL = rf"(?:{NUMBER}|(X)(?:{NUMBER}-{NUMBER})?)"  # a height, or a column with its bottom and top
+PLACED = re.compile(rf"(?:^|_)(\d{{12}})_{NUMBER}_{NUMBER}_{LEVEL}(?:_.*)?_foot\.\w+$", re.IGNORECASE)
 TIMED = re.compile(r"^(\d{12}|\d{10})(?!\d)|_(\d{12})_.*_foot\.\w+$")
 EMPTY = ".empty"  # marks a run in which no particle met the grid
 VARIABLES = ("foot", "foot1")
@@ -23,8 +24,8 @@ FILL = -1.0  # even where a file does not declare it
 def receptors(path: Path) -> Receptors | None:
     """Return a file's receptor, or None if it is not named as STILT's are. Without a place, its folder is its site."""
     if placed := PLACED.search(path.name):
-        lon, lat, height = (float(text or "nan") for text in placed.groups()[1:])
-        return Receptors(_time(path, placed[1]), None, lat, lon, height)
+        lon, lat, height, top = (float(text or "nan") for text in placed.group(2, 3, 4, 7))
+        return Receptors(_time(path, placed[1]), None, lat, lon, height, is_column=bool(placed[5]), top=top)
     if timed := TIMED.search(path.name):
         return Receptors(_time(path, timed[1] or timed[2]), path.parent.name)
     return None
