@@ -1,8 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` and a faulty run file answer at once."""
 
 import gc
-import signal
-import sys
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -150,8 +148,6 @@ def _publish(started: "Run") -> "Results":
 
 
 def main() -> None:
-    # A batch system ends a job with SIGTERM. Exiting by exception stops the workers and removes the scratch folder.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     gc.set_threshold(100_000)  # imports make a million objects and no garbage
     try:
         app(prog_name="fipsdask")

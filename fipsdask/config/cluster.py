@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, model_validator
 
-from fipsdask.config.values import Bytes, Count, Duration, Place, Section, Sections, Word
+from fipsdask import limits
+from fipsdask.config.values import Bytes, Count, Duration, Place, Section, Sections, Word, at_most
 from fipsdask.errors import InputError
 
 Kind = Literal["local", "existing", "slurm", "pbs"]
@@ -49,8 +50,8 @@ class Cluster(Section):
     """Keys of other kinds than the chosen one are allowed, so that one file serves them all."""
 
     kind: Word[Kind] = "local"
-    workers: Count | None = None
-    threads: Count = 1
+    workers: Annotated[Count, at_most(limits.WORKERS)] | None = None
+    threads: Annotated[Count, at_most(limits.THREADS)] = 1
     memory: Bytes | None = None
     dashboard: bool = True
     dashboard_address: Listening | None = None
@@ -64,7 +65,7 @@ class Cluster(Section):
     queue: Name | None = None
     account: Name | None = None
     walltime: Duration = timedelta(hours=1)
-    min_workers: Count = 1
+    min_workers: Annotated[Count, at_most(limits.WORKERS)] = 1
     directives: Sections[Option] = []
     setup: Sections[Line] = []
     python: Line | None = None

@@ -18,6 +18,7 @@ from fipsdask.readers.text import read_text
 TOP = "the top of the file, above the first [section]"
 TYPE_TAG = re.compile(r"str|int|float|.*\[.*\]")  # where pydantic names one of a key's several types
 SECRET = re.compile(r"(?<=\w\w:/).*[@?#:].*")  # the rest of a URL that may hold credentials, which is never quoted
+LONGEST_QUOTE = 200  # characters of a faulty value
 RULES = {
     "int_type": "must be a whole number",
     "string_type": "must be text in quotes",
@@ -80,7 +81,8 @@ def _describe(fault: Mapping[str, Any]) -> str:
         rule = RULES.get(kind) or fault["msg"].removeprefix("Value error, ").replace("Input should", "must")
     if "[key]" in fault["loc"] or SECRET.search(str(value)) or (kind == "value_error" and isinstance(value, dict)):
         return f"{repr(key) if key else 'The file'} {rule}."
-    return f"{key!r} {rule}, not {json.dumps(value, ensure_ascii=False, default=str)}."
+    typed = json.dumps(value, ensure_ascii=False, default=str)
+    return f"{key!r} {rule}, not {typed[:LONGEST_QUOTE]}{'..' * (len(typed) > LONGEST_QUOTE)}."
 
 
 def _remedy(key: str, section: str) -> str:

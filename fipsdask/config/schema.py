@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from fipsdask import limits
 from fipsdask.config import files
 from fipsdask.config.assembled import Imi, Matrices, Regression
 from fipsdask.config.cluster import Cluster
@@ -25,6 +26,7 @@ from fipsdask.config.values import (
     Some,
     StorePlace,
     Word,
+    at_most,
 )
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.units import Gas
@@ -114,9 +116,9 @@ class Derived(Section):
 
 
 class Draws(Section):
-    count: Count = 1000
+    count: Annotated[Count, at_most(limits.DRAWS)] = 1000
     seed: Seed = 0
-    quantiles: Some[Probability] = [0.025, 0.5, 0.975]
+    quantiles: Annotated[Some[Probability], at_most(limits.QUANTILES)] = [0.025, 0.5, 0.975]
 
 
 class Prediction(Section):
@@ -138,8 +140,8 @@ class CrossValidation(Grouping):
 
 class Calibration(Section):
     aggregates: Some[str] | None = None
-    runs: Count = 100
-    levels: Some[Annotated[Probability, Field(gt=0, lt=1)]] = [0.8, 0.95]
+    runs: Annotated[Count, at_most(limits.RUNS)] = 100
+    levels: Annotated[Some[Annotated[Probability, Field(gt=0, lt=1)]], at_most(limits.QUANTILES)] = [0.8, 0.95]
     seed: Seed = 0
 
 
@@ -161,10 +163,10 @@ class RunFile(Section):
     save_mole_fractions: bool = True
     method: Word[str] = "auto"
     gamma: Positive = 1.0
-    gamma_sweep: Some[Positive] | None = None
+    gamma_sweep: Annotated[Some[Positive], at_most(limits.GAMMAS)] | None = None
     tolerance: Annotated[float, Field(gt=0, lt=1)] = Convergence.tolerance
-    max_iterations: Count = Convergence.max_iterations
-    effective_size: Annotated[int, Field(ge=100)] | None = None
+    max_iterations: Annotated[Count, at_most(limits.ITERATIONS)] = Convergence.max_iterations
+    effective_size: Annotated[int, Field(ge=100), at_most(limits.EFFECTIVE_SIZE)] | None = None
     workdir: Place | None = None
     totals: dict[FileName, files.Totals] = {}
     aggregates: dict[FileName, Aggregate] = {}

@@ -10,6 +10,7 @@ from typing import Annotated, Any, TypeVar
 from dask.utils import parse_bytes
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationInfo
 
+from fipsdask import limits
 from fipsdask.store.places import is_url, locate
 
 FILE_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))\w[\w .-]{0,59}", re.IGNORECASE)
@@ -18,6 +19,7 @@ LEAST_MEMORY = 1e6  # less is a number whose unit was forgotten
 SPAN = re.compile(r"\s*(\d+(?:\.\d+)?)?\s*([A-Za-z]+)\s*")
 SECONDS = {1: "s sec second", 60: "min minute", 3600: "h hr hour", 86400: "d day", 604800: "w week"}
 MONTHS = {1: "month", 3: "qs quarter", 12: "ys yr year"}
+YEAR_SECONDS = 365.25 * 86400
 
 T = TypeVar("T")
 
@@ -60,7 +62,9 @@ def _step(value: Any) -> timedelta | Months:
         for sizes in (SECONDS, MONTHS):
             for size, names in sizes.items():
                 is_named = word in names.split() or (len(word) > 2 and word.removesuffix("s") in names.split())
-                if is_named and 1 <= count * size < 1e10 and (count * size).is_integer():
+                if is_named and count * size > limits.YEARS * (YEAR_SECONDS if sizes is SECONDS else 12):
+                    raise ValueError(f"must be at most {limits.YEARS:,} years")
+                if is_named and count * size >= 1 and (count * size).is_integer():
                     return timedelta(seconds=count * size) if sizes is SECONDS else Months(int(count * size))
     raise ValueError('must be a length of time in quotes, such as "30min", "6h", "7D", "1 month" or "1 year"')
 
@@ -75,6 +79,8 @@ def _time(value: Any) -> datetime:
         time = datetime.fromisoformat(str(value).strip() if isinstance(value, str | date) else "")
     except ValueError:
         raise ValueError("must be a time in UTC, such as 2024-01-31 or 2024-01-31T12:00:00") from None
+    if not limits.FIRST_YEAR <= time.year <= limits.LAST_YEAR:
+        raise ValueError(f"must lie in the years {limits.FIRST_YEAR} to {limits.LAST_YEAR}")
     return time if time.tzinfo is None else time.astimezone(UTC).replace(tzinfo=None)
 
 
@@ -101,7 +107,22 @@ def _as_bytes(value: Any) -> float:
         size = 0
     if size < LEAST_MEMORY:
         raise ValueError('must be a size with its unit, such as "2GB" or "1.5GB"')
+    if size > limits.MEMORY:
+        raise ValueError(f"must be at most {limits.MEMORY / 1e12:g} TB")
     return float(size)
+
+
+def at_most(most: int) -> AfterValidator:
+    """Return the check of a limit on a number, or on the length of a list."""
+
+    def check(value: Any) -> Any:
+        if isinstance(value, list) and len(value) > most:
+            raise ValueError(f"must list at most {most:,} values")
+        if not isinstance(value, list) and value > most:
+            raise ValueError(f"must be at most {most:,}")
+        return value
+
+    return AfterValidator(check)
 
 
 def _lowered(value: Any) -> Any:

@@ -13,6 +13,7 @@ import pandas as pd
 import xxhash
 from dask.task_spec import Task, TaskRef
 
+from fipsdask import limits
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Held, fetch, offsets, spans
 from fipsdask.linalg.sampling import Noise
@@ -94,13 +95,15 @@ def shelf_behind(arrays: Sequence[da.Array]) -> Shelf | None:
 
 def default_chunk(count: int, panel: int, slots: int) -> int:
     """Return how many draws one task makes: what fits a panel, gives every thread as many, and is never all."""
-    count, slots = whole_number(count, "count of draws"), max(slots, 2)
+    count, slots = whole_number(count, "count of draws", most=limits.DRAWS), max(slots, 2)
     return ceil(count / (slots * ceil(count / (slots * max(panel, 1)))))
 
 
-def whole_number(value: Any, what: str, least: int = 1) -> int:
+def whole_number(value: Any, what: str, least: int = 1, most: int | None = None) -> int:
     if not isinstance(value, Integral) or value < least:
         raise InputError(f"The {what} must be a whole number of at least {least}, not {value!r}.")
+    if most is not None:
+        limits.check(int(value), most, f"The {what}")
     return int(value)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fipsdask import limits
 from fipsdask.draws import extension, prediction
 from fipsdask.draws.chunks import Origin, Sample, first_stage, next_stage, whole_number
 from fipsdask.draws.population import Population
@@ -146,6 +147,7 @@ def quantiles(several: Sequence[Draws], q: float | Sequence[float]) -> list[pd.D
 
 def probabilities(q: float | Sequence[float]) -> Floats:
     levels = np.atleast_1d(np.asarray(q, np.float64))
+    limits.check(levels.size, limits.QUANTILES, "The count of quantiles")
     if levels.ndim != 1 or not ((levels >= 0) & (levels <= 1)).all():
         raise InputError(f"Quantiles must lie between 0 and 1, such as 0.975 for 97.5%, not {q}.")
     return levels
@@ -168,7 +170,7 @@ def generate(
 
     `source(seed, count)` gives what makes them, and each draw's values of `inputs.parameters`.
     """
-    count, chunk = whole_number(count, "count of draws"), whole_number(chunk, "chunk")
+    count, chunk = whole_number(count, "count of draws", most=limits.DRAWS), whole_number(chunk, "chunk")
     entropy: Any = np.random.SeedSequence(None if seed is None else whole_number(seed, "seed", 0)).entropy
     sample, unknowns = source(entropy, count)
     origin, space = Origin(inputs, entropy, unknowns, shelf, gamma), inputs.prior.space

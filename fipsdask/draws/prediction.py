@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from fipsdask import limits
 from fipsdask.draws.chunks import Origin, Sample, Step, fingerprint, next_stage, whole_number
 from fipsdask.draws.deviates import deviates, for_each_draw, require_semidefinite
 from fipsdask.errors import InputError
@@ -111,7 +112,8 @@ def predict(
     if bootstrap is not False:
         if source is not None or not space.size:
             raise InputError("A bootstrap resamples fixed rows, so it takes neither a function nor an empty operator.")
-        count = space.size if bootstrap is True else whole_number(bootstrap, "count of bootstrapped rows")
+        most = limits.BOOTSTRAPPED_ROWS
+        count = space.size if bootstrap is True else whole_number(bootstrap, "count of bootstrapped rows", most=most)
         space = Space({"bootstrap": pd.RangeIndex(count, name="row")})
         step = partial(_bootstrapped, rows, count, f"{purpose}, {count} resampled")
     elif source is not None:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fipsdask import limits
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Ints, combine, representatives
 from fipsdask.model import grids, labels
@@ -123,9 +124,18 @@ def _group_by(key: Key, block: str, index: pd.Index) -> Groups:
         if _kind(values) not in "Mm":
             raise InputError(f"A frequency needs times, but the level {name!r} holds {values.dtype}.")
         values = labels.instants(values)
+        _check_bins(values, key.freq)
         sizes = pd.DataFrame({name: values}, values).groupby(copy(key)).size()
         return Groups(np.repeat(np.arange(len(sizes)), sizes)[codes], sizes.index.rename(name))
     return Groups(codes, values)
+
+
+def _check_bins(times: pd.Index, frequency: pd.DateOffset) -> None:
+    """pandas makes every bin from the first time to the last, however few of them hold a label."""
+    if isinstance(frequency, pd.offsets.Tick) and len(times):
+        count = (times[-1] - times[0]).total_seconds() * 1e9 / frequency.nanos
+        what = f"The count of periods of {frequency.freqstr!r} from {times[0]} to {times[-1]}"
+        limits.check(count, limits.BINS, what, "Give a longer frequency.")
 
 
 def _bin(values: pd.Index, intervals: pd.IntervalIndex) -> Ints:

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from fipsdask import limits
 from fipsdask.draws.chunks import next_stage, whole_number
 from fipsdask.draws.draws import Draws
 from fipsdask.draws.reduction import reduce_draws
@@ -57,6 +58,7 @@ def calibrate(
     of `problem`, or of `truth`: another model on the same labels, to see what assuming the wrong one costs.
     """
     claimed = np.atleast_1d(np.asarray(levels, float))
+    limits.check(claimed.size, limits.QUANTILES, "The count of levels")
     if claimed.ndim != 1 or not len(claimed) or not ((claimed > 0) & (claimed < 1)).all():
         raise InputError(f"Levels must lie strictly between 0 and 1, such as 0.95 for 95%, not {levels}.")
     source = problem if truth is None else truth
@@ -64,7 +66,7 @@ def calibrate(
         if not isinstance(given, Problem):
             raise TypeError(f"Expected a Problem, not {type(given).__name__}. A Posterior has one as `.problem`.")
     W = _identity(problem.prior.space) if W is None else aggregation(W, problem.prior.space)
-    states = source.draws(whole_number(runs, "count of runs"), seed, workdir=workdir)
+    states = source.draws(whole_number(runs, "count of runs", most=limits.RUNS), seed, workdir=workdir)
     observed = states.predict() if truth is None else _identity(problem.obs.space) @ states.predict()
     solved, covered = (
         partial(solve, method=method, workdir=workdir, effective_size=effective_size),

@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import islice
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fipsdask import limits
 from fipsdask.draws.chunks import default_chunk
 from fipsdask.draws.draws import Draws, generate
 from fipsdask.errors import InputError, NotGaussianError
@@ -220,7 +222,9 @@ class Posterior:
     def gamma_sweep(self, gammas: Iterable[float]) -> pd.DataFrame:
         """Return the evidence, chi-squared and DOFS for each gamma, with their errors if they are estimates."""
         names, errors = ["log_evidence", "reduced_chi2", "dofs"], ["log_evidence_error", "dofs_error"]
-        index = pd.Index(list(gammas), float, name="gamma")
+        index = pd.Index(list(islice(gammas, limits.GAMMAS + 1)), float, name="gamma")
+        if len(index) > limits.GAMMAS:
+            raise InputError(f"A sweep takes at most {limits.GAMMAS:,} gammas. Give fewer.")
         rows = [[getattr(each, name) for name in names + errors] for each in map(self.with_gamma, index)]
         table = pd.DataFrame(rows, index, names + errors)
         return table if table[errors].any(axis=None) else table[names]

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from fipsdask import limits
 from fipsdask.errors import PlanError, SolveError
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.model.labels import counted
@@ -75,6 +76,8 @@ def solve(
         logger.warning("The %s is not positive semidefinite. Variances may be negative, and draws are refused.", name)
     kept = _checkpoints(problem, workdir) if checkpoints is None else scratch_place(checkpoints)
     convergence, fallback = Convergence(tolerance, max_iterations, effective_size), None
+    limits.check(max_iterations, limits.ITERATIONS, "max_iterations")
+    limits.check(effective_size or 0, limits.EFFECTIVE_SIZE, "The effective_size")
     if method == "auto" and chosen.method == "observation":
         with suppress(PlanError):
             fallback = plan(problem, "state", workdir=workdir)

@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,10 @@ from dask.system import CPU_COUNT
 from distributed import Client, Nanny, Scheduler, SpecCluster
 from distributed.system import MEMORY_LIMIT
 
+from fipsdask import limits
+from fipsdask.errors import ClusterError
 from fipsdask.runtime.resources import Resources, in_bytes
+from fipsdask.runtime.signals import sheltering_children, uninterrupted
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +26,7 @@ LOOPBACK = "127.0.0.1"
 DASHBOARD_PORT = 8787
 WORKERS_SHARE = 0.8  # of the machine's memory; the rest is for the client and the scheduler
 LEAST_DEFAULT_MEMORY = 1e9
+BARE_WORKER_BYTES = 100_000_000  # that a worker and its nanny take before they do anything
 # Only on Linux is it safe to fork a process that has loaded the numerical libraries.
 START_METHOD = "forkserver" if sys.platform == "linux" else "spawn"
 
@@ -47,7 +51,8 @@ def warm_up(modules: Sequence[str]) -> None:
         environment = dask.config.get("distributed.nanny.pre-spawn-environ")
         os.environ.update({name: str(value) for name, value in environment.items() if value is not None})
         multiprocessing.set_forkserver_preload(list(modules))
-        forkserver.ensure_running()
+        with uninterrupted(), sheltering_children():
+            forkserver.ensure_running()
 
 
 def dashboard_options(dashboard: bool, address: str | None) -> dict[str, Any]:
@@ -71,6 +76,8 @@ def local_cluster(
     resources: Resources, scratch: Path, dashboard: bool = True, dashboard_address: str | None = None
 ) -> Iterator[Client]:
     """Give the client of a new cluster. Its logs are silent, since a task's error is raised in the client."""
+    what = f"The count of 'workers' under [cluster], on this machine of {in_bytes(MEMORY_LIMIT)},"
+    limits.check(resources.workers, max(MEMORY_LIMIT // BARE_WORKER_BYTES, 1), what, "Give fewer, or use a queue.")
     if (total := resources.workers * resources.memory) > MEMORY_LIMIT:
         logger.warning(
             "The workers may use %s in all, but this machine has %s. Give fewer workers or less memory.",
@@ -86,15 +93,30 @@ def local_cluster(
         "silence_logs": logging.CRITICAL,
     }
     settings = {"distributed.worker.multiprocessing-method": START_METHOD, "temporary-directory": str(scratch)}
-    with (
-        dask.config.set(settings),
-        serving_dashboard(scheduler),
-        SpecCluster(
-            {number: {"cls": Nanny, "options": worker} for number in range(resources.workers)},
-            {"cls": Scheduler, "options": scheduler},
-            silence_logs=logging.CRITICAL,
-        ) as cluster,
-        Client(cluster) as client,
-    ):
-        client.wait_for_workers(resources.workers)
-        yield client
+    with dask.config.set(settings), serving_dashboard(scheduler):
+        started = ExitStack()
+        try:
+            with uninterrupted(), sheltering_children():
+                cluster = started.enter_context(_cluster(scheduler, worker, resources.workers))
+                client = started.enter_context(Client(cluster))
+            client.wait_for_workers(resources.workers)
+            yield client
+        finally:
+            with uninterrupted():
+                started.close()
+
+
+def _cluster(scheduler: dict[str, Any], worker: dict[str, Any], count: int) -> SpecCluster:
+    workers = {number: {"cls": Nanny, "options": worker} for number in range(count)}
+    try:
+        return SpecCluster(workers, {"cls": Scheduler, "options": scheduler}, silence_logs=logging.CRITICAL)
+    except RuntimeError as error:
+        if str(error).startswith("Cluster failed"):
+            raise ClusterError(
+                f"The scheduler could not start: {error.__cause__}. Check 'dashboard_address' under [cluster]."
+            ) from error
+        raise ClusterError(
+            f"A worker on this machine died as it started ({error.__cause__ or error}). Run again. If it dies again, "
+            "memory may be short: give fewer 'workers' under [cluster]. A script that starts a run must do so under "
+            '`if __name__ == "__main__":`.'
+        ) from error

@@ -10,6 +10,7 @@ from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 from distributed.system import MEMORY_LIMIT
 
+from fipsdask import limits
 from fipsdask.errors import InputError
 
 IDLE_BYTES = 230e6  # a worker with our libraries imported
@@ -28,9 +29,12 @@ def in_bytes(count: float) -> str:
 
 def _memory_bytes(memory: str | float) -> int:
     with suppress(ValueError, OverflowError):
-        if (count := parse_bytes(memory)) > 0:
+        if 0 < (count := parse_bytes(memory)) <= limits.MEMORY:
             return count
-    raise InputError(f"The memory of a worker must be a size above zero, such as '2GB', not {memory!r}.")
+    raise InputError(
+        f"The memory of a worker must be a size above zero and of at most {in_bytes(limits.MEMORY)}, such as '2GB', "
+        f"not {memory!r}."
+    )
 
 
 def current_client() -> distributed.Client | None:
@@ -51,9 +55,10 @@ class Resources:
     @classmethod
     def of(cls, workers: int | None, memory: str | float | None, threads: int | None) -> "Resources":
         """Return the current resources but for the figures given. Workers that are given have one thread."""
-        for name, count in (("workers", workers), ("threads", threads)):
+        for name, count, most in (("workers", workers, limits.WORKERS), ("threads", threads, limits.THREADS)):
             if count is not None and (not isinstance(count, Integral) or count < 1):
                 raise InputError(f"The count of {name} must be a whole number above zero, not {count!r}.")
+            limits.check(count or 1, most, f"The count of {name}")
         found = cls(1, 1, 0) if workers is not None and memory is not None else cls.current()
         return cls(
             found.workers if workers is None else workers,
