@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from fipsdask.api import InputError, Operator, Problem, Space, Vector
-from fipsdask.building import spreads
+from fipsdask.building import sizes, spreads
 from fipsdask.building.built import Built
 from fipsdask.building.emissions import Emissions
 from fipsdask.building.ingest import Ingested, sampled
@@ -91,8 +91,9 @@ def assemble(survey: Survey, ingested: Ingested, store: Path) -> Built:
 def _assemble(survey: Survey, facts: pd.DataFrame, forward: Callable[[Ints, Emissions, Sparse], Matrix]) -> Built:
     settings, recipe = survey.settings, survey.recipe
     rows, left_out = _rows(survey, facts)
-    seen = recipe.steps.at(rows[["earliest", "latest"]].dropna().to_numpy(np.int64).ravel().astype("M8[s]"))
-    reported = recipe.steps.over(survey.period)
+    times = rows[["earliest", "latest"]].dropna().to_numpy(np.int64).ravel().astype("M8[s]")
+    sizes.check_state(recipe, times)
+    seen, reported = recipe.steps.at(times), recipe.steps.over(survey.period)
     numbers = range(seen.min(initial=reported.start), seen.max(initial=reported[-1]) + 1)
     blocks = dict(_sectors(survey, numbers)) | dict(_backgrounds(survey, rows))
     if not blocks:

@@ -63,7 +63,7 @@ class Emissions:
         period = self.recipe.period
         yield f"Totals are mean rates from {period} UTC, over the grid of {self.grid}."
         if early := self.recipe.steps.over(period).start - self.numbers.start:
-            yield f"The state also has {counted(early, 'earlier step')}, which the footprints see."
+            yield f"The state also has {counted(early, 'earlier step')}, which the footprints see and no table has."
         for sector in self.recipe.sectors:
             inventory, meaning = sector.inventory, {"scale": "scale factors", "flux": f"fluxes in {STATE_FLUX}"}
             facts = [f"{counted(sector.count, 'element')} a step, {meaning[sector.kind]}" if sector.count else "fixed"]

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fipsdask import units
+from fipsdask.building import sizes
 from fipsdask.building.baselines import Baselines
 from fipsdask.building.recipe import FACTS, Recipe
 from fipsdask.building.steps import SECOND, Period
@@ -161,6 +162,7 @@ def sampled(survey: Survey) -> tuple[pd.DataFrame, float]:
     entries, back = [1], [0.0]
     for job in {jobs[k] for k in (0, len(jobs) // 2, -1)} if jobs else ():
         layers, _ = replace(reader, baselines=None).layers(job, slice(0, 1))
+        sizes.check_state(survey.recipe, layers.times)
         entries.append(survey.recipe.rows(layers).values.nnz)
         back.append(float(np.ptp(layers.times) / SECOND) if len(layers.times) else 0.0)
     seconds = survey.receptors["time"].to_numpy("M8[s]").astype(np.int64)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fipsdask import units
+from fipsdask.building import sizes
 from fipsdask.building.baselines import Baselines
 from fipsdask.building.matching import match
 from fipsdask.building.observed import interpolated, read_series
@@ -52,7 +53,10 @@ def survey(settings: RunFile) -> Survey:
     receptors = every[period.holds(np.minimum(every["time"], every["end"] - SECOND).to_numpy())]
     with within("footprints"):
         grid = _grid(found, every, receptors)
-        grid = grid.widened(*settings.state.extent) if settings.state.extent else grid
+    if extent := settings.state.extent:
+        with within("state"):
+            sizes.check_extent(grid, extent)
+            grid = grid.widened(*extent)
     if "total" in settings.sectors and len(settings.sectors) > 1:
         raise InputError("Rename [sectors.total], since the results give that name to the sum of the sectors.")
     sectors = []

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from fipsdask.api import InputError, Operator, Space
+from fipsdask.building import sizes
 from fipsdask.building.emissions import Emissions
 from fipsdask.building.steps import Period, Steps
 from fipsdask.config import files
@@ -65,6 +66,7 @@ def build(
     names = settings.sectors or list(known)
     groups = [[known[name]] for name in names] if settings.by_sector else [[known[name] for name in names]]
     steps, whole = Steps.of(settings.frequency, start), emissions.recipe.period
+    sizes.check_table(steps, whole, len(groups) * len(regions.names) + sum(known[name].count for name in names))
     periods = list(steps.cut(whole).values())
     found = [emissions.totals(regions.shares, sectors, period) for sectors in groups for period in periods]
     levels = [pd.Index(names, name="sector")] if settings.by_sector else []

@@ -4,10 +4,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from fipsdask import limits
 from fipsdask.config.unknowns import UnknownFactor
-from fipsdask.config.values import Amount, Count, Duration, Patterns, Place, Section, Some, Step, Time, Word
+from fipsdask.config.values import Amount, Count, Duration, Patterns, Place, Section, Some, Step, Time, Word, at_most
 
 Stamp = Word[Literal["start", "middle", "end"]]  # where in its interval a time lies
+Side = Annotated[Count, at_most(limits.CELLS)]  # of an element, in cells
 
 
 def _twice(value: Any) -> Any:
@@ -103,7 +105,7 @@ class Inventory(Section):
 
 class Sector(Inventory, Spread):
     state: Word[Literal["scale", "flux", "fixed"]] = "scale"
-    coarsen: Annotated[list[Count], Field(min_length=2, max_length=2), BeforeValidator(_twice)] | None = None
+    coarsen: Annotated[list[Side], Field(min_length=2, max_length=2), BeforeValidator(_twice)] | None = None
     basis: Place | None = None
     basis_variable: str | None = None
     length: str | None = None

@@ -1,31 +1,70 @@
 """Build the groups that a run file describes, and an aggregate's operator W."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from pandas.tseries.frequencies import to_offset
+from scipy import sparse
 
-from fipsdask.api import InputError, Operator, Space, aggregate
+from fipsdask import limits
+from fipsdask.api import InputError, Operator, Space, Vector, aggregate
 from fipsdask.config.schema import Aggregate, Grouping
+from fipsdask.linalg.arrays import Floats
+from fipsdask.model import grouping
 from fipsdask.model.labels import level
 from fipsdask.model.names import match, suggestion
 from fipsdask.model.space import BLOCK
+from fipsdask.model.vector import per_label
+from fipsdask.pipeline.periods import PERIOD, TIME, Calendar
 from fipsdask.pipeline.tables import Table
 
+STATISTICS = {"sum": aggregate.sum, "mean": aggregate.mean}
 
-def build(settings: Aggregate, space: Space) -> Operator:
+
+def build(settings: Aggregate, space: Space, calendar: Calendar | None = None) -> Operator:
+    """With a `calendar`, the aggregate covers the run's period. Otherwise it covers the whole state."""
     blocks = settings.blocks or list(space.blocks)
     keys, table = read_groups(settings, space, blocks, settings.weights)
     weights = None
     if table is not None:
         weights = None if settings.weights is None else table.weights(settings.weights)
         blocks = settings.blocks or [block for block in blocks if _covers(table, block, space)] or blocks
-    statistic = aggregate.sum if settings.statistic == "sum" else aggregate.mean
-    W = statistic(space, keys, weights, blocks)
+    if calendar is None:
+        W = STATISTICS[settings.statistic](space, keys, weights, blocks)
+    else:
+        W = _over_period(settings, space, calendar, keys, weights, blocks)
     if lost := [block for block in settings.blocks or [] if block not in W.rows.blocks]:
         raise InputError(f"No label of block {lost[0]!r} falls in a group. Remove it from 'blocks', or change 'by'.")
     return Operator(settings.factor * W.matrix.whole().csr(), W.rows, W.cols)
+
+
+def _over_period(
+    settings: Aggregate, space: Space, calendar: Calendar, keys: list[Any], table: pd.Series | None, blocks: list[str]
+) -> Operator:
+    frequency = None if settings.frequency is None else _offset(settings.frequency)
+    blocks = [block for block in blocks if grouping.applies(grouping.as_keys(keys), block, space[block])] or blocks
+    pieces = calendar.pieces(space, blocks, frequency, settings.statistic == "mean")
+    weights = pieces.weights if table is None else pieces.weights * _looked_up(table, pieces.space)
+    by = [PERIOD if isinstance(key, pd.Grouper) else key for key in keys]
+    W = STATISTICS[settings.statistic](pieces.space, by, weights)
+    entries = W.matrix.whole().csr().tocoo()
+    matrix = sparse.csr_array((entries.data, (entries.row, pieces.elements[entries.col])), (W.rows.size, space.size))
+    rows = {
+        block: index.set_names([TIME if name == PERIOD else name for name in index.names])
+        for block, index in W.rows.blocks.items()
+    }
+    return Operator(matrix, Space(rows), space)
+
+
+def _looked_up(table: pd.Series, space: Space) -> Floats:
+    """Return each label's weight. The table may have other labels too, such as those of earlier steps."""
+    if BLOCK not in table.index.names:
+        return per_label(table, space, "the table of weights")
+    weights = Vector.from_series(table)
+    return np.concatenate([per_label(weights[b], space.only(b), "the table of weights") for b in space.blocks])
 
 
 def read_groups(
@@ -57,17 +96,23 @@ def _covers(table: Table, block: str, space: Space) -> bool:
     return set(table.index.names) <= set(space[block].names)
 
 
+def _offset(frequency: str) -> pd.DateOffset:
+    with suppress(ValueError, OverflowError):
+        offset = to_offset(frequency)
+        if offset.n > 0 and (pd.Timestamp(0, unit="s") + offset).year <= 1970 + limits.YEARS:
+            return offset
+    raise InputError(
+        f"The frequency must be one of pandas', such as '7D', 'MS', 'QS' or 'YS', and at most {limits.YEARS:,} years, "
+        f"not {frequency!r}."
+    )
+
+
 def _binned(keys: list[Any], frequency: str, levels: Mapping[str, pd.Index]) -> list[Any]:
     """Return the keys with periods in place of the time level, which is added if they lack it."""
-    try:
-        is_valid = to_offset(frequency).n > 0
-    except ValueError:
-        is_valid = False
-    if not is_valid:
-        raise InputError(f"The frequency must be one of pandas', such as '7D', 'MS', 'QS' or 'YS', not {frequency!r}.")
+    offset = _offset(frequency)
     times = [name for name, values in levels.items() if isinstance(values, pd.DatetimeIndex)]
     named = [key for key in keys if isinstance(key, str) and key in times]
     if len(named or times) != 1:
         raise InputError(f"A frequency needs one level of times, but there are {named or times or 'none'}. See 'by'.")
-    periods = pd.Grouper(level=(named or times)[0], freq=frequency)
+    periods = pd.Grouper(level=(named or times)[0], freq=offset)
     return [periods if key is named[0] else key for key in keys] if named else [*keys, periods]

@@ -1,12 +1,13 @@
 """Everything that can be checked before a cluster starts."""
 
+import shutil
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
-from fipsdask.api import InputError, Operator, Plan, Problem, Space, aggregate, plan
+from fipsdask.api import InputError, Operator, Plan, PlanError, Problem, Space, aggregate, plan
 from fipsdask.building import totals
 from fipsdask.building.built import Built
 from fipsdask.building.sources import Source, open_source
@@ -17,8 +18,11 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.model.names import suggestion
 from fipsdask.pipeline import aggregates, derived, rows
 from fipsdask.pipeline.output import REPORT, Output
+from fipsdask.pipeline.periods import Calendar
 from fipsdask.pipeline.placement import resources_of
-from fipsdask.runtime.resources import Resources
+from fipsdask.runtime.resources import Resources, in_bytes
+from fipsdask.runtime.shelf import nearest_existing
+from fipsdask.solvers.choice import LITTLE_DISK
 from fipsdask.store.manifest import check_free
 
 # Each of these keys gives a table of the same name.
@@ -77,12 +81,16 @@ def job_for(settings: RunFile, source: Source, built: Built, size: Resources) ->
             notes.append(f"The table {name} counts only what lies on the grid, which by area is {regions.partial}.")
         for part in totals.partial_periods(one, emissions.recipe.period, settings.state.start):
             notes.append(f"In the table {name}, one period is a mean over only {part}.")
-    built = replace(built, notes=list(dict.fromkeys(notes)))
+    calendar = Calendar.of(settings, built)
     for name, other in plain.items():
         with within(f"aggregates.{name}"):
-            operators[name] = aggregates.build(other, problem.prior.space)
+            operators[name] = aggregates.build(other, problem.prior.space, calendar)
+        if calendar and other.statistic == "sum" and any(map(calendar.overhangs, operators[name].rows.blocks)):
+            notes.append(f"The table {name} sums whole steps, also those that lie only partly in the period.")
+    built = replace(built, notes=list(dict.fromkeys(notes)))
     quantities = derived.build(settings.derived, {name: W.rows for name, W in operators.items()}, _unknowns(problem))
     _check_simulations(settings, problem, operators)
+    _check_room(settings, problem, [*(W.rows for W in operators.values()), *(q.space for q in quantities.values())])
     chosen = plan(
         problem,
         settings.method,
@@ -136,6 +144,20 @@ def _held_out(settings: RunFile, problem: Problem) -> list[Any]:
         keys, _ = aggregates.read_groups(settings.cross_validation, space, list(space.blocks))
         aggregate.sum(space, keys)  # which fails if a table lacks labels
     return keys
+
+
+def _check_room(settings: RunFile, problem: Problem, tables: Iterable[Space]) -> None:
+    """Every draw of every row of the tables goes through the scratch folder, on its way to a quantile."""
+    if settings.draws is None:
+        return
+    predicted = len(problem.obs) * len(settings.prediction.noise) if settings.prediction else 0
+    count, size = settings.draws.count, predicted + sum(map(len, tables))
+    free = shutil.disk_usage(place := nearest_existing(settings.workdir or settings.output)).free
+    if 8 * count * size > max(free, LITTLE_DISK):
+        raise PlanError(
+            f"{count:,} draws of {size:,} rows need {in_bytes(8 * count * size)}, but {place} has {in_bytes(free)} "
+            "free. Lower 'count' under [draws], ask for smaller tables, or give another 'workdir'."
+        )
 
 
 def _check_simulations(settings: RunFile, problem: Problem, known: Collection[str]) -> None:
