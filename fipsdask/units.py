@@ -6,25 +6,20 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from fipsdask import gases
 from fipsdask.errors import InputError
+from fipsdask.gases import FORMULAS
 
 MOLE_FRACTION = "mol/mol"
 FLUX = "mol m-2 s-1"
 SENSITIVITY = "m2 s mol-1"  # a mole fraction per flux
 PERCENT = ("%", "percent")
 
-# Names, not formulas, since a name such as HFC23 would parse as the formula of something else.
-FORMULAS = {name.lower(): name for name in ("CO2", "CH4", "N2O", "CO", "H2", "SF6", "NF3", "CF4", "C2H6", "CCl4")} | {
-    "cfc11": "CCl3F",
-    "cfc12": "CCl2F2",
-    "hcfc22": "CHClF2",
-    "hfc23": "CHF3",
-    "hfc32": "CH2F2",
-    "hfc125": "C2HF5",
-    "hfc134a": "C2H2F4",
-    "hfc143a": "C2H3F3",
-}
 SPELLINGS = {
+    r"molec(?:ules?|s)?\.?": "molecule ",
+    r"(?:(?<=g)|(?<=mol))(?=[ck]?m\^?-2)|(?<=-\d)(?=[A-Za-z])": " ",  # units run together, as in kgm-2s-1
+    r"\bKg\b": "kg",
+    r"\b(?:mon|mth)\b": "month",
     r"\bkt\b": "Gg",  # which UDUNITS takes for knots
     r"\b[ay]\b": "yr",  # the first is also a unit of area
     r"(?i)\bpp[mbt]v?\b": lambda found: found[0].lower(),
@@ -32,12 +27,16 @@ SPELLINGS = {
 }
 # UDUNITS reads these as US short tons and as a thousandth of a tonne.
 TONS = re.compile(r"\b(?:[A-Za-z]*[Tt]ons?|mt|MT)\b")
-AMOUNT = r"(?P<unit>\s*[\d.e+ -]*[A-Za-zµμ]*?(?:g|t|mol|tonnes?))"
+AMOUNT = r"(?P<unit>\s*[\d.e+ -]*[A-Za-zµμ]*?(?:g|t|mol(?:es?|ec|ecules?)?|[Tt]onnes?))"
 # What a mass or an amount is of, as in "kg CO2", "gC", "Tg(CH4)" and "kg N2O-N".
-OF = AMOUNT + r"[ _-]?(?:of )?\(?(?:(?:{gas}-)?(?P<element>[CN])|{gas})(?!\w)\)?"
+ELEMENT = r"(?P<element>[CN]|carbon(?! \w*oxide)|nitrogen)"
+OF = AMOUNT + r"[ _-]?(?:of )?\(?(?:(?:{gas}-)?" + ELEMENT + r"|{gas})(?:(?!\w)|(?=m-2))\)?"
 ELEMENTS = {"carbon": "C", "nitrogen": "N"}
-EXPRESSED = re.compile(rf"(?i)expressed[ _]as[ _]({'|'.join(ELEMENTS)})(?![a-z]|[ _-](?:di|mon)oxide)")
-EQUIVALENT = re.compile(r"(?i)(?:co2|carbon[ _]dioxide)[ _-]?e(?:q|quivalents?)?(?![a-z])")
+EXPRESSED = re.compile(
+    r"(?i)(?:(?:expressed[ _]as|mass[ _]flux[ _]of)[ _]|(?<![a-z])(?=carbon[ _](?:mass[ _])?flux))"
+    r"(carbon|nitrogen)(?![a-z]|[ _-](?:(?:di|mon)oxide|tetra|tri))"
+)
+EQUIVALENT = re.compile(r"(?i)(?:co2|carbon[ _]dioxide)[ _-]?e(?:q|quivalents?)?(?![a-z])|gwp[ _-]?\d")
 # UDUNITS takes this for a plain number, like a mole fraction, from which it differs by the ratio of two molar masses.
 MASS_RATIO = re.compile(r"\s*[kmuµn]?g\s*(?:/\s*[km]?g|[ .*][km]?g(?:\^|\*\*)?-1)\s*")
 
@@ -50,6 +49,7 @@ def _parse(text: str) -> Any:
         return None
     for pattern, spelling in SPELLINGS.items():
         text = re.sub(pattern, spelling, text)  # type: ignore[call-overload]
+    text = re.sub(r"\s+", " ", text).strip()
     try:
         with suppress_errors():
             unit = Unit(text)
@@ -124,8 +124,10 @@ def required(text: str, wanted: str, key: str) -> float:
     return found
 
 
-def _plain(species: str | None) -> str:
-    return re.sub(r"[\s_-]", "", species or "").lower()
+def element_in(described: str | None) -> str | None:
+    """Return the element that a variable's CF names say its masses are of."""
+    said = EXPRESSED.search(described or "")
+    return ELEMENTS[said[1].lower()] if said else None
 
 
 @dataclass(frozen=True)
@@ -139,12 +141,12 @@ class Gas:
     def grams(self) -> float:
         from molmass import Formula  # slow to import
 
-        formula = FORMULAS.get(_plain(self.name))
+        formula = FORMULAS.get(gases.key(self.name))
         known = float(Formula(formula).mass) if formula else None
         if (grams := self.molar_mass or known) is None:
             raise InputError(
                 f"A mass needs the gas's molar mass, which is unknown for the species {self.name!r}. Set 'species' "
-                f"to one of {', '.join(FORMULAS)}, or give 'molar_mass' in g/mol."
+                "to a known gas, such as ch4 or hfc134a, or give 'molar_mass' in g/mol."
             )
         if known and abs(grams / known - 1) > 0.1:  # more than an isotope changes it
             raise InputError(
@@ -155,23 +157,26 @@ class Gas:
 
     @property
     def usual_units(self) -> str:
-        return {"co2": "ppm", **dict.fromkeys(["ch4", "n2o", "co", "h2"], "ppb")}.get(_plain(self.name), "ppt")
+        return {"co2": "ppm", **dict.fromkeys(["ch4", "n2o", "co", "h2"], "ppb")}.get(gases.key(self.name), "ppt")
 
     def check(self, stated: str | None, path: object) -> None:
-        """Refuse a file that says it holds another gas."""
-        if _plain(stated) in FORMULAS and _plain(stated) != _plain(self.name):
+        """Refuse a file that says it holds another gas, in any spelling. A word like "inert" names no gas."""
+        if (found := gases.stated(stated)) and not self.is_among(found):
             raise InputError(f"{path} holds {stated}, but the species is {self.name!r}.")
+
+    def is_among(self, found: set[str]) -> bool:
+        return bool(found & {gases.key(self.name), *gases.stated(self.name)})
 
     def factor(self, units: str | None, moles: str, what: str, described: str | None = None) -> float:
         """Return what turns `units` into `moles`, units that hold one mol of the gas. A mass may stand for the mol.
 
         The mass or amount is that of an element if `units` name one, as "gC" does, or else if a CF name does.
         """
-        said = EXPRESSED.search(described or "")
-        element = ELEMENTS[said[1].lower()] if said else None
-        gas = f"(?i:{re.escape(self.name or '')}|{FORMULAS.get(_plain(self.name))})"
+        element = element_in(described)
+        gas = f"(?i:{re.escape(self.name or '')}|{FORMULAS.get(gases.key(self.name))})"
         if named := re.match(OF.replace("{gas}", gas), units or ""):
-            units, element = f"{named['unit']} {named.string[named.end() :]}", named["element"]
+            units = f"{named['unit']} {named.string[named.end() :]}"
+            element = ELEMENTS.get(named["element"], named["element"])
         elif EQUIVALENT.search(described or ""):
             raise InputError(f"{what} is described as {described!r}. Give amounts of the gas itself.")
         atoms, grams = (1, None) if element is None else self._share_of(element, what)
@@ -183,7 +188,7 @@ class Gas:
         """Return the moles and the grams of an element in a mole of the gas."""
         from molmass import Formula
 
-        parts = Formula(FORMULAS.get(_plain(self.name), "")).composition()
+        parts = Formula(FORMULAS.get(gases.key(self.name), "")).composition()
         if element not in parts:
             raise InputError(f"{what} counts the element {element}, which {self.name!r} is not known to hold.")
         return parts[element].count, parts[element].mass
