@@ -1,4 +1,7 @@
-"""Covariance matrices that depend on a few numbers. Until `at` fixes those, each stands at 1."""
+"""Covariance matrices that depend on a few numbers. `at` fixes those, and `dependence` says what they do.
+
+Until then each stands at 1. That is only a reference for exact factors: in the problem's units it may be absurd.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -19,7 +19,7 @@ MOST_NODES = 48  # for one of them
 @dataclass(frozen=True, eq=False)
 class Marginal:
     finite: Structure
-    widened: Structure | None  # the same, but huge where a variance is infinite and `finite` has 0
+    infinite: Structure | None  # the terms that `finite` leaves out, with 1 for each infinite std
 
     @classmethod
     def of(cls, matrix: Structure, flat: Ints) -> "Marginal":
@@ -31,17 +31,28 @@ class Marginal:
         finite = _averaged(matrix, 0.0)
         if not len(flat) and all(np.isfinite(key.unknown.moments[1]) for key in keys):
             return cls(finite, None)
-        # Large enough to show beside any finite part, and small enough to square.
-        huge = 1e20 * max(finite.diagonal().max(), 1.0) ** 0.5
-        return cls(finite, composites.summed([_averaged(matrix, huge), Diagonal(huge**2 * ones)]))
+        return cls(finite, composites.summed([_averaged(_unbounded(matrix), 1.0), Diagonal(ones)]))
 
     def evaluate(self, function: Callable[[Structure], Floats]) -> Floats:
         """Return a linear function of the matrix, infinite wherever an infinite variance enters it."""
         value = function(self.finite)
-        if self.widened is None:
+        if self.infinite is None:
             return value
-        excess = function(self.widened) - value
-        return np.where(np.abs(excess) > 1e-6 * np.abs(value), np.copysign(np.inf, excess), value)
+        excess = function(self.infinite)
+        return np.where(excess != 0, np.copysign(np.inf, excess), value)
+
+
+def _lacks_variance(part: Structure) -> bool:
+    return isinstance(part, VaryingStd) and not np.isfinite(part.keys[0].unknown.moments[1])
+
+
+def _unbounded(matrix: Structure) -> Structure:
+    """Return only the terms that a std without a finite variance multiplies."""
+    if _lacks_variance(matrix):
+        return matrix
+    if not any(map(_lacks_variance, composites.walk(matrix))):
+        return Diagonal(np.zeros(matrix.size))
+    return matrix.with_children([_unbounded(part) for part in getattr(matrix, "parts", ())])
 
 
 def _averaged(matrix: Structure, infinite_std: float) -> Structure:

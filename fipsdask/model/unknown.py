@@ -91,8 +91,12 @@ class Unknown:
             return np.inf, np.inf
         if self._log_mass == 0:
             return float(self.prior.mean()), float(self.prior.var() + self.prior.mean() ** 2)
-        mean, square = (self.prior.expect(lambda x, k=k: x**k, lb=0.0, conditional=True) for k in (1, 2))
-        return float(mean), float(square)
+        # Over the quantiles and in medians: an integral over the values would miss a prior in small or large units.
+        from scipy import integrate  # slow to import
+
+        median = float(self.quantile(0.5))
+        mean, square = (integrate.quad(lambda u, k=k: (self.quantile(u) / median) ** k, 0, 1)[0] for k in (1, 2))
+        return median * mean, median**2 * square
 
 
 @dataclass(frozen=True, eq=False)

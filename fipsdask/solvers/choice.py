@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fipsdask.errors import InputError, PlanError
+from fipsdask.linalg.dependence import is_correlation_fixed
 from fipsdask.model.inputs import Inputs
 from fipsdask.runtime.resources import Resources, in_bytes
 from fipsdask.runtime.shelf import Shelf, nearest_existing
@@ -14,7 +15,6 @@ from fipsdask.solvers import projections
 from fipsdask.solvers.indefinite import IndefiniteSolver
 from fipsdask.solvers.iterative import IterativeSolver
 from fipsdask.solvers.lognormal.solver import LognormalSolver
-from fipsdask.solvers.lognormal.target import is_correlation_fixed
 from fipsdask.solvers.observation import ObservationSolver
 from fipsdask.solvers.plan import Plan
 from fipsdask.solvers.protocol import Solver
@@ -77,9 +77,7 @@ def _check_lognormal(inputs: Inputs, sizes: Sizes, method: str) -> None:
             "With a Lognormal block, Unknowns may only scale the errors of whole groups of observations: any other "
             "would need H for every step of the sampler. Write the error as a product, like Unknown * stds."
         )
-    is_fixed = sizes.elements > projections.MOST_SAMPLED or is_correlation_fixed(
-        inputs.prior_cov.matrix, inputs.parameters
-    )
+    is_fixed = sizes.elements > projections.MOST_SAMPLED or is_correlation_fixed(inputs.prior_cov.matrix)
     if sizes.elements > (most := projections.MOST_SAMPLED if is_fixed else projections.MOST_REFACTORED):
         why = "" if is_fixed else " and an Unknown in the prior's correlation"
         raise PlanError(

@@ -6,6 +6,7 @@ from scipy import sparse
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.roots import Root, side_by_side
+from fipsdask.linalg.structures import Structure
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.sweep import Sweep
 from fipsdask.runtime.staging import stream_whitened
@@ -49,19 +50,22 @@ def check_determined(columns: Floats, inputs: Inputs) -> None:
         )
 
 
-def determined_triangle(solver: Solver) -> Floats:
-    """Return T with TᵀT = XᵀR⁻¹X for the flat columns X of H, from one pass. They must be independent."""
+def determined_triangle(solver: Solver, noise: Structure | None = None) -> Floats:
+    """Return T with TᵀT = XᵀR⁻¹X for the flat columns X of H, from one pass. They must be independent.
+
+    Where R has Unknowns, `noise` is R at plausible values of them.
+    """
     flat = solver.inputs.prior_cov.flat
     total = Triangle(len(flat))
-    for part in solver.by_shares("check flat elements", _flat_triangle, flat):
+    for part in solver.by_shares("check flat elements", _flat_triangle, flat, noise):
         total.add(part)
     triangle = total.finish()
     check_determined(triangle, solver.inputs)
     return triangle
 
 
-def _flat_triangle(share: slice, sweep: Sweep, flat: Ints) -> Floats:
+def _flat_triangle(share: slice, sweep: Sweep, flat: Ints, noise: Structure | None) -> Floats:
     total = Triangle(len(flat))
-    for part in stream_whitened(sweep, share):
+    for part in stream_whitened(sweep if noise is None else sweep.with_noise(noise), share):
         total.add(part.weights[:, None] * part.block.pick(flat))
     return total.finish()

@@ -58,7 +58,8 @@ class Sizes:
         count = len(inputs.parameters)
         classes: int | None = 1
         if count:
-            found = classes_of(inputs.obs_cov.matrix, inputs.parameters)
+            found = classes_of(inputs.obs_cov.matrix)
+            # The values decide no shape, and only shapes are read below.
             inputs, classes = inputs.at(np.ones(count)), found and len(found[1].counts)
         (m, n), sweep, prior = inputs.shape, inputs.sweep, inputs.prior_cov.matrix
         weight = sweep.matrix.weight

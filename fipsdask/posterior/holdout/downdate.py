@@ -23,8 +23,9 @@ from fipsdask.model.unknown import Parameters
 from fipsdask.posterior.components import Components
 from fipsdask.posterior.holdout.scores import Scores, log_gaussian
 from fipsdask.solvers.protocol import Solution, Solver
+from fipsdask.solvers.unknowns.lattices import Lattices
 from fipsdask.solvers.unknowns.mixture import Mixture
-from fipsdask.solvers.unknowns.quadrature import COARSE, Lattice
+from fipsdask.solvers.unknowns.quadrature import COARSE
 
 BATCH_ROWS = 512
 # Q is a difference. It has cancelled below this share of R⁻¹, or below the second at a node of little weight.
@@ -42,7 +43,7 @@ def downdate(solver: Solver, solution: Solution, groups: Sequence[Ints]) -> list
     small = by_place[sizes[by_place] <= solver.plan.panel]
     width = min(BATCH_ROWS, max(solver.plan.panel // 2, 1))
     batches = [small[some] for some in _packed(sizes[small], width)]
-    is_sampled = isinstance(solution, Mixture) and not isinstance(solution.driver.integral, Lattice)
+    is_sampled = isinstance(solution, Mixture) and not isinstance(solution.driver.integral, Lattices)
     model = _Model(
         inputs.prior.values,
         inputs.obs_cov.matrix,

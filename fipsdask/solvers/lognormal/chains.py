@@ -97,9 +97,14 @@ def _rows(key: Sequence[int], position: Floats, transport: Transport, setting: _
 
 
 def warmed_up(transport: Held[Transport], count: int, shelf: Shelf, memo: Memo) -> Chains:
-    """Start from draws of the Gaussian that fits the peak, and tune the step and the variances, which all share."""
-    size = fetch(transport).size
+    """Start from draws of the Gaussian that fits the peak, and tune the step and the variances, which all share.
+
+    Where other peaks matter, some chains start at those, so that R-hat shows it if they do not pass between them.
+    """
+    size, rivals = fetch(transport).size, fetch(transport).rivals
     starts = np.random.default_rng(0).standard_normal((CHAINS, size))
+    for start, rival in zip(starts[1:], rivals, strict=False):
+        start[:] = rival
     chains = Chains(transport, starts, np.ones(size), 0.5 * size**-0.25, shelf, memo)
     run = chains.run([0, 1], count, acceptance=0.8)
     settled = run.positions[:, count // 4 :].reshape(-1, size)

@@ -1,15 +1,15 @@
 """What the Unknowns do to the errors and the prior, as the logs of factors on their precisions."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from fipsdask.linalg import composites, varying
-from fipsdask.linalg.arrays import Floats, Ints, representatives
+from fipsdask.linalg.arrays import Floats, Ints
+from fipsdask.linalg.dependence import Variances
 from fipsdask.linalg.structures import Structure
 from fipsdask.model.unknown import Parameters
 from fipsdask.solvers.unknowns.classes import Scaling
-from fipsdask.solvers.unknowns.density import Density
+from fipsdask.solvers.unknowns.density import Density, coordinates
 
 STEP = 1e-5  # of a difference
 
@@ -20,22 +20,21 @@ class Scales:
 
     density: Density  # of the Unknowns' priors
     scalings: tuple[Scaling, Scaling]
-    exponents: Floats | None = None  # factor x Unknown, if each factor is a product of their powers
+    start: Floats  # the point from which peaks are sought
+    exponents: Floats | None  # factor x Unknown, if each factor is a product of their powers
 
     @classmethod
-    def of(cls, parameters: Parameters, errors: Scaling, prior: Structure) -> tuple["Scales", Ints]:
+    def of(cls, parameters: Parameters, start: Floats, errors: Scaling, prior: Structure) -> tuple["Scales", Ints]:
         """Also return each element's group: those whose variances change alike. A flat one's never does."""
-        trial, variances = np.random.default_rng(0).uniform(1.5, 4, (1, len(parameters))), prior.diagonal()
-        proper = np.flatnonzero(variances)
-        ratios = varying.at(prior, parameters.values(trial[0])).diagonal()[proper] / variances[proper]
-        distinct, own = np.unique(np.log(ratios).round(10), return_inverse=True)
-        groups = np.full(len(variances), len(distinct))
-        groups[proper] = own
-        sample = composites.submatrix(prior, proper[representatives(own, len(distinct))])
-        scales = cls(Density(parameters, _no_evidence), (errors, Scaling(sample, np.bincount(own))))
-        exponents = scales.logs_of(np.exp(np.eye(len(parameters)))).T
-        is_power = np.allclose(np.log(trial) @ exponents.T, scales.logs_of(trial), rtol=1e-10, atol=1e-10)
-        return replace(scales, exponents=exponents) if is_power else scales, groups
+        groups = Variances.of(prior).classes()
+        scalings = errors, Scaling.of(prior, groups)
+        each, exponents = [Variances.of(scaling.sample) for scaling in scalings], None
+        if not any(variances.is_mixed.any() for variances in each):
+            products = [*(variances.products[k] for variances in each for k in variances.which[0]), ()]
+            exponents = np.array([[-2.0 * product.count(p) for p in parameters] for product in products])
+        point = coordinates(parameters, start) if parameters else start
+        scales = cls(Density(parameters, _no_evidence), scalings, point, exponents)
+        return scales, np.where(groups < 0, groups.max() + 1, groups)
 
     @property
     def parameters(self) -> Parameters:

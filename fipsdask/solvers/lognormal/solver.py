@@ -8,22 +8,25 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from fipsdask.errors import NotGaussianError, SolveError
-from fipsdask.linalg import composites
+from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import EPSILON, Floats, Held, Ints, fetch
+from fipsdask.linalg.dependence import is_correlation_fixed
 from fipsdask.linalg.roots import unit_diagonal
 from fipsdask.linalg.sampling import Noise
 from fipsdask.linalg.structures import Diagonal, Structure
+from fipsdask.linalg.varying import Values
 from fipsdask.model.unknown import Parameters
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.solvers.flat import determined_triangle
 from fipsdask.solvers.lognormal import mode, transport
 from fipsdask.solvers.lognormal.scales import Scales
-from fipsdask.solvers.lognormal.target import Target, inverse_correlation, is_correlation_fixed
+from fipsdask.solvers.lognormal.target import Target, inverse_correlation
 from fipsdask.solvers.normal_equations import stacked
 from fipsdask.solvers.protocol import Estimate, Solution, Solver, Statistics
 from fipsdask.solvers.reduction import reduce_by_class
 from fipsdask.solvers.unknowns.classes import Scaling, classes_of
 from fipsdask.solvers.unknowns.density import coordinates
+from fipsdask.solvers.unknowns.starts import starting_values
 from fipsdask.store.arrays import digest
 
 if TYPE_CHECKING:
@@ -81,16 +84,19 @@ class LognormalSolver(Solver):
     @cached_property
     def _target(self) -> Held[Target]:
         inputs, prior = self.inputs, self.inputs.prior_cov
-        found = classes_of(inputs.obs_cov.matrix, inputs.parameters) if inputs.parameters else None
+        found = classes_of(inputs.obs_cov.matrix) if inputs.parameters else None
         classes, scaling = found or (None, Scaling(Diagonal(np.ones(1)), np.array(inputs.shape[:1])))
         if "stack" not in self._arrays:
             equations = reduce_by_class(self, classes, len(scaling.counts))
             self._arrays["stack"] = self.shelf.call("gather statistics", stacked, equations, self.shelf)
         stack = self._arrays["stack"]
-        if len(prior.flat) and not self.shelf.call("check flat elements", _are_determined, prior.flat, stack):
-            determined_triangle(self)
+        values = starting_values(inputs, lambda at: self.shelf.call("weigh elements", _information, stack, scaling, at))
+        weights = 1 / scaling.factors(values)
+        if len(prior.flat) and not self.shelf.call("check flat elements", _are_determined, prior.flat, stack, weights):
+            determined_triangle(self, varying.at(inputs.obs_cov.matrix, values))
         about = inputs.prior.values, prior.matrix, len(np.intersect1d(self._free, prior.lognormal)), inputs.parameters
-        return self.shelf.call("invert prior", _target, self._free, stack, scaling, *about, self.shelf)
+        start = np.array(list(values.values()))
+        return self.shelf.call("invert prior", _target, self._free, stack, scaling, *about, start, self.shelf)
 
     def _sample(self, gamma: float) -> tuple["Sampled", "Chains"]:
         from fipsdask.solvers.lognormal import sampling  # slow to import
@@ -172,9 +178,13 @@ def _pick(states: Held[Floats], noise: Noise) -> Floats:
     return np.array(fetch(states)[noise.draws].T)
 
 
-def _are_determined(flat: Ints, stack: Floats) -> bool:
+def _information(stack: Floats, errors: Scaling, values: Values) -> Floats:
+    return 1 / errors.factors(values) @ np.diagonal(stack, axis1=1, axis2=2)[:, :-1]
+
+
+def _are_determined(flat: Ints, stack: Floats, weights: Floats) -> bool:
     """Return whether the statistics leave no doubt, which spares a pass over H."""
-    std, correlation = unit_diagonal(stack[:, flat[:, None], flat].sum(axis=0))
+    std, correlation = unit_diagonal(np.tensordot(weights, stack[:, flat[:, None], flat], 1))
     return bool(std.all() and np.linalg.eigvalsh(correlation)[0] > 1e-8)
 
 
@@ -186,14 +196,16 @@ def _target(
     prior: Structure,
     count: int,
     parameters: Parameters,
+    start: Floats,
     shelf: Shelf,
 ) -> Held[Target]:
     prior = composites.submatrix(prior, free)
-    scales, groups = Scales.of(parameters, errors, prior)
+    scales, groups = Scales.of(parameters, start, errors, prior)
     is_flat = prior.diagonal() == 0
     statistics = stack[:, free[:, None], free].copy(), stack[:, -1, free], stack[:, -1, -1].copy(), errors.counts
-    spread = prior, is_flat, np.sqrt(prior.diagonal() + is_flat), inverse_correlation(prior, is_flat)[0]
-    is_fixed = is_correlation_fixed(prior, parameters)
+    is_fixed = is_correlation_fixed(prior)
+    precision = inverse_correlation(prior if is_fixed else varying.at(prior, parameters.values(start)), is_flat)[0]
+    spread = prior, is_flat, np.sqrt(prior.diagonal() + is_flat), precision
     return shelf.put(Target(count, mean[free], *statistics, *spread, is_fixed, scales, groups, np.ones(count)))
 
 

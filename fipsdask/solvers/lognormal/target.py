@@ -11,11 +11,10 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.linalg.blas import dsymv
 
-from fipsdask.linalg import composites, varying
+from fipsdask.linalg import varying
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.roots import unit_diagonal
 from fipsdask.linalg.structures import Diagonal, Structure
-from fipsdask.model.unknown import Parameters
 from fipsdask.solvers.lognormal.scales import Scales, differences, stencil
 
 LIFT = 1e-10  # on a correlation's diagonal, so that a singular one has an inverse
@@ -127,14 +126,3 @@ class Target:
         data = weights @ np.diagonal(self.grams, axis1=1, axis2=2)[:, :k] * x[:k] ** 2
         prior = (precision if precision.ndim == 1 else np.diagonal(precision))[:k] / self.stds(logs)[:k] ** 2
         return replace(self, knees=x[:k] / np.maximum(np.log1p(2 * data / prior), 1e-12))
-
-
-def is_correlation_fixed(prior: Structure, parameters: Parameters) -> bool:
-    if not varying.keys_of(prior):
-        return True
-    rng = np.random.default_rng(0)
-    probe, found = rng.standard_normal((prior.size, 1)), []
-    for matrix in (prior, varying.at(prior, parameters.values(rng.uniform(1.5, 4, len(parameters))))):
-        variances = matrix.diagonal()
-        found.append(composites.scaled(matrix, np.where(variances > 0, variances, 1.0) ** -0.5).times(probe))
-    return bool(np.allclose(found[0], found[1], rtol=1e-9, atol=1e-9))

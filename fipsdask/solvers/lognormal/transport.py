@@ -6,19 +6,23 @@ each column, which its factor scales. That straightens the funnel between the Un
 of variables, so how well it fits decides only how fast the chains mix.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.blas import dtrmv
 
+from fipsdask.errors import SolveError
 from fipsdask.linalg.arrays import Floats, column_dots
 from fipsdask.solvers.lognormal import mode
 from fipsdask.solvers.lognormal.target import Target, times
-from fipsdask.solvers.unknowns.density import find_peak
+from fipsdask.solvers.unknowns.peaks import Peak, climb
 
 MOST_FITS = 12
 SETTLED = 0.3  # stds of the Unknowns by which a last fit moves them
+RAISED = 3.0  # each Unknown in turn starts this far above the others, in log units
+DEEPEST_RIVAL = 5.0  # a peak whose log mass is further below the largest holds less than the Monte Carlo error
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +37,7 @@ class Transport:
     logs: Floats  # of the factors at which the basis was made
     shares: Floats  # column x factor
     pulls: Floats
+    rivals: tuple[Floats, ...] = ()  # the positions of other peaks that matter
 
     @property
     def size(self) -> int:
@@ -73,6 +78,12 @@ class Transport:
         point = self.best + self.axes @ position[len(z) :]
         return np.append(self.target.state(self._place(z, scales.logs(point))[0]), scales.density.numbers(point))
 
+    def position(self, x: Floats, point: Floats) -> Floats:
+        """Return the position of a state and a point of the Unknowns."""
+        middle, _, curvature, _ = self._place(0 * self.centre, self.target.scales.logs(point))
+        z = np.linalg.solve(self.basis, self.target.coordinates(x) - middle) * np.sqrt(curvature)
+        return np.append(z, np.linalg.solve(self.axes, point - self.best))
+
     def evidence(self, points: Floats) -> Floats:
         """Return the log density at z = 0: the Laplace approximation to that of the Unknowns alone."""
         plain = replace(self, best=0 * self.best, axes=np.eye(len(self.best)))
@@ -82,8 +93,22 @@ class Transport:
 
 
 def fit(target: Target) -> Transport:
+    """Return the coordinates about the peak with the most mass, of those that dispersed starts lead to."""
+    parameters, start = target.scales.parameters, target.scales.start
+    found = [_fit_from(target, start)]
+    for name in parameters.unknowns:
+        raised = start + RAISED * np.isin(np.arange(len(start)), parameters.positions(name))
+        with suppress(SolveError, np.linalg.LinAlgError), np.errstate(all="ignore"):  # a start may be absurd
+            other = _fit_from(target, raised)
+            if np.isfinite(other[1].log_mass) and not any(peak.is_at(other[1].top) for _, peak in found):
+                found.append(other)
+    (best, highest), *others = sorted(found, key=lambda pair: -pair[1].log_mass)
+    rivals = [other for other, peak in others if peak.log_mass > highest.log_mass - DEEPEST_RIVAL]
+    return replace(best, rivals=tuple(best.position(r.target.state(r.centre), r.best) for r in rivals))
+
+
+def _fit_from(target: Target, point: Floats) -> tuple[Transport, Peak]:
     """Find the state's peak and the Unknowns' in turn."""
-    point = target.scales.density.start if target.scales.parameters else np.zeros(0)
     x = target.mean
     for number in range(MOST_FITS):
         logs, (precision, _) = target.scales.logs(point), target.correlation_at(point)
@@ -93,13 +118,16 @@ def fit(target: Target) -> Transport:
             x = target.state(centre)
         basis = np.ascontiguousarray(solve_triangular(lower, np.eye(len(x)), lower=True, check_finite=False).T)
         if not len(point):
-            return Transport(target, centre, basis, point, np.eye(0), logs, np.eye(0), np.eye(0))
+            return Transport(target, centre, basis, point, np.eye(0), logs, np.eye(0), np.eye(0)), Peak(
+                point, 0.0, point, np.eye(0)
+            )
         found = Transport(target, centre, *_shared(target, centre, basis, point, logs, precision))
-        peak = find_peak(found.evidence, point)
+        peak = climb(found.evidence, point, target.scales.start)
         if np.abs(np.linalg.solve(peak.axes, peak.top - point)).max() < SETTLED:
             break
         point = point + (peak.top - point) / max(1, np.abs(peak.top - point).max() / 3)
-    return replace(found, best=peak.top, axes=peak.axes)
+    volume = float(np.log(np.diagonal(basis)).sum())  # which the evidence leaves out, and which differs between peaks
+    return replace(found, best=peak.top, axes=peak.axes), replace(peak, height=peak.height + volume)
 
 
 def _shared(

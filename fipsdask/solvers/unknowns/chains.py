@@ -1,6 +1,8 @@
 """Three or more Unknowns: emcee ensembles as tasks, run until R-hat and the effective size are good."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 import emcee
@@ -12,7 +14,8 @@ from fipsdask.errors import SolveError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.solvers.protocol import Estimate
-from fipsdask.solvers.unknowns.density import Density, Peak
+from fipsdask.solvers.unknowns.density import Density
+from fipsdask.solvers.unknowns.peaks import Peak
 from fipsdask.solvers.unknowns.quadrature import Integral
 
 ENSEMBLES = 4
@@ -23,12 +26,45 @@ MOST_R_HAT, LEAST_SIZE = 1.01, 1000
 NODES = 1000  # the samples that means and covariances average over
 EVIDENCE_POINTS = 2000
 TAIL_DEGREES = 5
+EVEN_SHARE = 0.2  # of the proposals go to all peaks alike, so that none is forgotten
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """A multivariate t for each peak. Its draws carry walkers across valleys, which gives each peak its due weight."""
+
+    parts: Sequence[Any]
+    weights: Floats
+
+    @classmethod
+    def of(cls, parts: Sequence[Any], masses: Floats) -> "Proposal":
+        return cls(parts, (1 - EVEN_SHARE) * masses / masses.sum() + EVEN_SHARE / len(parts))
+
+    def rvs(self, count: int, random: Any) -> Floats:
+        each = np.array([part.rvs(count, random) for part in self.parts])
+        return each[random.choice(len(each), count, p=self.weights), np.arange(count)]
+
+    def _logs(self, points: Floats) -> Floats:
+        return np.log(self.weights)[:, None] + [part.logpdf(points) for part in self.parts]
+
+    def logpdf(self, points: Floats) -> Floats:
+        return np.logaddexp.reduce(self._logs(points), axis=0)
+
+    def refitted(self, points: Floats) -> "Proposal":
+        """Fit each part to the points that it explains best, if enough of them differ."""
+        nearest = self._logs(points).argmax(axis=0)
+        owned = [points[nearest == k] for k in range(len(self.parts))]
+        parts = [
+            _fitted(own.mean(axis=0), np.cov(own.T)) if len(np.unique(own[:, 0])) > 10 * points.shape[1] else part
+            for own, part in zip(owned, self.parts, strict=True)
+        ]
+        return Proposal.of(parts, np.array([len(own) for own in owned]))
 
 
 @dataclass(frozen=True, eq=False)
 class Sampler:
     density: Density  # which evaluates within the task that calls it
-    proposal: Any  # a multivariate t that fits the posterior
+    proposal: Proposal
     shelf: Shelf
 
     def run(self, starts: Floats, steps: int, *key: int) -> Floats:
@@ -102,17 +138,19 @@ class Chains(Integral):
         raise SolveError(f"The chains over {size} Unknowns have stopped mixing, so they give no {count:,} draws.")
 
 
-def sample(local: Density, shared: Density, peak: Peak, shelf: Shelf) -> Chains:
+def sample(local: Density, shared: Density, peaks: Sequence[Peak], shelf: Shelf) -> Chains:
     """Return converged chains, or raise. Both densities are the same: `shared` spreads its points over tasks."""
-    size = len(peak.centre)
-    sampler = Sampler(local, _fitted(peak.centre, peak.axes @ peak.axes.T), shelf)
-    starts: Floats = (
-        peak.centre + np.random.default_rng(0).standard_normal((ENSEMBLES, 2 * size + 4, size)) @ peak.axes.T
-    )
+    size, masses = len(peaks[0].centre), special.softmax([peak.log_mass for peak in peaks])
+    sampler = Sampler(local, Proposal.of([_fitted(p.centre, p.axes @ p.axes.T) for p in peaks], masses), shelf)
+    # The ensembles start at different peaks, so that R-hat shows it if they do not pass between them.
+    starts: Floats = np.random.default_rng(0).standard_normal((ENSEMBLES, 2 * size + 4, size))
+    for ensemble, walkers in enumerate(starts):
+        for walker, peak in zip(walkers, cycle(peaks[ensemble % len(peaks) :: ENSEMBLES])):
+            walker[:] = peak.centre + peak.axes @ walker
     for number, steps in enumerate(WARM_UP):
         samples = sampler.run(starts, steps, 0, number)
         points, starts = samples[:, :, steps // 3 :].reshape(-1, size), samples[:, :, -1]
-        sampler = Sampler(local, _fitted(points.mean(axis=0), np.cov(points.T)), shelf)
+        sampler = Sampler(local, sampler.proposal.refitted(points), shelf)
     samples = sampler.run(starts, FIRST_STEPS, 0, len(WARM_UP))
     for number in range(ROUNDS):
         found = _diagnose(samples)

@@ -6,9 +6,9 @@ import numpy as np
 
 from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import Floats, Ints, combine, representatives
-from fipsdask.linalg.structures import Diagonal, Structure
+from fipsdask.linalg.dependence import Variances, is_correlation_fixed
+from fipsdask.linalg.structures import Structure
 from fipsdask.linalg.varying import Values
-from fipsdask.model.unknown import Parameters
 
 MOST_CLASSES = 256
 
@@ -20,35 +20,28 @@ class Scaling:
     sample: Structure  # one row of each class
     counts: Ints
 
+    @classmethod
+    def of(cls, covariance: Structure, classes: Ints) -> "Scaling":
+        """The classes are those of `Variances.classes`."""
+        used = np.flatnonzero(classes >= 0)
+        counts = np.bincount(classes[used])
+        return cls(composites.submatrix(covariance, used[representatives(classes[used], len(counts))]), counts)
+
     def factors(self, values: Values) -> Floats:
         return varying.at(self.sample, values).diagonal() / self.sample.diagonal()
 
 
-def classes_of(covariance: Structure, parameters: Parameters) -> tuple[Ints, Scaling] | None:
+def classes_of(covariance: Structure) -> tuple[Ints, Scaling] | None:
     """Return each row's class and their scaling, or None if the Unknowns change the matrix in other ways.
 
-    It tries random values, which holds for any model: sums of known and unknown errors have a class for each
-    distinct known error, for instance.
+    A sum of known and unknown errors has a class for each distinct known error, for instance.
     """
-    if varying.scales_of(covariance):
+    if not is_correlation_fixed(covariance):
         return None
-    rng, variances = np.random.default_rng(0), covariance.diagonal()
-    varied = varying.at(covariance, parameters.values(rng.uniform(1.5, 4, len(parameters))))
-    used = np.flatnonzero(variances)
-    ratios = np.ones(covariance.size)
-    ratios[used] = varied.diagonal()[used] / variances[used]
-    distinct = np.unique(ratios[used])
-    firsts = distinct[np.diff(distinct, prepend=0.0) > 1e-13 * distinct]
-    if not 0 < len(firsts) <= MOST_CLASSES:
+    classes = Variances.of(covariance).classes()
+    count, used = classes.max(initial=-1) + 1, classes >= 0
+    if not 0 < count <= MOST_CLASSES:
         return None
-    classes = np.maximum(np.searchsorted(firsts, ratios, side="right") - 1, 0)
-    if not isinstance(varied, Diagonal) and varying.keys_of(covariance):
-        groups, probe = covariance.groups()[used], rng.standard_normal((covariance.size, 1))
-        expected = ratios[:, None] * covariance.times(probe)
-        if combine([groups, classes[used]])[1] > combine([groups])[1] or not np.allclose(
-            varied.times(probe), expected, rtol=1e-9, atol=1e-12 * np.abs(expected).max()
-        ):
-            return None
-    first = used[representatives(classes[used], len(firsts))]
-    classes = np.argsort(np.argsort(first))[classes]
-    return classes, Scaling(composites.submatrix(covariance, np.sort(first)), np.bincount(classes))
+    if count > 1 and combine([groups := covariance.groups()[used], classes[used]])[1] > combine([groups])[1]:
+        return None  # correlated rows are whitened together, so they must share a factor
+    return np.maximum(classes, 0), Scaling.of(covariance, classes)

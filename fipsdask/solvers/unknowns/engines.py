@@ -9,7 +9,7 @@ import numpy as np
 
 from fipsdask.errors import PlanError
 from fipsdask.linalg import varying
-from fipsdask.linalg.arrays import Floats, Held, Ints, fetch
+from fipsdask.linalg.arrays import Floats, Held, Ints, column_dots, fetch, spans
 from fipsdask.linalg.varying import Values
 from fipsdask.model.matrices import Array, Grid
 from fipsdask.model.sweep import Sweep
@@ -22,8 +22,9 @@ from fipsdask.solvers.protocol import Solver, Statistics
 from fipsdask.solvers.reduction import reduce_by_class
 from fipsdask.solvers.state import StateSolver
 from fipsdask.solvers.unknowns.classes import Scaling, classes_of
-from fipsdask.solvers.unknowns.conditional import DENSE_PRIOR, ByClass, Factoring, Fit, Reread
+from fipsdask.solvers.unknowns.conditional import DENSE_PRIOR, ByClass, Data, Factoring, Fit, Reread
 from fipsdask.solvers.unknowns.spectral import Spectral
+from fipsdask.solvers.unknowns.starts import starting_values
 
 ALWAYS_TRIANGLES = 64  # up to this many elements the square-root form costs next to nothing
 
@@ -54,7 +55,7 @@ class Engines:
             return
         if n > ALWAYS_TRIANGLES:
             data = self._data(is_triangle=False)
-            whole = classes_of(prior, self.inputs.parameters) if count == 1 and not len(flat) else None
+            whole = classes_of(prior) if count == 1 and not len(flat) else None
             if whole is not None and len(whole[1].counts) == 1 and n > DENSE_PRIOR:
                 yield Engine(
                     self.shelf.call("diagonalize", Spectral.of, data, prior, whole[1], self.shelf), 200.0 * n**2
@@ -64,16 +65,26 @@ class Engines:
             raise PlanError(f"This problem needs the square-root form, and so more memory than {plan.resources} has.")
         data = self._data(is_triangle=True)
         if len(flat):
-            ones = self.inputs.parameters.values(np.ones(len(self.inputs.parameters)))
-            check_determined(self.shelf.call("check flat elements", _flat_columns, data, ones, flat), self.inputs)
+            values = starting_values(self.inputs)
+            check_determined(self.shelf.call("check flat elements", _flat_columns, data, values, flat), self.inputs)
         yield Engine(Factoring(data, prior, flat, self.shelf), 6 * flops)
+
+    def information(self, engine: Engine, values: Values) -> Floats:
+        """Return diag(HᵀR⁻¹H) from what an engine has at hand, or else roughly, from a sample of the rows."""
+        if isinstance(engine.fit, Factoring | Spectral):
+            return self.shelf.call("weigh elements", _information, engine.fit.data, values)
+        if self.classes is not None:
+            return self.shelf.call("weigh elements", _diagonal, self.equations, 1 / self.classes[1].factors(values))
+        picked, variances = self.solver.picked, varying.at(self.inputs.obs_cov.matrix, values).diagonal()
+        rows, weights = picked.block.csr().astype(np.float64), 1 / variances[self.inputs.sweep.order[picked.places]]
+        return np.asarray(weights @ rows.multiply(rows)) * len(variances) / max(len(weights), 1)
 
     @cached_property
     def classes(self) -> tuple[Ints, Scaling] | None:
         """The classes of observations whose statistics serve for every value, if there are few enough."""
         if self.solver.plan.method != "state" or self.solver.plan.sizes.classes is None:
             return None
-        return classes_of(self.inputs.obs_cov.matrix, self.inputs.parameters)
+        return classes_of(self.inputs.obs_cov.matrix)
 
     @cached_property
     def equations(self) -> list[NormalEquations]:
@@ -135,6 +146,20 @@ class Engines:
         solver = ObservationSolver(self.inputs, self.solver.plan, self.shelf, self.solver.saved or None)
         solver.sweep = self.solver.sweep
         return solver
+
+
+def _information(data: Data, values: Values) -> Floats:
+    reduced = data.at(values, 1.0)[0]
+    return (column_dots(reduced, reduced) if data.is_triangle else np.diagonal(reduced))[:-1]
+
+
+def _diagonal(classes: list[NormalEquations], weights: Floats) -> Floats:
+    total = np.zeros(len(classes[0].gradient))
+    for weight, equations in zip(weights, classes, strict=True):
+        for k, own in enumerate(spans(equations.gram.edges)):
+            if (k, k) in equations.gram.tiles:
+                total[own] += weight * np.diagonal(fetch(equations.gram.tiles[k, k]))
+    return total
 
 
 def _flat_columns(data: ByClass | Reread, values: Values, flat: Ints) -> Floats:

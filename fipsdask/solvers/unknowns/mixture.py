@@ -14,7 +14,8 @@ from fipsdask.solvers.protocol import Solution
 from fipsdask.solvers.unknowns.conditional import Fit
 from fipsdask.solvers.unknowns.density import Density, coordinates
 from fipsdask.solvers.unknowns.engines import Engine
-from fipsdask.solvers.unknowns.quadrature import Integral, Lattice
+from fipsdask.solvers.unknowns.lattices import Lattices
+from fipsdask.solvers.unknowns.quadrature import Integral
 from fipsdask.solvers.unknowns.spectral import Spectral
 
 NEGLIGIBLE = 1e-30  # a node's weight
@@ -103,7 +104,7 @@ def sampler_of(mixture: Mixture) -> Callable[[Noise], Floats]:
     driver = mixture.driver
     if not driver.fits:
         return partial(_at_own_values, driver.fitter, mixture.shift)
-    assert isinstance(driver.integral, Lattice)
+    assert isinstance(driver.integral, Lattices)
     lattice = replace(driver.integral, rows=driver.integral.rows[:, :1].copy())  # without the means, which are large
     parts = [(fit.sampler(), fit.solution.shift - mixture.shift) for fit in driver.fits]
     used = np.flatnonzero(lattice.weights > NEGLIGIBLE).tolist()
@@ -120,7 +121,7 @@ def _at_own_values(fitter: Fitter, shift: Floats, noise: Noise) -> Floats:
 
 
 def _at_nodes(
-    lattice: Lattice,
+    lattice: Lattices,
     parameters: Parameters,
     parts: Mapping[int, tuple[Callable[[Noise], Floats], Floats]],
     noise: Noise,

@@ -5,6 +5,7 @@ second node bounds it.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -16,10 +17,12 @@ from fipsdask.errors import SolveError
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.sampling import Noise
 from fipsdask.solvers.protocol import Estimate
-from fipsdask.solvers.unknowns.density import Density, Peak
+from fipsdask.solvers.unknowns.density import Density
+from fipsdask.solvers.unknowns.peaks import Peak
 
 LATTICE_REACH = 40.0  # in log units; a density that has not died away by then never does
 SQUARES_REACH = 20.0  # how far up the lattice follows the density times a number's square, for the variances
+LONGEST_STEP = 1.5  # in stds of a peak, which a lattice of longer steps could pass over
 SUBCELLS = {1: 32, 2: 6}
 
 
@@ -96,6 +99,15 @@ class Lattice(Integral):
         chosen = centres[np.searchsorted(np.cumsum(weights)[:-1], pick)]
         return self.centre + (chosen + (np.transpose(within) - 0.5) / SUBCELLS[size]) @ self.steps.T
 
+    def holds(self, point: Floats) -> bool:
+        """Return whether the node nearest to a point is one of this lattice's."""
+        return bool((self.nodes == np.round(np.linalg.solve(self.steps, point - self.centre))).all(axis=1).any())
+
+    def spans(self, point: Floats) -> bool:
+        """Return whether a point lies in one of the small cells that draws come from."""
+        past = (np.linalg.solve(self.steps, point - self.centre) - self._subcells[0]) * SUBCELLS[len(point)]
+        return bool((np.abs(past) <= 0.5).all(axis=1).any())
+
     def node_for(self, point: Floats) -> int:
         """Return a node near a draw, such that draws reach each node as often as its weight says.
 
@@ -110,20 +122,28 @@ class Lattice(Integral):
         return int(nodes[0])
 
 
-def integrate(density: Density, peak: Peak, fineness: Fineness) -> Lattice:
-    """Return the lattice of the longest step that agrees with its own double."""
+def integrate(
+    density: Density, peak: Peak, fineness: Fineness, others: Sequence[Peak] = (), top: float = -np.inf
+) -> Lattice:
+    """Return the lattice of the longest step that agrees with its own double, and resolves the `others` it reaches.
+
+    Depths count from `top` if that is above the peak, which spares nodes on a minor one.
+    """
     known: dict[tuple[int, ...], Floats] = {}
     step, size = fineness.step, len(peak.centre)
     while True:
         steps = step * peak.axes
-        heavy = _flood(density, known, peak.centre, steps, fineness)
+        heavy = _flood(density, known, peak.centre, steps, fineness, top)
         nodes = np.array(sorted(node for node, row in known.items() if np.isfinite(row[0])))
         rows = np.array([known[tuple(node)] for node in nodes.tolist()])
         weights = special.softmax(rows[:, 0])
         # Each sublattice of twice the step is a rule of its own, and should hold an equal share.
         shares = np.bincount((nodes % 2) @ 2 ** np.arange(size), weights, 2**size)
-        if np.abs(shares * 2**size - 1).max() <= size * fineness.disagreement:
-            return Lattice(peak.centre + nodes @ steps.T, weights, rows, nodes, peak.centre, steps, step, heavy)
+        agrees = np.abs(shares * 2**size - 1).max() * np.exp(min(peak.height - top, 0)) <= size * fineness.disagreement
+        lattice = Lattice(peak.centre + nodes @ steps.T, weights, rows, nodes, peak.centre, steps, step, heavy)
+        reached = [other for other in others if lattice.holds(other.top)]
+        if agrees and all(np.linalg.norm(np.linalg.solve(other.axes, steps), 2) <= LONGEST_STEP for other in reached):
+            return lattice
         known, step = {tuple(2 * k for k in node): row for node, row in known.items()}, step / 2
 
 
@@ -133,6 +153,7 @@ def _flood(
     centre: Floats,
     steps: Floats,
     fineness: Fineness,
+    top: float,
 ) -> int | None:
     """Evaluate nodes, a front at a time, until each that matters has its neighbours. Return `Lattice.heavy`."""
     size, reach = len(density.parameters), int(3 / fineness.step)
@@ -149,7 +170,7 @@ def _flood(
             known.update(zip(front, density.rows(centre + np.array(front) @ steps.T), strict=True))
         nodes, heights = np.array(list(known)), np.array([row[0] for row in known.values()])
         away = nodes @ steps.T
-        depths = heights.max() - heights
+        depths = max(heights.max(), top) - heights
         if (lost := (np.abs(away) > LATTICE_REACH) & (depths < fineness.depth)[:, None]).any():
             node, k = np.argwhere(lost)[0]
             raise density.improper([k], "towards zero" if away[node, k] < 0 else "towards infinity")

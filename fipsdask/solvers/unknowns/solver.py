@@ -1,7 +1,7 @@
-"""The posterior of a problem with Unknowns, behind the one protocol: find their peak, integrate, and mix."""
+"""The posterior of a problem with Unknowns, behind the one protocol: find their peaks, integrate, and mix."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -11,13 +11,19 @@ from fipsdask.errors import SolveError
 from fipsdask.linalg import varying
 from fipsdask.linalg.arrays import Floats, T, cut
 from fipsdask.linalg.sampling import Noise
+from fipsdask.linalg.structures import Structure
+from fipsdask.model.sweep import Sweep
+from fipsdask.runtime.staging import stream_whitened
 from fipsdask.solvers.flat import determined_triangle
 from fipsdask.solvers.protocol import Estimate, Solution, Solver, Statistics
 from fipsdask.solvers.unknowns import quadrature
-from fipsdask.solvers.unknowns.density import Density, check_integrable, find_peak
+from fipsdask.solvers.unknowns.density import Density, check_integrable, coordinates
 from fipsdask.solvers.unknowns.engines import Engines
+from fipsdask.solvers.unknowns.lattices import cover
 from fipsdask.solvers.unknowns.mixture import NEGLIGIBLE, Driver, Fitter, Mixture, sampler_of
+from fipsdask.solvers.unknowns.peaks import THOROUGH, THRIFTY, Effort, find_peaks, that_matter
 from fipsdask.solvers.unknowns.quadrature import Integral
+from fipsdask.solvers.unknowns.starts import starting_values
 
 logger = logging.getLogger(__name__)
 
@@ -39,12 +45,14 @@ class MixtureSolver(Solver):
             fitter = Fitter(engine, parameters, gamma, m - len(self.inputs.prior_cov.flat), n)
             density = Density(parameters, partial(self._evaluate, fitter))
             try:
-                peak = self._run("find peak", fitter, lambda density: find_peak(density, density.start))
+                start = self._start(fitter)
+                peaks = that_matter(
+                    self._run("find peaks", fitter, partial(find_peaks, start=start, effort=self._effort(fitter)))
+                )
             except SolveError:
                 self._explain()
                 continue
-            numbers = density.numbers(peak.centre)
-            if engine.flops is None or self.shelf.call("check digits", Fitter.is_accurate, fitter, numbers):
+            if all(self._is_accurate(fitter, density.numbers(peak.centre)) for peak in peaks):
                 break
         else:
             raise SolveError(
@@ -53,16 +61,14 @@ class MixtureSolver(Solver):
                 "Give them priors that fall off towards zero, or add a known error."
             )
         scales = [*varying.scales_of(self.inputs.prior_cov.matrix), *varying.scales_of(self.inputs.obs_cov.matrix)]
-        self._run("check tails", fitter, partial(check_integrable, peak=peak, scales=scales))
+        self._run("check tails", fitter, partial(check_integrable, peak=peaks[0], start=start, scales=scales))
         if len(parameters) > 2:
             from fipsdask.solvers.unknowns import chains  # slow to import
 
-            integral: Integral = chains.sample(Density(parameters, fitter.rows), density, peak, self.shelf)
+            integral: Integral = chains.sample(Density(parameters, fitter.rows), density, peaks, self.shelf)
         else:
             fineness = quadrature.FINE if self._is_cheap(fitter) else quadrature.COARSE
-            integral = lattice = self._run(
-                "integrate", fitter, partial(quadrature.integrate, peak=peak, fineness=fineness)
-            )
+            integral = lattice = self._run("integrate", fitter, partial(cover, peaks=peaks, fineness=fineness))
             if lattice.heavy is not None:
                 logger.warning(
                     "The posterior of the Unknown %r has no finite variance. A std that grows with it has none "
@@ -78,9 +84,22 @@ class MixtureSolver(Solver):
 
     def _explain(self) -> None:
         """Raise the cause of a search that found no evidence anywhere, if it lies in the inputs."""
-        if len(self.inputs.prior_cov.flat):
-            determined_triangle(self)
-        self.data_misfit(self.inputs.prior.values)  # which a singular R fails
+        inputs = self.inputs
+        noise = varying.at(inputs.obs_cov.matrix, starting_values(inputs))
+        if len(inputs.prior_cov.flat):
+            determined_triangle(self, noise)
+        self.by_shares("check errors", _whiten, noise)  # which a singular R fails
+
+    def _start(self, fitter: Fitter) -> Floats:
+        values = starting_values(self.inputs, partial(self.engines.information, fitter.engine))
+        return coordinates(self.inputs.parameters, np.array(list(values.values())))
+
+    def _effort(self, fitter: Fitter) -> Effort:
+        """A thorough search costs little where fits are cheap, or beside the thousands of fits that chains take."""
+        return THOROUGH if self._is_cheap(fitter) or len(self.inputs.parameters) > 2 else THRIFTY
+
+    def _is_accurate(self, fitter: Fitter, numbers: Floats) -> bool:
+        return fitter.engine.flops is None or self.shelf.call("check digits", Fitter.is_accurate, fitter, numbers)
 
     @staticmethod
     def _is_cheap(fitter: Fitter) -> bool:
@@ -131,8 +150,17 @@ class MixtureSolver(Solver):
         return pd.DataFrame(columns | integral.diagnostics, self.inputs.parameters.labels)
 
     def best_evidence(self, solution: Mixture) -> Floats:
-        start = solution.driver.integral.weights @ solution.driver.integral.points
-        return self._run("find best evidence", solution.driver.fitter, partial(_best_evidence, start=start))
+        fitter, integral = solution.driver.fitter, solution.driver.integral
+        # Priors can hold the posterior's top far from the highest peak of the evidence, so search from both places.
+        starts = integral.points[integral.rows[:, 0].argmax()], self._start(fitter)
+        job = partial(_evidence_peaks, starts=starts, effort=self._effort(fitter))
+        found = self._run("find best evidence", fitter, job)
+        return next((numbers for numbers in found if self._is_accurate(fitter, numbers)), found[0])
+
+
+def _whiten(share: slice, sweep: Sweep, noise: Structure) -> None:
+    for _ in stream_whitened(sweep.with_noise(noise), share):
+        pass
 
 
 def _rows(numbers: Floats, fitter: Fitter) -> Floats:
@@ -143,5 +171,11 @@ def _dofs(numbers: Floats, fitter: Fitter) -> Floats:
     return np.array([fitter(point).dofs() for point in numbers])
 
 
-def _best_evidence(density: Density, start: Floats) -> Floats:
-    return density.numbers(find_peak(lambda at: density.evaluate(density.numbers(at))[:, 0], start, 1e-8).top)
+def _evidence_peaks(density: Density, starts: Sequence[Floats], effort: Effort) -> list[Floats]:
+    """Return the values at the peaks of the evidence alone, from the highest down."""
+
+    def evidence(points: Floats) -> Floats:
+        return np.nan_to_num(density.evaluate(density.numbers(points))[:, 0], nan=-np.inf, neginf=-np.inf)
+
+    peaks = [peak for start in starts for peak in find_peaks(evidence, start, effort, 1e-8)]
+    return [density.numbers(peak.top) for peak in sorted(peaks, key=lambda peak: -peak.height)]

@@ -9,7 +9,8 @@ import fipsdask as fd
 from fipsdask.model.unknown import Parameter, Parameters
 from fipsdask.solvers import projections
 from fipsdask.solvers.unknowns import chains, conditional, engines, quadrature
-from fipsdask.solvers.unknowns.density import Density, find_peak
+from fipsdask.solvers.unknowns.density import Density
+from fipsdask.solvers.unknowns.peaks import climb
 from tests.reference import Dense
 
 M, N = 36, 10
@@ -125,7 +126,7 @@ def test_solves_on_the_cluster_where_a_task_is_too_small(method, role, monkeypat
 def test_draws_reach_each_node_as_often_as_its_weight_says(size):
     parameters = Parameters(Parameter(each.name, None, each) for each in (A, B)[:size])
     density = Density(parameters, lambda numbers: -20 * np.log(numbers).sum(axis=1, keepdims=True) ** 2)
-    lattice = quadrature.integrate(density, find_peak(density, density.start), quadrature.COARSE)
+    lattice = quadrature.integrate(density, climb(density, np.ones(size), np.zeros(size)), quadrature.COARSE)
     points = lattice.draws(0, 2500 * (3 - size) ** 3)
     nodes = [lattice.node_for(point) for point in points]
     error = np.sqrt(lattice.weights / len(nodes)) + 1 / len(nodes)
