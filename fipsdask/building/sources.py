@@ -18,6 +18,13 @@ from fipsdask.config.text import within
 from fipsdask.readers.paths import stamps_below
 from fipsdask.store.memo import FORGETFUL, Memo
 
+# Keys that are known to leave an assembled H as it is. After a change to any other, H is copied again.
+BESIDE_FORWARD = {
+    *("prior", "prior_std", "obs_std", "noise_std", "offset", "prior_error", "obs_error", "boundary_error", "oh_error"),
+    *("prior_std_factor", "obs_std_factor", "noise_std_factor", "prior_error_factor", "obs_error_factor"),
+    *("retrieval_correlation", "transport_error", "variable", "units", "stamp"),
+}
+
 
 @dataclass(frozen=True)
 class Source:
@@ -45,7 +52,7 @@ def open_source(settings: RunFile) -> Source:
             assert settings.regression is not None
             built = regression.build(settings.regression)
     section = getattr(settings, settings.source)
-    about = [stamps_below(section.inputs), getattr(section, "forward", None)]
+    about = [stamps_below(section.inputs), repr([(key, value) for key, value in section if key not in BESIDE_FORWARD])]
     return Source(built, partial(store_assembled, built, about))
 
 

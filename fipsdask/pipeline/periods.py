@@ -21,6 +21,7 @@ from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.model import grouping
 
 TIME, PERIOD = "time", "time period"
+DAY = np.timedelta64(1, "D")
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Calendar:
             starts = periods.starts(np.array(periods.over(self.period)), self.period)
             return starts, starts
         first, last = np.array([self.period.start, self.period.end - SECOND]).astype("M8[D]")
-        days = np.arange(first, last + 1).astype("M8[s]")
+        days = np.arange(first, last + DAY, DAY).astype("M8[s]")
         groups = grouping.group((pd.Grouper(level=TIME, freq=frequency),), "days", pd.Index(days, name=TIME))
         return days[np.unique(groups.codes, return_index=True)[1]], groups.index.to_numpy("M8[s]")
 

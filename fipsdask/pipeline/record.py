@@ -33,7 +33,8 @@ class Record(BaseModel):
 
 def of_inputs(settings: RunFile) -> str:
     """Return a checksum of all that a result depends on. Take it before reading, so that no change is missed."""
-    found: list[object] = [fipsdask.__version__, repr(settings.model_copy(update={"cluster": None, "workdir": None}))]
+    elsewhere = settings.model_copy(update={"cluster": None, "workdir": None})
+    found: list[object] = [fipsdask.__version__, _spelled_out(elsewhere)]
     if settings.problem is not None:
         found.append(Reader.open(settings.problem, "problem").content)
     if settings.matrices is not None:  # Zarr 2 keeps its metadata in hidden files, which patterns pass over
@@ -42,6 +43,15 @@ def of_inputs(settings: RunFile) -> str:
         with suppress(InputError):  # which the reader words better
             found.append(stamps_below(expand(pattern)))
     return checksum(found)
+
+
+def _spelled_out(value: object) -> object:
+    """Return each key's value, and whether it was given: one that was left out can be taken from a user's files."""
+    if isinstance(value, BaseModel):
+        return [[key, key in value.model_fields_set, _spelled_out(own)] for key, own in value]
+    if isinstance(value, dict):
+        return [[key, _spelled_out(own)] for key, own in value.items()]
+    return list(map(_spelled_out, value)) if isinstance(value, list) else repr(value)
 
 
 def of_results(files: Iterable[Path]) -> str:
