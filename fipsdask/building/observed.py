@@ -1,7 +1,7 @@
 """The observations of a run file, in one unit, each once, and at the hours that are wanted."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from datetime import timedelta
 from pathlib import Path
@@ -13,9 +13,11 @@ from fipsdask import units
 from fipsdask.config.files import Observations, Series
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
+from fipsdask.readers.conventions import scale_key
 from fipsdask.readers.formats import read
+from fipsdask.readers.gcwerks import precisions_of
 from fipsdask.readers.paths import expand
-from fipsdask.readers.records import Layout
+from fipsdask.readers.records import Layout, Records, check_matched
 
 SAME_HEIGHT = 0.5  # metres
 LONGEST_GAP, LONGEST_GAP_STEPS = np.timedelta64(60, "D"), 3
@@ -23,10 +25,11 @@ LONGEST_GAP, LONGEST_GAP_STEPS = np.timedelta64(60, "D"), 3
 
 def read_series(sources: Sequence[Series], unit: str, gas: units.Gas) -> tuple[pd.DataFrame, Counter[str]]:
     """Return the readers' rows with a `key` for the site and the `middle` time, and a count of those left out."""
-    frames, paths, left_out = [], list[Path](), Counter[str]()
+    frames, paths, scales, left_out = [], list[Path](), dict[Path, str](), Counter[str]()
     for source in sources:
-        layout = Layout(**{field.name: getattr(source, field.name) for field in fields(Layout)})
-        found = {path: read(path, layout) for path in expand(source.files)}
+        found = _read(source, gas)
+        if isinstance(source, Observations):
+            scales |= {path: own for path, records in found.items() if (own := source.scale or records.scale)}
         stated = units.in_force(source.units, {path: records.units for path, records in found.items()})
         for (path, records), own in zip(found.items(), stated, strict=True):
             gas.check(records.species, path)
@@ -39,10 +42,30 @@ def read_series(sources: Sequence[Series], unit: str, gas: units.Gas) -> tuple[p
             left_out.update(records.left_out)
             frames.append(_wanted(frame, source, left_out) if isinstance(source, Observations) else frame)
             paths.append(path)
+    _check_scales(scales)
     frame = pd.concat(frames, ignore_index=True)
     frame["key"] = frame["site"].str.casefold()
     frame["site"] = frame.groupby("key")["site"].transform("first")  # one spelling, or a site would get two offsets
     return _once(frame, paths, left_out), left_out
+
+
+def _read(source: Series, gas: units.Gas) -> dict[Path, Records]:
+    keys = {field.name: getattr(source, field.name) for field in fields(Layout) if field.name != "species"}
+    layout, paths = Layout(**keys, species=gas.name), expand(source.files)
+    precisions = set(map(precisions_of, paths))  # which a pattern like *.C finds too
+    found = {path: read(path, layout) for path in paths if path not in precisions}
+    check_matched(found)
+    return found
+
+
+def _check_scales(scales: Mapping[Path, str]) -> None:
+    """Refuse a mixture of calibration scales, whose offset would be taken for a gradient between sites."""
+    if len(distinct := {scale_key(scale): path for path, scale in scales.items()}) > 1:
+        first, second, *_ = distinct.values()
+        raise InputError(
+            f"{first} is on the calibration scale {scales[first]!r}, and {second} on {scales[second]!r}. Convert one "
+            f'of them, or if they agree well enough, give all [[observations]] the key scale = "{scales[first]}".'
+        )
 
 
 def _wanted(frame: pd.DataFrame, source: Observations, left_out: Counter[str]) -> pd.DataFrame:

@@ -48,6 +48,7 @@ class BackgroundSeries(Series):
 
 
 class Observations(Series):
+    scale: str | None = None
     height: float | None = None
     lat: Annotated[float, Field(ge=-90, le=90)] | None = None
     lon: float | None = None

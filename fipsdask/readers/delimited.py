@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from operator import itemgetter
 from pathlib import Path
@@ -60,6 +60,14 @@ class Sheet:
             name: Column(self.path, name, pd.Series(_stripped(cells[place :: len(names) + 1]), index, dtype=object))
             for place, name in enumerate(names, 1)
         }
+
+    def stacked(self) -> "Sheet | None":
+        """Return the table with a header of two rows, such as "co2" above "stdev", if the row above fits."""
+        above = _split(self.lines[self.start - 1].lstrip("#"), self.separator) if self.start else []
+        if len(above) != len(self.header):
+            return None
+        pairs = zip(above, self.header, strict=True)
+        return replace(self, header=[f"{top} {name}" if top.strip("-") else name for top, name in pairs])
 
     def _rows(self, comments: bool) -> Iterator[tuple[int, list[str]]]:
         """Yield the line number and the cells of each row below the header."""

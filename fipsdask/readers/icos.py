@@ -1,44 +1,83 @@
-"""The text files of the ICOS Atmosphere Thematic Centre."""
+"""The text files of ICOS: continuous series, flasks and integrated samples, and the older tables without a header."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from fipsdask.errors import InputError
-from fipsdask.readers import delimited
-from fipsdask.readers.records import Layout, Records
+from fipsdask.model.names import match
+from fipsdask.readers import conventions, delimited, flags
+from fipsdask.readers.delimited import SPACES, Sheet
+from fipsdask.readers.records import Layout, Records, listed
 from fipsdask.readers.tabular import Dialect, read_sheet
 
-NAMES = {"std": ("Stdev",), "flag": ("Flag",), "site": ("Site",), "height": ("SamplingHeight",)}
-GOOD_FLAGS = ("O", "U")
-SECONDS = {"hourly": 3600.0, "minutely": 60.0, "daily": 86400.0}
+NAMES = {
+    "time": ("SamplingStart",),
+    "end": ("SamplingEnd",),
+    "duration": ("IntegrationTime",),
+    "std": ("CombUnc", "MeasUnc", "WeightedStdErr", "Stdev"),
+    "flag": ("Flag",),
+    "site": ("Site",),
+    "height": ("SamplingHeight",),
+}
+DAY = 86400.0  # the unit of IntegrationTime
 DEGREES = re.compile(r"([+-]?\d+\.?\d*)\s*°?\s*([NESW]?)")
+OTHER_NAMES = {"d14c": "14C", "deltao2n2": "O2"}  # of a parameter's column
 
 
-def recognises(lines: list[str]) -> bool:
-    return any(re.match(r"#\s*Site;.*\bYear;", line) for line in delimited.leading_comments(lines))
+def recognises(path: Path, lines: list[str]) -> bool:
+    comments = delimited.leading_comments(lines)
+    is_headed = any(re.match(r"#\s*Site;.*\b(?:Year|SamplingStart);", line) for line in comments)
+    return is_headed or _bare(path, lines) is not None
 
 
 def read(path: Path, lines: list[str], layout: Layout) -> Records:
     comments = "".join(delimited.leading_comments(lines)).rstrip()
-    sheet = delimited.sheet(path, lines, comments.count("\n"), ";") if comments else None
+    bare = _bare(path, lines)
+    sheet = bare or (delimited.sheet(path, lines, comments.count("\n"), ";") if comments else None)
     if sheet is None or len(sheet.header) < 2:
         raise InputError(f"{path} lacks the '#' line that names the columns of an ICOS file. Copy it again.")
     # Not by HEADER LINES, which is wrong once a file has been edited.
     said = dict(re.findall(r"(?m)^#[ \t]*([A-Z ]+):[ \t]*(.*[^\s;])", comments))
+    gas = said.get("PARAMETER") or _gas(sheet, layout)
+    about_time = re.search(r"(?i)values are reported at (.*)", comments)
     stated = {
         "site": said.get("STATION CODE"),
-        "species": said.get("PARAMETER", "").lower() or None,
-        "units": said.get("MEASUREMENT UNIT"),
-        "duration": SECONDS.get(said.get("TIME INTERVAL", "").lower()),
+        "species": gas and gas.lower(),
+        "units": conventions.customary_units(gas) if bare and gas else said.get("MEASUREMENT UNIT"),
+        "scale": said.get("MEASUREMENT SCALE"),
+        "duration": conventions.seconds(said.get("TIME INTERVAL")),
+        "height": conventions.metres(said.get("SAMPLING HEIGHTS")),
         "lat": _degrees(said.get("LATITUDE", "")),
         "lon": _degrees(said.get("LONGITUDE", "")),
-        "timezone": "UTC",
-        "stamp": "start",
+        "timezone": "UTC",  # TIME ZONE is the station's
+        "stamp": (about_time and "SamplingStart" not in sheet.header and conventions.stamp_of(about_time[1]))
+        or "start",
     }
-    after_date = sheet.header[sheet.header.index("DecimalDate") + 1 :][:1] if "DecimalDate" in sheet.header else []
-    names = {**NAMES, "value": (said.get("PARAMETER", "value"), *after_date)}
-    known = {role: value for role, value in stated.items() if value is not None}
-    return read_sheet(sheet, Dialect(names, is_good=GOOD_FLAGS.__contains__, stated=known), layout)
+    names = {**NAMES, "value": (gas, OTHER_NAMES.get(gas.lower(), gas)) if gas else ("value",)}
+    if "".join(listed(layout.columns.get("value"))).lower().endswith("-withoutspikes"):
+        names["std"] = ("Stdev-WithoutSpikes",)
+    known = conventions.in_name(path) if bare else {}
+    known |= {role: value for role, value in stated.items() if value is not None}
+    dialect = Dialect(names, is_good=flags.ICOS_GOOD.__contains__, stated=known, seconds=DAY)
+    return read_sheet(sheet, dialect, layout)
+
+
+def _bare(path: Path, lines: list[str]) -> Sheet | None:
+    """Return a table with spaces, up to its flags. The remarks after those are blank where there are none."""
+    sheet = next(delimited.candidates(path, lines, SPACES), None)
+    if sheet is None or not {"Site", "Year", "NbPoints", "Flag"} <= set(sheet.header):
+        return None
+    width = next((k for k, name in enumerate(sheet.header) if name.endswith("DescriptiveFlag")), len(sheet.header))
+    cut = [" ".join(line.split()[:width]) + "\n" for line in lines]
+    return replace(sheet, lines=cut, header=sheet.header[:width])
+
+
+def _gas(sheet: Sheet, layout: Layout) -> str | None:
+    """Return the gas of a file whose header does not state it."""
+    gases = [name for name in sheet.header if conventions.is_gas(name) or match(name, listed(layout.species))]
+    named = match("".join(listed(layout.columns.get("value"))), gases)
+    return named or (conventions.choose_gas(sheet.path, gases, layout.species) if gases else None)
 
 
 def _degrees(text: str) -> float | None:

@@ -1,20 +1,21 @@
-"""The text files of NOAA's Global Monitoring Laboratory, and the text form of ObsPack."""
+"""The text files of NOAA's Global Monitoring Laboratory, and the text form of ObsPack, also ICOS's."""
 
 import re
 from dataclasses import replace
 from pathlib import Path
 
 from fipsdask.errors import InputError
-from fipsdask.readers import delimited, obspack
+from fipsdask.readers import conventions, delimited, flags
 from fipsdask.readers.records import Layout, Records
 from fipsdask.readers.tabular import Dialect, read_sheet
 
 FIELDS = re.compile(r"#\s*data_fields\s*:")
 SIGNATURE = re.compile(r"#\s*(data_fields|number_of_header_lines|header_lines)\s*:")
+ATTRIBUTE = re.compile(r"(?m)^#[ \t]*(\w+(?::\w+)?)[ \t]*[:=][ \t]+(.*\S)")
 NAMES = {
     "value": ("value", "analysis_value"),
-    "std": (*obspack.NAMES["std"], "analysis_uncertainty"),
-    "flag": ("qcflag", "analysis_flag", "flag"),
+    "std": ("value_unc", "value_std_dev", "analysis_uncertainty"),
+    "flag": ("qcflag", "qc_flag", "analysis_flag", "flag"),
     "site": ("site_code", "sample_site_code", "site"),
     "height": ("intake_height", "sample_intake_height"),
     "lat": ("latitude", "sample_latitude"),
@@ -26,10 +27,9 @@ PARTS = (
     *((part, f"sample_{part}") for part in ("year", "month", "day", "hour", "minute")),
     ("second", "sample_seconds"),
 )
-STATED = {"site": "site_code", "species": "dataset_parameter", "units": "value:units"}
 
 
-def recognises(lines: list[str]) -> bool:
+def recognises(path: Path, lines: list[str]) -> bool:
     comments = delimited.leading_comments(lines)
     header = "".join(lines[len(comments) : len(comments) + 1]).split()
     return any(map(SIGNATURE.match, comments)) or {"year", "value", "qcflag"} <= set(header)
@@ -42,8 +42,10 @@ def read(path: Path, lines: list[str], layout: Layout) -> Records:
         raise InputError(f"{path} ends before it names its columns. If it was cut short, copy it again.")
     sheet = delimited.sheet(path, lines, start, delimited.SPACES)
     sheet = replace(sheet, header=FIELDS.sub("", lines[start]).split())
-    said = dict(re.findall(r"(?m)^#[ \t]*(\w+(?::\w+)?)[ \t]*:[ \t]+(.*\S)", "".join(comments)))
-    stated = {role: said[key] for role, key in STATED.items() if key in said}
+    said = dict(ATTRIBUTE.findall("".join(comments)))
+    stated = conventions.in_attributes(said, layout.duration) | {"units": said.get("value:units")}
+    if "icos_datalevel" in sheet.header:  # ICOS copies the header from its NetCDF files, but writes ppm or ppb
+        stated["units"] = conventions.customary_units(stated.get("species", ""))
     about_time = " ".join(said.get(f"{name}:comment", "") for name in ("time_components", "year", "time", "datetime"))
-    stated |= {"timezone": "UTC", "stamp": obspack.stamp_of(about_time)}
-    return read_sheet(sheet, Dialect(NAMES, PARTS, obspack.is_good, stated), layout)
+    stated |= {"timezone": "UTC", "stamp": conventions.stamp_of(about_time)}
+    return read_sheet(sheet, Dialect(NAMES, PARTS, flags.is_good, stated), layout)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -10,7 +11,7 @@ from fipsdask.errors import InputError
 from fipsdask.model.names import suggestion
 
 ROLES = ("time", "value", "std", "site", "height", "lat", "lon", "flag")
-FORMATS = ("obspack", "noaa", "icos", "csv")
+FORMATS = ("netcdf", "obspack", "noaa", "icos", "gcwerks", "csv")
 STAMPS = {"start": 0.0, "middle": 0.5, "end": 1.0}  # how far into its interval a stamp lies
 
 
@@ -26,6 +27,8 @@ class Records:
     units: str | None
     species: str | None
     left_out: Mapping[str, int]
+    scale: str | None = None  # of the calibration
+    unmatched: str | None = None  # if `keep` left no row, what the file has in place of the wanted values
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Layout:
     missing: Sequence[float | str] = ()
     site: str | None = None
     format: str | None = None
+    species: str | None = None  # the gas to take from a file of several
 
     def __post_init__(self) -> None:
         _choose("stamp", self.stamp, tuple(STAMPS))
@@ -59,6 +63,17 @@ class Layout:
             ) from None
         if self.duration is not None:
             object.__setattr__(self, "duration", _duration(self.duration))
+
+
+def check_matched(found: Mapping[Path, Records]) -> None:
+    """Refuse a `keep` that matches nothing. One file among several can lack the rows, as when an inlet was down."""
+    unmatched = [f"{path} {records.unmatched}" for path, records in found.items() if records.unmatched]
+    if unmatched and not any(_has_match(records) for records in found.values()):
+        raise InputError(f"{unmatched[0]}. Choose among those in 'keep'.")
+
+
+def _has_match(records: Records) -> bool:
+    return not records.unmatched and bool(len(records.frame) or records.left_out)
 
 
 def listed(values: Any) -> list[str]:

@@ -10,10 +10,12 @@ import pandas as pd
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
+from fipsdask.model.names import MOST_CHOICES
+from fipsdask.readers.conventions import metres
 from fipsdask.readers.records import STAMPS, Layout, listed
 from fipsdask.units import ratio
 
-FILLS = (-99.0, -99.9, -99.99, -999.0, -999.9, -999.99, -999.999, -9999.0, -9999.9, -9999.99, -9999.999, -99999.0)
+FILLS = (-99, -99.9, -99.99, -999, -999.9, -999.99, -999.999, -9999, -9999.9, -9999.99, -9999.999, -99999, -999999)
 HUGE = 9e19  # above which lie the fills 1e20, 1e34 and NetCDF's own
 RANGES = {"height": (0, np.inf), "lat": (-90, 90), "lon": (-180, 360)}
 
@@ -24,6 +26,7 @@ class Tally:
 
     rows: pd.Index
     left_out: dict[str, int] = field(default_factory=dict)
+    unmatched: str | None = None  # as in `Records`
 
     def keep(self, good: pd.Series, reason: str) -> None:
         kept = good.loc[self.rows].to_numpy(dtype=bool)
@@ -32,7 +35,12 @@ class Tally:
             self.rows = self.rows[kept]
 
     def select(self, name: str, cells: pd.Series, wanted: Any) -> None:
+        before = self.rows
         self.keep(among(cells, wanted), f"other {name}")
+        if len(before) and not len(self.rows):
+            there = [f"{cell:g}" if isinstance(cell, float) else str(cell) for cell in cells.loc[before].unique()]
+            shown = ", ".join(map(repr, there[:MOST_CHOICES])) + (", .." if len(there) > MOST_CHOICES else "")
+            self.unmatched = f"has no row whose {name!r} is {' or '.join(map(repr, listed(wanted)))}, only {shown}"
 
     def screen(
         self, path: Path, flags: pd.Series | None, layout: Layout, is_good: Callable[[str], bool] | None
@@ -59,6 +67,11 @@ def among(cells: pd.Series, wanted: Any) -> pd.Series:
     texts = listed(wanted)
     distinct = pd.Series(cells.unique())
     return cells.isin(distinct[distinct.isin(texts) | _near(pd.to_numeric(distinct, errors="coerce"), texts)])
+
+
+def heights(inlets: pd.Series) -> pd.Series:
+    """Return the heights in the names of inlets, and NaN where a name has none."""
+    return inlets.map({inlet: metres(inlet) for inlet in inlets.unique()}).astype(np.float64)
 
 
 def unfilled(numbers: pd.Series, layout: Layout) -> pd.Series:

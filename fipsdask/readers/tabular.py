@@ -9,9 +9,10 @@ from typing import Any
 
 import pandas as pd
 
+from fipsdask import gases
 from fipsdask.errors import InputError
 from fipsdask.model.names import match
-from fipsdask.readers import delimited, screening, stamps
+from fipsdask.readers import conventions, delimited, screening, stamps
 from fipsdask.readers.cells import NO_VALUE, Column
 from fipsdask.readers.delimited import SEPARATORS, SPACES, Sheet
 from fipsdask.readers.records import Layout, Records, listed
@@ -26,10 +27,10 @@ PLAIN = {
     "value": ("value",),
     "std": ("std", "stdev"),
     "site": ("site", "station"),
-    "height": ("height",),
+    "height": ("height", "intake_height", "inlet_height"),
     "lat": ("lat", "latitude"),
     "lon": ("lon", "longitude"),
-    "flag": ("flag", "qcflag"),
+    "flag": ("flag", "qcflag", "qc_flag", "quality_flag", "status_flag"),
     "units": ("units", "unit"),
     "species": ("species",),
 }
@@ -52,12 +53,17 @@ class Dialect:
     parts: Sequence[Sequence[str]] = PARTS  # likewise for the year, the month, ..
     is_good: Callable[[str], bool] | None = None
     stated: Mapping[str, Any] = field(default_factory=dict)  # for roles that have no column, and stamp and timezone
+    seconds: float = 1.0  # in one unit of the column of durations
+    uniform: Sequence[str] = ()  # columns in which the good rows must not differ
 
 
 def read_csv(path: Path, lines: list[str], layout: Layout) -> Records:
-    dialect = Dialect(PLAIN)
+    # Without a column "value", that of the gas serves. Errors and flags can be named after the values.
+    values = listed(layout.columns.get("value")) or ["value", *listed(layout.species)]
+    own = {role: [f"{value}_{name}" for value in values for name in PLAIN[role]] for role in ("std", "flag")}
+    dialect = Dialect({**PLAIN, "value": values, **{role: (*PLAIN[role], *names) for role, names in own.items()}})
     given = [*chain(*map(listed, layout.columns.values())), *layout.keep]
-    wanted = [*given, *chain(*PLAIN.values(), *dialect.parts)]
+    wanted = [*given, *chain(*PLAIN.values(), values, *dialect.parts)]
 
     def fit(sheet: Sheet) -> tuple[int, bool, int]:
         return _count(wanted, sheet), _is_distinct(sheet.header), _count(given, sheet)
@@ -83,15 +89,9 @@ def _headers(path: Path, lines: list[str]) -> Iterator[Sheet]:
     comments = len(delimited.leading_comments(lines))
     for separators in (SEPARATORS, SPACES):
         for sheet in delimited.candidates(path, lines, separators):
-            above = delimited.sheet(path, lines, sheet.start - 1, sheet.separator).header if sheet.start else []
             if len(sheet.header) < 2:
                 continue
-            ways = [sheet]
-            if len(above) == len(sheet.header):  # two rows, such as "co2" above "stdev"
-                names = [
-                    f"{top} {name}" if top.strip("-") else name for top, name in zip(above, sheet.header, strict=True)
-                ]
-                ways.append(replace(sheet, header=names))
+            ways = [way for way in (sheet, sheet.stacked()) if way]
             yield from [way for way in ways if _is_distinct(way.header)] or ways
         if comments:
             yield from (delimited.sheet(path, lines, comments - 1, separator) for separator in separators)
@@ -105,7 +105,7 @@ def _is_distinct(header: Sequence[str]) -> bool:
 def read_sheet(sheet: Sheet, dialect: Dialect, layout: Layout) -> Records:
     path, roles = sheet.path, _roles(sheet, dialect, layout)
     keep = {_require(name, sheet): wanted for name, wanted in layout.keep.items()}
-    used = list(dict.fromkeys(chain(*roles.values(), keep)))
+    used = list(dict.fromkeys(chain(*roles.values(), keep, dialect.uniform)))
     others = (name for name in sheet.header if name not in used and sheet.header.count(name) == 1)
     clocks = list(filter(stamps.CLOCK_NAME.search, others))
     columns = sheet.columns([*used, *clocks], comments=True)
@@ -123,6 +123,11 @@ def read_sheet(sheet: Sheet, dialect: Dialect, layout: Layout) -> Records:
 
     for name, wanted in keep.items():
         tally.select(name, columns[name].cells, wanted)
+    if "species" in roles and layout.species:
+        held = column(roles["species"][0]).cells
+        if stated := [gas for gas in held.unique() if gas]:
+            key = gases.key(conventions.choose_gas(path, stated, layout.species))
+            tally.keep(held.isin(["", *(gas for gas in stated if gases.key(gas) == key)]), "other gas")
     flags = columns[roles["flag"][0]].cells.rename(roles["flag"][0]) if "flag" in roles else None
     tally.screen(path, flags, layout, dialect.is_good)
     value = screening.unfilled(numbers(roles["value"][0]), layout)
@@ -131,16 +136,27 @@ def read_sheet(sheet: Sheet, dialect: Dialect, layout: Layout) -> Records:
         tally.keep(~columns[name].cells.isin(BLANKS), "no time")
 
     fields = {**dialect.stated, "value": value}
+    if "inlet" in roles and "height" not in roles:
+        fields["height"] = screening.heights(column(roles["inlet"][0]).cells)
+        if roles["inlet"][0] not in keep and fields["height"].notna().any():  # such as a laboratory's window
+            tally.keep(fields["height"].notna(), "inlet of no stated height")
+    for name in dialect.uniform:
+        _single(column(name))
     if units := _units(roles["value"][0]):
         fields["units"] = units
     fields |= {
         role: _single(column(roles[role][0])) or fields.get(role) for role in ("units", "species") if role in roles
     }
-    fields |= {role: numbers(roles[role][0]) for role in (*screening.RANGES, "duration") if role in roles}
+    fields |= {role: numbers(roles[role][0]) for role in screening.RANGES if role in roles}
+    if "duration" in roles:
+        fields["duration"] = numbers(roles["duration"][0]) * dialect.seconds
     stds = [(numbers(name), _units(name)) for name in roles.get("std", ())]
     fields["std"] = screening.deviations(path, stds, fields.get("units"), layout)
     stamped, zones = list(map(column, roles["time"])), next(map(column, roles.get("timezone", ())), None)
     fields["time"] = stamps.times(stamped, layout.time_format, fields.get("timezone") or layout.timezone, zones)
+    if "end" in roles:
+        ends = stamps.times([column(roles["end"][0])], layout.time_format, fields.get("timezone"), None)
+        fields["duration"] = (ends - fields["time"]).dt.total_seconds()
     if clocks and stamps.are_dates(stamped):
         keys = [column(name).cells for name in roles.get("site", ())] if "time" in layout.columns else None
         stamps.check_clocks(fields["time"], roles["time"], map(column, clocks), keys)
@@ -151,7 +167,9 @@ def read_sheet(sheet: Sheet, dialect: Dialect, layout: Layout) -> Records:
         )
         fields["site"] = sites.groups()
     frame = screening.frame(path, tally.rows, fields, fields.get("stamp") or layout.stamp, layout)
-    return Records(frame, fields.get("units"), fields.get("species"), tally.left_out)
+    return Records(
+        frame, fields.get("units"), fields.get("species"), tally.left_out, fields.get("scale"), tally.unmatched
+    )
 
 
 def _roles(sheet: Sheet, dialect: Dialect, layout: Layout) -> dict[str, list[str]]:
@@ -203,7 +221,7 @@ def _units(name: str) -> str | None:
 
 
 def _single(column: Column) -> str | None:
-    """Return the one thing that a column of units or species says."""
+    """Return the one thing that a column says, such as one of units."""
     said = column.cells[column.cells != ""]
     if said.empty:
         return None

@@ -138,10 +138,15 @@ def test_time_in_parts_and_units_in_the_header(read):
 
 
 def test_a_file_with_no_good_row_is_empty_and_counted(read):
-    found = read(CLEAN, keep={"site": "RGL"})
+    found = read(CLEAN, missing=[396.5, 401.25])
     assert found.empty
     assert found.dtypes.equals(read(CLEAN).dtypes)
-    assert found.attrs["left_out"] == {"other site": 2}
+    assert found.attrs["left_out"] == {"no value": 2}
+
+
+def test_a_keep_that_matches_nothing_shows_what_there_is(read):
+    with pytest.raises(InputError, match=r"tower\.csv has no row whose 'site' is 'RGL', only 'TAC', 'MHD'"):
+        read(CLEAN, keep={"site": "RGL"})
 
 
 @given(
