@@ -40,11 +40,20 @@ def signal(problem, block):
 
 
 def test_the_example_reproduces_the_checks(example):
-    job = example()
+    job = example('TEST_*.nc"', 'TEST_*.nc"\ntime_resolved = false')
     problem, ocean = job.problem, job.problem.offset.values - 392
+    feet = xr.load_dataset(FOOTPRINTS)["fp"]
+    flux = xr.load_dataset(DATA / "co2-rtot-cardamom-2hr_TEST_2014.nc")["flux"].assign_coords(
+        lat=feet.lat, lon=feet.lon
+    )
+    # The published check takes the step that holds the hour. A run must take the mean of the day.
+    held = 1e6 * (feet * flux.reindex(time=feet["time"], method="ffill")).sum(["lat", "lon"])
+    first = np.minimum(feet["time"].dt.floor("D").values, flux["time"].values[-1] - np.timedelta64(22, "h"))
+    daily = xr.concat([flux.sel(time=slice(day, day + np.timedelta64(23, "h"))).mean("time") for day in first], "time")
+    np.testing.assert_allclose(signal(problem, "respiration"), 1e6 * (feet * daily).sum(["lat", "lon"]), 1e-6)
     for found, first, mean in [
         (problem.obs.values, 396.4478, 396.3159),
-        (signal(problem, "respiration"), 4.31328, 4.81281),
+        (held.values, 4.31328, 4.81281),
         (ocean, -0.0306986, -0.0247048),
     ]:
         assert len(found) == 73
@@ -62,8 +71,8 @@ def test_the_python_readers_meet():
     assert sorted(W.dense().sum(axis=1)) == [2, 50, 92]
 
 
-def test_time_resolved_footprints(example):
-    job = example('TEST_*.nc"', 'TEST_*.nc"\ntime_resolved = true')
+def test_time_resolved_footprints_are_used_unasked(example):
+    job = example()
     feet = xr.load_dataset(FOOTPRINTS)["fp_HiTRes"].dropna("time")
     flux = xr.load_dataset(DATA / "co2-rtot-cardamom-2hr_TEST_2014.nc")["flux"].assign_coords(
         lat=feet.lat, lon=feet.lon
@@ -82,7 +91,7 @@ def test_boundary_values(example):
         example('[background]\nvalue = "392 ppm"', given)
     problem = example('[background]\nvalue = "392 ppm"', given + 'units = "mol/mol"\nstd = "1%"').problem
     exits, edges = (
-        xr.load_dataset(FOOTPRINTS),
+        xr.load_dataset(FOOTPRINTS).sel(time=problem.obs.space.index.unique("time").to_numpy()),
         xr.load_dataset(DATA / "co2_TEST_201407.nc").drop_vars(["lat", "lon", "time"]),
     )
     expected = [(exits[f"particle_locations_{k}"] * edges[f"vmr_{k}"]).groupby("time").sum(...) for k in "nesw"]

@@ -12,9 +12,11 @@ import pandas as pd
 from fipsdask import units
 from fipsdask.building import sizes
 from fipsdask.building.baselines import Baselines
+from fipsdask.building.footprints import check_gas
 from fipsdask.building.recipe import FACTS, Recipe
 from fipsdask.building.steps import SECOND, Period
 from fipsdask.building.survey import Survey
+from fipsdask.config.text import within
 from fipsdask.linalg.arrays import Floats, offsets
 from fipsdask.linalg.blocks import Block
 from fipsdask.readers.catalog import File, runs
@@ -55,32 +57,38 @@ class Reader:
     recipe: Recipe
     baselines: Baselines | None
     obs_units: str
+    gas: units.Gas
 
     @classmethod
     def of(cls, survey: Survey) -> "Reader":
-        return cls(survey.recipe, survey.baselines, survey.settings.obs_units)
+        return cls(survey.recipe, survey.baselines, survey.settings.obs_units, survey.settings.gas)
 
     def signature(self, content: Entry) -> str:
         """Return what changes if a part's rows would, for any reason but its footprints."""
         span = Period(*np.array(content["span"], "M8[s]"))
         edges = None if self.baselines is None else self.baselines.signature(span)
-        return checksum([self.recipe.signature(span, content["has_residuals"]), edges, self.obs_units, VERSION])
+        rows = self.recipe.signature(span, content["has_residuals"], content.get("has_integrated", False))
+        return checksum([rows, edges, self.obs_units, self.gas.name, VERSION])
 
     def layers(self, job: Job, which: slice) -> tuple[Layers, Floats]:
         """Return some receptors' footprints in the observations' units, and their baselines."""
         layers = job.file.read(which, self.recipe.sectors[0].grid)
         if not job.file.is_empty:
+            check_gas(self.gas, None, layers.lifetime, job.file.path)
             wanted = f"{self.obs_units}/({units.FLUX})"
             layers.values.data *= units.factor(job.units or layers.units, wanted, f"The footprint {job.file.path}")
         if self.baselines is None:
             return layers, np.zeros((len(layers.is_missing), len(EDGES)))
         return layers, self.baselines.of(job.file, which)
 
-    def batches(self, jobs: Sequence[Job]) -> Iterator[tuple[Layers, Floats]]:
+    def batches(self, jobs: Sequence[Job], stated: dict[str, str | None]) -> Iterator[tuple[Layers, Floats]]:
+        """Yield the files' layers and baselines in batches, and note in `stated` the units of each that has a key."""
         waiting, entries = [], 0
         pieces = [(job, which) for job in jobs for which in job.file.slabs()]
         for k, piece in enumerate(counted(pieces, lambda piece: len(range(piece[0].file.count)[piece[1]])), 1):
             waiting.append(self.layers(*piece))
+            if piece[0].units is not None and not piece[0].file.is_empty:
+                stated[piece[0].key] = waiting[-1][0].units
             if (entries := entries + waiting[-1][0].values.nnz) >= BLOCK_ENTRIES or k == len(pieces):
                 yield Layers.stack([layers for layers, _ in waiting]), np.vstack([edges for _, edges in waiting])
                 waiting, entries = [], 0
@@ -113,29 +121,45 @@ def ingest(survey: Survey, store: Path) -> Ingested:
     expect_rows("read footprints", sum(jobs[number].file.count for number in new))
     with Shelf() as shelf:
         parts += shelf.map("read footprints", _write_part, tasks, reader, store)
+    _check_units(parts, survey, jobs)
     return _joined(
         sorted(parts, key=lambda part: (part.content["span"], list(part.content["files"]))), survey, jobs, store
     )
 
 
+def _check_units(parts: Sequence[Part], survey: Survey, jobs: dict[int, Job]) -> None:
+    """Refuse a `units` key that corrects some of a section's files and not others."""
+    stated = {key: own for part in parts for key, own in part.content["units"].items()}
+    for source, numbers in groupby(sorted(jobs), survey.sources.__getitem__):
+        own = {jobs[k].file.path: stated[jobs[k].key] for k in numbers if jobs[k].key in stated}
+        with within("footprints"):
+            given = survey.settings.footprints[source].units
+            units.in_force(given, own, lambda text: units.factor(text, f"{units.MOLE_FRACTION}/({units.FLUX})", ""))
+
+
 def _write_part(jobs: Sequence[Job], reader: Reader, store: Path) -> Part:
     with writing_part(store) as writer:
-        blocks, facts, times, has_residuals = [], [], [], False
-        for number, (layers, edges) in enumerate(reader.batches(jobs)):
+        blocks, facts, times, has_residuals, has_integrated = [], [], [], False, False
+        stated: dict[str, str | None] = {}
+        for number, (layers, edges) in enumerate(reader.batches(jobs, stated)):
             rows = reader.recipe.rows(layers)
             about = {"width": rows.values.shape[1], "steps": [rows.steps.start, len(rows.steps)]}
             blocks.append(write_block(writer, number, Block.of(rows.values)) | about)
             facts.append(np.hstack([rows.facts, edges]))
-            times += [layers.times.min(), layers.times.max() + SECOND] if len(layers.times) else []
-            has_residuals |= bool(layers.is_residual.any())
+            starts, ends = layers.spans.starts, layers.spans.ends
+            times += [starts.min(), max(ends.max(), starts.max() + SECOND)] if len(starts) else []
+            has_residuals |= bool(layers.spans.is_residual.any())
+            has_integrated |= bool(layers.spans.is_integrated.any())
         span = np.array([min(times), max(times)] if times else [0, 1], "M8[s]").astype(np.int64).tolist()
-        starts = offsets([job.file.count for job in jobs]).tolist()
+        firsts = offsets([job.file.count for job in jobs]).tolist()
         writer.content.update(
-            files={job.key: start for job, start in zip(jobs, starts, strict=False)},
+            files={job.key: start for job, start in zip(jobs, firsts, strict=False)},
             blocks=blocks,
             facts=writer.array("facts", np.vstack(facts)),
             span=span,
             has_residuals=has_residuals,
+            has_integrated=has_integrated,
+            units=stated,
         )
         writer.content["recipe"] = reader.signature(writer.content)
     return Part(writer.group, writer.content)
@@ -162,8 +186,8 @@ def sampled(survey: Survey) -> tuple[pd.DataFrame, float]:
     entries, back = [1], [0.0]
     for job in {jobs[k] for k in (0, len(jobs) // 2, -1)} if jobs else ():
         layers, _ = replace(reader, baselines=None).layers(job, slice(0, 1))
-        sizes.check_state(survey.recipe, layers.times)
+        sizes.check_state(survey.recipe, starts := layers.spans.starts)
         entries.append(survey.recipe.rows(layers).values.nnz)
-        back.append(float(np.ptp(layers.times) / SECOND) if len(layers.times) else 0.0)
+        back.append(float(np.ptp(starts) / SECOND) if len(starts) else 0.0)
     seconds = survey.receptors["time"].to_numpy("M8[s]").astype(np.int64)
     return facts.assign(earliest=seconds - max(back), latest=seconds), float(max(entries))

@@ -3,19 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import xxhash
 from scipy import sparse
 
+from fipsdask.building.meeting import MONTHS, days, fluxes_met, has_daily_cycle
 from fipsdask.building.sectors import Sector
-from fipsdask.building.steps import Period, Steps
-from fipsdask.config.values import Months
-from fipsdask.linalg.arrays import Floats, Ints, Sparse, combine, representatives, spans
-from fipsdask.readers.layers import Layers
+from fipsdask.building.steps import SECOND, Period, Steps
+from fipsdask.linalg.arrays import Floats, Ints, Sparse, combine, representatives
+from fipsdask.readers.layers import HOUR, Layers, Spans, pieces
 
-MONTHS = Steps.of(Months(1))
 # What is kept of each receptor beside its row. Times are in seconds since 1970.
 FACTS = ("is_missing", "earliest", "latest", "signal", "rest", "uncovered")
 
@@ -43,12 +41,15 @@ class Recipe:
         each = [[sector.kind, sector.inventory.field.variable] for sector in self.sectors]
         return [xxhash.xxh3_64_hexdigest(b"".join(map(np.ndarray.tobytes, arrays))), each, repr(self.steps)]
 
-    def signature(self, span: Period, has_residuals: bool) -> list[object]:
+    def signature(self, span: Period, has_residuals: bool, has_integrated: bool) -> list[object]:
         """Return what changes if the rows would, of footprints whose fluxes lie in `span`."""
         found = []
         for sector in self.sectors:
             periods = [span, *(MONTHS.period(k, span) for k in MONTHS.over(span) if has_residuals)]
             periods += [self.steps.period(k, self.period) for k in self.steps.over(span) if sector.kind == "flux"]
+            if has_integrated and has_daily_cycle(sector.inventory):
+                starts, ends = days(sector.inventory, np.array([span.start, span.end - SECOND]))
+                periods.append(Period(starts.min(), ends.max()))
             found.append([sector.inventory.signature(period) for period in periods])
         return [self.layout, found]
 
@@ -58,21 +59,22 @@ class Recipe:
         `signal` is the footprint times the inventories, and `rest` the part of it that H times the prior lacks.
         `uncovered` counts from 1 a sector whose inventory lacks one of the receptor's times.
         """
-        count, order = len(layers.is_missing), np.argsort(layers.times, kind="stable")
+        layers = self._within_steps(layers)
+        count, order = len(layers.is_missing), np.lexsort((layers.spans.starts, layers.spans.is_residual))
         order = order[np.diff(layers.values.indptr)[order] > 0]
-        values, rows, times = layers.values[order], layers.rows[order], layers.times[order]
-        numbers = self.steps.at(times)
-        steps = range(int(numbers[0]), int(numbers[-1]) + 1) if len(order) else range(0)
+        values, rows, spans = layers.values[order], layers.rows[order], layers.spans[order]
+        numbers = self.steps.at(spans.starts)
+        steps = range(int(numbers.min()), int(numbers.max()) + 1) if len(order) else range(0)
         groups, size = combine([rows, numbers - steps.start])
         first = representatives(groups, size)
         gather = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))), (size, len(groups)))
         facts = {name: np.zeros(count) for name in FACTS} | {"is_missing": layers.is_missing}
         for name, extreme in (("earliest", np.fmin), ("latest", np.fmax)):
             facts[name] = np.full(count, np.nan)
-            extreme.at(facts[name], rows, times.astype(np.int64))
+            extreme.at(facts[name], rows, spans.starts.astype(np.int64))
         parts = []
         for k, sector in enumerate(self.sectors, 1):
-            flux, is_covered = _inventory_at(sector, values, times, layers.is_residual[order])
+            flux, is_covered = fluxes_met(sector.inventory, values, spans)
             facts["uncovered"][rows[~is_covered]] = k
             signal = np.bincount(rows, _like(values, values.data * flux).sum(axis=1), count)
             summed = gather @ (_like(values, values.data * sector.leverage(flux)) @ sector.members)
@@ -84,28 +86,23 @@ class Recipe:
                 facts["rest"] += signal - parts[-1] @ np.ravel(prior)
         return Rows(sparse.hstack(parts, format="csr"), steps, np.column_stack(list(facts.values())))
 
+    def _within_steps(self, layers: Layers) -> Layers:
+        """Share each layer of over an hour between the state's steps that it spans."""
+        own = layers.spans
+        is_long, first = (own.ends - own.starts > HOUR) & ~own.is_residual, self.steps.at(own.starts)
+        counts = np.where(is_long, self.steps.at(own.ends - SECOND) - first + 1, 1)
+        if (counts == 1).all():
+            return layers
+        which, ranks = pieces(counts)
+        whole, numbers, is_last = own[which], first[which] + ranks, ranks == counts[which] - 1
+        starts = np.maximum(whole.starts, self.steps.starts(numbers, self.period))
+        ends = np.where(is_last, whole.ends, self.steps.starts(numbers + 1, self.period))
+        shares = np.maximum(ends - starts, SECOND) / np.maximum(whole.ends - whole.starts, SECOND)
+        return layers.cut(which, Spans(starts, ends, whole.is_residual), shares)
+
 
 def _like(values: Sparse, data: Floats) -> Sparse:
     return sparse.csr_array((data, values.indices, values.indptr), values.shape)
-
-
-def _inventory_at(sector: Sector, values: Sparse, times: np.ndarray, is_residual: np.ndarray) -> tuple[Floats, Any]:
-    """Return the inventory at each entry of layers that are in order of time, and which layers it covers.
-
-    A residual stands for many hours, so it takes the mean of its calendar month.
-    """
-    inventory, flux = sector.inventory, np.zeros(values.nnz)
-    steps = inventory.timeline.at(times)
-    starts = np.flatnonzero(np.diff(steps, prepend=-2))
-    for step, own in zip(steps[starts], spans(values.indptr[np.append(starts, len(steps))]), strict=True):
-        if step >= 0:
-            flux[own] = inventory.at(step)[values.indices[own]]
-    months = MONTHS.at(times)
-    for month in np.unique(months[is_residual]):
-        is_own = np.repeat(is_residual & (months == month), np.diff(values.indptr))
-        mean = inventory.mean(MONTHS.period(month, Period(times[0], times[-1])))
-        flux[is_own] = mean[values.indices[is_own]]
-    return flux, steps >= 0
 
 
 def _spread(summed: Sparse, rows: Ints, steps: Ints, shape: tuple[int, int]) -> Sparse:

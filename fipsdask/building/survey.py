@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fipsdask import units
-from fipsdask.building import sizes
+from fipsdask.building import footprints, sizes
 from fipsdask.building.baselines import Baselines
 from fipsdask.building.matching import match
 from fipsdask.building.observed import interpolated, read_series
@@ -22,12 +22,8 @@ from fipsdask.config.text import within
 from fipsdask.config.values import Months
 from fipsdask.errors import InputError
 from fipsdask.model.names import match as match_name
-from fipsdask.readers.catalog import SUFFIXES, File, catalog, check_distinct, places, settled
+from fipsdask.readers.catalog import File, places
 from fipsdask.readers.grid import Grid
-from fipsdask.readers.paths import expand
-from fipsdask.readers.records import STAMPS
-
-USUAL_PERIOD = np.timedelta64(3600, "s")  # STILT's files state none
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +44,7 @@ class Survey:
 
 def survey(settings: RunFile) -> Survey:
     with within("footprints"):
-        found, sources, every = _receptors(settings.footprints)
+        found, sources, every = footprints.receptors(settings.footprints, settings.gas)
     period = _period(settings.state, every)
     receptors = every[period.holds(np.minimum(every["time"], every["end"] - SECOND).to_numpy())]
     with within("footprints"):
@@ -63,6 +59,7 @@ def survey(settings: RunFile) -> Survey:
     for name, sector in settings.sectors.items():
         with within(f"sectors.{name}"):
             sectors.append(Sector.open(name, sector, grid, settings.gas, period))
+    found = footprints.resolved(found, [settings.footprints[k] for k in sources], sectors)
     with within("observations"):
         obs, skipped = read_series(settings.observations, settings.obs_units, settings.gas)
     with within("background"):
@@ -75,27 +72,6 @@ def survey(settings: RunFile) -> Survey:
     left_out["footprints", "no observation"] = len(receptors) - len(observed)
     recipe = Recipe(sectors, Steps.of(settings.state.step, settings.state.start), period)
     return Survey(settings, found, sources, receptors, observed, recipe, baselines, left_out)
-
-
-def _receptors(sections: Sequence[files.Footprints]) -> tuple[list[File], list[int], pd.DataFrame]:
-    found, sources, tables = list[File](), list[int](), []
-    for number, section in enumerate(sections):
-        own, table = catalog(expand(section.files, SUFFIXES), section.time_resolved)
-        given = {name: value for name in ("site", "height", "period") if (value := getattr(section, name)) is not None}
-        table = table.assign(**given)
-        is_stilt = np.array([file.time is not None for file in own])[table["file"]]
-        table["period"] = table["period"].mask(is_stilt & table["period"].isna(), USUAL_PERIOD).astype("m8[ms]")
-        if len(unsure := table["file"][table["period"].isna()]):
-            raise InputError(f'{own[unsure.iloc[0]].path} does not state its period. Add one, like period = "1h".')
-        table["begin"] = table["time"] - STAMPS[section.stamp] * table["period"]
-        table["end"] = table["begin"] + table["period"]
-        tables.append(table.assign(file=table["file"] + len(found)))
-        found, sources = found + own, sources + [number] * len(own)
-    receptors = settled(pd.concat(tables, ignore_index=True))
-    if not len(receptors):
-        raise InputError(f"{found[0].path} holds no footprints.")
-    check_distinct(receptors, found)
-    return found, sources, receptors
 
 
 def _period(state: files.State, receptors: pd.DataFrame) -> Period:

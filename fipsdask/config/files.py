@@ -21,8 +21,8 @@ class Footprints(Section):
     site: str | None = None
     height: float | None = None
     period: Duration | None = None
-    stamp: Stamp = "start"
-    time_resolved: bool = False
+    stamp: Stamp | None = None
+    time_resolved: bool | None = None
     units: str | None = None
 
 

@@ -10,6 +10,8 @@ from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints, Sparse, offsets
 from fipsdask.readers.grid import Grid
 
+HOUR, DAY = np.timedelta64(3600, "s"), np.timedelta64(86400, "s")
+
 
 @dataclass(frozen=True)
 class Receptors:
@@ -20,27 +22,79 @@ class Receptors:
     lat: float | Floats = np.nan  # of all, or of each
     lon: float | Floats = np.nan
     height: float | Floats = np.nan  # in metres above the ground
-    period: np.timedelta64 | None = None  # of the observation that starts at each time
+    level: str | None = None  # how the receptor's name spells a height above the sea, or a column
+    period: np.timedelta64 | np.ndarray | None = None  # of the observation
+    lead: float | Floats = 0.0  # the share of that period which lies before the receptor's time
     is_stilt: bool = True
+    has_hours: bool = False  # whether a NAME file holds time-resolved footprints
     is_column: bool = False
     max_level: float = np.nan  # how many of a retrieval's levels the column holds
-    top: float = np.nan  # of the column, in metres
+    top: float = np.nan  # of the column, in metres above the ground
     species: str | None = None
     lifetime: float = np.nan  # in hours, of a gas whose decay the footprints hold
 
 
 @dataclass(frozen=True)
+class Spans:
+    """When the fluxes of some layers occur. A time-integrated layer starts and ends at its receptor's time."""
+
+    starts: np.ndarray
+    ends: np.ndarray
+    is_residual: np.ndarray  # whether a layer stands for all earlier times too
+
+    @classmethod
+    def of(cls, starts: np.ndarray, ends: np.ndarray) -> "Spans":
+        return cls(starts.astype("M8[s]"), ends.astype("M8[s]"), np.zeros(len(starts), bool))
+
+    @classmethod
+    def join(cls, parts: Sequence["Spans"]) -> "Spans":
+        columns = zip(*((part.starts, part.ends, part.is_residual) for part in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
+
+    def __getitem__(self, which: Ints) -> "Spans":
+        return Spans(self.starts[which], self.ends[which], self.is_residual[which])
+
+    @property
+    def is_integrated(self) -> np.ndarray:
+        return np.asarray(self.starts == self.ends)
+
+    def hourly(self) -> tuple[Ints, "Spans", Floats]:
+        """Cut the layers into hours. Return each piece's layer, its span, and its share of the layer.
+
+        An integrated layer takes the hours of its day, and a residual the 24 that end with its own, so that neither
+        meets one hour of a daily cycle.
+        """
+        starts = np.where(self.is_residual, self.starts + HOUR - DAY, self.starts)
+        starts = np.where(self.is_integrated, starts.astype("M8[D]"), starts)
+        ends = np.where(self.is_residual | self.is_integrated, starts + DAY, self.ends)
+        layers, ranks = pieces(-((starts - ends) // HOUR))
+        begins = starts[layers] + ranks * HOUR
+        hours = Spans.of(begins, np.minimum(begins + HOUR, ends[layers]))
+        return layers, hours, (hours.ends - begins) / (ends - starts)[layers]
+
+
+def pieces(counts: Ints) -> tuple[Ints, Ints]:
+    """Return the item of each piece and its rank there, given how many pieces each item has."""
+    items = np.repeat(np.arange(len(counts)), counts)
+    return items, np.arange(len(items)) - offsets(counts)[items]
+
+
+@dataclass(frozen=True)
 class Layers:
-    """The footprints of some receptors. A layer is one receptor's sensitivity to the fluxes at one time."""
+    """The footprints of some receptors. A layer is one receptor's sensitivity to the mean flux over a span."""
 
     grid: Grid
     values: Sparse  # layer x cell
-    rows: Ints  # each layer's receptor
-    times: np.ndarray  # of each layer's fluxes
-    is_residual: np.ndarray  # for each layer, whether it stands for all earlier times too
+    rows: Ints  # each layer's receptor, in ascending order
+    spans: Spans
     is_missing: np.ndarray  # for each receptor
     units: str | None = None
-    is_resolved: bool = True  # in time; if not, a receptor's one layer has the receptor's time
+    lifetime: float = np.nan  # in hours, where only a file's inside tells it
+
+    @classmethod
+    def single(cls, grid: Grid, values: Sparse, spans: Spans, units: str | None, is_missing: bool = False) -> "Layers":
+        """Return the layers of one receptor."""
+        return cls(grid, values, np.zeros(values.shape[0], int), spans, np.array([is_missing]), units)
 
     @classmethod
     def stack(cls, parts: Sequence["Layers"]) -> "Layers":
@@ -50,10 +104,17 @@ class Layers:
             parts[0],
             values=sparse.vstack([part.values for part in parts], format="csr"),
             rows=np.concatenate([part.rows + start for part, start in zip(parts, starts, strict=False)]),
-            times=np.concatenate([part.times for part in parts]),
-            is_residual=np.concatenate([part.is_residual for part in parts]),
+            spans=Spans.join([part.spans for part in parts]),
             is_missing=np.concatenate([part.is_missing for part in parts]),
         )
+
+    def cut(self, layers: Ints, spans: Spans, shares: Floats) -> "Layers":
+        """Return pieces of these layers, given each one's layer, span and share."""
+        if len(layers) == len(self.rows):
+            return replace(self, spans=spans)
+        values = self.values[layers]
+        values.data *= np.repeat(shares, np.diff(values.indptr))
+        return replace(self, values=values, rows=self.rows[layers], spans=spans)
 
     def on(self, grid: Grid) -> "Layers":
         """Return these layers on a grid that holds their own."""

@@ -14,10 +14,10 @@ from fipsdask.linalg.blocks import Block
 from fipsdask.model.matrices import BLOCK_BYTES, Chunked, Weight
 from fipsdask.model.operator import Operator
 from fipsdask.model.space import Space
-from fipsdask.readers.catalog import SUFFIXES, File, catalog, check_distinct, places, runs, settled
+from fipsdask.readers.catalog import File, catalog, check_decay, check_distinct, find, places, runs, settled
 from fipsdask.readers.grid import Grid
-from fipsdask.readers.layers import Layers
-from fipsdask.readers.paths import Paths, expand
+from fipsdask.readers.layers import Layers, Spans
+from fipsdask.readers.paths import Paths
 from fipsdask.runtime.graphs import map_tasks
 from fipsdask.units import ratio
 
@@ -55,7 +55,7 @@ class Footprints(Chunked):
     def load_band(self, band: int) -> Block:
         layers = Layers.stack([self._read(file, which) for file, which in self.contents[band]])
         values, count = layers.values, len(layers.is_missing)
-        steps = 0 * layers.rows if self.hours is None else np.searchsorted(self.hours, layers.times)
+        steps = 0 * layers.rows if self.hours is None else np.searchsorted(self.hours, layers.spans.starts)
         columns = values.indices + np.repeat(steps * self.grid.size, np.diff(values.indptr))
         starts = values.indptr[np.searchsorted(layers.rows, np.arange(count + 1))]
         rows = sparse.csr_array((values.data, columns, starts), (count, self.shape[1]))
@@ -70,8 +70,10 @@ class Footprints(Chunked):
             if (factor := ratio(str(layers.units), str(self.units))) is None:
                 raise InputError(f"{file.path} is in {layers.units!r}, which cannot be converted to {self.units!r}.")
             layers.values.data *= factor
-        hours = self.hours
-        if hours is not None and (hours.take(hours.searchsorted(layers.times), mode="clip") != layers.times).any():
+        if (hours := self.hours) is None:
+            return layers
+        layers = layers.cut(*layers.spans.hourly())
+        if (hours.take(hours.searchsorted(layers.spans.starts), mode="clip") != layers.spans.starts).any():
             raise InputError(f"{file.path} has changed since it was opened. Open the footprints again.")
         return layers
 
@@ -81,12 +83,27 @@ def footprints(
 ) -> Operator:
     """Return STILT, PYSTILT, NAME or FLEXPART footprints as a lazy, sparse Operator in `units` or the files'.
 
-    `paths` are files, folders or patterns. Rows are labelled by site and time. Columns are labelled by lat and lon
-    (y and x if projected), after time if the footprints resolve it; `time_resolved` asks for NAME's that do.
-    The row of a footprint that holds only fills is NaN.
+    Parameters
+    ----------
+    paths : path, or list of paths
+        Files, folders or patterns.
+    block, obs_block : str
+        The names of the columns' block and of the rows'.
+    time_resolved : bool
+        Whether to take NAME's time-resolved footprints, which a flux with a daily cycle needs.
+    units : str, optional
+        The units to convert to, such as "ppb/(mol/m2/s)". By default those of the first file.
+
+    Returns
+    -------
+    Operator
+        Rows are labelled by site and time. Columns are labelled by lat and lon (y and x if projected), after time if
+        any footprint resolves it. Each time is then the start of an hour of fluxes, and a longer layer is spread
+        evenly over its hours. The row of a footprint that holds only fills is NaN.
     """
-    files, receptors = catalog(expand(paths, SUFFIXES), time_resolved)
+    files, receptors = catalog(find(paths), time_resolved)
     check_distinct(settled(receptors), files)
+    check_decay(receptors, files)
     if not (filled := [file for file in files if not file.is_empty]):
         raise InputError(f"Every footprint is empty, {files[0].path} for one, so there is no grid.")
     described = map_tasks("open footprints", _describe, (filled[run] for run in runs(filled, FILES_PER_TASK)))
@@ -98,6 +115,7 @@ def footprints(
             "Read fewer files, or use a run file, which sums them to the state's steps and cells as it reads."
         )
     some = [file.read(file.slabs()[0], grid) for file in dict.fromkeys(filled[k] for k in (0, len(filled) // 2, -1))]
+    some = some if times is None else [own.cut(*own.spans.hourly()) for own in some]
     row_entries = max(sum(own.values.nnz for own in some) / sum(len(own.is_missing) for own in some), 1)
     contents: list[list[tuple[File, slice]]] = []
     for run in runs(files, int(np.clip(BLOCK_BYTES / (12 * row_entries), 1, FILES_PER_TASK))):
@@ -114,5 +132,7 @@ def footprints(
 
 
 def _describe(files: Sequence[File]) -> tuple[list[Grid], np.ndarray, bool]:
-    grids, times, is_resolved = zip(*(file.describe() for file in files), strict=True)
-    return list(dict.fromkeys(grids)), np.unique(np.concatenate(times)), any(is_resolved)
+    """Return the files' grids, the hours of their fluxes, and whether any file resolves those."""
+    grids, each = zip(*(file.describe() for file in files), strict=True)
+    spans = Spans.join(each)
+    return list(dict.fromkeys(grids)), np.unique(spans.hourly()[1].starts), not spans.is_integrated.all()

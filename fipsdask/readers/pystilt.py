@@ -1,0 +1,169 @@
+"""What PYSTILT adds to STILT's files: a receptor and settings in JSON, and sparse footprints in Parquet."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Floats
+from fipsdask.readers import netcdf
+from fipsdask.readers.grid import Grid
+from fipsdask.readers.layers import HOUR, Layers, Receptors, Spans
+
+SUFFIX = ".parquet"
+UNITS = "ppm m2 s umol-1"  # of every Parquet file, which does not state them
+MOST_CELLS = 2**15  # along an axis, since a file numbers them in 16 bits
+WEIGHTS = {"pressure_weighting", "averaging_kernel"}
+
+
+@dataclass(frozen=True)
+class Stated:
+    receptors: Receptors
+    settings: dict[str, Any]
+
+    @property
+    def is_integrated(self) -> bool:
+        return bool(self.settings.get("time_integrate"))
+
+    @property
+    def lacking_weights(self) -> list[str]:
+        """The transforms that a retrieval's column needs, and that were not applied. A user's own may do both."""
+        kinds = {each.get("kind") for each in self.settings.get("transforms", [])} - {"first_order_lifetime"}
+        return sorted(WEIGHTS - kinds) if kinds <= WEIGHTS and "transforms" in self.settings else []
+
+
+def is_parquet(path: Path) -> bool:
+    return path.name.lower().endswith(SUFFIX)
+
+
+def is_other_table(path: Path) -> bool:
+    """Whether a file is one of those that PYSTILT keeps beside its footprints, such as a table of particles."""
+    if not is_parquet(path):
+        return False
+    is_particles = "/particles/settings=" in path.as_posix()
+    return is_particles or path.stem.endswith(("_traj", "_error")) or path.stem == "manifest"
+
+
+def receptors(path: Path) -> Receptors | None:
+    return found.receptors if (found := stated(path)) else None
+
+
+def stated(path: Path) -> Stated | None:
+    """Return what a file says of itself, or None if PYSTILT did not write it."""
+    if is_parquet(path):
+        with _opened(path) as (_, about):
+            return _stated(about[b"stilt:receptor"], about[b"stilt:footprint"])
+    with netcdf.opened(path) as file:
+        return stated_in(file, file.variables["foot"]) if "foot" in file.variables else None
+
+
+def stated_in(file: Any, source: Any) -> Stated | None:
+    """Return the same of an open NetCDF file. Earlier releases wrote the settings as attributes of the file."""
+    if receptor := netcdf.attribute(source, "stilt_receptor"):
+        return _stated(receptor, netcdf.attribute(source, "stilt_footprint") or "{}")
+    if not (receptor := netcdf.attribute(file, "receptor") or "").startswith("{"):
+        return None
+    settings = {key: json.loads(text) for key in ("time_integrate", "transforms") if (text := _text(file, key))}
+    return _stated(receptor, json.dumps(settings))
+
+
+def _text(file: Any, key: str) -> str:
+    return (netcdf.attribute(file, key) or "").lower()
+
+
+def _stated(receptor: str | bytes, settings: str | bytes) -> Stated:
+    """A receptor of several points is a slanted column, which stands on its lowest."""
+    own = json.loads(receptor)
+    try:
+        heights = own.get("altitudes") or [own[key] for key in ("altitude", "bottom", "top") if key in own]
+        lowest = int(np.argmin(heights))
+        lat, lon = (own[key + "s"][lowest] if key + "s" in own else own[key] for key in ("latitude", "longitude"))
+        time = pd.to_datetime([own["time"]], utc=True).tz_localize(None).to_numpy("M8[ms]")
+    except (KeyError, ValueError):
+        raise InputError(f"Its receptor, {own}, lacks a time, a place or a height.") from None
+    is_column, is_msl = len(heights) > 1, own.get("altitude_ref") == "msl"
+    level = (f"X{min(heights):.10g}-" if is_column else "") + f"{max(heights):.10g}" + "msl" * is_msl
+    top = np.nan if is_msl else float(max(heights))
+    height, top = (np.nan, top) if is_column else (top, np.nan)
+    return Stated(Receptors(time, None, lat, lon, height, level, is_column=is_column, top=top), json.loads(settings))
+
+
+def check_time(own: Receptors, named: np.datetime64) -> None:
+    if abs(own.times[0] - named) >= np.timedelta64(60, "s"):
+        raise InputError(f"It holds the footprint of {own.times[0]}, but its name says {named}. Restore its name.")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, dict[bytes, bytes]]]:
+    """Give an open Parquet file with its metadata, and its name to any fault in it."""
+    from pyarrow import ArrowException, parquet  # slow to import
+
+    try:
+        with parquet.ParquetFile(path) as file:
+            yield file, file.schema_arrow.metadata or {}
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except KeyError as error:
+        raise InputError(f"{path} is no footprint of PYSTILT's, since it lacks {error}. Leave it out.") from None
+    except (OSError, ValueError, ArrowException) as error:
+        raise InputError(f"{path} cannot be read: {error}. Replace the file, or move it away.") from None
+
+
+def _described(about: dict[bytes, bytes], time: np.datetime64) -> tuple[Grid, np.ndarray, Spans]:
+    """Return the grid, each layer's hours after the receptor's time in ascending order, and its span."""
+    own = _stated(about[b"stilt:receptor"], about[b"stilt:footprint"])
+    check_time(own.receptors, time)
+    hours = np.unique(np.array(json.loads(about[b"stilt:hours"]), int))
+    starts = own.receptors.times[0] + hours * HOUR
+    is_integrated = own.settings.get("time_integrate", hours.tolist() == [0])
+    return _grid(**own.settings["grid"]), hours, Spans.of(starts, starts if is_integrated else starts + HOUR)
+
+
+@lru_cache(maxsize=16)
+def _grid(**grid: Any) -> Grid:
+    """The limits are always in degrees, and the cells' sizes in the units of the projection."""
+    east, north = (grid["xmin"], grid["xmax"]), (grid["ymin"], grid["ymax"])
+    crs, metres = grid.get("crs") or grid.get("projection") or "+proj=longlat", None
+    if "+proj=longlat" not in crs:
+        from pyproj import CRS, Transformer  # slow to import
+
+        if not (system := CRS.from_user_input(crs)).is_geographic:
+            east, north = Transformer.from_crs("EPSG:4326", system, always_xy=True).transform(east, north)
+            metres = system.axis_info[0].unit_conversion_factor
+    axes = _centres(*sorted(north), size=grid["yres"]), _centres(*sorted(east), size=grid["xres"])
+    return Grid.of(axes[0] * (metres or 1), axes[1] * (metres or 1), metres is None)[0]
+
+
+def _centres(*limits: float, size: float) -> Floats:
+    """Return the centres of the whole cells that fit between two limits."""
+    count = np.floor((limits[1] - limits[0]) / size + 1e-8) if size > 0 else 0
+    if not 1 <= count <= MOST_CELLS:
+        raise InputError(f"Its grid has {count:g} cells of {size} from {limits[0]} to {limits[1]}.")
+    return np.asarray(np.round(limits[0] + size * (np.arange(count) + 0.5), 10))
+
+
+def describe(path: Path, time: np.datetime64) -> tuple[Grid, Spans]:
+    with _opened(path) as (_, about):
+        grid, _, spans = _described(about, time)
+    return grid, spans
+
+
+def read(path: Path, time: np.datetime64) -> Layers:
+    with _opened(path) as (file, about):
+        grid, hours, spans = _described(about, time)
+        table = file.read(["hour", "y", "x", "foot"], use_threads=False)
+        hour, y, x, foot = (table[name].to_numpy() for name in ("hour", "y", "x", "foot"))
+        layers = np.searchsorted(hours, hour)
+        if (np.append(hours, np.nan)[layers] != hour).any() or not np.isfinite(foot).all():
+            raise InputError(f"It has values that are not finite, or that lie outside its hours {hours.tolist()}.")
+        cells = np.ravel_multi_index((y, x), grid.shape)
+    values = sparse.csr_array((foot.astype(np.float64), (layers, cells)), (len(hours), grid.size))
+    return Layers.single(grid, values, spans, UNITS)
