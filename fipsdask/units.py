@@ -83,7 +83,7 @@ def factor(units: str | None, wanted: str, what: str) -> float:
 
 
 def in_force(
-    given: str | None, stated: Mapping[Any, str | None], size: Callable[[str], float] | None = None
+    given: str | None, stated: Mapping[Any, str | None], size: Callable[[str], object] | None = None
 ) -> list[str | None]:
     """Return the units of each file: its own, or else the run file's, which must correct all of the files alike.
 
@@ -92,9 +92,10 @@ def in_force(
     if given is None:
         return list(stated.values())
 
-    def meaning(own: str) -> str:
+    def meaning(own: str) -> object:
         try:
-            return f"{size(own) if size else factor(own, MOLE_FRACTION, ''):.12g}"
+            found = size(own) if size else factor(own, MOLE_FRACTION, "")
+            return f"{found:.12g}" if isinstance(found, float) else found
         except InputError:
             return f"units {own}"
 
@@ -167,15 +168,25 @@ class Gas:
     def is_among(self, found: set[str]) -> bool:
         return bool(found & {gases.key(self.name), *gases.stated(self.name)})
 
+    def measures(self, units: str, moles: str) -> bool:
+        """Whether `units` are of the kind of `moles`, or of a mass in place of the mol."""
+        plain = self._plain(units)[0]
+        return bool(plain) and any(ratio(plain, wanted) is not None for wanted in (moles, f"({moles}) g/mol"))
+
+    def _plain(self, units: str) -> tuple[str, re.Match[str] | None]:
+        """Return units without what they are of, and the words that say that."""
+        gas = f"(?i:{re.escape(self.name or 'None')}|{FORMULAS.get(gases.key(self.name))})"
+        named = re.match(OF.replace("{gas}", gas), units)
+        return f"{named['unit']} {units[named.end() :]}" if named else units, named
+
     def factor(self, units: str | None, moles: str, what: str, described: str | None = None) -> float:
         """Return what turns `units` into `moles`, units that hold one mol of the gas. A mass may stand for the mol.
 
         The mass or amount is that of an element if `units` name one, as "gC" does, or else if a CF name does.
         """
         element = element_in(described)
-        gas = f"(?i:{re.escape(self.name or '')}|{FORMULAS.get(gases.key(self.name))})"
-        if named := re.match(OF.replace("{gas}", gas), units or ""):
-            units = f"{named['unit']} {named.string[named.end() :]}"
+        units, named = self._plain(units or "")
+        if named:
             element = ELEMENTS.get(named["element"], named["element"])
         elif EQUIVALENT.search(described or ""):
             raise InputError(f"{what} is described as {described!r}. Give amounts of the gas itself.")

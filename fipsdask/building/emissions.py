@@ -67,8 +67,12 @@ class Emissions:
         for sector in self.recipe.sectors:
             inventory, meaning = sector.inventory, {"scale": "scale factors", "flux": f"fluxes in {STATE_FLUX}"}
             facts = [f"{counted(sector.count, 'element')} a step, {meaning[sector.kind]}" if sector.count else "fixed"]
-            if len(inventory.timeline.starts) == 1:
-                facts.append("one map at all times")
+            if inventory.timeline.is_timeless:
+                date = inventory.field.date
+                dated = "" if date is None else f", which is dated {date[0, 0].astype('M8[D]')}"
+                facts.append(f"one map at all times{dated}")
+            if any(own.positive == "down" for own in inventory.field.meanings):
+                facts.append("its files count uptake as positive, so their sign is turned")
             own = inventory.field.timeline
             if own.starts[0] > period.start or own.ends[-1] < period.end:
                 facts.append(f"its files span only {Period(own.starts[0], own.ends[-1])}")

@@ -13,6 +13,7 @@ from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints, Sparse
 from fipsdask.readers.fields import Field
 from fipsdask.readers.grid import Grid
+from fipsdask.readers.meaning import Conversion
 from fipsdask.readers.paths import expand, stamp
 from fipsdask.readers.timeline import Timeline
 
@@ -24,7 +25,7 @@ WHOLE = 1 - 1e-6  # of a cell or a period
 class Inventory:
     field: Field
     timeline: Timeline
-    factors: list[float]  # for each file
+    conversions: list[Conversion]  # for each file
     stamps: list[list[object]]
     down: Sparse  # the share of each of the grid's rows in each of the field's
     across: Sparse
@@ -39,16 +40,9 @@ class Inventory:
     @classmethod
     def open(cls, settings: files.Inventory, grid: Grid, gas: units.Gas) -> "Inventory":
         paths = expand(settings.files, (".nc", ".nc4"))
-        stamps, field = list(map(stamp, paths)), Field.open(paths, settings.variable, settings.stamp)
-        for path, species in zip(paths, field.species, strict=True):
-            gas.check(species, path)
-        stated = units.in_force(
-            settings.units, dict(zip(paths, field.units, strict=True)), lambda own: gas.factor(own, units.FLUX, "")
-        )
-        factors = [
-            gas.factor(own, units.FLUX, f"The flux in {path}", name)
-            for path, own, name in zip(paths, stated, field.names, strict=True)
-        ]
+        stamps = list(map(stamp, paths))
+        field = Field.open(paths, settings.variable, settings.stamp)
+        conversions = field.conversions(gas, settings.units)
         try:
             down, across = grid.shares(field.grid)
         except InputError as error:
@@ -60,7 +54,7 @@ class Inventory:
                 f"they have {grid}. Give one that covers them, or set partial = true if the flux is zero elsewhere."
             )
         timeline = field.timeline.held() if settings.hold else field.timeline
-        return cls(field, timeline, factors, stamps, down, across, uuid4())
+        return cls(field, timeline, conversions, stamps, down, across, uuid4())
 
     @cached_property
     def window(self) -> tuple[Ints, Ints]:
@@ -113,7 +107,9 @@ class Inventory:
 
     def signature(self, period: Period) -> list[object]:
         """Return what changes if the fluxes in a period do."""
-        return self.timeline.used(period.start, period.end, [*zip(self.stamps, self.factors, strict=True)])
+        files = zip(self.stamps, self.conversions, strict=True)
+        about = [[own, each.factors.tolist(), each.is_per_cell] for own, each in files]
+        return self.timeline.used(period.start, period.end, about)
 
 
 @lru_cache(maxsize=8)
@@ -134,5 +130,5 @@ def _slab(inventory: Inventory, number: int, start: int, stop: int) -> tuple[Flo
         halfway = (across @ maps.reshape(-1, len(columns)).T).reshape(-1, len(rows))  # (east, time) x north
         return np.asarray((down @ halfway.T).reshape(-1, len(maps)).T, order="C")
 
-    maps = inventory.field.read(number, slice(start, stop), rows, columns)
-    return inventory.factors[number] * regridded(np.nan_to_num(maps)), regridded(1.0 - np.isnan(maps)) > 0
+    maps = inventory.field.read(number, slice(start, stop), rows, columns, inventory.conversions[number])
+    return regridded(np.nan_to_num(maps)), regridded(1.0 - np.isnan(maps)) > 0

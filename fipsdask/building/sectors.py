@@ -37,7 +37,7 @@ class Sector:
     @classmethod
     def open(cls, name: str, settings: files.Sector, grid: Grid, gas: units.Gas, period: Period) -> "Sector":
         inventory = Inventory.open(settings, grid, gas)
-        if settings.repeat and len(inventory.timeline.starts) > 1:
+        if settings.repeat and not inventory.timeline.is_timeless:
             inventory = replace(inventory, timeline=inventory.timeline.repeated(period.start, period.end))
         inventory.require(period, "the period")
         domain = inventory.domain(period)

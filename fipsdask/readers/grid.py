@@ -23,6 +23,7 @@ class Grid:
     north: Floats
     east: Floats
     is_spherical: bool = True
+    stated_edges: tuple[Floats | None, Floats | None] = (None, None)  # where they are not halfway between centres
 
     @classmethod
     def of(cls, north: Floats, east: Floats, is_spherical: bool) -> tuple["Grid", Ints]:
@@ -95,10 +96,16 @@ class Grid:
         if min(self.shape) < 2:
             raise InputError(f"The size of the cells of a grid of {self} is unknown. It needs two along each side.")
         north, east = (
-            np.concatenate([[1.5 * c[0] - 0.5 * c[1]], (c[1:] + c[:-1]) / 2, [1.5 * c[-1] - 0.5 * c[-2]]])
-            for c in (self.north, self.east)
+            self.halfway(centres) if stated is None else stated
+            for centres, stated in zip((self.north, self.east), self.stated_edges, strict=True)
         )
         return np.clip(north, -90, 90) if self.is_spherical else north, east
+
+    @staticmethod
+    def halfway(centres: Floats) -> Floats:
+        """Return the edges that lie halfway between centres, and as far beyond the outer ones."""
+        first, last = 1.5 * centres[0] - 0.5 * centres[1], 1.5 * centres[-1] - 0.5 * centres[-2]
+        return np.concatenate([[first], (centres[1:] + centres[:-1]) / 2, [last]])
 
     @cached_property
     def areas(self) -> Floats:

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints, Sparse
-from fipsdask.readers import netcdf
+from fipsdask.readers import extents, netcdf
 from fipsdask.readers.fields import gridded
 from fipsdask.readers.grid import Grid
 
@@ -29,7 +29,7 @@ class Mask:
         """Read numbers that have names, or else are the regions' own and count from 1."""
         with netcdf.opened(path) as file:
             source = gridded(file, variable, USUAL)
-            grid, cells, across = netcdf.grid_of(file, source.dimensions)
+            grid, cells, across = extents.grid_of(file, source.dimensions)
             others = [name for name in source.dimensions if name not in across]
             maps = netcdf.values(source, [*others, *across]).reshape(-1, grid.size)
             if not all(np.array_equal(other, maps[0], equal_nan=True) for other in maps[1:]):

@@ -83,7 +83,7 @@ def grid_of(file: netCDF4.Dataset, dimensions: Sequence[str]) -> tuple[Grid, Int
     axes = [variable(file, [name]) for name in found[:2]]
     # GIS tools also call degrees y and x.
     is_spherical = found[2] or all((attribute(axis, "units") or "").lower().startswith("degree") for axis in axes)
-    north, east = (_coordinates(axis).astype(np.float64) * (1 if is_spherical else _metres(axis)) for axis in axes)
+    north, east = (_coordinates(axis).astype(np.float64) * (1 if is_spherical else metres(axis)) for axis in axes)
     return (*_grid(north.tobytes(), east.tobytes(), is_spherical), found[:2])
 
 
@@ -96,7 +96,8 @@ def _coordinates(source: Any) -> Floats:
     return np.where((found[..., None] == np.hstack(fills)).any(axis=-1), np.nan, found)
 
 
-def _metres(axis: Any) -> float:
+def metres(axis: Any) -> float:
+    """Return the metres in a coordinate's unit."""
     stated = attribute(axis, "units") or "m"
     if (factor := units.ratio(stated, "m")) is None:
         raise InputError(f"The coordinate {axis.name!r} is in {stated!r}, which is neither a length nor degrees.")

@@ -1,5 +1,6 @@
 """The time steps of gridded files: when each starts and ends, and where it lies."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +12,21 @@ import pandas as pd
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.readers import netcdf
+from fipsdask.readers.records import STAMPS
 
 DAY, MONTH = np.timedelta64(86400, "s"), np.timedelta64(2_629_800, "s")
 LONGEST_STEP = 1.5  # times the usual one; a longer one is a gap
+STAMPED = re.compile(
+    r"\b(?:(?P<start>start|beginning)|(?P<middle>middle|mid-?point|cent(?:er|re))|(?P<end>end))"
+    r" (?:time )?of (?:\w+[ -]){0,3}?(?:period|interval|step|year|month|day|hour)"
+)
+PERIOD = re.compile(r"\s*([1-9]\d{0,3})(?:\.0)?\s*(year|month|day|hour)s?\s*")
+CODES = {"year": "Y", "month": "M", "day": "D", "hour": "h"}
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """The steps of some files, in order. A single step holds at all times."""
+    """The steps of some files, in order. A single step holds at all times, unless it is given a period by `during`."""
 
     paths: Sequence[Path]
     files: Ints  # each step's
@@ -38,14 +46,19 @@ class Timeline:
         timed = [own for own in bounds if own is not None]
         if len(timed) < len(paths) or not len(files):
             raise InputError(f"{paths[0]} and the other files need a time for each step. Give one file, or add times.")
-        starts = np.concatenate([own if own.ndim == 1 else own[:, 0] for own in timed])
+        is_bounded = all(own.ndim == 2 for own in timed)
+        share = 0.0 if is_bounded else STAMPS[stamp or "start"]  # beside bare times, bounds are stamped as those are
+        starts = np.concatenate([own if own.ndim == 1 else own[:, 0] + share * np.diff(own)[:, 0] for own in timed])
         order = np.argsort(starts, kind="stable")
         files, positions, starts = files[order], positions[order], starts[order]
         if len(same := np.flatnonzero(starts[1:] == starts[:-1])):
             k = same[0]
             raise InputError(f"Both {paths[files[k]]} and {paths[files[k + 1]]} have a step at {starts[k]}. Keep one.")
-        if all(own.ndim == 2 for own in timed):
+        if is_bounded:
             ends = np.concatenate([own[:, 1] for own in timed])[order]
+            if len(empty := np.flatnonzero(ends <= starts)):
+                k = empty[0]
+                raise InputError(f"A step of {paths[files[k]]} runs from {starts[k]} to {ends[k]}. Correct its bounds.")
         else:
             starts = _starts(starts, stamp, paths[0])
             ends = _ends(starts)
@@ -53,6 +66,15 @@ class Timeline:
             k = late[0]
             raise InputError(f"Steps of {paths[files[k]]} and {paths[files[k + 1]]} overlap at {starts[k + 1]}.")
         return cls(paths, files, positions, starts, ends)
+
+    @property
+    def is_timeless(self) -> bool:
+        """Whether one map holds at all times."""
+        return len(self.starts) == 1 and bool(self.starts[0] == self.EARLIEST)
+
+    def during(self, start: np.datetime64, end: np.datetime64) -> "Timeline":
+        """Return a single step that holds only for a period."""
+        return Timeline(self.paths, self.files, self.positions, np.array([start]), np.array([end]))
 
     def held(self) -> "Timeline":
         """Return these steps, each lasting until the next, and the first and the last without end."""
@@ -88,9 +110,11 @@ class Timeline:
         return steps, shared / np.timedelta64(1, "s")
 
     def used(self, start: np.datetime64, end: np.datetime64, about: Sequence[object]) -> list[object]:
-        """Return which steps a period takes, and for how long, with what is said `about` each of their files."""
+        """Return which steps a period takes, when and for how long, with what is said `about` each of their files."""
         steps, seconds = self.within(start, end)
-        return [[about[k] for k in np.unique(self.files[steps])], self.positions[steps].tolist(), seconds.tolist()]
+        files, ranks = np.unique(self.files[steps], return_inverse=True)
+        begins = np.maximum(self.starts[steps], start).astype("M8[s]").astype(np.int64)
+        return [[about[k] for k in files], *(each.tolist() for each in (ranks, self.positions[steps], begins, seconds))]
 
 
 def _usual(lengths: np.ndarray) -> Any:
@@ -135,10 +159,32 @@ def bounds_of(file: Any, dimensions: Sequence[str]) -> np.ndarray | None:
     """Return a variable's times: with their ends if the file has bounds, since its stamps may then be middles."""
     if (along := netcdf.time_dimension(file, dimensions)) is None:
         clock = file.variables.get("time")
-        return None if clock is None or clock.size != 1 or not netcdf.attribute(clock, "units") else netcdf.times(clock)
-    clock = file.variables[along]
-    bounds = file.variables.get(netcdf.attribute(clock, "bounds") or f"{along}_bnds")
+        if clock is None or clock.size != 1 or not netcdf.attribute(clock, "units"):
+            return None
+    else:
+        clock = file.variables[along]
+    names = (netcdf.attribute(clock, "bounds"), f"{clock.name}_bnds", f"{clock.name}_bounds")
+    bounds = next((file.variables[name] for name in names if name in file.variables), None)
     if bounds is None:
         return netcdf.times(clock)
     found = netcdf.times(bounds, bounds if netcdf.attribute(bounds, "units") else clock)
-    return found if bounds.dimensions[0] == along else found.T
+    return (found if bounds.dimensions[0] == along else found.T).reshape(-1, 2)
+
+
+def stamp_of(file: Any, dimensions: Sequence[str]) -> str | None:
+    """Return where in their steps a variable's times lie, if their description says so."""
+    if (clock := file.variables.get(netcdf.time_dimension(file, dimensions) or "time")) is None:
+        return None
+    text = " ".join(netcdf.attribute(clock, key) or "" for key in ("long_name", "comment", "notes", "description"))
+    said = {found.lastgroup for found in STAMPED.finditer(text.lower().replace("_", " "))}
+    return said.pop() if len(said) == 1 else None
+
+
+def with_period(file: Any, times: np.ndarray | None) -> np.ndarray | None:
+    """Return bare times with their ends, if they start steps of the length that OpenGHG's `time_period` states."""
+    stated = PERIOD.fullmatch(netcdf.attribute(file, "time_period") or "")
+    if times is None or times.ndim == 2 or not stated:
+        return times
+    length = np.array(int(stated[1]), f"m8[{CODES[stated[2]]}]")
+    starts = times.astype(f"M8[{CODES[stated[2]]}]")
+    return np.stack([times, (starts + length).astype("M8[s]")], axis=1) if (starts == times).all() else times
