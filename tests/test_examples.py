@@ -12,9 +12,9 @@ from fipsdask.cli import app
 from fipsdask.config.loading import load
 from fipsdask.pipeline.job import prepare
 from fipsdask.pipeline.stages import ingest
-from tests.imi_files import LAT, posterior_mean, write_imi
+from tests.imi_files import in_tg_per_year, posterior_mean, write_imi
 from tests.pipeline.running import execute
-from tests.towers import TG_PER_YEAR, Campaign
+from tests.towers import Campaign
 
 
 @pytest.fixture
@@ -30,9 +30,7 @@ def test_satellite(pipelines, tmp_path):
     run = write_imi(tmp_path / "fipsdask-demo/imi")
     found, mean = tables(pipelines / "satellite.toml"), posterior_mean(run)
     np.testing.assert_allclose(found["scale-factors"]["posterior_mean"], mean[:20])
-    areas = 6371e3**2 * np.radians(0.3125) * np.diff(np.sin(np.radians([LAT - 0.125, LAT + 0.125])), axis=0).T
-    factors = np.where(run.cells > 0, mean[np.maximum(run.cells, 1).astype(int) - 1], 1)
-    total = (factors * run.flux * areas).sum() / 16.0425e-3 * TG_PER_YEAR
+    total = mean[:16] @ in_tg_per_year(run.flux)[5:9, 5:9].ravel()
     assert found["total"]["posterior_mean"].item() == pytest.approx(total)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from fipsdask.api import Problem
 from fipsdask.building.emissions import Emissions
 
@@ -14,3 +16,5 @@ class Built:
     obs_units: str = ""
     notes: Sequence[str] = ()  # sentences on what was taken for what
     emissions: Emissions | None = None  # for a state on a grid
+    gamma: float | None = None  # where the problem's own files can state it
+    interest: np.ndarray | None = None  # the state's elements that lie in a region of interest, where it has one

@@ -11,8 +11,7 @@ from fipsdask.building.built import Built
 from fipsdask.building.ingest import VERSION
 from fipsdask.linalg.arrays import Ints, cut
 from fipsdask.model.matrices import Memo, arrange
-from fipsdask.readers.imi_output import Orbits
-from fipsdask.readers.paths import stamp
+from fipsdask.readers.imi_run.orbits import Orbits
 from fipsdask.runtime.graphs import map_tasks
 from fipsdask.store.arrays import Entry, StoredArray, digest
 from fipsdask.store.forward import StoredForward, write_block, write_forward
@@ -50,8 +49,8 @@ def _whole(problem: Problem, about: list[object], held: dict[object, Entry], sto
 def _by_orbit(problem: Problem, orbits: Orbits, held: dict[object, Entry], store: Path) -> list[Entry]:
     """Give each file a part, so that new orbits leave the blocks of the others, and their checkpoints, as they are."""
     used = np.arange(orbits.shape[0]) if problem.given.kept is None else problem.given.kept
-    runs = zip(orbits.paths, orbits.edges, np.split(used, np.searchsorted(used, orbits.edges[1:-1])), strict=False)
-    wanted = {checksum([VERSION, stamp(path), digest(rows - start)]): rows for path, start, rows in runs if len(rows)}
+    runs = zip(orbits.keys, orbits.edges, np.split(used, np.searchsorted(used, orbits.edges[1:-1])), strict=False)
+    wanted = {checksum([VERSION, key, digest(rows - start)]): rows for key, start, rows in runs if len(rows)}
     new = [(key, rows) for key, rows in wanted.items() if key not in held]
     held = held | {content["key"]: content for content in map_tasks("read orbits", _write_orbit, new, orbits, store)}
     return [block for key in wanted for block in held[key]["blocks"]]

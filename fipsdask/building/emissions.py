@@ -22,6 +22,7 @@ class Emissions:
     numbers: range  # the steps of the state, which begin before the period if footprints see those
     prior: Vector
     gas: units.Gas
+    interest: np.ndarray | None = None  # the cells that totals with no mask count, if not all
 
     @property
     def grid(self) -> Grid:

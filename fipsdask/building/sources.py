@@ -45,7 +45,7 @@ def open_source(settings: RunFile) -> Source:
         if settings.imi is not None:
             own = settings.output / OWN  # which a run has made by now, and a plan does not make
             memo = Memo.start(own / "memo", "orbits") if os.access(own, os.W_OK) else FORGETFUL
-            built = imi.with_emissions(imi.build(settings.imi, workdir, memo), settings)
+            built = imi.build(settings, workdir, memo)
         elif settings.matrices is not None:
             built = matrices.build(settings.matrices, workdir)
         else:

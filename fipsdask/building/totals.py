@@ -29,6 +29,10 @@ class Regions:
 def regions_of(settings: files.Totals, emissions: Emissions) -> Regions:
     """Return the regions that are named, or else all that reach into the grid."""
     grid = emissions.grid
+    if settings.mask is None and emissions.interest is not None:
+        return Regions(
+            pd.Index(["region of interest"], name="region"), sparse.csr_array(1.0 * emissions.interest[None])
+        )
     if settings.mask is None:
         return Regions(pd.Index(["domain"], name="region"), sparse.csr_array(np.ones((1, grid.size))))
     mask = Mask.read(settings.mask, settings.variable)

@@ -9,7 +9,7 @@ from pydantic import Field, PlainValidator, model_validator
 from fipsdask.config.files import Stamp
 from fipsdask.config.unknowns import UnknownFactor
 from fipsdask.config.values import Names, Place, Positive, Section
-from fipsdask.readers.imi_errors import Errors
+from fipsdask.readers.imi_run.errors import Choices
 
 
 def _is_number(value: Any) -> bool:
@@ -34,16 +34,17 @@ NameOrNumber = Annotated[str | float, PlainValidator(_name_or_number)]
 
 
 class Imi(Section):
-    """The folder of an IMI run. `inventory` is the file of prior emissions that its elements scale."""
+    """The folder of an IMI run. A key that is None is taken from the run's own config and files."""
 
     folder: Place
-    prior_error: Positive = Errors.prior_error
-    obs_error: Positive | None = Errors.obs_error
-    boundary_error: Positive = Errors.boundary_error
-    oh_error: Positive = Errors.oh_error
-    retrieval_correlation: Annotated[float, Field(ge=0, le=1)] = Errors.retrieval_correlation
-    transport_error: Annotated[float, Field(ge=0)] = Errors.transport_error
-    lognormal: bool = False
+    prior_error: Positive | None = None
+    buffer_error: Positive | None = None
+    obs_error: Positive | None = None
+    boundary_error: Positive | None = None
+    oh_error: Positive | None = None
+    retrieval_correlation: Annotated[float, Field(ge=0, le=1)] = Choices.retrieval_correlation
+    transport_error: Annotated[float, Field(ge=0)] = Choices.transport_error
+    lognormal: bool | None = None
     prior_error_factor: UnknownFactor | None = None
     obs_error_factor: UnknownFactor | None = None
     inventory: Place | None = None
@@ -51,19 +52,11 @@ class Imi(Section):
     units: str | None = None
     stamp: Stamp | None = None
 
-    @model_validator(mode="after")
-    def _describes_an_inventory(self) -> Self:
-        if self.inventory is None and (self.variable or self.units or self.stamp):
-            raise ValueError(
-                'has the variable, the units or the stamp of an inventory, so it needs inventory = "FILE.nc"'
-            )
-        return self
-
     @property
     def inputs(self) -> set[Path]:
-        from fipsdask.readers.imi_output import Files  # slow to import
+        from fipsdask.readers.imi_run.folder import Folder  # slow to import
 
-        return Files.find(self.folder).paths | ({self.inventory} if self.inventory else set())
+        return Folder.open(self.folder).paths | ({self.inventory} if self.inventory else set())
 
 
 class Matrices(Section):

@@ -189,14 +189,14 @@ class RunFile(Section):
                 "store, or a section [[footprints]], [imi], [matrices] or [regression]"
             )
         needed, allowed = SOURCES[self.source]
-        if self.imi is not None and self.imi.inventory is None:
-            allowed = []
         if lacking := [name for name in needed if not getattr(self, name)]:
             raise ValueError(f"has footprints, so it needs {lacking[0]!r} too. 'fipsdask init' writes an example")
         if idle := sorted(self.model_fields_set & {*FROM_FILES, *ON_A_GRID} - {*needed, *allowed}):
             raise ValueError(f"has {idle[0]!r}, which needs [[footprints]] and so does not go with {self.source!r}")
         if self.imi is not None and (self.state.step or self.state.window):
             raise ValueError("has a 'step' or a 'window', but IMI's elements hold for the whole period")
+        if self.imi is not None and self.state.extent:
+            raise ValueError("has an 'extent', but IMI's state vector sets the grid")
         if taken := {"boundary", "offset"} & set(self.sectors):
             raise ValueError(f"has a sector {taken.pop()!r}, which is the name of a block of the background")
         return self

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 from scipy import sparse
 
@@ -40,7 +41,17 @@ def tables(job: Job, posterior: Posterior) -> Iterator[tuple[str, Sheet]]:
         yield "calibration", _calibration(job, settings.calibration)
 
 
-def figures(posterior: Posterior) -> dict[str, str]:
+def dofs_of_interest(posterior: Posterior, interest: np.ndarray | None) -> float | None:
+    """Return the DOFS of a region of interest, if the state has other elements too. Those are the fewer."""
+    if interest is None or interest.all():
+        return None
+    others = np.flatnonzero(~interest)
+    W = sparse.eye_array(len(interest), format="csr")[others]
+    kernel = posterior.averaging_kernel(Operator(W, Space({"others": pd.Index(others, name="place")}), posterior.space))
+    return posterior.dofs - float(np.trace(kernel.dense()))
+
+
+def figures(posterior: Posterior, interest: np.ndarray | None = None) -> dict[str, str]:
     """Return the few numbers that judge a whole solve, as text."""
     fit = {"Reduced chi-squared": f"{posterior.reduced_chi2:.3f} (near 1 if the errors are as stated)"}
     if isinstance(posterior, SampledPosterior):
@@ -51,7 +62,9 @@ def figures(posterior: Posterior) -> dict[str, str]:
             "Divergences": f"{posterior.divergences:,}",
         }
     dofs = with_error(Estimate(posterior.dofs, posterior.dofs_error))
+    own = dofs_of_interest(posterior, interest)
     return {
+        **({} if own is None else {"DOFS of the region of interest": f"{own:,.2f} of {np.sum(interest):,}"}),
         "Degrees of freedom for signal (DOFS)": f"{dofs} of {posterior.space.size:,}",
         **fit,
         "Log evidence": with_error(Estimate(posterior.log_evidence, posterior.log_evidence_error)),

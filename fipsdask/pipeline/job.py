@@ -60,12 +60,15 @@ def prepare(settings: RunFile) -> Job:
 
 def job_for(settings: RunFile, source: Source, built: Built, size: Resources) -> Job:
     problem, emissions, output = built.problem, built.emissions, Output(settings.output, settings.inputs)
+    if built.gamma is not None:
+        settings = settings.model_copy(update={"gamma": built.gamma})
     if len(problem.prior_cov.lognormal):
         settings = _for_lognormal(settings)
     wanted, plain = settings.totals, settings.aggregates
     if emissions is not None and not wanted and "total" not in plain:
         wanted = {"total": Totals()}
-    plain = plain if wanted or plain else {"total": Aggregate()}
+    is_default = not wanted and not plain
+    plain = {"total": Aggregate()} if is_default else plain
     grids = ["fluxes.nc", *["mole_fractions.nc"] * bool(settings.footprints)] if emissions else []
     output.check(_table_names(settings, problem, wanted, plain), [REPORT, *grids, *["draws.nc"] * bool(settings.draws)])
     if source.store is not None:
@@ -88,6 +91,9 @@ def job_for(settings: RunFile, source: Source, built: Built, size: Resources) ->
         if calendar and other.statistic == "sum" and any(map(calendar.overhangs, operators[name].rows.blocks)):
             notes.append(f"The table {name} sums whole steps, also those that lie only partly in the period.")
     built = replace(built, notes=list(dict.fromkeys(notes)))
+    if is_default and built.interest is not None:
+        region = Space({"flux": pd.Index(["region of interest"], name="region")})
+        operators["total"] = Operator(1.0 * built.interest[None], region, problem.prior.space)
     quantities = derived.build(settings.derived, {name: W.rows for name, W in operators.items()}, _unknowns(problem))
     _check_simulations(settings, problem, operators)
     _check_room(settings, problem, [*(W.rows for W in operators.values()), *(q.space for q in quantities.values())])

@@ -13,7 +13,7 @@ import xarray as xr
 
 from fipsdask.api import Posterior
 from fipsdask.model.labels import counted
-from fipsdask.pipeline.diagnostics import doubts, figures
+from fipsdask.pipeline.diagnostics import dofs_of_interest, doubts, figures
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.sheets import Sheet
 from fipsdask.pipeline.simulation import Simulated
@@ -70,6 +70,8 @@ def _headlines(job: Job, posterior: Posterior, tables: Mapping[str, Sheet]) -> I
     lost = sum(count for (what, _), count in job.built.left_out.items() if what.startswith("observation"))
     yield Headline("Observations used", f"{len(job.problem.obs):,}", f"{lost:,} left out")
     if not isinstance(posterior, SampledPosterior):
+        if (own := dofs_of_interest(posterior, job.built.interest)) is not None:
+            yield Headline("DOFS of the region of interest", f"{own:,.1f}", "without buffer, boundary and OH")
         yield Headline(
             "Degrees of freedom for signal", f"{posterior.dofs:,.1f}", f"of {posterior.space.size:,} elements"
         )

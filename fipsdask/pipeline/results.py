@@ -45,7 +45,7 @@ def collect(job: Job, posterior: Posterior) -> Results:
         **{f"{name}.nc": partial(_write_netcdf, data) for name, data in netcdf.items()},
         REPORT: partial(Path.write_text, data=page, encoding="utf-8"),
     }
-    return Results(tables, files, diagnostics.figures(posterior))
+    return Results(tables, files, diagnostics.figures(posterior, job.built.interest))
 
 
 def _write_netcdf(data: xr.Dataset | xr.DataTree, path: Path) -> None:

@@ -1,144 +1,203 @@
-"""The output of the Integrated Methane Inversion (IMI), as a Problem in ppb."""
+"""A run of the Integrated Methane Inversion (IMI), as a Problem in ppb."""
 
+import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from fipsdask.errors import InputError
-from fipsdask.linalg.arrays import Floats
 from fipsdask.model.correlation import Independent
+from fipsdask.model.covariance import Model
 from fipsdask.model.labels import counted
+from fipsdask.model.matrices import zeros
 from fipsdask.model.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector
 from fipsdask.problem import Problem
-from fipsdask.readers import netcdf
-from fipsdask.readers.imi_errors import Errors
-from fipsdask.readers.imi_output import Files, Output, read_merged, read_orbits
-from fipsdask.readers.npz import Workdir
+from fipsdask.readers import npz
+from fipsdask.readers.imi_run import ensemble
+from fipsdask.readers.imi_run.domain import Domain
+from fipsdask.readers.imi_run.domain import state_vector as state_vector
+from fipsdask.readers.imi_run.errors import Choices, Errors, log_std, members
+from fipsdask.readers.imi_run.folder import BACKGROUND, Folder, within
+from fipsdask.readers.imi_run.merged import main_name, read_merged
+from fipsdask.readers.imi_run.orbits import read_orbits, with_references
+from fipsdask.readers.imi_run.prior import Prior
+from fipsdask.readers.imi_run.rows import Rows
 from fipsdask.store.memo import FORGETFUL, Memo
 
-EDGES = ["north", "south", "east", "west"]
-PRIORS = {"flux": 1.0, "boundary": 0.0, "oh": 1.0}
-OTHER_UNITS = 1e4  # sizes that differ by more than this are in different units, such as mol/mol and ppb
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Run:
-    arguments: Mapping[str, Any]  # of a Problem, with a model for each block of the prior
-    left_out: Mapping[str, int]  # observations, by reason
+    arguments: Mapping[str, Any]  # of a Problem, whose errors do not hold gamma
+    gamma: float
+    folder: Folder
+    domain: Domain
+    period: tuple[datetime | None, datetime | None]
+    left_out: Mapping[tuple[str, str], int]  # by what it is, and the reason
     notes: list[str]
 
 
 def imi(
     folder: str | os.PathLike[str],
-    prior_error: float = Errors.prior_error,
-    obs_error: float | None = Errors.obs_error,
-    boundary_error: float = Errors.boundary_error,
-    oh_error: float = Errors.oh_error,
-    retrieval_correlation: float = Errors.retrieval_correlation,
-    transport_error: float = Errors.transport_error,
-    workdir: Workdir = None,
+    prior_error: float | None = None,
+    obs_error: float | None = None,
+    boundary_error: float | None = None,
+    oh_error: float | None = None,
+    retrieval_correlation: float = Choices.retrieval_correlation,
+    transport_error: float = Choices.transport_error,
+    workdir: npz.Workdir = None,
+    *,
+    buffer_error: float | None = None,
+    gamma: float | None = None,
+    lognormal: bool | None = None,
+    start: str | date | None = None,
+    end: str | date | None = None,
 ) -> Problem:
-    """Return the problem of an IMI run, from its npz files or else its orbit files. K is never loaded whole.
+    """Read the inversion of an IMI run. K is never loaded whole.
 
-    `obs_error` chooses among the variances in so_super.npz. For orbit files it is the std of one retrieval, 15 ppb
-    by default. A compressed K is unpacked under `workdir`.
+    An argument that is None is taken from the run's config, or else is IMI's default.
+
+    Parameters
+    ----------
+    folder : path
+        The run's folder or, for a Kalman filter, one period's.
+    prior_error, buffer_error : float, optional
+        The std of an emission scale factor in the region of interest, and in the buffer. It is never a geometric one.
+    obs_error : float, optional
+        The std of one retrieval, in ppb.
+    boundary_error : float, optional
+        The std of a boundary offset, in ppb.
+    oh_error : float, optional
+        The std of an OH scale factor, before IMI's weight tightens it.
+    retrieval_correlation, transport_error : float
+        The two numbers that set how much better a mean of retrievals is than one.
+    workdir : path, optional
+        Where a compressed K is unpacked.
+    gamma : float, optional
+        The weight of the observations. Their variances are divided by it, so do not give it to `solve` again.
+    lognormal : bool, optional
+        Whether the scale factors of the region of interest have a lognormal prior.
+    start, end : date or str, optional
+        The period of the orbits to use. The end is not part of it.
+
+    Returns
+    -------
+    Problem
+        Its observations are the block `xch4`, in ppb. Its state has the block `flux` and, where the run has them,
+        `buffer`, `boundary` and `oh`.
     """
-    errors = Errors(prior_error, obs_error, boundary_error, oh_error, retrieval_correlation, transport_error)
-    return Problem(**read_run(Path(folder).expanduser(), errors, workdir).arguments)
+    first, last = (None if time is None else pd.Timestamp(str(time)).to_pydatetime() for time in (start, end))
+    errors = prior_error, obs_error, boundary_error, oh_error, retrieval_correlation, transport_error, buffer_error
+    run = read_run(Path(folder).expanduser(), Choices(*errors, gamma, lognormal, first, last), workdir)
+    for (what, reason), count in run.left_out.items():
+        logger.info("Left out %s of the %s: %s", f"{count:,}", what, reason)
+    for note in run.notes:
+        logger.info("%s", note)
+    return Problem(**{**run.arguments, "obs_cov": run.arguments["obs_cov"].with_std(run.gamma**-0.5)})
 
 
-def state_vector(path: str | os.PathLike[str]) -> xr.DataArray:
-    """Return the element, from 1, of each cell of a StateVector.nc on (lat, lon), and NaN outside."""
-    path = Path(path).expanduser()
-    with netcdf.opened(path) as file:
-        source = netcdf.variable(file, ["StateVector"])
-        axes = {name: netcdf.values(netcdf.variable(file, [name])) for name in ("lat", "lon")}
-        numbers = netcdf.values(source, list(axes)).astype(np.float64)
-    cells = xr.DataArray(np.where(numbers > 0, numbers, np.nan), axes, list(axes), "element")
-    found = np.unique(cells.values[cells.notnull()])
-    wrong = np.flatnonzero(found != np.arange(1, len(found) + 1))
-    if len(wrong) or not len(found):
-        fault = f"{found[wrong[0]]:g} stands where {wrong[0] + 1} should" if len(wrong) else "it has none"
-        raise InputError(f"The elements in {path} must count up from 1, but {fault}. Give the run's own file.")
-    return cells
-
-
-def read_run(folder: Path, errors: Errors, workdir: Workdir = None, memo: Memo = FORGETFUL) -> Run:
-    files = Files.find(folder)
-    cells = state_vector(files.state_vector)
-    elements = int(cells.max())
-    if files.merged:
-        output, source = read_merged(files.merged, elements, errors.obs_error, workdir), "the npz files"
+def read_run(
+    path: Path,
+    choices: Choices,
+    workdir: npz.Workdir = None,
+    memo: Memo = FORGETFUL,
+    adjust: Callable[[Model], Model] = lambda model: model,
+) -> Run:
+    """The `memo` spares opening orbit files that were seen before. `adjust` changes the covariance of `flux`."""
+    folder = Folder.open(path)
+    domain, config = Domain.read(folder), folder.config
+    start, end = choices.start or folder.period[0], choices.end or folder.period[1]
+    if start and end and end <= start:
+        raise InputError(f"The period of {path} ends at {end}, which is not after its start, {start}. Change one.")
+    left_out = {}
+    if folder.is_merged:
+        rows, source = read_merged(folder, domain.elements, choices, workdir), "the npz files, which have no dates"
     else:
-        output = read_orbits(files.orbits, elements, errors, memo)
-        source = counted(len(files.orbits), "orbit file")
-    state = _state(output.forward.shape[1], cells, files.state_vector)
-    prior = np.concatenate([np.full(len(index), PRIORS[block]) for block, index in state.blocks.items()])
+        current = within(folder.orbits, start, end)
+        orbits = with_references(current, folder)
+        left_out["orbit files", "outside the period"] = len(folder.orbits) - len(current)
+        left_out["orbit files", "not in the reference run"] = len(current) - len(orbits)
+        rows, source = read_orbits(orbits, folder, domain, choices, memo), counted(len(orbits), "orbit file")
+    height, width = rows.forward.shape
+    prior = Prior.read(folder, domain, width if height else None)
+    notes = [f"K was read from {source}. Its columns were taken for {_columns(prior)}."]
+
+    # The simulation holds K x at the state that it was run with, which has OH at its prior in either case.
+    has_emissions = not _is_background(rows, folder)
     with np.errstate(invalid="ignore"):
-        enhancement = output.digest @ np.append(PRIORS["flux"], prior[elements:])
-        offset = output.simulated - enhancement  # the simulation is the prior's, so it holds K x0 already
-    used, left_out = _usable(output)
-    _check_units(output.observed[used], output.simulated[used], enhancement[used], folder)
-    rows = Space({"xch4": output.labels})
-    stds = {"flux": errors.prior_error, "boundary": errors.boundary_error, "oh": errors.oh_error}
+        at_prior = rows.simulated + (0 if has_emissions else rows.digest[:, 0])
+        offset = at_prior - rows.digest[:, 0] - rows.digest[:, rows.digest.shape[1] - prior.hemispheres :].sum(axis=1)
+    if not has_emissions:
+        notes.append("The run had LognormalErrors, so its simulation was taken for a background with no emissions.")
+
+    errors, *others = listed = members(config, choices, prior.edges > 0, prior.hemispheres > 0)
+    if others:
+        errors, cost = ensemble.best_member(listed, rows, rows.observed - at_prior, prior)
+        logger.warning(
+            "The config lists %d sets of errors. This is the result of the one whose J_A/n, %.2f, is closest to 1, "
+            "and no mean over them: %s.", len(listed), cost, ", ".join(_stated(errors, prior)),
+        )  # fmt: skip
+        notes.append(f"Of the config's {len(listed)} sets of errors, the one with J_A/n closest to 1 is used.")
+    std = rows.std(errors.obs_error)
+    used, faults = rows.usable(std)
+    rows.check_units(used, path)
+    left_out |= {("observations", reason): count for reason, count in faults.items()}
+
+    is_lognormal = config.is_lognormal if choices.lognormal is None else choices.lognormal
+    state, labels = prior.space(is_lognormal), Space({"xch4": rows.labels})
     arguments = {
-        "prior": Vector(prior, state),
-        "prior_cov": {block: Independent().with_std(stds[block]) for block in state.blocks},
-        "obs": Vector(np.where(used, output.observed, np.nan), rows),
-        "obs_cov": Independent().with_std(output.std),
-        "forward": Operator(output.forward, rows, state),
+        "prior": Vector(prior.mean, state),
+        "prior_cov": prior.models(errors, is_lognormal, adjust),
+        "obs": Vector(np.where(used, rows.observed, np.nan), labels),
+        "obs_cov": Independent().with_std(std),
+        "forward": Operator(rows.forward if height else zeros(0, state.size), labels, state),
         "offset": np.where(used, offset, np.nan),
     }
-    nouns = {"flux": "emission scale factor", "boundary": "boundary offset", "oh": "OH scale factor"}
-    columns = ", then ".join(counted(len(index), nouns[block]) for block, index in state.blocks.items())
-    return Run(arguments, left_out, [f"K was read from {source}. Its columns were taken for {columns}."])
+    notes += _settings(folder, errors, prior, is_lognormal)
+    left_out = {key: count for key, count in left_out.items() if count}
+    return Run(arguments, errors.gamma, folder, domain, (start, end), left_out, notes)
 
 
-def _state(width: int, cells: xr.DataArray, path: Path) -> Space:
-    """Return the blocks of K's columns, from how many there are beyond the emission elements."""
-    elements = int(cells.max())
-    boundary, oh = {"boundary": pd.Index(EDGES, name="edge")}, {"oh": pd.Index(["both"], name="hemisphere")}
-    layouts = {0: {}, 1: oh, 4: boundary, 5: boundary | oh}
-    if np.diff(np.sort(np.append(cells.lon % 360, (cells.lon % 360).min() + 360))).max() < 15:  # all round the globe
-        layouts[2] = {"oh": pd.Index(["north", "south"], name="hemisphere")}
-    if width - elements not in layouts:
-        raise InputError(
-            f"K has {counted(width, 'column')}, and {path} has {counted(elements, 'element')}. After the elements "
-            "may come 4 boundary offsets and 1 column for OH, or 2 for OH on a global grid. "
-            "Take K and the state vector from one run."
-        )
-    return Space({"flux": pd.RangeIndex(1, elements + 1, name="element"), **layouts[width - elements]})
+def _is_background(rows: Rows, folder: Folder) -> bool:
+    """Whether the simulation had no emissions. IMI keeps its orbit files when LognormalErrors is switched off."""
+    if folder.is_merged or folder.is_lognormal_run:
+        return True
+    path = folder.find(*BACKGROUND)
+    return path is not None and bool(np.isin(rows.simulated, npz.load(path, main_name(path))).mean() > 0.5)
 
 
-def _usable(output: Output) -> tuple[np.ndarray, dict[str, int]]:
-    """Return which observations can be used, and a count of the others by their first fault."""
-    used, left_out = np.ones(len(output.observed), bool), {}
-    for reason, good in (
-        ("no observed value", np.isfinite(output.observed)),
-        ("no simulated value", np.isfinite(output.simulated)),
-        ("no positive error variance", np.isfinite(output.std) & (output.std > 0)),
-        ("NaN or infinity in its row of K", np.isfinite(output.digest).all(axis=1)),
-    ):
-        if count := int((used & ~good).sum()):
-            left_out[reason] = count
-        used &= good
-    return used, left_out
+def _columns(prior: Prior) -> str:
+    domain = prior.domain
+    counts = {
+        "emission scale factor": domain.of_interest,
+        "buffer scale factor": domain.elements - domain.of_interest,
+        "boundary offset": prior.edges,
+        "OH scale factor": prior.hemispheres,
+    }
+    return ", then ".join(counted(count, noun) for noun, count in counts.items() if count)
 
 
-def _check_units(observed: Floats, simulated: Floats, enhancement: Floats, folder: Path) -> None:
-    if not len(observed):
-        return
-    seen, modelled, added = (np.median(np.abs(values)) for values in (observed, simulated, enhancement))
-    if max(seen, modelled, added) > OTHER_UNITS * min(seen, modelled):
-        raise InputError(
-            f"The units in {folder} disagree: typically the observations are {seen:.4g}, the simulation "
-            f"{modelled:.4g} and 1e9 K x0 {added:.4g}. Save the first two in ppb and K in mol/mol, as IMI does."
-        )
+def _stated(errors: Errors, prior: Prior) -> list[str]:
+    idle = {"boundary_error": not prior.edges, "oh_error": not prior.hemispheres}
+    return [f"{name} = {value:.4g}" for name, value in vars(errors).items() if value is not None and not idle.get(name)]
+
+
+def _settings(folder: Folder, errors: Errors, prior: Prior, is_lognormal: bool) -> Iterator[str]:
+    stated = ", ".join(_stated(errors, prior))
+    if folder.config_file is None:
+        yield f"The folder has no config, so IMI's defaults hold where no key is given, with no buffer: {stated}."
+    else:
+        yield f"The settings are those of {folder.config_file.name} where no key is given: {stated}."
+    if is_lognormal:
+        yield f"The prior is lognormal, with the geometric std {np.exp(log_std(errors.prior_error)):.4g}."
+    if prior.hemispheres:
+        yield f"The prior std of OH is {prior.stds(errors)[-1]:.3g}, the one with which IMI finds its means."

@@ -16,7 +16,7 @@ from fipsdask.config.loading import load
 from fipsdask.pipeline import stages
 from fipsdask.pipeline.job import prepare
 from fipsdask.pipeline.record import of_inputs
-from fipsdask.readers import imi_output
+from fipsdask.readers.imi_run import orbits
 from fipsdask.readers.layers import Layers
 from fipsdask.readers.paths import stamps_below
 from fipsdask.solvers import choice
@@ -161,8 +161,8 @@ def test_a_new_orbit_is_the_only_one_opened_and_reduced(tmp_path, monkeypatch):
     late = second.rename(tmp_path / "late")
     np.testing.assert_allclose(solved(), posterior_mean(run, np.r_[0:5, 6:80, 160:240]))
     late.rename(second)
-    opened, load_arrays = set(), imi_output.load_arrays
-    monkeypatch.setattr(imi_output, "load_arrays", lambda path: opened.add(path) or load_arrays(path))
+    opened, load_arrays = set(), orbits.load_arrays
+    monkeypatch.setattr(orbits, "load_arrays", lambda path: opened.add(path) or load_arrays(path))
     np.testing.assert_allclose(solved(), posterior_mean(run, np.r_[0:5, 6:240]))
     assert (len(read), opened) == (1, {second})
     assert len(list(tmp_path.glob("result/problem.zarr/part-*"))) == 3
