@@ -15,8 +15,9 @@ from fipsdask.errors import (
 )
 from fipsdask.model import aggregate
 from fipsdask.model.blockwise import Lognormal
-from fipsdask.model.correlation import Constant, Exponential, Gaussian, Independent, Kronecker, Matern
+from fipsdask.model.correlation import Constant, Exponential, Gaussian, Independent, Matern
 from fipsdask.model.covariance import Covariance
+from fipsdask.model.kronecker import Kronecker
 from fipsdask.model.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Flat, Unknown

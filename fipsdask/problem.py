@@ -54,8 +54,10 @@ def open_problem(path: Location) -> Problem:
 
 
 def append(path: Location, obs: Vector, obs_cov: Any, forward: Operator, offset: Any = None) -> None:
-    """Add observations to a stored problem, atomically. Their errors are independent of the earlier ones'.
+    """Add observations to a stored problem, atomically.
 
+    The result is the problem that one model of all the errors gives: where the new and the stored observations have
+    the same correlation, with any stds, it holds between them too.
     A label that the store already has is an error. Posteriors that were saved before stay valid.
     """
     append_batch(path, lambda old: Inputs(old.prior, old.prior_cov, obs, obs_cov, forward, offset))

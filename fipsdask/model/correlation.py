@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
+from types import EllipsisType
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -35,6 +36,14 @@ class Correlation(Model):
     @abstractmethod
     def factors(self, block: str, index: pd.Index) -> list[Factor]: ...
 
+    @abstractmethod
+    def group_keys(self, block: str, index: pd.Index) -> tuple[grouping.Key, ...]:
+        """Return the keys of the groups between which there is no correlation."""
+
+    def named(self, block: str, index: pd.Index) -> set[str | None]:
+        """Return the levels for which the model says whether, or how far, the correlation holds along them."""
+        return grouping.levels_of(self.group_keys(block, index), block, index)
+
     def structure(self, space: Space, role: Role) -> Structure:
         try:
             parts = [self._on_block(block, index) for block, index in space.blocks.items()]
@@ -62,7 +71,7 @@ def _within(within: Any, block: str, index: pd.Index) -> Factor:
     return _identity(codes)
 
 
-def _names(levels: str | Sequence[str]) -> list[str]:
+def names_in(levels: str | Sequence[str]) -> list[str]:
     return [levels] if isinstance(levels, str) else list(levels)
 
 
@@ -84,10 +93,18 @@ class Independent(Correlation):
         _detach(self)
 
     def factors(self, block: str, index: pd.Index) -> list[Factor]:
-        return [_within(_names(index.names if self.levels is None else self.levels), block, index)]
+        return [_within(self.group_keys(block, index), block, index)]
+
+    def group_keys(self, block: str, index: pd.Index) -> tuple[grouping.Key, ...]:
+        return grouping.as_keys(names_in(index.names if self.levels is None else self.levels))
 
     def _on_block(self, block: str, index: pd.Index) -> Structure:
         return Diagonal(np.ones(len(index))) if self.levels is None else super()._on_block(block, index)
+
+
+def is_white(correlation: Correlation) -> bool:
+    """Return whether a model is the bare Independent(), which correlates no two labels."""
+    return isinstance(correlation, Independent) and correlation.levels is None
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,12 +119,28 @@ class Constant(Correlation):
     def factors(self, block: str, index: pd.Index) -> list[Factor]:
         return [_within(self.within, block, index)]
 
+    def group_keys(self, block: str, index: pd.Index) -> tuple[grouping.Key, ...]:
+        return grouping.as_keys(self.within)
+
 
 @dataclass(frozen=True, eq=False)
 class Decay(Correlation):
     """Correlation that falls with the distance along `levels`, and is zero between the groups of `within`.
 
-    `scale` is a number, a duration such as "30D" for a time level, kilometres on the sphere, or an Unknown.
+    Parameters
+    ----------
+    levels : str or list of str
+        The levels along which distance counts.
+    scale : float, str or Unknown
+        A number, a duration such as "30D" for a time level, or kilometres on the sphere.
+    metric : str, optional
+        "great_circle", "chord" or "euclidean". Latitude and longitude need one.
+    within : level names, pd.Grouper, pd.IntervalIndex or a table of groups, optional
+        Groups between which there is no correlation.
+    across : str or list of str, optional
+        Levels across whose values the correlation holds undiminished, or `...` for all that are not named.
+        Each level that tells labels apart must be named by `levels`, `within` or `across`, or by another factor
+        of a Kronecker product.
     """
 
     levels: str | Sequence[str]
@@ -115,6 +148,7 @@ class Decay(Correlation):
     _: KW_ONLY
     metric: str | None = None
     within: Any = None
+    across: str | Sequence[str] | EllipsisType = ()
 
     nu: ClassVar[float]
 
@@ -122,6 +156,8 @@ class Decay(Correlation):
         _detach(self)
         if not self.levels:
             raise InputError(f"Name the levels along which correlation decays, not {self.levels!r}.")
+        if self.across is not ...:
+            object.__setattr__(self, "across", self._checked_across())
         if isinstance(self.scale, np.timedelta64):  # which NumPy counts among the integers
             object.__setattr__(self, "scale", pd.Timedelta(self.scale))
         if self.metric not in (None, *METRICS):
@@ -137,9 +173,43 @@ class Decay(Correlation):
         if not 0 < float(length) < np.inf or str(self.scale).isdigit() != isinstance(self.scale, int | np.integer):
             raise InputError(f"The scale must be a positive number or a duration such as '30D', not {self.scale!r}.")
 
+    def _checked_across(self) -> tuple[str, ...]:
+        given: Any = () if self.across is None else self.across
+        names = tuple(given) if isinstance(given, list | tuple) else (given,)
+        if not all(isinstance(name, str) for name in names):
+            raise TypeError(f"across= takes the names of levels, not {given!r}.")
+        others = [*names_in(self.levels), *(key for key in grouping.as_keys(self.within) if isinstance(key, str))]
+        if twice := [name for name in names if name in others]:
+            raise InputError(f"across= names {twice[0]!r}, and so does `levels` or within=. Name it in one of them.")
+        return names
+
+    @property
+    def crossed(self) -> list[str]:
+        """The levels that `across` names."""
+        return [] if self.across is ... else names_in(self.across)
+
+    def group_keys(self, block: str, index: pd.Index) -> tuple[grouping.Key, ...]:
+        return grouping.as_keys(self.within)
+
+    def named(self, block: str, index: pd.Index) -> set[str | None]:
+        crossed = index.names if self.across is ... else self.crossed
+        return {*names_in(self.levels), *crossed, *super().named(block, index)}
+
+    def _on_block(self, block: str, index: pd.Index) -> Structure:
+        matrix = super()._on_block(block, index)
+        if len(index) and (tie := grouping.tied(index, self.named(block, index))):
+            pair, levels = tie
+            names = repr(levels[0] if len(levels) == 1 else levels)
+            raise InputError(
+                f"{type(self).__name__} would correlate labels perfectly that differ only in {names}, such as "
+                f"{labels.quote(index, pair, block)}.\nName {names} in within= if they are independent, or in across= "
+                "if the correlation holds across them."
+            )
+        return matrix
+
     def factors(self, block: str, index: pd.Index) -> list[Factor]:
         # Sorted by name, so that neither the order of the labels nor that of `levels` changes the matrix.
-        found = {name: labels.sorted_level(index, name) for name in sorted(_names(self.levels))}
+        found = {name: labels.sorted_level(index, name) for name in sorted(names_in(self.levels))}
         codes, count = combine([own for own, _ in found.values()])
         first = representatives(codes, count)
         places = {name: values[own[first]] for name, (own, values) in found.items()}
@@ -164,7 +234,7 @@ class Decay(Correlation):
             return Kernel(np.column_stack(list(axes.values())), self.nu)
         if len(places) != 2 or not isinstance(self.scale, Real):
             raise InputError(f"A distance on the sphere needs a latitude and a longitude, not {list(places)}.")
-        north, east = sorted(_names(self.levels), key=lambda name: (name in longitude) - (name in latitude))
+        north, east = sorted(names_in(self.levels), key=lambda name: (name in longitude) - (name in latitude))
         if np.abs(places[north]).max() > 90:
             raise InputError(f"The level {north!r} goes beyond 90 degrees, so it is no latitude.")
         radius = EARTH_RADIUS_KM / float(self.scale)
@@ -218,33 +288,3 @@ class Matern(Decay):
 
 
 DECAYS: dict[str, type[Decay]] = {"exponential": Exponential, "gaussian": Gaussian, "matern": Matern}
-
-
-class Kronecker(Correlation):
-    """The product of correlations over different levels, on a whole grid or any subset of it."""
-
-    def __init__(self, *parts: Correlation) -> None:
-        if not parts or not all(isinstance(part, Correlation) for part in parts):
-            raise TypeError("Kronecker takes correlation models. Give the stds to the product, with with_std.")
-        self.parts: tuple[Correlation, ...] = tuple(
-            leaf for part in parts for leaf in (part.parts if isinstance(part, Kronecker) else [part])
-        )
-
-    def factors(self, block: str, index: pd.Index) -> list[Factor]:
-        named = [part for part in self.parts if not (isinstance(part, Independent) and part.levels is None)]
-        factors = [factor for part in named for factor in part.factors(block, index)]
-        taken = {name for part in named for name in _names(getattr(part, "levels", []))}
-        shared = [key for part in named if isinstance(part, Constant) for key in grouping.as_keys(part.within)]
-        rest = [name for name in index.names if name not in taken | grouping.levels_of(tuple(shared), block, index)]
-        if len(named) < len(self.parts):
-            return [*factors, _within(rest, block, index)]
-        told_apart = combine([codes for _, codes in factors])[1] == len(index)
-        if not told_apart and not any(isinstance(part, Constant) for part in named):
-            raise InputError(
-                f"No factor of the Kronecker product covers the levels {rest} of block {block!r}. "
-                "Add Independent() for no correlation along them, or Constant() for perfect correlation."
-            )
-        return factors
-
-    def __repr__(self) -> str:
-        return f"Kronecker({', '.join(map(repr, self.parts))})"

@@ -90,6 +90,19 @@ def group(keys: tuple[Key, ...], block: str, index: pd.Index) -> Groups:
     return Groups(codes, names[0] if len(names) == 1 else pd.MultiIndex.from_arrays(names))
 
 
+def tied(index: pd.Index, named: set[str | None]) -> tuple[list[int], list[str]] | None:
+    """Return the positions of two labels that agree in every named level, and the levels in which such differ."""
+    if not (others := [name for name in index.names if name not in named]):
+        return None
+    codes = {name: labels.level(index, name)[0] for name in index.names}
+    groups, count = combine([np.zeros(len(index), np.int64), *(codes[name] for name in codes if name in named)])
+    if count == len(index):
+        return None
+    first = representatives(groups, count)[groups]
+    second = int(np.argmax(first != np.arange(len(index))))
+    return [int(first[second]), second], [name for name in others if (codes[name] != codes[name][first]).any()]
+
+
 def _level_of(key: Key, index: pd.Index) -> str | None:
     """Return the level that a key names, or else the only one that it fits."""
     if isinstance(key, str):

@@ -13,9 +13,10 @@ from fipsdask.linalg.explicit import Explicit
 from fipsdask.linalg.structures import Diagonal
 from fipsdask.model import grouping
 from fipsdask.model.blockwise import Lognormal, PerBlock, Subset, Unbounded
-from fipsdask.model.correlation import DECAYS, Constant, Exponential, Gaussian, Independent, Kronecker, Matern
+from fipsdask.model.correlation import DECAYS, Constant, Exponential, Gaussian, Independent, Matern, is_white
 from fipsdask.model.covariance import Covariance, Inferred, Model, Scaled, Sum
-from fipsdask.model.joining import Joined
+from fipsdask.model.kronecker import Kronecker
+from fipsdask.model.terms import Joined
 from fipsdask.model.unknown import Flat, Unknown
 from fipsdask.model.vector import Vector
 from fipsdask.store import labels
@@ -41,6 +42,7 @@ def write_model(writer: Writer, name: str, model: Model) -> Entry:
                 "scale": _write_scale(model.scale),
                 "metric": model.metric,
                 "within": _write_keys(writer, name, model.within),
+                "across": None if model.across is ... else model.crossed,
             } | ({"nu": float(model.nu)} if isinstance(model, Matern) else {})
         case Unbounded():
             return {"kind": "flat"}
@@ -49,7 +51,9 @@ def write_model(writer: Writer, name: str, model: Model) -> Entry:
         case Inferred():
             return {"kind": "inferred", "unknown": _write_unknown(model.unknown), "parts": each([model.model])}
         case Kronecker():
-            return {"kind": "kronecker", "parts": each(model.parts)}
+            # A reader that knows no `across` would take those levels for independent, so it must not know this kind.
+            kind = "crossed" if model.crossed and any(map(is_white, model.parts)) else "kronecker"
+            return {"kind": kind, "parts": each(model.parts)}
         case Sum():
             return {"kind": "sum", "parts": each(model.terms)}
         case PerBlock():
@@ -90,7 +94,7 @@ def read_model(reader: Reader, entry: Entry) -> Model:
             return Lognormal(parts[0])
         case "inferred":
             return Inferred(parts[0], _read_unknown(entry["unknown"]))
-        case "kronecker":
+        case "kronecker" | "crossed":
             return Kronecker(*parts)
         case "sum":
             return Sum(tuple(parts))
@@ -110,6 +114,7 @@ def read_model(reader: Reader, entry: Entry) -> Model:
     options = {key: entry[key] for key in ("levels", "scale", "metric", "nu") if key in entry}
     if isinstance(options["scale"], dict):
         options["scale"] = _read_unknown(options["scale"])
+    options["across"] = ... if entry.get("across") is None else entry["across"]
     return DECAYS[entry["kind"]](within=_read_keys(reader, entry["within"]), **options)
 
 

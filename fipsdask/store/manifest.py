@@ -20,7 +20,7 @@ from filelock import FileLock
 
 from fipsdask.errors import StoreError, StoreExistsError
 from fipsdask.linalg.arrays import T
-from fipsdask.store.arrays import Entry, StoredArray, write_array
+from fipsdask.store.arrays import TEXT, Entry, StoredArray, digest, write_array
 from fipsdask.store.places import Location, Store, locate
 from fipsdask.store.s3 import AccessError
 
@@ -100,8 +100,21 @@ class Writer:
     store: Store
     group: str
     content: Entry = field(default_factory=dict)
+    spare: dict[str, list[Entry]] = field(default_factory=dict)  # arrays that the store has, by checksum
+
+    def reuse(self, content: object) -> None:
+        """Let the arrays of some part of the store's manifest stand for equal ones, which then need no writing."""
+        for entry in arrays_in(content):
+            self.spare.setdefault(entry["xxh3"], []).append(entry)
 
     def array(self, name: str, values: np.ndarray) -> Entry:
+        if self.spare:
+            is_text = values.dtype.kind in "OTU"
+            form = [TEXT if is_text else values.dtype.str, list(values.shape)]
+            equal = self.spare.get(digest(values.astype(object) if is_text else np.ascontiguousarray(values)), [])
+            for k, entry in enumerate(equal):
+                if [entry["dtype"], entry["shape"]] == form:
+                    return equal.pop(k)
         return write_array(self.store, f"{self.group}/{name}", values)
 
 

@@ -41,7 +41,9 @@ def append_batch(location: Location, batch: Callable[[Inputs], Inputs]) -> None:
 def _append(location: Location, batch: Callable[[Inputs], Inputs]) -> None:
     Reader.open(location, "problem")
     with writing(location, "problem", overwrite=True) as writer:
-        old = Inputs(**load_problem(location))
+        reader = Reader.open(location, "problem")
+        old = Inputs(**read_inputs(reader, reader.content))
+        writer.reuse([reader.content["prior"], reader.content["batches"][0]["covariance"]])
         new = batch(old)
         obs, order, obs_cov, offset = join(old, new)
         stored, old_rows = forward.source_of(old)

@@ -69,15 +69,21 @@ MODELS = {
     ),
     "exponential at sites": (fd.Exponential("time", np.timedelta64(5, "D"), within=SPHERE), at_sites),
     "gaussian in months": (
-        fd.Gaussian("time", "9D 0.5s", within=MONTH),
+        fd.Gaussian("time", "9D 0.5s", within=MONTH, across=SPHERE),
         lambda f: np.exp(-0.5 * (days(f) / (9 + 0.5 / 86400)) ** 2) * same(f.time.dt.month),
     ),
-    "matern": (fd.Matern("time", "5D", nu=2.5, within="lat"), lambda f: matern(days(f) / 5, 2.5) * same(f.lat)),
+    "matern": (
+        fd.Matern("time", "5D", nu=2.5, within="lat", across="lon"),
+        lambda f: matern(days(f) / 5, 2.5) * same(f.lat),
+    ),
     "matern on the sphere": (
-        fd.Matern(SPHERE, 4e3, nu=0.8, metric="great_circle"),
+        fd.Matern(SPHERE, 4e3, nu=0.8, metric="great_circle", across="time"),
         lambda f: matern(chord(f) / 4e3, 0.8),
     ),
-    "great circle": (fd.Exponential(["lon", "lat"], 4000, metric="great_circle"), lambda f: np.exp(-arc(f) / 4000)),
+    "great circle": (
+        fd.Exponential(["lon", "lat"], 4000, metric="great_circle", across="time"),
+        lambda f: np.exp(-arc(f) / 4000),
+    ),
     "euclidean": (
         fd.Exponential(SPHERE, 90, metric="euclidean", within="time"),
         lambda f: np.exp(-np.hypot(gap(f.lat), gap(f.lon)) / 90) * same(f.time),
@@ -87,6 +93,10 @@ MODELS = {
         lambda f: in_time(f) * np.exp(-0.5 * (chord(f) / 5000) ** 2),
     ),
     "kronecker, independent": (fd.Kronecker(fd.Independent(), TIME), at_sites),
+    "kronecker, across": (
+        fd.Kronecker(fd.Exponential("time", "5D", across="lon"), fd.Independent()),
+        lambda f: in_time(f) * same(f.lat),
+    ),
     "kronecker, constant": (
         fd.Kronecker(TIME, fd.Constant(within=ZONES), fd.Independent()),
         lambda f: in_time(f) * same(f.lat > 0) * same(f.lon),
@@ -194,3 +204,16 @@ def test_aggregating_a_million_elements_forms_no_square_matrix():
     model = fd.Kronecker(fd.Exponential("t", 3), fd.Exponential("x", 3))
     total = model.build(space).aggregate(fd.aggregate.sum(space)).dense()
     assert_close(total, [[np.exp(-gap(range(1000)) / 3).sum() ** 2]])
+
+
+@pytest.mark.parametrize("decay", [fd.Exponential, fd.Gaussian, fd.Matern])
+def test_a_level_that_tells_labels_apart_must_be_named(decay):
+    def space(*rows):
+        return fd.Space({"b": pd.MultiIndex.from_tuples(rows, names=["hour", "site", "height"])})
+
+    two = space((0, "a", 10), (0, "b", 50))
+    with pytest.raises(fd.InputError, match=r"differ only in \['site', 'height'\].*\n.*within=.*across="):
+        decay("hour", 2).build(two)
+    np.testing.assert_allclose(decay("hour", 2, within="site").build(two).dense(), np.eye(2))
+    np.testing.assert_allclose(decay("hour", 2, across="site").build(two).dense(), 1)
+    assert 0 < decay("hour", 2).build(space((0, "a", 10), (1, "a", 10))).dense()[0, 1] < 1

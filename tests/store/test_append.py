@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import linalg, stats
 
 import fipsdask as fd
 
@@ -101,3 +101,58 @@ def test_verify_names_every_damaged_array(store, tmp_path):
         fd.verify(store)
     with pytest.raises(fd.StoreError, match=r"forward-0-values has a lost.*\n1 of"):
         fd.verify(tmp_path / "posterior.zarr")
+
+
+WHITE, ALONG = fd.Independent(), fd.Exponential("time", "3D", within="site")
+SIGMA = fd.Unknown("sigma", stats.lognorm(0.5), by="site")
+FLIGHTS = pd.Series(np.arange(16) // 5, LABELS)
+CORRELATED = {
+    "sum": lambda rows: ALONG + WHITE.with_std(0.3),
+    "one a group": lambda rows: fd.Constant("site"),
+    "unknown": lambda rows: (ALONG + WHITE).with_std(SIGMA),
+    "table": lambda rows: fd.Constant(FLIGHTS.iloc[rows]) + WHITE,
+    "grouper": lambda rows: fd.Matern("time", "2D", within=pd.Grouper(freq="3D"), across="site") + WHITE,
+    "built": lambda rows: fd.Kronecker(fd.Exponential("time", "3D"), WHITE).build(
+        fd.Space({"co2": LABELS[rows][::-1]})
+    ),
+    "explicit": lambda rows: ALONG + fd.Covariance(2 * np.eye(16)[rows, rows], fd.Space({"co2": LABELS[rows]})),
+}
+
+
+@pytest.mark.parametrize("name", CORRELATED)
+def test_errors_are_correlated_across_appends(tmp_path, name):
+    def part(*ends):
+        return batch(slice(*ends), CORRELATED[name](slice(*ends)) + WHITE)
+
+    fd.Problem(PRIOR, SPREAD, **part(0, 2)).to_zarr(tmp_path / "p")
+    for ends in ((2, 7), (7, 16)):
+        if name != "unknown":
+            fd.solve(fd.open_problem(tmp_path / "p"), "state", workdir=tmp_path)
+        fd.append(tmp_path / "p", **part(*ends))
+    found, whole = fd.open_problem(tmp_path / "p"), fd.Problem(PRIOR, SPREAD, **part(0, 16))
+    np.testing.assert_allclose(found.obs_cov.dense(), whole.obs_cov.dense())
+    if name != "unknown":
+        np.testing.assert_allclose(fd.solve(found, "state", workdir=tmp_path).mean.values, fd.solve(whole).mean.values)
+
+
+def test_another_correlation_is_refused_only_where_a_group_spans_both(tmp_path):
+    def daily(scale):
+        return fd.Exponential("time", scale, within=["site", pd.Grouper(freq="2D")]) + WHITE
+
+    first, second = batch(slice(4), daily("1D")), batch(slice(4, 10), daily("5D"))
+    fd.Problem(PRIOR, SPREAD, **first).to_zarr(tmp_path / "p")
+    fd.append(tmp_path / "p", **second)
+    apart = (fd.Problem(PRIOR, SPREAD, **each).obs_cov.dense() for each in (first, second))
+    np.testing.assert_allclose(fd.open_problem(tmp_path / "p").obs_cov.dense(), linalg.block_diag(*apart))
+    with pytest.raises(fd.InputError, match="correlation between them is undefined"):
+        fd.append(tmp_path / "p", **batch(slice(10, 16), daily("2D")))
+
+
+def test_an_append_does_not_write_earlier_matrices_again(store):
+    written = []
+    for k in range(6, 16, 2):
+        new, before = batch(slice(k, k + 2)), set(store.glob("*/*/"))
+        fd.append(store, **new | {"obs_cov": fd.Covariance(np.eye(2) + k, new["obs"].space)})
+        written.append(len(set(store.glob("*/*/")) - before))
+    assert written[-1] <= written[1] + 2  # arrays that are equal by chance are not written either
+    np.testing.assert_array_equal(fd.open_problem(store).obs_cov.dense()[-2:, -3:], [[0, 15, 14], [0, 14, 15]])

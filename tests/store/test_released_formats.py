@@ -4,6 +4,8 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pytest
 
 import fipsdask as fd
 
@@ -22,3 +24,21 @@ def test_format_1(tmp_path):
         np.testing.assert_allclose(posterior.mean.values, mean)
         np.testing.assert_allclose(posterior.cov().dense(), B - gain @ H @ B, atol=1e-12)
         np.testing.assert_allclose(posterior.modeled_obs.values, H @ mean + 0.25)
+
+
+def test_format_2_keeps_an_unnamed_level_correlated_and_its_appends_independent(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("format2.zip"), tmp_path)
+    apart = 1 - np.eye(2)
+    B, R = np.kron(np.exp(-apart / 2), np.ones((2, 2))), np.kron(np.eye(2), np.exp(-apart / 3))
+    gain = B @ np.linalg.inv(B + R)
+    fd.open_problem(tmp_path / "problem.zarr").to_zarr(tmp_path / "copy.zarr")
+    for posterior in (
+        fd.solve(fd.open_problem(tmp_path / "copy.zarr")),
+        fd.open_posterior(tmp_path / "posterior.zarr"),
+    ):
+        np.testing.assert_allclose(posterior.mean.values, gain @ np.arange(4))
+        np.testing.assert_allclose(posterior.cov().dense(), B - gain @ B, atol=1e-12)
+    rows = fd.Space({"y": pd.Index([4], name="hour")})
+    forward = fd.Operator(np.ones((1, 4)), rows, posterior.space)
+    with pytest.raises(fd.InputError, match="several earlier appends"):
+        fd.append(tmp_path / "problem.zarr", fd.Vector(1, rows), fd.Exponential("hour", 3.0), forward)
