@@ -1,6 +1,7 @@
 """Exact Bayesian linear inversions too large for memory, on Dask and Zarr."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -19,7 +20,8 @@ def __getattr__(name: str) -> Any:
         return import_module("fipsdask.pipeline.run").Run
     if name in _MODULES:
         return import_module(_MODULES[name])
-    if not name.startswith("_") or name == "__all__":
+    # `from fipsdask import limits` asks here first, and must not import the API, which imports those who ask.
+    if (name.isidentifier() and not name.startswith("_") and not find_spec(f"{__name__}.{name}")) or name == "__all__":
         api = import_module("fipsdask.api")
         if name in (*api.__all__, "__all__"):
             return getattr(api, name)

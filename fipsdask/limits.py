@@ -15,6 +15,7 @@ BINS = 20_000_000  # into which a frequency divides the span of some labels, mos
 CELLS = 100_000_000  # of a grid
 ELEMENTS = 1_000_000_000  # of a state that is built from files, and weights of one of its tables
 YEARS = 1_000  # in a length of time
+AVERAGED_YEARS = 10  # in the period of a footprint or an observation
 FIRST_YEAR, LAST_YEAR = 1700, 2200
 
 WORKERS = 100_000

@@ -47,7 +47,8 @@ MOMENTS = {
 
 
 @pytest.mark.parametrize(
-    ("moment", "number"), [("importing", signal.SIGINT), ("starting workers", signal.SIGTERM), ("solving", signal.SIGINT)]
+    ("moment", "number"),
+    [("importing", signal.SIGINT), ("starting workers", signal.SIGTERM), ("solving", signal.SIGINT)],
 )
 def test_a_signal_to_every_process(run, tmp_path, moment, number):
     wait_for(run, lambda: MOMENTS[moment](run, tmp_path))

@@ -99,7 +99,7 @@ def jobs_of(survey: Survey) -> dict[int, Job]:
     jobs = {}
     for number in survey.receptors["file"].unique().tolist():
         file, given = survey.files[number], survey.settings.footprints[survey.sources[number]].units
-        jobs[number] = Job(file, given, checksum([stamp(file.path), file.count, file.is_resolved, given]))
+        jobs[number] = Job(file, given, checksum([stamp(file.path), repr(file), given]))
     return jobs
 
 
@@ -108,7 +108,7 @@ def ingest(survey: Survey, store: Path) -> Ingested:
     wanted = {job.key for job in jobs.values()}
     parts = [
         part
-        for part in read_parts(store)
+        for part in sorted(read_parts(store), key=lambda part: part.content.get("span", []))  # to read fluxes in order
         if wanted.intersection(part.content.get("files", ()))
         and part.content["recipe"] == reader.signature(part.content)
     ]

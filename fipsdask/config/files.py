@@ -1,8 +1,9 @@
 """The sections that build a problem from footprints, observations and inventories."""
 
+from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fipsdask import limits
 from fipsdask.config.unknowns import UnknownFactor
@@ -16,11 +17,20 @@ def _twice(value: Any) -> Any:
     return value if isinstance(value, list) else [value, value]
 
 
+def _averaged(length: timedelta) -> timedelta:
+    if length.days > 366 * limits.AVERAGED_YEARS:
+        raise ValueError(f"must be at most {limits.AVERAGED_YEARS} years")
+    return length
+
+
+Averaged = Annotated[Duration, AfterValidator(_averaged)]  # the time that one value stands for
+
+
 class Footprints(Section):
     files: Patterns
     site: str | None = None
     height: float | None = None
-    period: Duration | None = None
+    period: Averaged | None = None
     stamp: Stamp | None = None
     time_resolved: bool | None = None
     units: str | None = None
@@ -35,7 +45,7 @@ class Series(Section):
     time_format: str | None = None
     timezone: str | None = None
     stamp: Stamp = "start"
-    duration: Duration | None = None
+    duration: Averaged | None = None
     good_flags: Some[str | int] | None = None
     keep: dict[str, Some[str | int | float]] = {}
     missing: Some[float | str] = []
