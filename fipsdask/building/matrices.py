@@ -63,7 +63,9 @@ def _named(settings: Matrices) -> _Source:
         state = _shared_units(data, settings.file, settings.prior, settings.prior_std)
         each = _shared_units(data, settings.file, settings.forward)
     modelled = f"({each}) ({state or 1})"
-    if own and each not in ("", "1") and ratio(modelled, own) not in (None, 1):
+    # Units that are missing, or that UDUNITS cannot read, prove nothing.
+    are_known = all(stated and ratio(stated, stated) for stated in (own, state, each))
+    if own and each not in ("", "1") and ratio(modelled, own) not in ((1,) if are_known else (None, 1)):
         raise InputError(
             f"In {settings.file}, {settings.forward!r} times the state is in {modelled}, but {settings.obs!r} is in "
             f"{own!r}. Save them in units that fit, or correct their attributes."

@@ -154,7 +154,8 @@ class Layout:
     def values(self, name: str, sizes: Mapping[str, int]) -> Floats:
         """Return a variable in the order of the rows or the columns, repeated along dimensions that it lacks."""
         with opened(self.path) as data:
-            return as_floats(self._flat(name, variable_in(data, self.path, name), sizes), f"{name!r} in {self.path}")
+            flat = self._flat(name, _valid(variable_in(data, self.path, name)), sizes)
+        return as_floats(flat, f"{name!r} in {self.path}")
 
     def _flat(self, name: str, array: xr.Variable, sizes: Mapping[str, int]) -> np.ndarray:
         if not set(array.dims) <= set(sizes):
@@ -191,8 +192,23 @@ class _Chunks:
         layout = self.layout
         cuts = {dim: slice(k * n, (k + 1) * n) for (dim, n), k in zip(self.steps.items(), block_id, strict=True)}
         with opened(layout.path) as data:
-            part = data.variables[layout.variable].isel(cuts).load()
+            part = _valid(data.variables[layout.variable].isel(cuts).load())
         return part.transpose(*layout.down, *layout.across).values.reshape(prod(part.sizes[d] for d in layout.down), -1)
+
+
+def _valid(array: xr.Variable) -> xr.Variable:
+    """Return a variable with NaN outside the valid range that it states, which xarray does not apply."""
+    if not {"valid_range", "valid_min", "valid_max"} & set(array.attrs) or array.dtype.kind not in "iuf":
+        return array
+    about = array.attrs
+    limits = np.array(
+        about.get("valid_range", [about.get("valid_min", -np.inf), about.get("valid_max", np.inf)]), float
+    )
+    scale, offset = array.encoding.get("scale_factor", 1), array.encoding.get("add_offset", 0)
+    stored = (array - offset) / scale  # the range is that of the packed numbers
+    if np.dtype(array.encoding.get("dtype", float)).kind in "iu":
+        stored = stored.round()
+    return array.where((stored >= limits[0]) & (stored <= limits[1]))
 
 
 def _multiple(unit: int, about: float) -> int:

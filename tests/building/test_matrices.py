@@ -23,6 +23,7 @@ VARIABLES = {
     "x_prior": (("lon", "lat"), X0.T, {"units": "Gg/yr"}),
     "share": ("lat", [50.0, 30.0], {"units": "%"}),
     "H_mol": (("lat", "n", "lon"), H.transpose(1, 0, 2), {"units": "(mol/mol)/(Gg/yr)"}),
+    "H_area": (("lat", "n", "lon"), H.transpose(1, 0, 2), {"units": "ppb/(mol/m2/s)"}),
     "region": ("lat", ["south", "north"]),
 }
 
@@ -53,6 +54,7 @@ def test_variables_meet_in_any_dimension_order(tmp_path, name):
         ({"offset": "c_ppm"}, "'c_ppm' is in 'ppm' but 'y' is in 'ppb'"),
         ({"prior_std": "share"}, "'share' is in '%' but 'x_prior' is in 'Gg/yr'"),
         ({"forward": "H_mol"}, "'H_mol' times the state is in"),
+        ({"forward": "H_area"}, "'H_area' times the state is in"),
         ({"prior": "region"}, "must be real numbers"),
     ],
 )
@@ -69,6 +71,16 @@ def test_fills_that_the_file_does_not_declare_are_no_data(tmp_path):
     assert built(path, obs_std=1, prior_std=1).left_out == {("observations", "no observed value"): 3}
     with netCDF4.Dataset(path, "a") as file:
         file["H"][0, 5, 0] = np.ma.masked
+    with pytest.raises(fd.InputError, match="holds nan"):
+        fd.solve(built(path, obs_std=1, prior_std=1).problem)
+
+
+def test_values_outside_the_valid_range_are_no_data(tmp_path):
+    packed = {"y": ("n", np.arange(9, dtype="i2"), {"scale_factor": 0.1, "valid_range": np.array([1, 6], "i2")})}
+    xr.Dataset(VARIABLES | packed).to_netcdf(path := tmp_path / "all.nc")
+    assert built(path, obs_std=1, prior_std=1).left_out == {("observations", "no observed value"): 3}
+    with netCDF4.Dataset(path, "a") as file:
+        file["H"].valid_max = 0.0
     with pytest.raises(fd.InputError, match="holds nan"):
         fd.solve(built(path, obs_std=1, prior_std=1).problem)
 
