@@ -1,5 +1,6 @@
 """Mole fractions on the edges of the domain, and the baselines that they give."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,38 +9,52 @@ import numpy as np
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
-from fipsdask.readers import name, netcdf
+from fipsdask.readers import netcdf
+from fipsdask.readers.edges import EDGES, edge, exits, onto
 from fipsdask.readers.timeline import Timeline, bounds_of
+
+BASELINE = (*EDGES, "exited")  # what each edge gives a receptor, and the sum of its shares
+TITLED_GAS = re.compile(r"(\S+) volume mixing ratios")  # as in ACRG's files from CAMS
 
 
 @dataclass(frozen=True, eq=False)
 class Boundaries:
     timeline: Timeline
     units: Sequence[str | None]  # of each file
+    species: Sequence[str | None]
+    date: np.datetime64 | None  # of a single step, which holds at all times
 
     @classmethod
     def open(cls, paths: Sequence[Path], stamp: str | None = None) -> "Boundaries":
-        bounds, units = [], []
+        bounds, units, species = [], [], []
         for path in paths:
             with netcdf.opened(path) as file:
-                sides = [netcdf.variable(file, [f"vmr_{side}"]) for side in name.EDGES]
+                sides = [netcdf.variable(file, [f"vmr_{side}"]) for side in EDGES]
                 if len(stated := {netcdf.attribute(side, "units") for side in sides}) > 1:
                     raise InputError(f"The edges are in different units: {stated}.")
                 bounds.append(bounds_of(file, sides[0].dimensions))
-                units.append(stated.pop())
-        return cls(Timeline.of(paths, bounds, stamp), units)
+                units.append(stated.pop() or netcdf.attribute(file, "units"))
+                titled = TITLED_GAS.search(netcdf.attribute(file, "title") or "")
+                species.append(netcdf.attribute(file, "species") or (titled[1] if titled else None))
+        timeline = Timeline.of(paths, bounds, stamp)
+        date = bounds[0].flat[0] if len(paths) == 1 and bounds[0] is not None and len(bounds[0]) == 1 else None
+        return cls(timeline, units, species, date)
 
-    def baselines(self, footprints: Path, which: slice, factors: Floats) -> Floats:
-        """Return what each edge gives some of a file's receptors, or NaN. `factors` convert each file's units."""
-        times, exits = name.exits(footprints, which)
+    def baselines(self, footprints: Path, which: slice, factors: Floats, lifetimes: Floats | None) -> Floats:
+        """Return BASELINE for some of a file's receptors, with NaN where values lack.
+
+        `factors` convert each file's units, and `lifetimes` are the gas's hours in each month of the year.
+        """
+        times, exited, sides = exits(footprints, which, lifetimes)
         steps = self.timeline.at(times)
-        out = np.full((len(times), len(exits)), np.nan)
+        out = np.full((len(times), len(EDGES)), np.nan)
         for step in np.unique(steps[steps >= 0]):
             number, position, own = self.timeline.files[step], self.timeline.positions[step], steps == step
             with netcdf.opened(self.timeline.paths[number]) as file:
-                for k, (side, shares) in enumerate(zip(name.EDGES, exits, strict=True)):
-                    values = name.onto(name.edge(file, f"vmr_{side}", slice(position, position + 1)), shares).values
+                for k, (side, shares) in enumerate(zip(EDGES, sides, strict=True)):
+                    values = onto(edge(file, f"vmr_{side}", slice(position, position + 1)), shares).astype(np.float64)
+                    values[(values < 0) | (values > 1e19)] = np.nan  # fills that the file does not declare
                     # A value may be missing where no particle leaves.
-                    products = np.where(shares.values[own] == 0, 0.0, shares.values[own] * values.astype(np.float64))
+                    products = np.where(shares.values[own] == 0, 0.0, shares.values[own] * values)
                     out[own, k] = factors[number] * products.sum(axis=(1, 2))
-        return out
+        return np.column_stack([out, exited])
