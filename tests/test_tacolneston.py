@@ -85,16 +85,7 @@ def test_time_resolved_footprints_are_used_unasked(example):
     assert job.problem.prior.space["respiration"][0][0] == pd.Timestamp("2014-06-29")
 
 
-def test_boundary_values(example):
+def test_the_crop_is_refused_for_a_boundary(example):
     given = '[background.boundary]\nfiles = "tacolneston/co2_TEST_201407.nc"\n'
-    with pytest.raises(fd.InputError, match=r"co2_TEST_201407.nc states no units"):
+    with pytest.raises(fd.InputError, match=r"TEST_201407.nc the shares particle_locations_\* sum to 0.0"):
         example('[background]\nvalue = "392 ppm"', given)
-    problem = example('[background]\nvalue = "392 ppm"', given + 'units = "mol/mol"\nstd = "1%"').problem
-    exits, edges = (
-        xr.load_dataset(FOOTPRINTS).sel(time=problem.obs.space.index.unique("time").to_numpy()),
-        xr.load_dataset(DATA / "co2_TEST_201407.nc").drop_vars(["lat", "lon", "time"]),
-    )
-    expected = [(exits[f"particle_locations_{k}"] * edges[f"vmr_{k}"]).groupby("time").sum(...) for k in "nesw"]
-    np.testing.assert_allclose(
-        problem.forward.dense()[:, problem.prior.space.slices["boundary"]].T, 1e6 * np.array(expected)
-    )

@@ -1,5 +1,6 @@
 """Put a problem together from a survey and the facts of its footprints."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from scipy import sparse
 
 from fipsdask.api import InputError, Operator, Problem, Space, Vector
 from fipsdask.building import sizes, spreads
+from fipsdask.building.baselines import completed
 from fipsdask.building.built import Built
 from fipsdask.building.emissions import Emissions
 from fipsdask.building.ingest import Ingested, sampled
@@ -24,8 +26,10 @@ from fipsdask.model.labels import counted
 from fipsdask.model.matrices import BLOCK_BYTES, Matrix, Weight, arrange
 from fipsdask.model.sweep import Checked
 from fipsdask.readers.catalog import places
-from fipsdask.readers.name import EDGES
+from fipsdask.readers.edges import EDGES
 from fipsdask.store.forward import StoredForward
+
+logger = logging.getLogger(__name__)
 
 EDGE_NAMES = ("north", "east", "south", "west")
 
@@ -69,6 +73,7 @@ class Unread(Checked):
 def draft(survey: Survey) -> Built:
     """Return a problem of about the right size, on which a run can be checked and planned."""
     facts, entries = sampled(survey)
+    facts["exited"] = survey.observed["kernel_sum"].fillna(1.0)
     return _assemble(survey, facts, lambda rows, emissions, added: Unread(len(rows), added.shape[1], entries))
 
 
@@ -85,12 +90,16 @@ def assemble(survey: Survey, ingested: Ingested, store: Path) -> Built:
         added = sparse.csr_array((places.data, (rows[places.row], places.col)), (starts[-1], added.shape[1]))
         return arrange(StoredForward(store, blocks, added.shape[1], True, added if added.nnz else None), rows)
 
-    return _assemble(survey, ingested.facts, forward)
+    built = _assemble(survey, ingested.facts, forward)
+    if not len(built.problem.obs):
+        logger.warning(built.notes[0])
+    return built
 
 
 def _assemble(survey: Survey, facts: pd.DataFrame, forward: Callable[[Ints, Emissions, Sparse], Matrix]) -> Built:
     settings, recipe = survey.settings, survey.recipe
     rows, left_out = _rows(survey, facts)
+    notes = list(_notes(survey, rows, left_out))
     times = rows[["earliest", "latest"]].dropna().to_numpy(np.int64).ravel().astype("M8[s]")
     sizes.check_state(recipe, times)
     seen, reported = recipe.steps.at(times), recipe.steps.over(survey.period)
@@ -115,8 +124,20 @@ def _assemble(survey: Survey, facts: pd.DataFrame, forward: Callable[[Ints, Emis
         Operator(forward(rows["row"].to_numpy(), emissions, added), observed, space),
         offset.to_numpy(),
     )
-    notes = [f"{counted(int(rows['count'].sum()), 'observation')} averaged to {counted(len(rows), 'footprint')}."]
     return Built(problem, +left_out, settings.obs_units, [*notes, *emissions.notes()], emissions)
+
+
+def _notes(survey: Survey, rows: pd.DataFrame, left_out: Counter[tuple[str, str]]) -> Iterator[str]:
+    if not len(rows):
+        paths = [survey.files[number].path for number in survey.receptors["file"].unique()]
+        yield survey.offered.explain(survey.settings, survey.period, paths or [survey.files[0].path], left_out)
+        return
+    yield f"{counted(int(rows['count'].sum()), 'observation')} averaged to {counted(len(rows), 'footprint')}."
+    if "prior_terms" in rows and rows["prior_terms"].any():
+        terms = f"{rows['prior_terms'].mean():.4g} {survey.settings.obs_units}"
+        yield f"Columns are shown as retrieved. Their background holds the retrieval's prior terms, {terms} on average."
+    if rows["lifetime"].notna().any() and survey.baselines is None:
+        yield "The gas is short-lived. Its background is taken as it arrives at the site, with no further loss."
 
 
 def _rows(survey: Survey, facts: pd.DataFrame) -> tuple[pd.DataFrame, Counter[tuple[str, str]]]:
@@ -129,6 +150,7 @@ def _rows(survey: Survey, facts: pd.DataFrame) -> tuple[pd.DataFrame, Counter[tu
     if survey.baselines is not None:
         with within("background.boundary"):
             survey.baselines.require(rows["time"].to_numpy())
+            rows[list(EDGES)] = completed(rows, survey.files)
     for reason, is_lost in {
         "holds only fills": rows["is_missing"] > 0,
         "has no boundary values": rows[list(EDGES)].isna().any(axis=1),
@@ -185,8 +207,8 @@ def _backgrounds(survey: Survey, rows: pd.DataFrame) -> Iterator[tuple[str, Elem
         groups = pd.DataFrame(keys).groupby(list(keys))
         with within("background.offsets"):
             spread = spreads.of_background(section.offsets, "offset", survey.settings.obs_units)
-        columns = groups.ngroup().to_numpy()[:, None]
-        yield "offset", Elements(groups.size().index, np.zeros(groups.ngroups), spread, columns, np.ones(columns.shape))
+        columns, entries = groups.ngroup().to_numpy()[:, None], rows[["kernel_sum"]].fillna(1.0).to_numpy()
+        yield "offset", Elements(groups.size().index, np.zeros(groups.ngroups), spread, columns, entries)
 
 
 def _entries(block: Elements, height: int) -> Sparse:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fipsdask import gases, units
+from fipsdask.building.columns import with_extent
 from fipsdask.building.meeting import has_daily_cycle
 from fipsdask.building.sectors import Sector
 from fipsdask.config import files
@@ -26,6 +27,7 @@ def receptors(sections: Sequence[files.Footprints], gas: units.Gas) -> tuple[lis
         own, table = catalog(find(section.files), bool(section.time_resolved))
         for row in table[table["lifetime"].notna()].drop_duplicates("file").itertuples():
             check_gas(gas, row.species if pd.notna(row.species) else None, row.lifetime, own[row.file].path)
+        table = with_extent(table, section, own)
         is_stilt = np.array([file.time is not None for file in own])[table["file"]]
         if section.site is not None:
             _check_one_tower(table[~is_stilt & ~table["is_column"]], own, section.site)

@@ -19,9 +19,9 @@ from fipsdask.building.survey import Survey
 from fipsdask.config.text import within
 from fipsdask.linalg.arrays import Floats, offsets
 from fipsdask.linalg.blocks import Block
+from fipsdask.readers.boundaries import BASELINE
 from fipsdask.readers.catalog import File, runs
 from fipsdask.readers.layers import Layers
-from fipsdask.readers.name import EDGES
 from fipsdask.readers.paths import stamp
 from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.resources import Resources
@@ -40,7 +40,7 @@ BLOCK_ENTRIES = 2**20  # of footprints, before they are summed
 @dataclass(frozen=True)
 class Ingested:
     blocks: Sequence[Entry]  # each with the first and the count of its `steps`
-    facts: pd.DataFrame  # for each receptor of the survey: its `row` among the blocks, FACTS and EDGES
+    facts: pd.DataFrame  # for each receptor of the survey: its `row` among the blocks, FACTS and BASELINE
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Reader:
             wanted = f"{self.obs_units}/({units.FLUX})"
             layers.values.data *= units.factor(job.units or layers.units, wanted, f"The footprint {job.file.path}")
         if self.baselines is None:
-            return layers, np.zeros((len(layers.is_missing), len(EDGES)))
+            return layers, np.zeros((len(layers.is_missing), len(BASELINE)))
         return layers, self.baselines.of(job.file, which)
 
     def batches(self, jobs: Sequence[Job], stated: dict[str, str | None]) -> Iterator[tuple[Layers, Floats]]:
@@ -174,15 +174,15 @@ def _joined(parts: Sequence[Part], survey: Survey, jobs: dict[int, Job], store: 
     }
     first = survey.receptors["file"].map({number: starts[job.key] for number, job in jobs.items()})
     rows = (first + survey.receptors["position"]).to_numpy(np.int64)
-    facts = np.vstack([np.zeros((0, len(FACTS) + len(EDGES))), *tables])[rows]
-    frame = pd.DataFrame(facts, survey.receptors.index, [*FACTS, *EDGES]).assign(row=rows)
+    facts = np.vstack([np.zeros((0, len(FACTS) + len(BASELINE))), *tables])[rows]
+    frame = pd.DataFrame(facts, survey.receptors.index, [*FACTS, *BASELINE]).assign(row=rows)
     return Ingested([block for part in parts for block in part.content["blocks"]], frame)
 
 
 def sampled(survey: Survey) -> tuple[pd.DataFrame, float]:
     """Return stand-ins for the facts, and the entries in a row of H, judged from three footprints."""
     reader, jobs = Reader.of(survey), list(jobs_of(survey).values())
-    facts = pd.DataFrame(0.0, survey.receptors.index, [*FACTS, *EDGES]).assign(signal=1.0, row=0)
+    facts = pd.DataFrame(0.0, survey.receptors.index, [*FACTS, *BASELINE]).assign(signal=1.0, row=0)
     entries, back = [1], [0.0]
     for job in {jobs[k] for k in (0, len(jobs) // 2, -1)} if jobs else ():
         layers, _ = replace(reader, baselines=None).layers(job, slice(0, 1))

@@ -8,18 +8,20 @@ from scipy.spatial import KDTree
 
 from fipsdask.building.steps import Period
 from fipsdask.errors import InputError
-from fipsdask.linalg.arrays import Floats, Ints
+from fipsdask.linalg.arrays import Floats, Ints, cut
 from fipsdask.model.correlation import EARTH_RADIUS_KM, on_unit_sphere
 
 NEAR_KM = 1.0
 CANDIDATES = 16  # places near an observation, of which one may be of its time
 NEAR_METRES, NEAR_SHARE = 5.0, 0.1  # of a height: models release particles at a rounded one
+SOUNDINGS = 2**16  # that are matched at a time
+ROUNDED_SECONDS, SAME_PLACE_KM = 1.0, 0.05  # by which a footprint's time and place may differ from its sounding's
 
 
 def match(receptors: pd.DataFrame, obs: pd.DataFrame, period: Period) -> tuple[pd.DataFrame, Counter[str]]:
-    """Return a row for each receptor that has observations, under its index, and a count of the other observations.
+    """Return the observations that have a `receptor`, with its `period`, and a count of the others.
 
-    A receptor's period runs from `begin` to `end`. A row's `std` combines the stated stds and the values' spread.
+    A receptor's period runs from `begin` to `end`.
     """
     # A period that ends at its stamp holds that instant, and not the one at which it begins.
     nudge = (receptors["time"] == receptors["end"]).astype(int) * pd.Timedelta("1ms")
@@ -34,7 +36,59 @@ def match(receptors: pd.DataFrame, obs: pd.DataFrame, period: Period) -> tuple[p
         ["outside the period", "no footprint at its site", "no footprint at its height"],
         "no footprint at its time",
     )
-    return _averaged(obs[is_matched].astype({"receptor": int})), Counter(reasons[~is_matched].tolist())
+    return obs[is_matched].astype({"receptor": int}), Counter(reasons[~is_matched].tolist())
+
+
+def match_soundings(receptors: pd.DataFrame, obs: pd.DataFrame, period: Period) -> tuple[pd.DataFrame, Counter[str]]:
+    """Return what `match` does, for columns. Names count only where a sounding or a footprint states no place."""
+    placed = receptors.dropna(subset=["lat", "lon"])
+    names = receptors["site"].drop(placed.index).fillna(receptors["folder"]).map(str.casefold)
+    is_placed = obs[["lat", "lon"]].notna().all(axis=1) & ~obs["key"].isin(names) & (len(placed) > 0)
+    named, left_out = match(receptors, obs[~is_placed].assign(height=np.nan), period)
+    _check_together(named, receptors)
+    if not len(obs := obs[is_placed]):
+        return named, left_out
+    found = np.concatenate([_own_footprints(placed, obs.iloc[some]) for some in cut(len(obs), SOUNDINGS)])
+    is_inside = period.holds(obs["middle"].to_numpy())
+    left_out.update(np.where(is_inside, "no footprint at its place and time", "outside the period")[found < 0].tolist())
+    own = placed.iloc[found[found >= 0]]
+    obs = obs[found >= 0].assign(receptor=own.index, period=own["period"].to_numpy())
+    return pd.concat([named, obs]), left_out
+
+
+def _own_footprints(receptors: pd.DataFrame, obs: pd.DataFrame) -> Ints:
+    """Return each sounding's nearest receptor within its `radius` and period, or -1. At one place, time decides."""
+    time, begin, end = (_seconds(receptors[name]) for name in ("time", "begin", "end"))
+    times, radius = _seconds(obs["middle"])[:, None], receptors["radius"].to_numpy()
+    own, theirs = _points(receptors[["lat", "lon"]]), _points(obs[["lat", "lon"]])
+    # Time is a fourth axis, or the passes of other days would crowd out the right one.
+    speed = radius.max() / ((end - begin).max() + ROUNDED_SECONDS)
+    tree, count = KDTree(np.column_stack([own, speed * time])), min(CANDIDATES, len(own))
+    near = tree.query(np.hstack([theirs, speed * times]), range(1, count + 1), distance_upper_bound=2 * radius.max())[1]
+    near = np.minimum(near, len(own) - 1)
+    distances = np.linalg.norm(own[near] - theirs[:, None], axis=2)
+    fits = (distances <= radius[near]) & (times >= begin[near] - ROUNDED_SECONDS)
+    fits &= np.where(time[near] == end[near], times <= end[near], times < end[near])
+    distances = np.where(fits, distances, np.inf)
+    is_nearest = fits & (distances <= distances.min(axis=1, keepdims=True) + SAME_PLACE_KM)
+    best = np.where(is_nearest, np.abs(times - time[near]), np.inf).argmin(axis=1)
+    return np.where(fits.any(axis=1), near[np.arange(len(near)), best], -1)
+
+
+def _seconds(times: pd.Series) -> Floats:
+    return np.asarray(times.to_numpy("M8[us]").astype(np.int64) / 1e6)
+
+
+def _check_together(obs: pd.DataFrame, receptors: pd.DataFrame) -> None:
+    """A footprint that states no place would take all of a satellite's track during its period."""
+    first = obs.groupby("receptor")[["lat", "lon"]].transform("first")
+    distances = np.linalg.norm(_points(obs[["lat", "lon"]]) - _points(first), axis=1)
+    if len(far := obs[distances > 2 * receptors["radius"][obs["receptor"]].to_numpy()]):
+        raise InputError(
+            f"Soundings in {far['origin'].iloc[0].path} up to {np.nanmax(distances):.0f} km apart would share the "
+            f"footprint at {receptors['time'][far['receptor'].iloc[0]]}, which states no place. Give the footprints "
+            "'release_lat' and 'release_lon', or a larger 'radius'."
+        )
 
 
 def _check_names(obs: pd.DataFrame) -> None:
@@ -130,7 +184,8 @@ def _inlets(receptors: pd.DataFrame, obs: pd.DataFrame) -> tuple[Ints, Ints]:
     return own, best.reindex(range(len(sampled)), fill_value=-1).to_numpy(np.int64)[theirs]
 
 
-def _averaged(obs: pd.DataFrame) -> pd.DataFrame:
+def averaged(obs: pd.DataFrame) -> pd.DataFrame:
+    """Return a row for each receptor of some observations. Its `std` combines the stated ones and the spread."""
     if len(long := obs[obs["duration"] > 1.01 * obs["period"]]):
         row = long.iloc[0]
         raise InputError(
@@ -146,4 +201,4 @@ def _averaged(obs: pd.DataFrame) -> pd.DataFrame:
         )
     means = groups[["value", "background", "variance"]].mean()
     std = np.sqrt(means.pop("variance").fillna(0) + groups["value"].var(ddof=0))
-    return means.assign(std=std, count=groups.size(), site=groups["site"].first())
+    return means.assign(std=std, count=groups.size(), kernel_sum=1.0, site=groups["site"].first())

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from datetime import timedelta
 from pathlib import Path
 
@@ -18,13 +18,24 @@ from fipsdask.readers.formats import read
 from fipsdask.readers.gcwerks import precisions_of
 from fipsdask.readers.paths import expand
 from fipsdask.readers.records import Layout, Records, check_matched
+from fipsdask.readers.retrievals import Retrieval
 
 SAME_HEIGHT = 0.5  # metres
 LONGEST_GAP, LONGEST_GAP_STEPS = np.timedelta64(60, "D"), 3
 
 
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The file that some rows come from."""
+
+    path: Path
+    source: Series
+    factor: float  # from its units to the run's
+    retrieval: Retrieval | None
+
+
 def read_series(sources: Sequence[Series], unit: str, gas: units.Gas) -> tuple[pd.DataFrame, Counter[str]]:
-    """Return the readers' rows with a `key` for the site and the `middle` time, and a count of those left out."""
+    """Return the readers' rows with a `key` for the site, a `middle` time and an `origin`, and a count of others."""
     frames, paths, scales, left_out = [], list[Path](), dict[Path, str](), Counter[str]()
     for source in sources:
         found = _read(source, gas)
@@ -38,6 +49,8 @@ def read_series(sources: Sequence[Series], unit: str, gas: units.Gas) -> tuple[p
                 file=len(paths), is_unnamed=(records.frame["site"] == path.stem) & (not source.site)
             )
             frame[["value", "std"]] *= factor
+            frame["origin"] = np.full(len(frame), Origin(path, source, factor, records.retrieval))
+            frame["sounding"] = records.retrieval.positions if records.retrieval else -1
             frame["middle"] = frame["time"] + frame["duration"] / 2
             left_out.update(records.left_out)
             frames.append(_wanted(frame, source, left_out) if isinstance(source, Observations) else frame)
@@ -70,6 +83,7 @@ def _check_scales(scales: Mapping[Path, str]) -> None:
 
 def _wanted(frame: pd.DataFrame, source: Observations, left_out: Counter[str]) -> pd.DataFrame:
     frame = frame.assign(**{axis: at for axis in ("lat", "lon") if (at := getattr(source, axis)) is not None})
+    frame["is_column"] = (frame["sounding"] >= 0) | source.prior_terms_removed
     if source.height is not None:
         is_other = (frame["height"] - source.height).abs() > SAME_HEIGHT
         left_out["from another inlet"] += int(is_other.sum())

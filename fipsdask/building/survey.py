@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from fipsdask import units
-from fipsdask.building import footprints, sizes
+from fipsdask.building import columns, footprints, sizes
 from fipsdask.building.baselines import Baselines
-from fipsdask.building.matching import match
 from fipsdask.building.observed import interpolated, read_series
 from fipsdask.building.recipe import Recipe
 from fipsdask.building.sectors import Sector
 from fipsdask.building.steps import SECOND, Period, Steps
+from fipsdask.building.unobserved import Offered
 from fipsdask.config import files
 from fipsdask.config.schema import RunFile
 from fipsdask.config.text import within
@@ -36,6 +36,7 @@ class Survey:
     recipe: Recipe
     baselines: Baselines | None
     left_out: Counter[tuple[str, str]]
+    offered: Offered
 
     @property
     def period(self) -> Period:
@@ -64,14 +65,15 @@ def survey(settings: RunFile) -> Survey:
         obs, skipped = read_series(settings.observations, settings.obs_units, settings.gas)
     with within("background"):
         obs = obs.assign(background=_background(settings, obs))
-        baselines = Baselines.open(settings, found)
+        baselines = Baselines.open(settings, found, every)
     skipped["no background at its time"] += int(obs["background"].isna().sum())
-    observed, unmatched = match(receptors, obs.dropna(subset="background").reset_index(drop=True), period)
+    offered, obs = Offered.of(obs, period), obs.dropna(subset="background").reset_index(drop=True)
+    observed, unmatched = columns.observed(receptors, obs, period, found)
     left_out = Counter({("observations", reason): count for reason, count in (skipped + unmatched).items()})
     left_out["footprints", "outside the period"] = len(every) - len(receptors)
     left_out["footprints", "no observation"] = len(receptors) - len(observed)
     recipe = Recipe(sectors, Steps.of(settings.state.step, settings.state.start), period)
-    return Survey(settings, found, sources, receptors, observed, recipe, baselines, left_out)
+    return Survey(settings, found, sources, receptors, observed, recipe, baselines, left_out, offered)
 
 
 def _period(state: files.State, receptors: pd.DataFrame) -> Period:

@@ -34,6 +34,15 @@ class Footprints(Section):
     stamp: Stamp | None = None
     time_resolved: bool | None = None
     units: str | None = None
+    max_level: Count | None = None  # these three are for columns
+    top: str | None = None
+    radius: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_top(self) -> Self:
+        if self.max_level is not None and self.top is not None:
+            raise ValueError("has both 'max_level' and 'top', which each say how far up a column reaches. Keep one")
+        return self
 
 
 class Series(Section):
@@ -64,11 +73,20 @@ class Observations(Series):
     lon: float | None = None
     hours: Annotated[list[Annotated[float, Field(ge=0, le=24)]], Field(min_length=2, max_length=2)] | None = None
     hours_timezone: str = "UTC"
+    error_correlation: Annotated[float, Field(ge=0, le=1)] = 0.55  # of soundings: IMI's value, found for TROPOMI
+    prior_terms_removed: bool = False
+    kernel_sum: Annotated[float, Field(gt=0, le=2)] | None = None
 
     @model_validator(mode="after")
     def _has_hours(self) -> Self:
         if self.hours and self.hours[0] == self.hours[1]:
             raise ValueError("keeps no hour, since 'hours' ends where it starts. [12, 16] keeps 12:00 to 15:59")
+        return self
+
+    @model_validator(mode="after")
+    def _is_reduced(self) -> Self:
+        if self.kernel_sum is not None and not self.prior_terms_removed:
+            raise ValueError("has the key 'kernel_sum', which is for values with prior_terms_removed = true")
         return self
 
 

@@ -14,7 +14,8 @@ from fipsdask.readers.edges import EDGES, edge, exits, onto
 from fipsdask.readers.timeline import Timeline, bounds_of
 
 BASELINE = (*EDGES, "exited")  # what each edge gives a receptor, and the sum of its shares
-TITLED_GAS = re.compile(r"(\S+) volume mixing ratios")  # as in ACRG's files from CAMS
+TITLED_GAS = re.compile(r"(\S+) volume mixing ratios")  # as in ACRG's files, which state no units
+LARGEST_FRACTION = 1e-3  # above that of any trace gas, in mol/mol
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +23,6 @@ class Boundaries:
     timeline: Timeline
     units: Sequence[str | None]  # of each file
     species: Sequence[str | None]
-    date: np.datetime64 | None  # of a single step, which holds at all times
 
     @classmethod
     def open(cls, paths: Sequence[Path], stamp: str | None = None) -> "Boundaries":
@@ -33,19 +33,20 @@ class Boundaries:
                 if len(stated := {netcdf.attribute(side, "units") for side in sides}) > 1:
                     raise InputError(f"The edges are in different units: {stated}.")
                 bounds.append(bounds_of(file, sides[0].dimensions))
-                units.append(stated.pop() or netcdf.attribute(file, "units"))
                 titled = TITLED_GAS.search(netcdf.attribute(file, "title") or "")
                 species.append(netcdf.attribute(file, "species") or (titled[1] if titled else None))
-        timeline = Timeline.of(paths, bounds, stamp)
-        date = bounds[0].flat[0] if len(paths) == 1 and bounds[0] is not None and len(bounds[0]) == 1 else None
-        return cls(timeline, units, species, date)
+                own = stated.pop() or netcdf.attribute(file, "units")
+                if own is None and titled and np.nanmax(netcdf.values(sides[0])) < LARGEST_FRACTION:
+                    own = "mol/mol"
+                units.append(own)
+        return cls(Timeline.of(paths, bounds, stamp), units, species)
 
-    def baselines(self, footprints: Path, which: slice, factors: Floats, lifetimes: Floats | None) -> Floats:
+    def baselines(self, footprints: Path, which: slice, factors: Floats, lifetime: float) -> Floats:
         """Return BASELINE for some of a file's receptors, with NaN where values lack.
 
-        `factors` convert each file's units, and `lifetimes` are the gas's hours in each month of the year.
+        `factors` convert each file's units, and `lifetime` is the gas's in hours, or NaN.
         """
-        times, exited, sides = exits(footprints, which, lifetimes)
+        times, exited, sides = exits(footprints, which, lifetime)
         steps = self.timeline.at(times)
         out = np.full((len(times), len(EDGES)), np.nan)
         for step in np.unique(steps[steps >= 0]):

@@ -26,10 +26,10 @@ class Edge:
     places: Floats
 
 
-def exits(path: Path, which: slice, lifetimes: Floats | None) -> tuple[np.ndarray, Floats, list[Edge]]:
+def exits(path: Path, which: slice, lifetime: float) -> tuple[np.ndarray, Floats, list[Edge]]:
     """Return some receptors' times, the sum of their shares of particles, and the share at each place of each edge.
 
-    With `lifetimes`, in hours for each month of the year, the edges' shares are of what survives the journey.
+    With a `lifetime` in hours, and not NaN, the edges' shares are of what survives the journey.
     """
     with netcdf.opened(path) as file:
         source = netcdf.variable(file, ["particle_locations_n"])
@@ -39,21 +39,20 @@ def exits(path: Path, which: slice, lifetimes: Floats | None) -> tuple[np.ndarra
         sides = [edge(file, f"particle_locations_{side}", which) for side in EDGES]
         sides = [replace(side, values=np.where(side.values > 0, side.values, 0)) for side in sides]
         exited = np.sum([side.values.sum(axis=(1, 2), dtype=np.float64) for side in sides], axis=0)
-        if lifetimes is not None:
-            hours = lifetimes[pd.DatetimeIndex(times).month - 1]
-            sides = [_surviving(file, name, side, which, hours) for name, side in zip(EDGES, sides, strict=True)]
+        if not np.isnan(lifetime):
+            sides = [_surviving(file, name, side, which, lifetime) for name, side in zip(EDGES, sides, strict=True)]
     return times, exited, sides
 
 
-def _surviving(file: Any, side: str, shares: Edge, which: slice, lifetimes: Floats) -> Edge:
+def _surviving(file: Any, side: str, shares: Edge, which: slice, lifetime: float) -> Edge:
     if (name := f"mean_age_particles_{side}") not in file.variables:
         raise InputError(
-            f"The gas has a lifetime of {lifetimes[0]:g} hours, but without {name!r} its loss since the boundary is "
+            f"The gas has a lifetime of {lifetime:g} hours, but without {name!r} its loss since the boundary is "
             "unknown. Give footprints that have the particles' ages, or a background as it arrives at the site."
         )
     stated = netcdf.attribute(file.variables[name], "units") or "hrs"
-    ages = edge(file, name, which).values * (1.0 if stated == "hrs" else units.factor(stated, "h", repr(name)))
-    left = np.exp(-np.where(ages >= 0, ages, np.nan) / lifetimes[:, None, None])
+    ages = edge(file, name, which).values * (1.0 if stated in ("hr", "hrs") else units.factor(stated, "h", repr(name)))
+    left = np.exp(-np.where(ages >= 0, ages, np.nan) / lifetime)
     return replace(shares, values=np.where(shares.values == 0, 0.0, shares.values * left))
 
 

@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from fipsdask.errors import InputError
 from fipsdask.model.names import suggestion
+
+if TYPE_CHECKING:
+    from fipsdask.readers.retrievals import Retrieval
 
 ROLES = ("time", "value", "std", "site", "height", "lat", "lon", "flag")
 FORMATS = ("netcdf", "obspack", "noaa", "icos", "gcwerks", "csv")
@@ -29,6 +32,7 @@ class Records:
     left_out: Mapping[str, int]
     scale: str | None = None  # of the calibration
     unmatched: str | None = None  # if `keep` left no row, what the file has in place of the wanted values
+    retrieval: "Retrieval | None" = None  # if the rows are soundings of columns
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,8 @@ class Profiles:
         A sounding with a gap in its profiles gets NaN.
         """
         w = self.weights
+        if (max_level > w.shape[1]).any():
+            raise InputError(f"The soundings have {w.shape[1]} levels, and 'max_level' is {np.nanmax(max_level):g}.")
         below_top = (share_below(top)[:, None] - (w.cumsum(axis=1) - w)).clip(0, w)
         below_level = w * (np.arange(w.shape[1]) < max_level[:, None])
         seen = self.kernel * np.where(np.isnan(max_level)[:, None], below_top, below_level)
@@ -50,7 +52,7 @@ class Profiles:
         return np.where(is_whole, terms, np.nan), np.where(is_whole, seen.sum(axis=1), np.nan)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Retrieval:
     """What a file of columns holds beside its values. Its profiles stay in the file until they are wanted."""
 
@@ -62,25 +64,24 @@ class Retrieval:
     is_reduced: bool  # whether the values have lost their prior terms already
     max_level: float  # for which they have, if the file says
 
-    def profiles(self, positions: Ints) -> Iterator[tuple[Ints, Profiles]]:
+    def _profiles(self, found: Mapping[str, Any], positions: Ints) -> Iterator[tuple[Ints, Profiles]]:
         """Yield the profiles of some soundings, a slab at a time, each with its places among `positions`."""
-        with netcdf.opened(self.path) as file:
-            found = variables(file)
-            shape = found[self.variable].shape
-            axis = next((k for k, size in enumerate(shape) if size > 1), 0)
-            inner = prod(shape[axis + 1 :])
-            step = max(SLAB // inner, 1)
-            slabs, offsets = np.divmod(positions, step * inner)
-            for slab in np.unique(slabs):
-                own = np.flatnonzero(slabs == slab)
-                which = {found[self.variable].dimensions[axis]: slice(slab * step, (slab + 1) * step)}
-                yield own, _Slab(found, self, which, offsets[own]).profiles()
+        shape = found[self.variable].shape
+        axis = next((k for k, size in enumerate(shape) if size > 1), 0)
+        inner = prod(shape[axis + 1 :])
+        step = max(SLAB // inner, 1)
+        slabs, offsets = np.divmod(positions, step * inner)
+        for slab in np.unique(slabs):
+            own = np.flatnonzero(slabs == slab)
+            which = {found[self.variable].dimensions[axis]: slice(slab * step, (slab + 1) * step)}
+            yield own, _Slab(found, self, which, offsets[own]).profiles()
 
     def terms(self, positions: Ints, max_level: Floats, top: Floats) -> tuple[Floats, Floats]:
         """Return what `Profiles.terms` does, for any number of soundings."""
         terms, sums = np.empty((2, len(positions)))
-        for own, profiles in self.profiles(positions):
-            terms[own], sums[own] = profiles.terms(max_level[own], top[own])
+        with netcdf.opened(self.path) as file:
+            for own, profiles in self._profiles(variables(file), positions):
+                terms[own], sums[own] = profiles.terms(max_level[own], top[own])
         return terms, sums
 
 

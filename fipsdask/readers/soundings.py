@@ -28,6 +28,7 @@ NAMES = {
     "flag": ("x{}_quality_flag", "qa_value", "flag"),
 }
 SITES = ("site", "satellite", "platform", "Platform", "long_name")
+CLOCK = ("year", "month", "day", "hour", "minute", "second", "ms")
 LEAST_QA = 0.5
 CLAMPED = 2  # TCCON's flag, of either sign, for a kernel beyond its table
 WORST_COASTAL_FIT = 20_000  # the blended product's chi-squared
@@ -102,7 +103,7 @@ class _Table:
             dates = decode_cf_datetime(numbers.fillna(0).to_numpy(), clock, netcdf.attribute(source, "calendar"), False)
             times = pd.DatetimeIndex(dates).where(numbers.notna()).round("10us")
         elif source.ndim == 2 and shape[1] in (6, 7):  # SRON's rows run from the year to the second or millisecond
-            parts = dict(zip(("year", "month", "day", "hour", "minute", "second", "ms"), netcdf.values(source).T, strict=False))
+            parts = dict(zip(CLOCK, netcdf.values(source).T, strict=False))
             times, shape = pd.DatetimeIndex(pd.to_datetime(pd.DataFrame(parts), errors="coerce")), shape[:1]
         else:
             raise InputError(f"{name!r} is in {clock!r}. Give it units like 'seconds since 1970-01-01'.")
@@ -143,7 +144,7 @@ def _records(path: Path, file: Any, table: _Table, layout: Layout) -> Records:
         max_level=float(pd.to_numeric(netcdf.attribute(file, "max_level") or "nan", errors="coerce")),
     )
     frame = screening.frame(path, tally.rows, fields, layout.stamp, layout)
-    return Records(frame, units, table.gas or None, tally.left_out, retrieval=retrieval)
+    return Records(frame, units, table.gas or None, tally.left_out, unmatched=tally.unmatched, retrieval=retrieval)
 
 
 def _instrument(path: Path, file: Any, table: _Table) -> str:

@@ -50,7 +50,7 @@ def modelled(job):
 
 def stilt(folder, time, place, foot, lat=LAT, lon=LON):
     data = gridded("foot", np.broadcast_to(foot, (1, len(lat), len(lon))), STILT, [time], lat, lon)
-    data.to_netcdf(folder / "feet/{:%Y%m%d%H%M}_{}_{}_X_foot.nc".format(time, *place))
+    data.to_netcdf(folder / "feet/{:%Y%m%d%H%M}_{}_{}_10_foot.nc".format(time, *place))
 
 
 def observe(folder, times, stem="obs", **columns):
@@ -77,6 +77,8 @@ def test_name_inlets_and_months_with_changing_boundaries(tmp_path, run, monkeypa
         for k, first in enumerate([months[1] - 3 * HOUR, months[1]]):
             times, fp = pd.date_range(first, periods=3, freq="h"), rng.random((4, 6, 3, 2))
             exits = {side: rng.random(vmr[side][:1].shape) * rng.random((3, 1, 1)) / 20 for side in vmr}
+            total = sum(each.sum(axis=(1, 2), keepdims=True) for each in exits.values())
+            exits = {side: each / total for side, each in exits.items()}
             units = {"units": "(mol/mol)/(mol/m2/s)"}
             variables = {f"particle_locations_{side}": (across[side], exits[side]) for side in vmr} | {
                 "fp": (("lat", "lon", "time"), fp.sum(axis=3), units),
