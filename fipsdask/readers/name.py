@@ -122,7 +122,7 @@ def _back(file: Any, source: Any) -> tuple[str, np.ndarray]:
     """Return the dimension of a time-resolved variable's slices, and how long before the release each starts."""
     if (name := next((name for name in BACK if name in source.dimensions), None)) is None:
         raise InputError(f"{source.name!r} has the dimensions {source.dimensions}, and none of {BACK} for hours back.")
-    axis = netcdf.variable(file, [name])
+    axis = netcdf.variable(file, [BACK[0], name])
     seconds = units.ratio((netcdf.attribute(axis, "units") or "hours").lower(), "s")
     back = netcdf.values(axis) * (seconds or np.nan)
     if not (back >= 0).all() or len(np.unique(back)) < len(back):

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,14 @@ from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.readers import netcdf
 from fipsdask.readers.grid import Grid
-from fipsdask.readers.layers import HOUR, Layers, Receptors, Spans
+from fipsdask.readers.layers import Layers, Receptors, Spans
 
 SUFFIX = ".parquet"
 UNITS = "ppm m2 s umol-1"  # of every Parquet file, which does not state them
 MOST_CELLS = 2**15  # along an axis, since a file numbers them in 16 bits
+HEIGHTS = ("height", "altitude", "bottom", "top")
 WEIGHTS = {"pressure_weighting", "averaging_kernel"}
+LOSSES = {"first_order_lifetime", "dry_deposition", "oxidation"}
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,23 @@ class Stated:
         return bool(self.settings.get("time_integrate"))
 
     @property
+    def length(self) -> np.timedelta64:
+        """How long each layer lasts."""
+        return pd.Timedelta(self.settings.get("tres", "1h")).to_numpy()
+
+    @property
+    def lifetime(self) -> float:
+        """That of the decay which was applied, in hours, or NaN."""
+        return float(next((each["lifetime_hours"] for each in self.transforms if "lifetime_hours" in each), np.nan))
+
+    @property
+    def transforms(self) -> list[dict[str, Any]]:
+        return list(self.settings.get("transforms") or [])
+
+    @property
     def lacking_weights(self) -> list[str]:
         """The transforms that a retrieval's column needs, and that were not applied. A user's own may do both."""
-        kinds = {each.get("kind") for each in self.settings.get("transforms", [])} - {"first_order_lifetime"}
+        kinds = {each.get("kind") for each in self.transforms} - LOSSES
         return sorted(WEIGHTS - kinds) if kinds <= WEIGHTS and "transforms" in self.settings else []
 
 
@@ -60,14 +76,19 @@ def stated(path: Path) -> Stated | None:
     """Return what a file says of itself, or None if PYSTILT did not write it."""
     if is_parquet(path):
         with _opened(path) as (_, about):
-            return _stated(about[b"stilt:receptor"], about[b"stilt:footprint"])
+            return _stated_by(about)
     with netcdf.opened(path) as file:
         return stated_in(file, file.variables["foot"]) if "foot" in file.variables else None
 
 
+def _stated_by(about: dict[bytes, bytes]) -> Stated:
+    settings = about[b"stilt:footprint"]
+    return _stated(about.get(b"stilt:receptor") or about.get(b"stilt:release") or about[b"runtraj:release"], settings)
+
+
 def stated_in(file: Any, source: Any) -> Stated | None:
     """Return the same of an open NetCDF file. Earlier releases wrote the settings as attributes of the file."""
-    if receptor := netcdf.attribute(source, "stilt_receptor"):
+    if receptor := netcdf.attribute(source, "stilt_release") or netcdf.attribute(source, "stilt_receptor"):
         return _stated(receptor, netcdf.attribute(source, "stilt_footprint") or "{}")
     if not (receptor := netcdf.attribute(file, "receptor") or "").startswith("{"):
         return None
@@ -83,13 +104,13 @@ def _stated(receptor: str | bytes, settings: str | bytes) -> Stated:
     """A receptor of several points is a slanted column, which stands on its lowest."""
     own = json.loads(receptor)
     try:
-        heights = own.get("altitudes") or [own[key] for key in ("altitude", "bottom", "top") if key in own]
+        heights = own.get("heights") or own.get("altitudes") or [own[key] for key in HEIGHTS if key in own]
         lowest = int(np.argmin(heights))
         lat, lon = (own[key + "s"][lowest] if key + "s" in own else own[key] for key in ("latitude", "longitude"))
-        time = pd.to_datetime([own["time"]], utc=True).tz_localize(None).to_numpy("M8[ms]")
+        time = np.array([pd.Timestamp(own["time"]).to_datetime64()], "M8[ms]")
     except (KeyError, ValueError):
         raise InputError(f"Its receptor, {own}, lacks a time, a place or a height.") from None
-    is_column, is_msl = len(heights) > 1, own.get("altitude_ref") == "msl"
+    is_column, is_msl = len(heights) > 1, own.get("height_ref", own.get("altitude_ref")) == "msl"
     level = (f"X{min(heights):.10g}-" if is_column else "") + f"{max(heights):.10g}" + "msl" * is_msl
     top = np.nan if is_msl else float(max(heights))
     height, top = (np.nan, top) if is_column else (top, np.nan)
@@ -117,28 +138,38 @@ def _opened(path: Path) -> Iterator[tuple[Any, dict[bytes, bytes]]]:
         raise InputError(f"{path} cannot be read: {error}. Replace the file, or move it away.") from None
 
 
-def _described(about: dict[bytes, bytes], time: np.datetime64) -> tuple[Grid, np.ndarray, Spans]:
-    """Return the grid, each layer's hours after the receptor's time in ascending order, and its span."""
-    own = _stated(about[b"stilt:receptor"], about[b"stilt:footprint"])
+def _described(about: dict[bytes, bytes], time: np.datetime64) -> tuple[Stated, np.ndarray, Spans]:
+    """Return what a file states, its layers' numbers in ascending order, and their spans."""
+    own = _stated_by(about)
     check_time(own.receptors, time)
-    hours = np.unique(np.array(json.loads(about[b"stilt:hours"]), int))
-    starts = own.receptors.times[0] + hours * HOUR
-    is_integrated = own.settings.get("time_integrate", hours.tolist() == [0])
-    return _grid(**own.settings["grid"]), hours, Spans.of(starts, starts if is_integrated else starts + HOUR)
+    numbers = np.unique(np.array(json.loads(about.get(b"stilt:hours") or about[b"stilt:layers"]), int))
+    starts = own.receptors.times[0] + numbers * own.length
+    return own, numbers, Spans.of(starts, starts if own.is_integrated else starts + own.length)
+
+
+def _grid(own: Stated) -> Grid:
+    grid = own.settings["grid"]
+    crs = grid.get("crs") or grid.get("projection") or "+proj=longlat"
+    return _lattice(crs, *(grid[key] for key in ("xmin", "xmax", "xres", "ymin", "ymax", "yres")))
 
 
 @lru_cache(maxsize=16)
-def _grid(**grid: Any) -> Grid:
-    """The limits are always in degrees, and the cells' sizes in the units of the projection."""
-    east, north = (grid["xmin"], grid["xmax"]), (grid["ymin"], grid["ymax"])
-    crs, metres = grid.get("crs") or grid.get("projection") or "+proj=longlat", None
+def _lattice(crs: str, west: float, east: float, width: float, south: float, north: float, height: float) -> Grid:
+    metres = None
     if "+proj=longlat" not in crs:
         from pyproj import CRS, Transformer  # slow to import
 
         if not (system := CRS.from_user_input(crs)).is_geographic:
-            east, north = Transformer.from_crs("EPSG:4326", system, always_xy=True).transform(east, north)
             metres = system.axis_info[0].unit_conversion_factor
-    axes = _centres(*sorted(north), size=grid["yres"]), _centres(*sorted(east), size=grid["xres"])
+            # Earlier releases gave the limits in degrees. Later ones refuse limits that look like degrees.
+            if max(abs(west), abs(east)) <= 360 and max(abs(south), abs(north)) <= 90:
+                xs, ys = Transformer.from_crs("EPSG:4326", system, always_xy=True).transform(
+                    (west, east), (south, north)
+                )
+                (west, east), (south, north) = sorted(xs), sorted(ys)
+    if metres is None and east < west:  # across the date line
+        east += 360
+    axes = _centres(south, north, size=height), _centres(west, east, size=width)
     return Grid.of(axes[0] * (metres or 1), axes[1] * (metres or 1), metres is None)[0]
 
 
@@ -152,18 +183,19 @@ def _centres(*limits: float, size: float) -> Floats:
 
 def describe(path: Path, time: np.datetime64) -> tuple[Grid, Spans]:
     with _opened(path) as (_, about):
-        grid, _, spans = _described(about, time)
-    return grid, spans
+        own, _, spans = _described(about, time)
+        return _grid(own), spans
 
 
 def read(path: Path, time: np.datetime64) -> Layers:
     with _opened(path) as (file, about):
-        grid, hours, spans = _described(about, time)
-        table = file.read(["hour", "y", "x", "foot"], use_threads=False)
-        hour, y, x, foot = (table[name].to_numpy() for name in ("hour", "y", "x", "foot"))
-        layers = np.searchsorted(hours, hour)
-        if (np.append(hours, np.nan)[layers] != hour).any() or not np.isfinite(foot).all():
-            raise InputError(f"It has values that are not finite, or that lie outside its hours {hours.tolist()}.")
+        own, numbers, spans = _described(about, time)
+        grid, names = _grid(own), ["hour" if "hour" in file.schema_arrow.names else "layer", "y", "x", "foot"]
+        table = file.read(names, use_threads=False)
+        number, y, x, foot = (table[name].to_numpy() for name in names)
+        layers = np.searchsorted(numbers, number)
+        if (np.append(numbers, np.nan)[layers] != number).any() or not np.isfinite(foot).all():
+            raise InputError(f"It has values that are not finite, or that lie outside its layers {numbers.tolist()}.")
         cells = np.ravel_multi_index((y, x), grid.shape)
-    values = sparse.csr_array((foot.astype(np.float64), (layers, cells)), (len(hours), grid.size))
-    return Layers.single(grid, values, spans, UNITS)
+    values = sparse.csr_array((foot.astype(np.float64), (layers, cells)), (len(numbers), grid.size))
+    return replace(Layers.single(grid, values, spans, UNITS), lifetime=own.lifetime)

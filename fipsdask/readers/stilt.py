@@ -1,6 +1,7 @@
 """STILT, X-STILT and PYSTILT footprints: a file for each receptor, which its name describes."""
 
 import re
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -59,24 +60,31 @@ def describe(path: Path, time: np.datetime64) -> tuple[Grid, Spans]:
         return pystilt.describe(path, time)
     with netcdf.opened(path) as file:
         source = netcdf.variable(file, VARIABLES)
-        return netcdf.grid_of(file, source.dimensions)[0], _spans(file, source, time)[0]
+        return netcdf.grid_of(file, source.dimensions)[0], _spans(file, source, time, pystilt.stated_in(file, source))[
+            0
+        ]
 
 
-def _spans(file: Any, source: Any, time: np.datetime64) -> tuple[Spans, list[str]]:
+def _spans(file: Any, source: Any, time: np.datetime64, stated: pystilt.Stated | None) -> tuple[Spans, list[str]]:
     """Return the spans of a file's layers, and their dimension if they have one."""
     own = np.array([time])
-    if stated := pystilt.stated_in(file, source):
+    if stated:
         pystilt.check_time(stated.receptors, time)
     if (along := netcdf.time_dimension(file, source.dimensions)) is None:
         return Spans.of(own, own), []
     found = bounds_of(file, [along])
     assert found is not None
     starts = found if found.ndim == 1 else found.min(axis=1)
+    if stated and "tres" in stated.settings:
+        return Spans.of(starts, starts + stated.length), [along]
     if len(starts) == 1 and (abs(starts[0] - time) < MINUTE or (stated and stated.is_integrated)):
         return Spans.of(own, own), [along]
     if found.ndim == 2 and (starts < found.max(axis=1)).all():
         return Spans.of(starts, found.max(axis=1)), [along]
-    return Spans.of(starts, starts + (HOUR if stated else _length(starts, time))), [along]
+    ends = starts + (HOUR if stated else _length(starts, time))
+    if (starts <= time).all():  # a backward run, in which no particle is under way after the receptor's time
+        ends = np.minimum(ends, np.maximum(time, starts + HOUR))
+    return Spans.of(starts, ends), [along]
 
 
 def _length(starts: np.ndarray, time: np.datetime64) -> np.timedelta64:
@@ -105,10 +113,11 @@ def read(path: Path, time: np.datetime64) -> Layers:
     with netcdf.opened(path) as file:
         source = netcdf.variable(file, VARIABLES)
         grid, cells, across = netcdf.grid_of(file, source.dimensions)
-        spans, along = _spans(file, source, time)
+        spans, along = _spans(file, source, time, stated := pystilt.stated_in(file, source))
         values, is_filled = without_zeros(netcdf.values(source, [*along, *across]), cells, FILL)
         units = netcdf.attribute(source, "units")
-    return Layers.single(grid, values, spans, units, bool(len(is_filled) and is_filled.all()))
+    layers = Layers.single(grid, values, spans, units, bool(len(is_filled) and is_filled.all()))
+    return replace(layers, lifetime=stated.lifetime) if stated else layers
 
 
 def empty(grid: Grid) -> Layers:
