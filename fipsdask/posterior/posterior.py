@@ -31,6 +31,8 @@ from fipsdask.solvers.unknowns.solver import MixtureSolver
 from fipsdask.store.manifest import Location
 from fipsdask.store.posterior import Saved, save_posterior
 
+REVISION = "revision"  # the statistic that tells a saved posterior with Unknowns from one that needs `migration`
+
 
 def checked_gamma(gamma: float) -> float:
     if not isinstance(gamma, Real) or not 0 < float(gamma) < np.inf:
@@ -51,6 +53,8 @@ class Posterior:
 
     Beyond the mean, each member is computed when first asked for, on the client that is current then.
     """
+
+    _is_confirmed = True  # unless an earlier version saved the mean, and it could not be checked
 
     def __init__(self, problem: Problem, solver: Solver, gamma: float, mean: Floats | None = None) -> None:
         self.problem, self.gamma, self._solver = problem, gamma, solver
@@ -273,7 +277,10 @@ class Posterior:
 
     def to_zarr(self, path: Location, overwrite: bool = False) -> None:
         """Save the posterior and its problem. It refers to H if that is in a problem store, and copies it if not."""
-        saved = Saved(self.method, self.gamma, self.mean.values, self._solver.statistics())
+        statistics = dict(self._solver.statistics())
+        if self.problem.parameters and self._is_confirmed:
+            statistics[REVISION] = np.array([1])
+        saved = Saved(self.method, self.gamma, self.mean.values, statistics)
         save_posterior(self.problem, saved, path, overwrite)
 
     def _repr_html_(self) -> str:

@@ -9,7 +9,8 @@ from fipsdask import limits
 from fipsdask.errors import PlanError, SolveError
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.model.labels import counted
-from fipsdask.posterior.posterior import Posterior, checked_gamma
+from fipsdask.posterior import migration
+from fipsdask.posterior.posterior import REVISION, Posterior, checked_gamma
 from fipsdask.posterior.sampled import SampledPosterior
 from fipsdask.problem import Problem
 from fipsdask.runtime.resources import Resources
@@ -17,6 +18,7 @@ from fipsdask.runtime.shelf import Folder, Shelf, check_visible, scratch_place
 from fipsdask.runtime.supervision import check_workers
 from fipsdask.solvers.choice import choose, project, solver_for
 from fipsdask.solvers.plan import Plan
+from fipsdask.solvers.protocol import Statistics
 from fipsdask.solvers.sizes import Sizes
 from fipsdask.store.forward import check_forward, source_of
 from fipsdask.store.manifest import Location, checksum
@@ -115,9 +117,14 @@ def open_posterior(path: Location, workdir: Folder | None = None) -> Posterior:
     # Not refused if it does not fit: the mean and the problem can be read on any machine.
     resources = Resources.current()
     chosen = project(saved.method, Sizes.of(problem, resources), resources)
-    return _kind(problem)(
-        problem, solver_for(problem, chosen, _shelf(workdir), saved=saved.statistics), saved.gamma, saved.mean
-    )
+    statistics: Statistics = {name: array for name, array in saved.statistics.items() if name != REVISION}
+    if is_doubtful := bool(problem.parameters) and REVISION not in saved.statistics:
+        statistics = migration.still_valid(statistics, problem)
+    solver = solver_for(problem, chosen, _shelf(workdir), saved=statistics)
+    posterior = _kind(problem)(problem, solver, saved.gamma, saved.mean)
+    if is_doubtful:
+        migration.confirm_mean(posterior)
+    return posterior
 
 
 def _kind(problem: Problem) -> type[Posterior]:

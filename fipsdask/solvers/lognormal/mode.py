@@ -10,6 +10,7 @@ from fipsdask.solvers.lognormal.target import Target, Terms
 MOST_STEPS, MOST_HALVINGS = 300, 40
 GAIN = 1e-9  # what is left to gain in the log density at the end
 LONGEST_STEP = 3.0  # in log x
+FAR_STARTS = 4
 
 
 def curvatures(target: Target, terms: Terms, logs: Floats, precision: Floats) -> tuple[Floats, Floats]:
@@ -41,6 +42,22 @@ def factor(target: Target, terms: Terms, logs: Floats, precision: Floats, of_x: 
         "The curvature of the lognormal posterior is singular to within rounding. "
         "Tighten the widest prior stds, and loosen the smallest observation errors."
     )
+
+
+def far_starts(target: Target, logs: Floats) -> list[Floats]:
+    """Return states in which one element alone takes up what the data want beyond the prior, where that gains most.
+
+    The energy is convex in log x up to about e times the prior. Further out, each such element can have its own peak.
+    """
+    k, weights = target.count, np.exp(logs[: len(target.sizes)])
+    pull = weights @ target.gradients[:, :k]
+    curvature = weights @ np.diagonal(target.grams, axis1=1, axis2=2)[:, :k]
+    step = np.divide(pull, curvature, out=np.zeros(k), where=(pull > 0) & (curvature > 0))
+    raised, std = np.log1p(step / target.mean[:k]), target.stds(logs)[:k]
+    # The prior's part is halved, since a peak stops short of what the data want.
+    gain = np.where(raised > 1, pull * step - (raised / std) ** 2 / 2, 0.0)
+    chosen = [each for each in np.argsort(-gain, kind="stable")[:FAR_STARTS] if gain[each] > 0]
+    return [target.mean + step[each] * (np.arange(len(target.mean)) == each) for each in chosen]
 
 
 def find_mode(target: Target, x: Floats, logs: Floats, precision: Floats, of_x: bool = False) -> tuple[Floats, Floats]:

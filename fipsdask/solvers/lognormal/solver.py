@@ -85,6 +85,10 @@ class LognormalSolver(Solver):
     def _target(self) -> Held[Target]:
         inputs, prior = self.inputs, self.inputs.prior_cov
         found = classes_of(inputs.obs_cov.matrix) if inputs.parameters else None
+        if inputs.parameters and found is None:  # the plan refuses this, but a saved posterior opens without one
+            raise SolveError(
+                "With a Lognormal block, Unknowns may only scale the errors of whole groups of observations."
+            )
         classes, scaling = found or (None, Scaling(Diagonal(np.ones(1)), np.array(inputs.shape[:1])))
         if "stack" not in self._arrays:
             equations = reduce_by_class(self, classes, len(scaling.counts))

@@ -78,11 +78,14 @@ class Transport:
         point = self.best + self.axes @ position[len(z) :]
         return np.append(self.target.state(self._place(z, scales.logs(point))[0]), scales.density.numbers(point))
 
-    def position(self, x: Floats, point: Floats) -> Floats:
-        """Return the position of a state and a point of the Unknowns."""
-        middle, _, curvature, _ = self._place(0 * self.centre, self.target.scales.logs(point))
-        z = np.linalg.solve(self.basis, self.target.coordinates(x) - middle) * np.sqrt(curvature)
-        return np.append(z, np.linalg.solve(self.axes, point - self.best))
+    def position(self, other: "Transport") -> Floats:
+        """Return the position of the peak that other coordinates are about."""
+        v = self.target.coordinates(other.values(np.zeros(self.size))[: len(self.centre)])
+        if not len(self.best):
+            return solve_triangular(self.basis, v - self.centre, check_finite=False)
+        middle, _, curvature, _ = self._place(0 * self.centre, self.target.scales.logs(other.best))
+        z = np.linalg.solve(self.basis, v - middle) * np.sqrt(curvature)
+        return np.append(z, np.linalg.solve(self.axes, other.best - self.best))
 
     def evidence(self, points: Floats) -> Floats:
         """Return the log density at z = 0: the Laplace approximation to that of the Unknowns alone."""
@@ -95,21 +98,22 @@ class Transport:
 def fit(target: Target) -> Transport:
     """Return the coordinates about the peak with the most mass, of those that dispersed starts lead to."""
     parameters, start = target.scales.parameters, target.scales.start
-    found = [_fit_from(target, start)]
-    for name in parameters.unknowns:
-        raised = start + RAISED * np.isin(np.arange(len(start)), parameters.positions(name))
+    found = [_fit_from(target, target.mean, start)]
+    each = [np.isin(np.arange(len(start)), parameters.positions(name)) for name in parameters.unknowns]
+    starts = [(target.mean, start + RAISED * own) for own in each]
+    starts += [(x, start) for x in mode.far_starts(target, target.scales.logs(start))]
+    for x, point in starts:
         with suppress(SolveError, np.linalg.LinAlgError), np.errstate(all="ignore"):  # a start may be absurd
-            other = _fit_from(target, raised)
-            if np.isfinite(other[1].log_mass) and not any(peak.is_at(other[1].top) for _, peak in found):
-                found.append(other)
+            other, peak = _fit_from(target, x, point)
+            if np.isfinite(peak.log_mass) and all(np.abs(known.position(other)).max() > 1 for known, _ in found):
+                found.append((other, peak))
     (best, highest), *others = sorted(found, key=lambda pair: -pair[1].log_mass)
     rivals = [other for other, peak in others if peak.log_mass > highest.log_mass - DEEPEST_RIVAL]
-    return replace(best, rivals=tuple(best.position(r.target.state(r.centre), r.best) for r in rivals))
+    return replace(best, rivals=tuple(map(best.position, rivals)))
 
 
-def _fit_from(target: Target, point: Floats) -> tuple[Transport, Peak]:
+def _fit_from(target: Target, x: Floats, point: Floats) -> tuple[Transport, Peak]:
     """Find the state's peak and the Unknowns' in turn."""
-    x = target.mean
     for number in range(MOST_FITS):
         logs, (precision, _) = target.scales.logs(point), target.correlation_at(point)
         for _ in range(1 if number else 2):
@@ -117,16 +121,15 @@ def _fit_from(target: Target, point: Floats) -> tuple[Transport, Peak]:
             centre, lower = mode.find_mode(target, x, logs, precision)
             x = target.state(centre)
         basis = np.ascontiguousarray(solve_triangular(lower, np.eye(len(x)), lower=True, check_finite=False).T)
+        volume = float(np.log(np.diagonal(basis)).sum())  # which the energy leaves out, and which differs between peaks
         if not len(point):
-            return Transport(target, centre, basis, point, np.eye(0), logs, np.eye(0), np.eye(0)), Peak(
-                point, 0.0, point, np.eye(0)
-            )
+            none, height = np.eye(0), volume - target.terms(centre, logs, precision).energy
+            return Transport(target, centre, basis, point, none, logs, none, none), Peak(point, height, point, none)
         found = Transport(target, centre, *_shared(target, centre, basis, point, logs, precision))
         peak = climb(found.evidence, point, target.scales.start)
         if np.abs(np.linalg.solve(peak.axes, peak.top - point)).max() < SETTLED:
             break
         point = point + (peak.top - point) / max(1, np.abs(peak.top - point).max() / 3)
-    volume = float(np.log(np.diagonal(basis)).sum())  # which the evidence leaves out, and which differs between peaks
     return replace(found, best=peak.top, axes=peak.axes), replace(peak, height=peak.height + volume)
 
 
