@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from fipsdask import gases
 from fipsdask.errors import InputError
 from fipsdask.model.names import match
 from fipsdask.readers import conventions, delimited, flags
@@ -22,7 +23,7 @@ NAMES = {
 }
 DAY = 86400.0  # the unit of IntegrationTime
 DEGREES = re.compile(r"([+-]?\d+\.?\d*)\s*°?\s*([NESW]?)")
-OTHER_NAMES = {"d14c": "14C", "deltao2n2": "O2"}  # of a parameter's column
+OTHER_NAMES = {"d14c": "14c", "deltao2n2": "o2"}  # of a parameter's column
 
 
 def recognises(path: Path, lines: list[str]) -> bool:
@@ -45,7 +46,7 @@ def read(path: Path, lines: list[str], layout: Layout) -> Records:
         "site": said.get("STATION CODE"),
         "species": gas and gas.lower(),
         "units": conventions.customary_units(gas) if bare and gas else said.get("MEASUREMENT UNIT"),
-        "scale": said.get("MEASUREMENT SCALE"),
+        "scale": _scales(said.get("MEASUREMENT SCALE", "")),
         "duration": conventions.seconds(said.get("TIME INTERVAL")),
         "height": conventions.metres(said.get("SAMPLING HEIGHTS")),
         "lat": _degrees(said.get("LATITUDE", "")),
@@ -54,7 +55,8 @@ def read(path: Path, lines: list[str], layout: Layout) -> Records:
         "stamp": (about_time and "SamplingStart" not in sheet.header and conventions.stamp_of(about_time[1]))
         or "start",
     }
-    names = {**NAMES, "value": (gas, OTHER_NAMES.get(gas.lower(), gas)) if gas else ("value",)}
+    spellings = (gases.key(gas), OTHER_NAMES.get(gases.key(gas)))
+    names = {**NAMES, "value": (*(name for name in sheet.header if gas and gases.key(name) in spellings), "value")}
     if "".join(listed(layout.columns.get("value"))).lower().endswith("-withoutspikes"):
         names["std"] = ("Stdev-WithoutSpikes",)
     known = conventions.in_name(path) if bare else {}
@@ -75,9 +77,15 @@ def _bare(path: Path, lines: list[str]) -> Sheet | None:
 
 def _gas(sheet: Sheet, layout: Layout) -> str | None:
     """Return the gas of a file whose header does not state it."""
-    gases = [name for name in sheet.header if conventions.is_gas(name) or match(name, listed(layout.species))]
-    named = match("".join(listed(layout.columns.get("value"))), gases)
-    return named or (conventions.choose_gas(sheet.path, gases, layout.species) if gases else None)
+    held = [name for name in sheet.header if conventions.is_gas(name) or match(name, listed(layout.species))]
+    named = match("".join(listed(layout.columns.get("value"))), held)
+    return named or (conventions.choose_gas(sheet.path, held, layout.species) if held else None)
+
+
+def _scales(text: str) -> str | None:
+    """Return the scales that are known, from a list by instrument such as "530: Unknown; 115: WMO X2004A"."""
+    scales = dict.fromkeys(part.rpartition(":")[2].strip() for part in text.split(";"))
+    return "; ".join(scale for scale in scales if scale.lower() not in conventions.NO_STATEMENT) or None
 
 
 def _degrees(text: str) -> float | None:

@@ -48,4 +48,7 @@ def read(path: Path, lines: list[str], layout: Layout) -> Records:
         stated["units"] = conventions.customary_units(stated.get("species", ""))
     about_time = " ".join(said.get(f"{name}:comment", "") for name in ("time_components", "year", "time", "datetime"))
     stated |= {"timezone": "UTC", "stamp": conventions.stamp_of(about_time)}
-    return read_sheet(sheet, Dialect(NAMES, PARTS, flags.is_good, stated), layout)
+    records = read_sheet(sheet, Dialect(NAMES, PARTS, flags.is_good, stated), layout)
+    if records.units is None and "analysis_value" in sheet.header:  # the older event files
+        return replace(records, units=conventions.customary_units(records.species or ""))
+    return records

@@ -12,11 +12,11 @@ import pandas as pd
 from fipsdask import gases
 from fipsdask.errors import InputError
 from fipsdask.model.names import match
-from fipsdask.readers import conventions, delimited, screening, stamps
+from fipsdask.readers import delimited, screening, stamps
 from fipsdask.readers.cells import NO_VALUE, Column
 from fipsdask.readers.delimited import SEPARATORS, SPACES, Sheet
 from fipsdask.readers.records import Layout, Records, listed
-from fipsdask.units import ratio
+from fipsdask.units import Gas, ratio
 
 WITH_UNITS = re.compile(r"(.*?)\s*[(\[](.+)[)\]]")
 BLANKS = {"", "-", "NA", "na", "NaN", "NaT", "None", *NO_VALUE, *map(str.upper, NO_VALUE)}
@@ -124,10 +124,7 @@ def read_sheet(sheet: Sheet, dialect: Dialect, layout: Layout) -> Records:
     for name, wanted in keep.items():
         tally.select(name, columns[name].cells, wanted)
     if "species" in roles and layout.species:
-        held = column(roles["species"][0]).cells
-        if stated := [gas for gas in held.unique() if gas]:
-            key = gases.key(conventions.choose_gas(path, stated, layout.species))
-            tally.keep(held.isin(["", *(gas for gas in stated if gases.key(gas) == key)]), "other gas")
+        tally.keep(~_are_other_gases(column(roles["species"][0]), layout.species), "other gas")
     flags = columns[roles["flag"][0]].cells.rename(roles["flag"][0]) if "flag" in roles else None
     tally.screen(path, flags, layout, dialect.is_good)
     value = screening.unfilled(numbers(roles["value"][0]), layout)
@@ -137,13 +134,18 @@ def read_sheet(sheet: Sheet, dialect: Dialect, layout: Layout) -> Records:
 
     fields = {**dialect.stated, "value": value}
     if "inlet" in roles and "height" not in roles:
-        fields["height"] = screening.heights(column(roles["inlet"][0]).cells)
-        if roles["inlet"][0] not in keep and fields["height"].notna().any():  # such as a laboratory's window
+        inlets = column(roles["inlet"][0])
+        fields["height"] = screening.heights(inlets.cells)
+        if inlets.name not in keep and fields["height"].notna().any():  # such as a laboratory's window
             tally.keep(fields["height"].notna(), "inlet of no stated height")
+        elif inlets.name not in keep:
+            _single(inlets)
     for name in dialect.uniform:
         _single(column(name))
     if units := _units(roles["value"][0]):
         fields["units"] = units
+    if len(named := gases.mentioned(roles["value"][0])) == 1 and not fields.get("species"):
+        fields["species"] = named.pop()
     fields |= {
         role: _single(column(roles[role][0])) or fields.get(role) for role in ("units", "species") if role in roles
     }
@@ -218,6 +220,14 @@ def _require(name: str, sheet: Sheet) -> str:
 def _units(name: str) -> str | None:
     parts = WITH_UNITS.fullmatch(name)
     return parts[2] if parts and not parts[2].isdigit() and ratio(parts[2], "1") else None
+
+
+def _are_other_gases(column: Column, species: str) -> pd.Series:
+    held = [name for name in column.cells.unique() if name]
+    others = [name for name in held if (found := gases.stated(name)) and not Gas(species).is_among(found)]
+    if others and others == held:
+        raise InputError(f"{column.path} holds {', '.join(held)}, but the species is {species!r}.")
+    return column.cells.isin(others)
 
 
 def _single(column: Column) -> str | None:

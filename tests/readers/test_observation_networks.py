@@ -138,7 +138,7 @@ def test_the_real_network_files():
     assert pack["value"].mean() * ratio(pack.attrs["units"], "ppb") == pytest.approx(1828.01, abs=0.005)
     noaa = observations(DATA / "observations/ch4_scsn06_surface-flask_1_ccgg_event.txt")
     assert noaa.iloc[0].tolist() == ["SCS", pd.Timestamp("1991-07-05 17:00"), 0 * HOUR, 1713.21, 2.4, 20, 6.05, 107.98]
-    assert (len(noaa), noaa.attrs["units"], noaa.attrs["species"]) == (10, None, "ch4")
+    assert (len(noaa), noaa.attrs["units"], noaa.attrs["species"]) == (10, "ppb", "ch4")
 
 
 @real
