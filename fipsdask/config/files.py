@@ -127,6 +127,7 @@ class Inventory(Section):
     variable: str | None = None
     units: str | None = None
     stamp: Stamp | None = None
+    positive: Word[Literal["up", "down"]] | None = None
     hold: bool = False
     repeat: bool = False
     partial: bool = False
