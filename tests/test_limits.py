@@ -17,6 +17,7 @@ from tests.towers import Campaign
 
 HUGE = 10**12
 YEAR = "start = 2024-01-01\nend = 2025-01-01\n"
+BATCH = '[cluster]\nkind = "slurm"\nworkers = 2\nmemory = "2GB"'
 HELD = 'std = "50%"\nhold = true\n'
 
 
@@ -40,10 +41,10 @@ def many(count):
         ("[calibration]", "runs", HUGE, limits.RUNS),
         ("[calibration]", "levels", many(limits.QUANTILES), limits.QUANTILES),
         ("[cluster]", "workers", HUGE, limits.WORKERS),
-        ("[cluster]", "min_workers", HUGE, limits.WORKERS),
+        (BATCH, "min_workers", HUGE, limits.WORKERS),
         ("[cluster]", "threads", HUGE, limits.THREADS),
         ("[cluster]", "memory", "2PB", 100),
-        ("[cluster]", "walltime", f"{HUGE}h", limits.YEARS),
+        (BATCH, "walltime", f"{HUGE}h", limits.YEARS),
         ("[state]", "window", f"{HUGE} months", limits.YEARS),
         ("[sectors.a]", "coarsen", HUGE, limits.CELLS),
         ("[[footprints]]", "period", "900 years", limits.AVERAGED_YEARS),
@@ -66,7 +67,7 @@ def test_a_key_above_its_limit(tmp_path, section, key, value, limit):
         ({"state": YEAR, "more": '[aggregates.a]\nfrequency = "1s"'}, f"limit is {limits.STEPS:,}.*'frequency'"),
         ({"more": '[aggregates.a]\nfrequency = "999999999999D"'}, f"frequency .* at most {limits.YEARS:,} years"),
         ({"more": '[cross_validation]\nfrequency = "1us"'}, f"limit is {limits.BINS:,}.*frequency"),
-        ({"state": "end = 9999-01-01"}, f"'end' .* {limits.FIRST_YEAR} to {limits.LAST_YEAR}"),
+        ({"state": "end = 9999-01-01"}, f"'state.end' .* {limits.FIRST_YEAR} to {limits.LAST_YEAR}"),
     ],
 )
 def test_sizes_that_follow_from_the_files(campaign, keys, message):
