@@ -1,12 +1,14 @@
 """A gridded prior on the footprints' grid and in mol m-2 s-1, read a slab of time steps at a time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from uuid import UUID, uuid4
 
 import numpy as np
 
 from fipsdask import units
+from fipsdask.building import signatures
 from fipsdask.building.steps import Period
 from fipsdask.config import files
 from fipsdask.errors import InputError
@@ -14,8 +16,9 @@ from fipsdask.linalg.arrays import Floats, Ints, Sparse
 from fipsdask.readers.fields import Field
 from fipsdask.readers.grid import Grid
 from fipsdask.readers.meaning import Conversion
-from fipsdask.readers.paths import expand, stamp
+from fipsdask.readers.paths import expand
 from fipsdask.readers.timeline import Timeline
+from fipsdask.store.arrays import digest
 
 SLAB_ENTRIES = 2**21
 WHOLE = 1 - 1e-6  # of a cell or a period
@@ -26,7 +29,6 @@ class Inventory:
     field: Field
     timeline: Timeline
     conversions: list[Conversion]  # for each file
-    stamps: list[list[object]]
     down: Sparse  # the share of each of the grid's rows in each of the field's
     across: Sparse
     token: UUID  # which the copies that tasks get share, so that a worker reads a slab or takes a mean only once
@@ -40,7 +42,6 @@ class Inventory:
     @classmethod
     def open(cls, settings: files.Inventory, grid: Grid, gas: units.Gas) -> "Inventory":
         paths = expand(settings.files, (".nc", ".nc4"))
-        stamps = list(map(stamp, paths))
         field = Field.open(paths, settings.variable, settings.stamp)
         conversions = field.conversions(gas, settings.units)
         try:
@@ -54,7 +55,7 @@ class Inventory:
                 f"they have {grid}. Give one that covers them, or set partial = true if the flux is zero elsewhere."
             )
         timeline = field.timeline.held() if settings.hold else field.timeline
-        return cls(field, timeline, conversions, stamps, down, across, uuid4())
+        return cls(field, timeline, conversions, down, across, uuid4())
 
     @cached_property
     def window(self) -> tuple[Ints, Ints]:
@@ -105,11 +106,23 @@ class Inventory:
             "hold = true to take the nearest earlier step."
         )
 
-    def signature(self, period: Period) -> list[object]:
+    def signature(self, period: Period) -> str:
         """Return what changes if the fluxes in a period do."""
-        files = zip(self.stamps, self.conversions, strict=True)
-        about = [[own, each.factors.tolist(), each.is_per_cell] for own, each in files]
-        return self.timeline.used(period.start, period.end, about)
+        return signatures.of_steps(self.timeline, period, _digests(self))
+
+
+@lru_cache(maxsize=32)
+def _digests(inventory: Inventory) -> Callable[[int], str | None]:
+    """Return what gives a step's checksum. It reads each step once, however many footprints see it."""
+
+    @cache
+    def of_step(step: int) -> str | None:
+        try:
+            return digest(inventory.at(step))
+        except InputError:  # which stops the run only if a footprint sees this step
+            return None
+
+    return of_step
 
 
 @lru_cache(maxsize=8)
