@@ -73,11 +73,12 @@ def _read(source: Series, gas: units.Gas) -> dict[Path, Records]:
 
 def _check_scales(scales: Mapping[Path, str]) -> None:
     """Refuse a mixture of calibration scales, whose offset would be taken for a gradient between sites."""
-    if len(distinct := {scale_key(scale): path for path, scale in scales.items()}) > 1:
-        first, second, *_ = distinct.values()
+    distinct = {scale_key(scale): (path, scale) for path, own in scales.items() for scale in own.split("; ")}
+    if len(distinct) > 1:
+        (path, scale), (other_path, other), *_ = distinct.values()
         raise InputError(
-            f"{first} is on the calibration scale {scales[first]!r}, and {second} on {scales[second]!r}. Convert one "
-            f'of them, or if they agree well enough, give all [[observations]] the key scale = "{scales[first]}".'
+            f"{path} is on the calibration scale {scale!r}, and {other_path} on {other!r}. Convert one "
+            f'of them, or if they agree well enough, give all [[observations]] the key scale = "{scale}".'
         )
 
 

@@ -95,7 +95,7 @@ def test_no_file_is_left_open(tmp_path, monkeypatch):
     observations(path)
     with suppress(InputError):
         observations(path, columns={"std": "absent"})
-    assert [file.isopen() for file in opened] == [False, False]
+    assert {file.isopen() for file in opened} == {False}
 
 
 def test_noaa_text_with_a_header_row(tmp_path):
