@@ -42,7 +42,7 @@ class Inventory:
     @classmethod
     def open(cls, settings: files.Inventory, grid: Grid, gas: units.Gas) -> "Inventory":
         paths = expand(settings.files, (".nc", ".nc4"))
-        field = Field.open(paths, settings.variable, settings.stamp)
+        field = Field.open(paths, settings.variable, settings.stamp, settings.positive)
         conversions = field.conversions(gas, settings.units)
         try:
             down, across = grid.shares(field.grid)

@@ -11,7 +11,8 @@ import numpy as np
 from fipsdask.errors import InputError
 from fipsdask.readers import netcdf
 
-RESOLUTION = re.compile(r"[._]\d+(?:\.\d+)?x\d+(?:\.\d+)?")  # whose digits would pass for a month in 2015.5.3x5.1
+# The size of cells, whose digits would pass for a month in 2015.5.3x5.1 and 2015_1.5deg.
+RESOLUTION = re.compile(r"[._-]\d\d?(?:\.\d+)?(?:x\d+(?:\.\d+)?|_?deg|_?km)")
 DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)(?:(?:[-_.]?(\d\d)(?:[-_.]?(\d\d))?|[-_](\d))(?![A-Za-z]))?(?!\d)")
 VERSION = re.compile(r"(?i)(?<![a-z])(?:v|ft|ct)\d{4}(?!\d)|EDGAR_\d{4}(?=_GHG)")  # years that number a release
 

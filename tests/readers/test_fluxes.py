@@ -94,6 +94,7 @@ def test_an_unsure_sign_needs_the_key(write, keys):
     with pytest.raises(fd.InputError, match=r"flux\.nc.*Say which way"):
         inventory(path := write(**keys), species="co2")
     np.testing.assert_array_equal(fd.readers.flux(path, positive="down"), -1)
+    np.testing.assert_allclose(inventory(path, species="co2", positive="down").at(0), -1)
 
 
 def test_each_file_keeps_its_sign(write):
@@ -127,6 +128,8 @@ def test_each_file_keeps_its_units(write):
     ("names", "starts"),
     [
         (["v6.0_CH4_2016_TOTALS.5.3x5.1.nc", "v6.0_CH4_2015_TOTALS.5.3x5.1.nc"], ["2016", "2015"]),
+        (["wetlands_2015_1.5deg.nc", "wetlands_2016_1.5deg.nc"], ["2015", "2016"]),
+        (["wetlands_2015.1x1.nc", "wetlands_2016.1x1.nc"], ["2015", "2016"]),
         (["v8.0_FT2022_GHG_CH4_1970_flx.nc", "v8.0_FT2022_GHG_CH4_1971_flx.nc"], ["1970", "1971"]),
         (["v6.0_CH4_2018_10_ENE.0.1x0.1.nc", "v6.0_CH4_2018_9_ENE.0.1x0.1.nc"], ["2018-10", "2018-09"]),
     ],
@@ -134,6 +137,7 @@ def test_each_file_keeps_its_units(write):
 def test_files_without_times_are_dated_by_their_names(write, names, starts):
     found = fd.readers.flux([write(name, value=k) for k, name in enumerate(names)])
     assert found.sel(time=pd.DatetimeIndex(starts))[:, 0, 0].values.tolist() == [0, 1]
+    inventory(*(write(name) for name in names)).require(period(min(starts), max(starts)), "the period")
 
 
 def test_a_year_that_no_file_covers_is_a_gap(write):
