@@ -25,6 +25,7 @@ from fipsdask.store.manifest import checksum
 
 LONGEST_LAG = np.timedelta64(24, "h")  # of a receptor behind the latest flux that it sees
 LARGEST_GAP = 0.05  # by which shares may miss their due sum. Those of whole domains miss it by under 1%
+WHOLE_GAP = 0.02
 ROUNDING = 5e-5  # a gap that the files' single precision explains, which is left as it is
 KERNEL_SUMS = (0.2, 1.5)  # between which a column's shares must sum, if its kernel is unknown
 
@@ -89,7 +90,8 @@ def completed(rows: pd.DataFrame, footprints: Sequence[File]) -> pd.DataFrame:
     exited = rows["exited"].where((rows["exited"] > 0) & (rows["is_missing"] == 0))
     due = rows["kernel_sum"].fillna(exited.clip(*KERNEL_SUMS))
     gaps = (exited / due - 1).abs()
-    if len(far := rows[gaps > LARGEST_GAP]):
+    is_whole = (exited - 1).abs() <= WHOLE_GAP  # NAME's shares for TCCON also count the levels above the footprint
+    if len(far := rows[(gaps > LARGEST_GAP) & ~is_whole]):
         row = far.iloc[0]
         cause = "The footprint may be for another retrieval or 'max_level', or " if row["is_column"] else "It may be "
         raise InputError(

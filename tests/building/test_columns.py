@@ -121,6 +121,11 @@ def test_shares_that_miss_their_sum_do_not_become_emissions(run, shares):
     np.testing.assert_allclose(run(footprints(shares), table(), background=BOUNDARY).problem.offset.values, 1900)
 
 
+def test_the_shares_of_a_column_may_count_all_its_levels(run):
+    problem = run(footprints(0.996, max_level=2), background=BOUNDARY).problem
+    np.testing.assert_allclose(problem.offset.values, TERMS + KERNEL_SUM * 1900)
+
+
 def test_a_short_lived_gas_decays_on_its_way_from_the_boundary(run):
     problem = run(footprints(0.99, species="ch4", species_lifetime_hrs="400.0"), table(), background=BOUNDARY).problem
     np.testing.assert_allclose(problem.offset.values, 1900 * (np.exp(-0.25) + np.exp(-0.75)) / 2)
