@@ -109,13 +109,6 @@ class Timeline:
         shared = np.minimum(self.ends[steps], end) - np.maximum(self.starts[steps], start)
         return steps, shared / np.timedelta64(1, "s")
 
-    def used(self, start: np.datetime64, end: np.datetime64, about: Sequence[object]) -> list[object]:
-        """Return which steps a period takes, when and for how long, with what is said `about` each of their files."""
-        steps, seconds = self.within(start, end)
-        files, ranks = np.unique(self.files[steps], return_inverse=True)
-        begins = np.maximum(self.starts[steps], start).astype("M8[s]").astype(np.int64)
-        return [[about[k] for k in files], *(each.tolist() for each in (ranks, self.positions[steps], begins, seconds))]
-
 
 def _usual(lengths: np.ndarray) -> Any:
     return np.sort(lengths)[(len(lengths) - 1) // 2]

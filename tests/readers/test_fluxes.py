@@ -167,11 +167,14 @@ def test_a_lone_map_holds_at_all_times_unless_it_says_when(write):
 
 
 def test_times_lie_where_their_description_says(write):
-    days = pd.date_range("2020-01-02", periods=3)
-    path = write(times=days, change=lambda data: data.assign_coords(time=data.time.assign_attrs(comment="End of day")))
+    def described(data):
+        return data.assign_coords(time=data.time.assign_attrs(comment="End of day"))
+
+    path = write(value=np.arange(3.0)[:, None, None], times=pd.date_range("2020-01-02", periods=3), change=described)
     assert fd.readers.flux(path).indexes["time"].day.tolist() == [1, 2, 3]
     whole = period("2020-01-02", "2020-01-04")
-    assert inventory(path).signature(whole) != inventory(path, stamp="start").signature(whole)
+    np.testing.assert_allclose(inventory(path).mean(whole), 1.5)
+    np.testing.assert_allclose(inventory(path, stamp="start").mean(whole), 0.5)
 
 
 def test_cells_lie_where_their_bounds_and_corners_say(write):
