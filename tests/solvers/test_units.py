@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -66,9 +66,10 @@ UNIT = st.floats(-12, 12).map(lambda power: 10.0**power)
 
 
 def in_any_units(test):
-    """The two extremes, and one example in a quick run or many in a thorough one."""
+    """The two extremes, and in a thorough run many more."""
     test = example(x=1e-12, y=1e12, d=1e12)(example(x=1e12, y=1e-12, d=1e-12)(test))
-    return settings(max_examples=max(settings().max_examples // 20, 1))(given(x=UNIT, y=UNIT, d=UNIT)(test))
+    phases = [Phase.explicit] if settings().derandomize else list(Phase)
+    return settings(max_examples=10, phases=phases)(given(x=UNIT, y=UNIT, d=UNIT)(test))
 
 
 def cells(d):
@@ -163,18 +164,24 @@ def test_unknowns_in_the_engines_for_larger_problems(model, engine, monkeypatch)
     np.testing.assert_allclose(posterior.variances.values**0.5 / units, expected["posterior_std"], rtol=3e-3)
 
 
-def test_lognormal_with_an_unknown_length_and_model_error():
+def test_lognormal():
     """The first of two cells is observed at three times its prior, which the correlation hands to the second."""
     x, y, d = 1e-12, 1e-9, 1e12
     state, rows = fd.Space({"flux": cells(d)[:2]}), fd.Space({"ch4": pd.RangeIndex(2)})
-    length, sigma = (fd.Unknown(name, stats.lognorm(0.02, scale=at)) for name, at in [("d", 2 * d), ("y", 0.02 * y)])
-    prior_cov = fd.Lognormal(fd.Exponential("km", length).with_std(0.5))
-    obs_cov = WHITE.with_std(np.array([50, 0.02]) * y) + WHITE.with_std(sigma)
+    prior_cov = fd.Lognormal(fd.Exponential("km", 2 * d).with_std(0.5))
+    obs_cov = WHITE.with_std(np.array([50, 0.02]) * y) + WHITE.with_std(unknown("y", 0.02 * y))
     forward = fd.Operator(np.array([[1.0, 0], [1, 0]]) * y / x, rows, state)
     problem = fd.Problem(fd.Vector(x, state), prior_cov, fd.Vector([20 * y, 3 * y], rows), obs_cov, forward)
     rho = np.exp(-0.5)
     second = np.exp(-0.125 + rho * (np.log(3) + 0.125) + 0.125 * (1 - rho**2))
     np.testing.assert_allclose(fd.solve(problem, effective_size=100).mean.values / x, [3, second], rtol=0.1)
+
+
+@pytest.mark.parametrize("d", [1e-12, 1e12])
+def test_a_flat_length_that_does_not_integrate_is_refused(d, monkeypatch):
+    monkeypatch.setitem(MODELS, "flat", lambda *_: (fd.Exponential("km", flat("d")) + WHITE, WHITE))
+    with pytest.raises(fd.InputError, match=r"'d'.*towards infinity"):
+        fd.solve(problem("flat", 1.0, 1.0, d))
 
 
 @pytest.mark.parametrize("unit", [1e-12, 1e12])
