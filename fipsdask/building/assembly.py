@@ -133,6 +133,8 @@ def _notes(survey: Survey, rows: pd.DataFrame, left_out: Counter[tuple[str, str]
         yield survey.offered.explain(survey.settings, survey.period, paths or [survey.files[0].path], left_out)
         return
     yield f"{counted(int(rows['count'].sum()), 'observation')} averaged to {counted(len(rows), 'footprint')}."
+    if any(survey.files[number].is_resolved for number in rows["file"].unique()):
+        yield "The time-resolved footprints are used. For the integrated ones, set time_resolved = false."
     if "prior_terms" in rows and rows["prior_terms"].any():
         terms = f"{rows['prior_terms'].mean():.4g} {survey.settings.obs_units}"
         yield f"Columns are shown as retrieved. Their background holds the retrieval's prior terms, {terms} on average."

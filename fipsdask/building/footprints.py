@@ -14,6 +14,7 @@ from fipsdask.building.sectors import Sector
 from fipsdask.config import files
 from fipsdask.errors import InputError
 from fipsdask.readers.catalog import TOWER_DEGREES, File, catalog, check_decay, check_distinct, find, settled
+from fipsdask.readers.layers import Layers
 from fipsdask.readers.records import STAMPS
 
 USUAL_PERIOD = np.timedelta64(3600, "s")  # STILT's files state none
@@ -26,7 +27,7 @@ def receptors(sections: Sequence[files.Footprints], gas: units.Gas) -> tuple[lis
     for number, section in enumerate(sections):
         own, table = catalog(find(section.files), bool(section.time_resolved))
         for row in table[table["lifetime"].notna()].drop_duplicates("file").itertuples():
-            check_gas(gas, row.species if pd.notna(row.species) else None, row.lifetime, own[row.file].path)
+            _check_gas(gas, row.species if pd.notna(row.species) else None, row.lifetime, own[row.file].path)
         table = with_extent(table, section, own)
         is_stilt = np.array([file.time is not None for file in own])[table["file"]]
         if section.site is not None:
@@ -49,7 +50,17 @@ def receptors(sections: Sequence[files.Footprints], gas: units.Gas) -> tuple[lis
     return found, sources, every
 
 
-def check_gas(gas: units.Gas, species: str | None, lifetime: float, path: Path) -> None:
+def check_layers(layers: Layers, gas: units.Gas, path: Path) -> None:
+    """Refuse a file for what only its inside tells, since STILT's are not opened before they are read."""
+    _check_gas(gas, None, layers.lifetime, path)
+    if layers.lacking_weights:
+        raise InputError(
+            f"{path} is a column that was made without {' and '.join(layers.lacking_weights)}, so it does not weigh "
+            "the levels as a retrieval does. Make it again with those transforms."
+        )
+
+
+def _check_gas(gas: units.Gas, species: str | None, lifetime: float, path: Path) -> None:
     """Refuse a footprint that holds the decay of another gas. One without decay serves any gas."""
     if np.isnan(lifetime):
         return

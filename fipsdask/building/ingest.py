@@ -12,7 +12,7 @@ import pandas as pd
 from fipsdask import units
 from fipsdask.building import sizes
 from fipsdask.building.baselines import Baselines
-from fipsdask.building.footprints import check_gas
+from fipsdask.building.footprints import check_layers
 from fipsdask.building.recipe import FACTS, Recipe
 from fipsdask.building.steps import SECOND, Period
 from fipsdask.building.survey import Survey
@@ -74,7 +74,7 @@ class Reader:
         """Return some receptors' footprints in the observations' units, and their baselines."""
         layers = job.file.read(which, self.recipe.sectors[0].grid)
         if not job.file.is_empty:
-            check_gas(self.gas, None, layers.lifetime, job.file.path)
+            check_layers(layers, self.gas, job.file.path)
             wanted = f"{self.obs_units}/({units.FLUX})"
             layers.values.data *= units.factor(job.units or layers.units, wanted, f"The footprint {job.file.path}")
         if self.baselines is None:

@@ -90,6 +90,7 @@ class Layers:
     is_missing: np.ndarray  # for each receptor
     units: str | None = None
     lifetime: float = np.nan  # in hours, where only a file's inside tells it
+    lacking_weights: Sequence[str] = ()  # those of a retrieval that a column says it does not hold
 
     @classmethod
     def single(cls, grid: Grid, values: Sparse, spans: Spans, units: str | None, is_missing: bool = False) -> "Layers":

@@ -1,7 +1,6 @@
 """NAME and FLEXPART footprints: a file for each site and month."""
 
 import re
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,6 @@ import pandas as pd
 from fipsdask import units
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, spans
-from fipsdask.model.labels import LATITUDES, LONGITUDES
 from fipsdask.readers import netcdf
 from fipsdask.readers.grid import Grid
 from fipsdask.readers.layers import HOUR, Layers, Receptors, Spans, without_zeros
@@ -22,20 +20,10 @@ RESOLVED = ("fp_HiTRes", "fp_time_resolved", "srr_time_resolved")  # the first h
 RESIDUAL = ("fp_residual", "srr_residual")
 BACK = ("H_back", "resolution", "hours_back_resolved")
 LEADS = {"right": 1.0, "centre": 0.5, "center": 0.5, "middle": 0.5}  # by the `label` of the times
-EDGES = ("n", "e", "s", "w")
 SLAB_ENTRIES = 2**23
 STATED_HEIGHT = re.compile(r"(\d+(?:\.\d+)?) ?(?:m|magl)?$")
 NAMED_COLUMN = re.compile(r"[-_]column[-_.]", re.IGNORECASE)
 NAMED_HEIGHT = re.compile(r"(\d+(?:\.\d+)?) ?m(?:agl)?(?![a-z])")
-
-
-@dataclass(frozen=True)
-class Edge:
-    """Values along one side of the domain."""
-
-    values: Floats  # time x height x place, each ascending
-    heights: Floats
-    places: Floats
 
 
 def receptors(path: Path) -> Receptors | None:
@@ -191,35 +179,3 @@ def _factor(source: Any, wanted: str | None) -> float:
     if (factor := units.ratio(own, wanted)) is None:
         raise InputError(f"{source.name!r} is in {own!r}, but the time-resolved footprints are in {wanted!r}.")
     return factor
-
-
-def exits(path: Path, which: slice) -> tuple[np.ndarray, list[Edge]]:
-    """Return some receptors' times, and the share of their particles that leave at each place of each edge."""
-    with netcdf.opened(path) as file:
-        times = netcdf.times(file.variables[_along(file, _source(file, False))])[which]
-        return times, [edge(file, f"particle_locations_{side}", which) for side in EDGES]
-
-
-def edge(file: Any, name: str, which: slice) -> Edge:
-    source = netcdf.variable(file, [name])
-    along = netcdf.time_dimension(file, source.dimensions)
-    sides = [each for each in source.dimensions if each.lower().endswith(LATITUDES + LONGITUDES)]
-    if len(sides) != 1 or "height" not in source.dimensions:
-        raise InputError(f"{name!r} has the dimensions {source.dimensions}, not a height and a latitude or longitude.")
-    found = netcdf.values(source, [*filter(None, [along]), "height", sides[0]], {along: which} if along else {})
-    heights, places = (netcdf.values(netcdf.variable(file, [each])) for each in ("height", sides[0]))
-    places = (places + 180) % 360 - 180
-    up, across = np.argsort(heights), np.argsort(places)
-    return Edge(found.reshape(-1, len(up), len(across))[:, up][:, :, across], heights[up], places[across])
-
-
-def onto(given: Edge, wanted: Edge) -> Edge:
-    """Return an edge's values at the heights and places of another."""
-    picks = []
-    for name in ("heights", "places"):
-        own, theirs = getattr(given, name), getattr(wanted, name)
-        tolerance = 0.01 * np.diff(own).min(initial=1.0)
-        picks.append(pd.Index(own).get_indexer(theirs, "nearest", tolerance=tolerance))
-        if (picks[-1] < 0).any():
-            raise InputError(f"It lacks the footprints' {name} {theirs[picks[-1] < 0][:3]}. Put it on their edges.")
-    return replace(wanted, values=given.values[:, picks[0]][:, :, picks[1]])

@@ -21,6 +21,7 @@ from fipsdask.readers.layers import Layers, Receptors, Spans
 SUFFIX = ".parquet"
 UNITS = "ppm m2 s umol-1"  # of every Parquet file, which does not state them
 MOST_CELLS = 2**15  # along an axis, since a file numbers them in 16 bits
+COLUMN_METRES = 1000  # a shallower release is a tower or an open path
 HEIGHTS = ("height", "altitude", "bottom", "top")
 WEIGHTS = {"pressure_weighting", "averaging_kernel"}
 LOSSES = {"first_order_lifetime", "dry_deposition", "oxidation"}
@@ -30,6 +31,7 @@ LOSSES = {"first_order_lifetime", "dry_deposition", "oxidation"}
 class Stated:
     receptors: Receptors
     settings: dict[str, Any]
+    depth: float  # in metres, from the lowest point of the release to the highest
 
     @property
     def is_integrated(self) -> bool:
@@ -53,7 +55,11 @@ class Stated:
     def lacking_weights(self) -> list[str]:
         """The transforms that a retrieval's column needs, and that were not applied. A user's own may do both."""
         kinds = {each.get("kind") for each in self.transforms} - LOSSES
-        return sorted(WEIGHTS - kinds) if kinds <= WEIGHTS and "transforms" in self.settings else []
+        is_known = kinds <= WEIGHTS and "transforms" in self.settings
+        return sorted(WEIGHTS - kinds) if is_known and self.depth >= COLUMN_METRES else []
+
+    def marked(self, layers: Layers) -> Layers:
+        return replace(layers, lifetime=self.lifetime, lacking_weights=self.lacking_weights)
 
 
 def is_parquet(path: Path) -> bool:
@@ -101,7 +107,7 @@ def _text(file: Any, key: str) -> str:
 
 
 def _stated(receptor: str | bytes, settings: str | bytes) -> Stated:
-    """A receptor of several points is a slanted column, which stands on its lowest."""
+    """A receptor of several points, such as a slanted column, stands on its lowest."""
     own = json.loads(receptor)
     try:
         heights = own.get("heights") or own.get("altitudes") or [own[key] for key in HEIGHTS if key in own]
@@ -110,11 +116,14 @@ def _stated(receptor: str | bytes, settings: str | bytes) -> Stated:
         time = np.array([pd.Timestamp(own["time"]).to_datetime64()], "M8[ms]")
     except (KeyError, ValueError):
         raise InputError(f"Its receptor, {own}, lacks a time, a place or a height.") from None
-    is_column, is_msl = len(heights) > 1, own.get("height_ref", own.get("altitude_ref")) == "msl"
+    depth = float(np.ptp(heights))
+    is_column, is_msl = "top" in own or depth >= COLUMN_METRES, own.get("height_ref", own.get("altitude_ref")) == "msl"
     level = (f"X{min(heights):.10g}-" if is_column else "") + f"{max(heights):.10g}" + "msl" * is_msl
     top = np.nan if is_msl else float(max(heights))
     height, top = (np.nan, top) if is_column else (top, np.nan)
-    return Stated(Receptors(time, None, lat, lon, height, level, is_column=is_column, top=top), json.loads(settings))
+    return Stated(
+        Receptors(time, None, lat, lon, height, level, is_column=is_column, top=top), json.loads(settings), depth
+    )
 
 
 def check_time(own: Receptors, named: np.datetime64) -> None:
@@ -198,4 +207,4 @@ def read(path: Path, time: np.datetime64) -> Layers:
             raise InputError(f"It has values that are not finite, or that lie outside its layers {numbers.tolist()}.")
         cells = np.ravel_multi_index((y, x), grid.shape)
     values = sparse.csr_array((foot.astype(np.float64), (layers, cells)), (len(numbers), grid.size))
-    return replace(Layers.single(grid, values, spans, UNITS), lifetime=own.lifetime)
+    return own.marked(Layers.single(grid, values, spans, UNITS))

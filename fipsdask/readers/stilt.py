@@ -1,7 +1,6 @@
 """STILT, X-STILT and PYSTILT footprints: a file for each receptor, which its name describes."""
 
 import re
-from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -117,7 +116,7 @@ def read(path: Path, time: np.datetime64) -> Layers:
         values, is_filled = without_zeros(netcdf.values(source, [*along, *across]), cells, FILL)
         units = netcdf.attribute(source, "units")
     layers = Layers.single(grid, values, spans, units, bool(len(is_filled) and is_filled.all()))
-    return replace(layers, lifetime=stated.lifetime) if stated else layers
+    return stated.marked(layers) if stated else layers
 
 
 def empty(grid: Grid) -> Layers:

@@ -10,6 +10,9 @@ import xarray as xr
 from pyarrow import parquet
 
 import fipsdask as fd
+from fipsdask.building.footprints import check_layers
+from fipsdask.readers import pystilt
+from fipsdask.units import Gas
 
 TIME = pd.Timestamp("2024-07-15 18:00")
 GRID = {"xmin": -112, "xmax": -111.695, "xres": 0.1, "ymin": 40.45, "ymax": 40.65, "yres": 0.1, "crs": "+proj=longlat"}
@@ -85,3 +88,17 @@ def test_a_renamed_file_is_refused(tmp_path):
     save(tmp_path / NAME.replace("1800", "1200"))
     with pytest.raises(fd.InputError, match=r"1200_.*holds the footprint of 2024-07-15T18"):
         fd.readers.footprints(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("transforms", "message"),
+    [
+        ([{"kind": "pressure_weighting"}], "made without averaging_kernel"),
+        ([{"kind": "first_order_lifetime", "lifetime_hours": 4}], "decays with a lifetime of 4 hours"),
+    ],
+)
+def test_transforms_must_suit_the_run(tmp_path, transforms, message):
+    path = tmp_path / NAME.replace("_5.", "_X0-3000.")
+    save(path, place=PLACE | {"bottom": 0, "top": 3000}, transforms=transforms)
+    with pytest.raises(fd.InputError, match=message):
+        check_layers(pystilt.read(path, TIME.to_datetime64()), Gas("ch4"), path)
