@@ -7,6 +7,7 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.optimization import cull
 from dask.task_spec import DataNode, GraphNode
 from distributed import futures_of
@@ -14,6 +15,7 @@ from distributed import futures_of
 from fipsdask.linalg.arrays import Ints, offsets
 from fipsdask.linalg.blocks import Block, stack_columns
 from fipsdask.model.matrices import Chunked, Weight
+from fipsdask.model.watching import changed, watched_source
 
 
 class Lazy(Chunked):
@@ -21,6 +23,7 @@ class Lazy(Chunked):
 
     def __init__(self, array: da.Array) -> None:
         self.array = array
+        self._sketches: dict[int, np.ndarray] = {}
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -41,7 +44,18 @@ class Lazy(Chunked):
             chunks = dask.compute(*self.array.blocks[band].to_delayed().ravel())
         else:
             chunks = dask.get(cull(self._graph, keys)[0], keys)
-        return stack_columns([chunk_block(chunk) for chunk in chunks])
+        block = stack_columns([chunk_block(chunk) for chunk in chunks])
+        self._compare(band, block)
+        return block
+
+    def _compare(self, band: int, block: Block) -> None:
+        """Refuse a band that differs from its first reading. A graph may round otherwise, so no checksum serves."""
+        probe = np.sin(np.arange(1, block.values.shape[1] + 1)).astype(block.values.dtype)
+        with np.errstate(invalid="ignore", over="ignore"):  # rows that are left out may hold anything
+            sketch = np.nan_to_num(block.values @ probe, posinf=0, neginf=0)
+        first = self._sketches.setdefault(band, sketch)
+        if (abs(sketch - first) > np.sqrt(np.finfo(sketch.dtype).eps) * abs(first).max(initial=0)).any():
+            raise changed(f"The source of the array of shape {self.shape}")
 
     @cached_property
     def is_entangled(self) -> bool:
@@ -63,7 +77,21 @@ class Lazy(Chunked):
         return [(self.array.name, band, j) for j in range(self.array.numblocks[1])]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"array": self.array}
+        return {"array": self.array, "_sketches": dict(self._sketches)}
+
+
+def with_watched_sources(array: da.Array) -> da.Array:
+    """Return a Dask array that watches the Zarr arrays which `from_zarr` or `from_array` put in its graph."""
+    graph, layers = array.dask, {}
+    for name in (name for name in graph.layers if str(name).startswith("original-")):
+        source = graph.layers[name].get(name)
+        source = source.value if isinstance(source, DataNode) else source
+        if (watched := watched_source(source)) is not source:
+            layers[name] = MaterializedLayer({name: DataNode(name, watched)})
+    if not layers:
+        return array
+    graph = HighLevelGraph({**graph.layers, **layers}, graph.dependencies)
+    return da.Array(graph, array.name, array.chunks, meta=array)
 
 
 def chunk_block(chunk: Any) -> Block:

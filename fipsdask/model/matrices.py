@@ -28,8 +28,8 @@ from fipsdask.linalg.blocks import Block, stack_columns, stack_rows
 BLOCK_BYTES = 2**24
 BLOCK_ROWS = 256  # the fewest that multiply well; blocks grow to four times their usual bytes to hold them
 
-Memo: TypeAlias = dict[int, tuple[int, Block]]
-"""The last band read from each source, so that neighbouring reads do not load it again."""
+Memo: TypeAlias = dict[int, Any]
+"""What each source keeps between the reads of one pass, such as its last band, so that it is not loaded again."""
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,8 @@ class Chunked(Matrix):
             if memo.get(id(self), (None,))[0] != band:
                 memo.pop(id(self), None)  # frees the last band before the next is loaded
                 memo[id(self)] = band, self.load_band(band)
-            return memo[id(self)][1].take(within)
+            loaded: Block = memo[id(self)][1]
+            return loaded.take(within)
 
         return _gather(rows, self.bands, read_band)
 

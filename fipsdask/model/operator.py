@@ -14,18 +14,19 @@ from fipsdask.errors import InputError, NotFiniteError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.linalg.blocks import Block
 from fipsdask.model import matrices, notebook
-from fipsdask.model.lazy import Lazy, chunk_block
+from fipsdask.model.lazy import Lazy, chunk_block, with_watched_sources
 from fipsdask.model.matrices import Array, Grid, Matrix, arrange
 from fipsdask.model.products import Product
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector, as_floats
+from fipsdask.model.watching import Watched, watched_source
 
 
 class Operator:
     """A linear map from the space `cols` to the space `rows`.
 
-    `data` is a NumPy, SciPy sparse, Dask or Zarr array. It is neither copied nor loaded whole, so it must not
-    change while the operator is in use.
+    `data` is a NumPy, SciPy sparse, Dask or Zarr array. It is neither copied nor loaded whole. If it changes in
+    place, whatever reads the operator afterwards raises InputError.
     """
 
     __array_ufunc__ = None  # an unlabelled array cannot meet an operator
@@ -169,12 +170,13 @@ def _as_matrix(data: Any) -> Matrix:
     if data.dtype.kind not in "biuf":
         data = as_floats(data, "the operator")
     if isinstance(data, np.ndarray) or sparse.issparse(data):
-        return Array.of(chunk_block(data))
+        return Watched(chunk_block(data))
     if 0 in data.shape:
         return Array.of(Block.zeros(*data.shape))
     if isinstance(data, da.Array):
-        return Lazy(data)
-    return Lazy(da.from_array(data, getattr(data, "chunks", None) or ("auto", -1), name=False, asarray=False))
+        return Lazy(with_watched_sources(data))
+    chunks = getattr(data, "chunks", None) or ("auto", -1)
+    return Lazy(da.from_array(watched_source(data), chunks, name=False, asarray=False))
 
 
 def _frame_on(frame: pd.DataFrame, rows: Space, cols: Space) -> Matrix:

@@ -21,6 +21,7 @@ from fipsdask.model.matrices import BLOCK_BYTES, Matrix
 from fipsdask.model.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.vector import as_floats
+from fipsdask.model.watching import WatchedFile, WatchedZarr
 from fipsdask.readers import netcdf, npz
 
 ROW_NAMES = {"obs", "observation", "observations", "receptor", "measurement", "nmeasure", "sounding", "row"}
@@ -180,19 +181,25 @@ class Layout:
         shape = prod(self.down.values()), prod(self.across.values())
         chunks = da.core.normalize_chunks((tall * shape[0] // height, wide * shape[1] // width), shape)
         name, meta = f"read-forward-{uuid4().hex}", np.empty((0, 0), array.dtype)
-        return da.map_blocks(_Chunks(self, {row: tall, column: wide}).read, chunks=chunks, name=name, meta=meta)
+        source = WatchedZarr(_zarr_array(self.path, self.variable)) if self.path.is_dir() else WatchedFile.of(self.path)
+        return da.map_blocks(_Chunks(self, {row: tall, column: wide}, source).read, chunks=chunks, name=name, meta=meta)
 
 
 @dataclass(frozen=True)
 class _Chunks:
     layout: Layout
     steps: Mapping[str, int]
+    source: WatchedFile | WatchedZarr
 
     def read(self, block_id: tuple[int, int]) -> np.ndarray:
         layout = self.layout
         cuts = {dim: slice(k * n, (k + 1) * n) for (dim, n), k in zip(self.steps.items(), block_id, strict=True)}
+        if isinstance(self.source, WatchedFile):
+            self.source.check()
         with opened(layout.path) as data:
             part = _valid(data.variables[layout.variable].isel(cuts).load())
+        if isinstance(self.source, WatchedZarr):
+            self.source.check(tuple(cuts.get(str(dim), slice(None)) for dim in part.dims))
         return part.transpose(*layout.down, *layout.across).values.reshape(prod(part.sizes[d] for d in layout.down), -1)
 
 

@@ -21,6 +21,7 @@ from fipsdask.linalg.arrays import Ints, Positions
 from fipsdask.linalg.blocks import Block
 from fipsdask.model.matrices import BLOCK_BYTES, Array, Chunked, Matrix, Memo, Weight
 from fipsdask.model.names import suggestion
+from fipsdask.model.watching import WatchedFile
 from fipsdask.runtime.shelf import Shelf
 
 Workdir = str | os.PathLike[str] | None
@@ -67,6 +68,7 @@ class Member:
     is_fortran: bool
     dtype: np.dtype[Any]
     shelf: Shelf | None  # keeps a decompressed copy for as long as it is needed
+    file: WatchedFile
 
     @classmethod
     def find(cls, path: Path, name: str, workdir: Workdir = None) -> "Member":
@@ -85,16 +87,18 @@ class Member:
                     shelf = Shelf(workdir)
                     with (shelf.folder / "member").open("wb") as copy:
                         shutil.copyfileobj(stream, copy, 2**20)
-                    return cls(shelf.folder / "member", 0, shape, is_fortran, dtype, shelf)
+                    copied = shelf.folder / "member"
+                    return cls(copied, 0, shape, is_fortran, dtype, shelf, WatchedFile.of(copied))
                 start = info.header_offset + LOCAL_HEADER.size + stream.tell()
             with path.open("rb") as file:
                 file.seek(info.header_offset)
                 start += sum(LOCAL_HEADER.unpack(file.read(LOCAL_HEADER.size)))
-        return cls(path.absolute(), start, shape, is_fortran, dtype, None)
+        return cls(path.absolute(), start, shape, is_fortran, dtype, None, WatchedFile.of(path.absolute()))
 
     def __getitem__(self, rows: Positions) -> np.ndarray:
         if 0 in self.shape:
             return np.zeros(self.shape, self.dtype)[rows]
+        self.file.check()
         with reading(self.path):
             mapped = np.memmap(self.path, self.dtype, "r", self.offset, self.shape, "F" if self.is_fortran else "C")
             return np.array(mapped[rows], self.dtype.newbyteorder("="), order="C")
