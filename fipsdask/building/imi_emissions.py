@@ -89,7 +89,7 @@ def _variables(path: Path) -> set[str]:
 
 def _period(run: Run, inventory: Inventory, path: Path) -> Period:
     (start, end), line = run.period, inventory.timeline
-    if len(line.starts) == 1 and None in (start, end):
+    if line.is_timeless and None in (start, end):
         raise InputError(f"{path} does not say what period it is for. Add a start and an end under [state].")
     period = Period(np.datetime64(start or line.starts[0], "s"), np.datetime64(end or line.ends[-1], "s"))
     inventory.require(period, "the period")
