@@ -50,6 +50,23 @@ def test_before_release_2_3_totals_hold_the_sink_unscaled(tmp_path):
     assert total(results(tmp_path)) == pytest.approx(scaled + in_tg_per_year(run.soil)[INTEREST].sum())
 
 
+def test_release_1_scales_the_first_days_emissions_with_their_sink(tmp_path):
+    run = write_imi(root := tmp_path / "imi", boundary=False)
+    configure(root, "1.2.1", isRegional=None, NestedGrid=True)
+    path = root / "jacobian_runs/imi_0000/OutputDir/HEMCO_diagnostics.202005010000.nc"
+    write_map(path, EmisCH4_Total=2 * run.flux, EmisCH4_SoilAbsorb=run.soil)
+    weights = prepare(settings(tmp_path)).aggregates["total"].dense()[0]
+    np.testing.assert_allclose(weights, np.r_[in_tg_per_year(2 * run.flux)[INTEREST].ravel(), [0] * 4])
+
+
+def test_an_inventory_and_a_period_of_the_users_own(tmp_path):
+    run = write_imi(tmp_path / "imi")
+    write_map(tmp_path / "own.nc", oil=3 * run.flux)
+    found = results(tmp_path, 'inventory = "own.nc"\n[state]\nstart = 2020-05-02')
+    weights = in_tg_per_year(3 * run.flux)[INTEREST].ravel()
+    assert total(found) == pytest.approx(weights @ posterior_mean(run, slice(80, None))[:16])
+
+
 def test_a_period_of_a_kalman_filter_scales_its_own_prior(tmp_path):
     run = write_imi(root := tmp_path / "imi")
     configure(root, KalmanMode=True)
