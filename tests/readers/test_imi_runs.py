@@ -87,7 +87,8 @@ def test_of_listed_errors_the_set_whose_cost_is_closest_to_one_is_taken(tmp_path
     for gamma in gammas:
         run.variances = variances / gamma
         costs.append(np.mean(((solution(run)[0] - run.x0) / run.std) ** 2))
-    assert (best := np.abs(np.subtract(costs, 1)).argmin()) not in (0, 3)
+    best = np.abs(np.subtract(costs, 1)).argmin()
+    assert best not in (0, 3)
     run.variances = variances / gammas[best]
     assert_solves(imi(tmp_path), run)
 
