@@ -67,6 +67,7 @@ def of_observations(settings: files.Errors, rows: pd.DataFrame, unit: str) -> Mo
         )
     errors = Independent().with_std(total)
     if settings.timescale is not None:
-        along = Exponential("time", pd.Timedelta(settings.timescale), within="site")
+        # A site's receptors at one time, which only their places tell apart, share the model's error.
+        along = Exponential("time", pd.Timedelta(settings.timescale), within="site", across=...)
         errors = along.with_std(model) + Independent().with_std(rows["std"].to_numpy())
     return with_unknown(errors, settings.unknown if len(rows) else None, "obs_std")

@@ -96,7 +96,7 @@ def test_the_format_is_as_documented_and_plain_zarr_reads_it(tmp_path):
         {"name": "k", "kind": "range", "range": [0, 5, 1]},
     ]
     index = {"kind": "multi", "levels": levels, "codes": ["prior-labels-0-codes-0", "prior-labels-0-codes-1"]}
-    decay = {"kind": "exponential", "levels": "k", "scale": 2.0, "metric": None, "within": ["site"]}
+    decay = {"kind": "exponential", "levels": "k", "scale": 2.0, "metric": None, "within": ["site"], "across": []}
     blocks = [
         {"rows": 5, "span": [1, 5], "values": "forward-0-values"},
         {"rows": 5, "columns": "forward-1-columns", "values": "forward-1-values"},
