@@ -1,0 +1,198 @@
+"""A small run of each kind, and a change to every key of the run file."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from tests.imi_files import LAT as IMI_LAT
+from tests.imi_files import LON as IMI_LON
+from tests.imi_files import write_imi
+from tests.pipeline.conftest import UNIT, small_problem
+from tests.towers import LAT, LON, gridded
+
+TIMES = pd.date_range("2024-07-01", periods=8, freq="2D")
+STEPS = pd.date_range("2024-07-04", periods=8, freq="D")  # all within the span of one file of footprints
+SIDES = {"n": "lon", "e": "lat", "s": "lon", "w": "lat"}
+
+
+def write_files(folder):
+    rng, shape, heights = np.random.default_rng(0), (len(LAT), len(LON)), {"height": [500.0, 1500.0]}
+    for name in ("a", "b"):  # two versions of each file
+        (own := folder / name).mkdir()
+        feet = gridded("fp", rng.random((len(TIMES), *shape)), "(mol/mol)/(mol/m2/s)", TIMES).assign_coords(heights)
+        feet["fp_HiTRes"] = feet["fp"] * xr.DataArray([0.2, 0.3, 0.5], {"H_back": [0, 1, 2]})
+        edges = xr.Dataset(coords={"time": STEPS, "lat": LAT, "lon": LON, **heights})
+        for side, along in SIDES.items():
+            size = (2, feet.sizes[along])
+            feet[f"particle_locations_{side}"] = ("time", "height", along), np.full((len(TIMES), *size), 1 / 40)
+            values = rng.uniform(1890, 1910, (len(STEPS), *size))
+            edges[f"vmr_{side}"] = ("time", "height", along), values, {"units": "ppb"}
+        feet.assign_attrs(time_period="1 hour").to_netcdf(own / "TAC-100magl_202407.nc")
+        feet.assign_attrs(time_period="1 hour").to_netcdf(own / "TAC-column-202407.nc")
+        edges.to_netcdf(own / "edges.nc")
+        flux = gridded("flux", rng.uniform(1e-9, 3e-9, (len(STEPS), *shape)), "mol/m2/s", STEPS)
+        flux.assign(other=(2 * flux["flux"]).assign_attrs(units="mol/m2/s")).to_netcdf(own / "flux.nc")
+        months, wider = pd.date_range("2023", periods=12, freq="MS"), LAT[0] + 0.234 * np.arange(-2, 4)
+        gridded("flux", rng.uniform(1, 3, (12, 6, 6)), "nmol/m2/s", months, wider).to_netcdf(own / "2023.nc")
+        regions = gridded("region", rng.integers(1, 4, shape))
+        regions.assign(other=regions["region"] % 2 + 1).to_netcdf(own / "regions.nc")
+        times = pd.DatetimeIndex([time + pd.Timedelta(minutes=k) for time in TIMES[2:5] for k in (-50, 0, 35, 70, 105)])
+        series = pd.DataFrame({"site": "TAC", "time": times.strftime("%Y-%m-%d %H:%M")})
+        series[["value", "other"]] = rng.integers(1930, 1936, (len(times), 2))
+        series.assign(check=list("xxyxy") * 3).to_csv(own / "series.csv", index=False)
+        table = pd.DataFrame(rng.uniform(1, 2, (6, 4)), columns=["y", "z", "u", "intercept"])
+        table.assign(group=list("ppqqrr")).to_csv(own / "table.csv", index=False)
+        matrices = {key: (("obs", "state"), rng.random((3, 3))) for key in ("H", "G")}
+        matrices |= {key: ("obs", rng.random(3)) for key in ("y", "z")}
+        xr.Dataset(matrices | {"site": ("obs", list("pqr")), "cell": ("state", list("stu"))}).to_netcdf(own / "m.nc")
+        write_imi(own / "imi", oh=True, count=12, seed=ord(name))
+        days = pd.date_range("2020-04-29", periods=8)
+        flux = gridded("flux", rng.uniform(1e-9, 3e-9, (8, 14, 14)), "mol/m2/s", days, IMI_LAT, IMI_LON)
+        flux.assign(other=flux["flux"]).to_netcdf(own / "imi.nc")
+        small_problem(obs_cov=UNIT.with_std(rng.uniform(1, 2))).to_zarr(own / "problem.zarr")
+
+
+RUNS = {
+    "problem": {"problem": "a/problem.zarr"},
+    "imi": {"imi.folder": "a/imi"},
+    "matrices": {
+        **{"matrices.file": "a/m.nc", "matrices.forward": "H", "matrices.obs": "y"},
+        **{"matrices.obs_std": 1, "matrices.prior": 1, "matrices.prior_std": 1},
+    },
+    "regression": {
+        **{"regression.table": "a/table.csv", "regression.response": "y", "regression.predictors": ["u"]},
+        **{"regression.prior_std": 1, "regression.noise_std": 1},
+    },
+    "footprints": {
+        **{"species": "ch4", "state.start": "2024-07-05", "state.end": "2024-07-10", "errors.std": "4 ppb"},
+        **{"footprints.files": "a/TAC-100*.nc", "observations.files": "a/series.csv", "observations.units": "ppb"},
+        **{"sectors.NAME.files": "a/flux.nc", "sectors.NAME.std": "50%", "background.boundary.files": "a/edges.nc"},
+    },
+}
+
+
+@dataclass(frozen=True)
+class To:
+    """A key's new value, other keys that it needs before and after, and those that change with it. None removes."""
+
+    value: object
+    given: dict = field(default_factory=dict)
+    along: dict = field(default_factory=dict)
+
+
+def within(section, changes, given=None):
+    wrapped = {key: to if isinstance(to, To) else To(to) for key, to in changes.items()}
+    return {f"{section}.{key}": To(to.value, (given or {}) | to.given, to.along) for key, to in wrapped.items()}
+
+
+def unknown(key, by, given=None):
+    first = {f"{key}.prior": "lognorm", f"{key}.s": 0.3} | (given or {})
+    return within(key, {"prior": To("gamma", along={f"{key}.s": None, f"{key}.a": 9}), "by": by}, first)
+
+
+def layout(section):
+    flags = {f"{section}.columns.flag": "check", f"{section}.good_flags": "x"}
+    return {
+        **{"files": "b/series.csv", "units": "ppt", "columns": {"value": "other"}, "time_format": "%Y-%d-%m %H:%M"},
+        **{"timezone": "+01:00", "stamp": To("end", {f"{section}.duration": "40min"}), "duration": "50min"},
+        **{"good_flags": To("y", flags), "keep": {"check": "x"}, "missing": [1931, 1932], "format": "csv"},
+        "site": "tac",
+    }
+
+
+NO_EDGES = {"background.boundary.files": None}
+SERIES = NO_EDGES | {"background.series.files": "a/series.csv", "background.series.units": "ppb"}
+SOLVED_EDGES, OFFSETS = {"background.boundary.std": "1%"}, {"background.offsets.std": "5 ppb"}
+BASIS = {"sectors.NAME.basis": "a/regions.nc", "sectors.NAME.basis_variable": "region"}
+EARLIER = {"sectors.NAME.files": "a/2023.nc"}
+HELD, REPEATED = EARLIER | {"sectors.NAME.hold": True}, EARLIER | {"sectors.NAME.repeat": True}
+INVENTORY = {"imi.inventory": "a/imi.nc"}
+COLUMN = {"footprints.files": "a/TAC-column*.nc", "observations.prior_terms_removed": True}
+
+# Keys that bear on the problem or on its solve, where earlier work is reused.
+OF_PROBLEMS = {
+    "problem": "b/problem.zarr",
+    **{"gamma": 2, "method": "observation", "tolerance": 1e-12, "max_iterations": 900, "effective_size": 100},
+    **{"species": "co", "mole_fraction": "ppm", "molar_mass": To(16.1, {"sectors.NAME.units": "kg/m2/s"})},
+    **within("footprints", {"files": "b/TAC-100*.nc", "site": "tac", "height": 50, "period": "2h", "stamp": "end"}),
+    **within("footprints", {"time_resolved": True, "units": "ppm/(mol/m2/s)"}),
+    **within("footprints", {"max_level": 17, "top": "12km", "radius": "5km"}, COLUMN),
+    **within("observations", layout("observations") | {"height": 100, "lat": 52, "lon": 1, "scale": "WMO-X2004A"}),
+    **within("observations", {"hours": [0.5, 6], "hours_timezone": To("-01:00", {"observations.hours": [23.5, 6]})}),
+    **within("observations", {"kernel_sum": 0.98, "error_correlation": 0.1}, COLUMN),
+    "observations.prior_terms_removed": To(True, along=COLUMN),
+    **within("state", {"start": "2024-07-06", "end": "2024-07-08", "step": "2D"}),
+    "state.window": To("3D", along={"state.start": None}),
+    "state.extent": To([39.8, 40.8, -1, 0.6], HELD),
+    "sectors.NAME.hold": To(True, REPEATED, {"sectors.NAME.repeat": None}),
+    "sectors.NAME.repeat": To(True, HELD, {"sectors.NAME.hold": None}),
+    **within("sectors.NAME", {"files": "b/flux.nc", "variable": "other", "units": "umol/m2/s", "stamp": "end"}),
+    **within("sectors.NAME", {"partial": True, "positive": "down", "state": "flux", "coarsen": 2}),
+    **within("sectors.NAME", {"std": "20%", "lognormal": True, "length": "50km"}),
+    **within("sectors.NAME", {"basis": "b/regions.nc", "basis_variable": "other"}, BASIS),
+    "sectors.NAME.correlation": To("matern", {"sectors.NAME.length": "50km"}),
+    "sectors.NAME.timescale": To("3D", {"state.step": "2D"}),
+    **unknown("sectors.NAME.unknown", "time"),
+    "background.value": To("1900 ppb", along=NO_EDGES),
+    **within("background.series", layout("background.series") | {"longest_gap": "1D"}, SERIES),
+    **within("background.boundary", {"files": "b/edges.nc", "units": "ppt", "stamp": "end", "std": "1%"}),
+    **within("background.boundary", {"step": "2D"}, SOLVED_EDGES),
+    "background.boundary.timescale": To("3D", SOLVED_EDGES | {"background.boundary.step": "2D"}),
+    **unknown("background.boundary.unknown", "time", SOLVED_EDGES),
+    **within("background.offsets", {"std": "9 ppb", "step": "2D", "by_site": False}, OFFSETS),
+    "background.offsets.timescale": To("3D", OFFSETS | {"background.offsets.step": "2D"}),
+    **unknown("background.offsets.unknown", "site", OFFSETS),
+    **within("errors", {"std": "9 ppb", "relative": "20%", "timescale": "2D"}),
+    **unknown("errors.unknown", "site"),
+    **within("imi", {"folder": "b/imi", "prior_error": 0.2, "buffer_error": 0.1, "obs_error": 9, "oh_error": 0.3}),
+    **within("imi", {"boundary_error": 3, "retrieval_correlation": 0.1, "transport_error": 1, "lognormal": True}),
+    **within("imi", {"inventory": "b/imi.nc", "variable": "other", "units": "umol/m2/s", "stamp": "end"}, INVENTORY),
+    **unknown("imi.prior_error_factor", "element"),
+    **unknown("imi.obs_error_factor", "orbit"),
+    **within("matrices", {"file": "b/m.nc", "forward": "G", "obs": "z", "obs_std": 2, "prior": 2, "prior_std": 2}),
+    **within("matrices", {"offset": "z", "obs_labels": "site", "state_labels": "cell", "lognormal": True}),
+    **unknown("matrices.prior_std_factor", "state"),
+    **unknown("matrices.obs_std_factor", "obs"),
+    **within("regression", {"table": "b/table.csv", "response": "z", "predictors": ["z"], "labels": "group"}),
+    **within("regression", {"prior_std": 2, "noise_std": 2}),
+    # The labels of the state stay as they were.
+    "regression.intercept": To(False, along={"regression.predictors": ["intercept", "u"]}),
+    **unknown("regression.prior_std_factor", "term"),
+    **unknown("regression.noise_std_factor", "group"),
+}
+# Those of them whose change, with these files, leaves the numbers as they were.
+WITHOUT_EFFECT = {
+    *("method", "tolerance", "max_iterations", "effective_size", "species", "sectors.NAME.partial"),
+    *(f"footprints.{key}" for key in ("site", "height", "max_level", "top", "radius")),
+    *(f"observations.{key}" for key in ("format", "site", "height", "lat", "lon", "scale")),
+    *(f"background.{key}" for key in ("series.format", "series.site", "series.longest_gap", "offsets.by_site")),
+    *(f"imi.{key}" for key in ("inventory", "variable", "units", "stamp")),
+    *("matrices.obs_labels", "matrices.state_labels", "regression.labels"),
+    # Integrating over each Unknown would take too long, so only the problems are compared.
+    *(key for key in OF_PROBLEMS if key.endswith((".by", "_factor.prior", "unknown.prior"))),
+} - {"errors.unknown.prior"}
+
+GROUPING = {"by": "time", "frequency": "7D", "table": "b/table.csv"}
+OPERATIONS = {"difference": ["a", "b"], "ratio": ["a", "b"]} | dict.fromkeys(["maximum", "minimum", "trend"], "a")
+# Keys that bear only on what is computed from the posterior, of which a run reuses nothing.
+OF_RESULTS = {
+    **{"output": "elsewhere", "gamma_sweep": [1, 2], "save_mole_fractions": False, "prediction.noise": True},
+    **within("totals.NAME", {"mask": "b/regions.nc", "variable": "other", "regions": 1}, {"totals.NAME.mask": "m.nc"}),
+    **within("totals.NAME", {"sectors": "NAME", "by_sector": True, "frequency": "1D", "units": "Gg/yr"}),
+    **within("aggregates.NAME", GROUPING | {"statistic": "mean", "blocks": "NAME", "factor": 2}),
+    "aggregates.NAME.weights": To("u", {"aggregates.NAME.table": "a/table.csv"}),
+    **within("derived.NAME", OPERATIONS),
+    **within("derived.NAME", {"share": "b", "over": "time", "factor": 2}, {"derived.NAME.share": "a"}),
+    "derived.NAME.along": To("time", {"derived.NAME.trend": "a"}),
+    **within(
+        "derived.NAME",
+        {"exceedance": "b", "above": 1, "below": 2},
+        {"derived.NAME.exceedance": "a", "derived.NAME.above": 0},
+    ),
+    **within("draws", {"count": 9, "seed": 1, "quantiles": 0.5}),
+    **within("checks", {"statistics": "min", "against": "prior"}),
+    **within("cross_validation", GROUPING, {"cross_validation.by": "site"}),
+    **within("calibration", {"aggregates": "total", "runs": 9, "levels": 0.5, "seed": 1}),
+}
