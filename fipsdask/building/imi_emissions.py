@@ -44,7 +44,8 @@ def emissions_of(run: Run, prior: Vector, settings: RunFile) -> tuple[Emissions 
     mask, held = Mask.read(folder.state_vector), _variables(paths[0])
 
     def inventory(variable: str | None) -> Inventory:
-        keys = {"files": paths, "units": section.units, "stamp": section.stamp, "partial": not section.inventory}
+        keys = section.model_dump(include={"units", "stamp", "positive"})
+        keys |= {"files": paths, "partial": not section.inventory}
         return Inventory.open(files.Inventory.model_construct(variable=variable, **keys), mask.grid, settings.gas)
 
     variable = section.variable or (TOTAL if TOTAL in held else None)

@@ -8,7 +8,7 @@ from pydantic import Field, PlainValidator, model_validator
 
 from fipsdask.config.files import Stamp
 from fipsdask.config.unknowns import UnknownFactor
-from fipsdask.config.values import Names, Place, Positive, Section
+from fipsdask.config.values import Names, Place, Positive, Section, Word
 from fipsdask.readers.imi_run.errors import Choices
 
 
@@ -51,6 +51,7 @@ class Imi(Section):
     variable: str | None = None
     units: str | None = None
     stamp: Stamp | None = None
+    positive: Word[Literal["up", "down"]] | None = None
 
     @property
     def inputs(self) -> set[Path]:
