@@ -9,10 +9,12 @@ import pytest
 
 import fipsdask as fd
 from fipsdask.building.sources import open_source
+from fipsdask.config.loading import load
 from fipsdask.config.schema import RunFile
 from fipsdask.config.values import Section
 from fipsdask.pipeline.record import of_inputs
 from tests.pipeline.changes import OF_PROBLEMS, OF_RESULTS, RUNS, WITHOUT_EFFECT, To, write_files
+from tests.towers import HOURS, Campaign, gridded
 
 
 def sections_in(annotation):
@@ -112,3 +114,18 @@ def test_giving_a_key_its_default_is_a_change_and_moving_to_another_cluster_is_n
         for more in ({}, {"gamma": 1.0}, {"workdir": "w", "cluster.workers": 3})
     )
     assert moved == plain != given
+
+
+def test_an_inventory_that_gains_steps_keeps_the_stored_rows(tmp_path):
+    def parts():
+        open_source(load(campaign.run_file())).store(tmp_path / "problem.zarr")
+        return set(tmp_path.glob("problem.zarr/part-*"))
+
+    campaign = Campaign(tmp_path).write([0, 7])
+    whole = gridded("flux", 1e-6 * campaign.flux[::6], "mol/m2/s", HOURS[::6])
+    campaign.save(whole.isel(time=slice(-2)), "farms.nc")
+    first = parts()
+    campaign.save(whole, "farms.nc")
+    assert parts() == first
+    campaign.save(whole.copy(data={"flux": 2 * whole["flux"].values}), "farms.nc")
+    assert parts() > first
