@@ -52,8 +52,8 @@ def open_source(settings: RunFile) -> Source:
             assert settings.regression is not None
             built = regression.build(settings.regression)
     section = getattr(settings, settings.source)
-    about = [stamps_below(section.inputs), repr([(key, value) for key, value in section if key not in BESIDE_FORWARD])]
-    return Source(built, partial(store_assembled, built, about))
+    keys = repr([(key, value) for key, value in section if key not in BESIDE_FORWARD])
+    return Source(built, partial(store_assembled, built, [stamps_below(section.inputs), keys]))
 
 
 def _store_footprints(found: Survey, store: Path) -> Built:
