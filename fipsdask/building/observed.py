@@ -15,8 +15,7 @@ from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.readers.conventions import scale_key
 from fipsdask.readers.formats import read
-from fipsdask.readers.gcwerks import precisions_of
-from fipsdask.readers.paths import expand
+from fipsdask.readers.paths import expand, precisions_of
 from fipsdask.readers.records import Layout, Records, check_matched
 from fipsdask.readers.retrievals import Retrieval
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 import fipsdask
 from fipsdask.config.schema import RunFile
 from fipsdask.errors import InputError
-from fipsdask.readers.paths import expand, stamps_below
+from fipsdask.readers.paths import expand, precisions_of, stamps_below
 from fipsdask.store.manifest import Reader, checksum
 
 FILE = "run.json"
@@ -41,7 +41,8 @@ def of_inputs(settings: RunFile) -> str:
         found.append(stamps_below(settings.matrices.inputs))
     for pattern in sorted(settings.inputs - {settings.problem}):
         with suppress(InputError):  # which the reader words better
-            found.append(stamps_below(expand(pattern)))
+            paths = expand(pattern)
+            found.append(stamps_below([*paths, *(precisions_of(path) for path in paths if path.suffix == ".C")]))
     return checksum(found)
 
 

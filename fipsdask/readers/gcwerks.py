@@ -10,11 +10,11 @@ from fipsdask.errors import InputError
 from fipsdask.model.names import match
 from fipsdask.readers import conventions, delimited, screening
 from fipsdask.readers.delimited import SPACES, Sheet
+from fipsdask.readers.paths import PRECISIONS, precisions_of
 from fipsdask.readers.records import Layout, Records, listed
 from fipsdask.readers.tabular import Dialect, read_sheet
 
 SAMPLE_TIME = ("yyyy", "mm", "dd", "hh", "mi")  # not ryyy and so on, the time of the analysis
-PRECISIONS = ".precisions.C"
 TRAP_SECONDS = {"medusa": 1200.0, "gcms": 1200.0, "tof": 1200.0}  # the other chromatographs sample an instant
 # A chromatograph's table names its station, and footprints have the station's code.
 CODES = {
@@ -45,10 +45,6 @@ CODES = {
 
 def recognises(path: Path, lines: list[str]) -> bool:
     return path.name.endswith(PRECISIONS) or _table(path, lines) is not None
-
-
-def precisions_of(path: Path) -> Path:
-    return path.parent / (path.stem + PRECISIONS)
 
 
 def read(path: Path, lines: list[str], layout: Layout) -> Records:

@@ -45,7 +45,7 @@ def read(path: Path, lines: list[str], layout: Layout) -> Records:
     said = dict(ATTRIBUTE.findall("".join(comments)))
     stated = conventions.in_attributes(said, layout.duration) | {"units": said.get("value:units")}
     if "icos_datalevel" in sheet.header:  # ICOS copies the header from its NetCDF files, but writes ppm or ppb
-        stated["units"] = conventions.customary_units(stated.get("species", ""))
+        stated["units"] = conventions.customary_units(stated.get("species") or "")
     about_time = " ".join(said.get(f"{name}:comment", "") for name in ("time_components", "year", "time", "datetime"))
     stated |= {"timezone": "UTC", "stamp": conventions.stamp_of(about_time)}
     records = read_sheet(sheet, Dialect(NAMES, PARTS, flags.is_good, stated), layout)

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from fipsdask.errors import InputError
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+PRECISIONS = ".precisions.C"
 
 
 def expand(paths: Paths, suffixes: tuple[str, ...] = ()) -> list[Path]:
@@ -35,6 +36,11 @@ def _matches(pattern: Path) -> list[str]:
     root = next(folder for folder in pattern.parents if folder.is_dir())
     names = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
     return [path for name in names if not os.path.isdir(path := f"{root}{os.sep}{name}")]  # noqa: PTH112
+
+
+def precisions_of(path: Path) -> Path:
+    """Return the file that is read with a GCWerks table, though no run file names it."""
+    return path.parent / (path.stem + PRECISIONS)
 
 
 def stamp(path: Path) -> list[object]:

@@ -1,5 +1,8 @@
 """Observations as GCWerks, OpenGHG, AGAGE and ICOS's flask laboratory write them, read without layout keys."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +12,9 @@ from hypothesis import strategies as st
 
 from fipsdask.building.observed import read_series
 from fipsdask.config.files import Observations
+from fipsdask.config.loading import load
 from fipsdask.errors import InputError
+from fipsdask.pipeline.record import of_inputs
 from fipsdask.readers.conventions import scale_key
 from fipsdask.readers.formats import observations
 from fipsdask.units import Gas
@@ -84,6 +89,16 @@ def test_a_chromatograph_has_flags_and_precisions_for_each_gas(tmp_path):
         observations(path)
     with pytest.raises(InputError, match="holds SF6, HFC-23, but the species is 'ch4'"):
         observations(path, species="ch4")
+
+
+def test_new_precisions_make_a_run_out_of_date(tmp_path):
+    table = written(tmp_path / "a.C", CHROMATOGRAPH)
+    text = (Path(__file__).parents[2] / "pipelines/tower.toml").read_text()
+    settings = load(written(tmp_path / "run.toml", re.sub(r"tacolneston/tac\..*dat", table.name, text)))
+    before = of_inputs(settings)
+    assert of_inputs(settings) == before
+    written(tmp_path / "a.precisions.C", PRECISIONS)
+    assert of_inputs(settings) != before
 
 
 def test_inlets_that_nothing_tells_apart_are_not_mixed(tmp_path):
