@@ -149,6 +149,7 @@ OF_PROBLEMS = {
     **within("imi", {"folder": "b/imi", "prior_error": 0.2, "buffer_error": 0.1, "obs_error": 9, "oh_error": 0.3}),
     **within("imi", {"boundary_error": 3, "retrieval_correlation": 0.1, "transport_error": 1, "lognormal": True}),
     **within("imi", {"inventory": "b/imi.nc", "variable": "other", "units": "umol/m2/s", "stamp": "end"}, INVENTORY),
+    "imi.positive": To("down", INVENTORY),
     **unknown("imi.prior_error_factor", "element"),
     **unknown("imi.obs_error_factor", "orbit"),
     **within("matrices", {"file": "b/m.nc", "forward": "G", "obs": "z", "obs_std": 2, "prior": 2, "prior_std": 2}),
@@ -168,7 +169,7 @@ WITHOUT_EFFECT = {
     *(f"footprints.{key}" for key in ("site", "height", "max_level", "top", "radius")),
     *(f"observations.{key}" for key in ("format", "site", "height", "lat", "lon", "scale")),
     *(f"background.{key}" for key in ("series.format", "series.site", "series.longest_gap", "offsets.by_site")),
-    *(f"imi.{key}" for key in ("inventory", "variable", "units", "stamp")),
+    *(f"imi.{key}" for key in ("inventory", "variable", "units", "stamp", "positive")),
     *("matrices.obs_labels", "matrices.state_labels", "regression.labels"),
     # Integrating over each Unknown would take too long, so only the problems are compared.
     *(key for key in OF_PROBLEMS if key.endswith((".by", "_factor.prior", "unknown.prior"))),
