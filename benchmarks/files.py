@@ -10,10 +10,10 @@ import xarray as xr
 
 import fipsdask as fd
 from benchmarks.harness import Setting, cluster, peak_bytes, report, report_ratio
-from fipsdask.config.loading import load
 from fipsdask.pipeline import stages
 from fipsdask.pipeline.job import prepare
 from fipsdask.runtime.resources import in_bytes
+from fipsdask.study.settings.loading import load
 
 HOURS, SITES = 24, 10
 RUN = """

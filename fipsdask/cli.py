@@ -11,9 +11,9 @@ import fipsdask
 from fipsdask.terminal import console
 
 if TYPE_CHECKING:
-    from fipsdask.config.schema import RunFile
     from fipsdask.pipeline.results import Results
     from fipsdask.pipeline.run import Run
+    from fipsdask.study.settings.schema import RunFile
 
 app = typer.Typer(
     help=fipsdask.__doc__,
@@ -53,7 +53,7 @@ def init(file: Annotated[Path, typer.Argument(metavar="[FILE]", help="The file t
     """Write a commented run file, from footprints to national totals."""
     with console.reporting():
         with file.open("x", encoding="utf-8") as written:
-            written.write((files("fipsdask.config") / "template.toml").read_text(encoding="utf-8"))
+            written.write((files("fipsdask.study.settings") / "template.toml").read_text(encoding="utf-8"))
         console.say(f"Wrote {file}. Put in your files, and check it with: fipsdask plan {file}")
 
 
@@ -125,7 +125,7 @@ def demo() -> None:
 
 
 def _load(file: Path, cluster: str | None = None, address: str | None = None) -> "RunFile":
-    from fipsdask.config.loading import load
+    from fipsdask.study.settings.loading import load
 
     return load(file, cluster, address)
 

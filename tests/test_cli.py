@@ -12,11 +12,11 @@ import pytest
 from typer.testing import CliRunner
 
 from fipsdask.cli import app
-from fipsdask.config.loading import load
 from fipsdask.demo import folder, methane
 from fipsdask.pipeline import stages
 from fipsdask.pipeline.job import prepare
 from fipsdask.pipeline.stages import solve
+from fipsdask.study.settings.loading import load
 from tests.pipeline.running import execute
 
 ROOT = Path(__file__).parents[1]

@@ -9,9 +9,9 @@ import pytest
 from typer.testing import CliRunner
 
 from fipsdask.cli import app
-from fipsdask.config.loading import load
 from fipsdask.pipeline.job import prepare
 from fipsdask.pipeline.stages import ingest
+from fipsdask.study.settings.loading import load
 from tests.imi_files import in_tg_per_year, posterior_mean, write_imi
 from tests.pipeline.running import execute
 from tests.towers import Campaign

@@ -7,9 +7,9 @@ import pytest
 import xarray as xr
 
 import fipsdask as fd
-from fipsdask.config.loading import load
 from fipsdask.pipeline.job import prepare
 from fipsdask.pipeline.stages import ingest
+from fipsdask.study.settings.loading import load
 from tests.pipeline.running import execute
 
 ROOT = Path(__file__).parents[1]

@@ -9,10 +9,10 @@ import pytest
 
 import fipsdask as fd
 from fipsdask import limits
-from fipsdask.config.loading import load
 from fipsdask.pipeline.job import prepare
 from fipsdask.runtime.cluster import local_cluster
 from fipsdask.runtime.resources import Resources
+from fipsdask.study.settings.loading import load
 from tests.towers import Campaign
 
 HUGE = 10**12

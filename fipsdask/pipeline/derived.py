@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from fipsdask.api import InputError, Space
-from fipsdask.config.schema import Derived
-from fipsdask.config.text import within
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.model import labels
 from fipsdask.model.names import suggestion
 from fipsdask.pipeline import rows
 from fipsdask.runtime.graphs import task_name
+from fipsdask.study.settings.schema import Derived
+from fipsdask.study.settings.text import within
 
 YEAR = pd.Timedelta(days=365.25)
 

@@ -7,13 +7,13 @@ import pandas as pd
 from scipy import sparse
 
 from fipsdask.api import Operator, Posterior, Space, calibrate
-from fipsdask.config.schema import Calibration, Checks, Draws
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.sheets import Sheet, labels_of
 from fipsdask.posterior.sampled import SampledPosterior
 from fipsdask.report.fit import Fit
 from fipsdask.report.rounding import with_error
 from fipsdask.solvers.protocol import Estimate
+from fipsdask.study.settings.schema import Calibration, Checks, Draws
 
 DOUBTFUL_CHI2, LEAST_DOFS = 16, 1e-3
 

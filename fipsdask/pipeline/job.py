@@ -8,22 +8,22 @@ from typing import Any
 import pandas as pd
 
 from fipsdask.api import InputError, Operator, Plan, PlanError, Problem, Space, aggregate, plan
-from fipsdask.building import totals
-from fipsdask.building.built import Built
-from fipsdask.building.sources import Source, open_source
-from fipsdask.config.files import Totals
-from fipsdask.config.schema import Aggregate, Draws, RunFile
-from fipsdask.config.text import within
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model.names import suggestion
-from fipsdask.pipeline import aggregates, derived, rows
+from fipsdask.pipeline import derived, rows
 from fipsdask.pipeline.output import REPORT, Output
-from fipsdask.pipeline.periods import Calendar
 from fipsdask.pipeline.placement import resources_of
 from fipsdask.runtime.resources import Resources, in_bytes
 from fipsdask.runtime.shelf import nearest_existing
 from fipsdask.solvers.choice import LITTLE_DISK
 from fipsdask.store.manifest import check_free
+from fipsdask.study.built import Built
+from fipsdask.study.settings.files import Totals
+from fipsdask.study.settings.schema import Aggregate, Draws, RunFile
+from fipsdask.study.settings.text import within
+from fipsdask.study.sources import Source, open_source
+from fipsdask.study.tables import aggregates, totals
+from fipsdask.study.tables.periods import Calendar
 
 # Each of these keys gives a table of the same name.
 REPORTS = ("gamma_sweep", "prediction", "checks", "cross_validation", "calibration")

@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 from pydantic import TypeAdapter, ValidationError
 
 from fipsdask.api import InputError, Posterior, StoreError, StoreExistsError
-from fipsdask.config.output import OWN
 from fipsdask.pipeline.switching import settle, switch
 from fipsdask.store.manifest import ROOT_FILE, adopting, check_free, flush
+from fipsdask.study.settings.output import OWN
 
 logger = logging.getLogger(__name__)
 

@@ -13,11 +13,11 @@ from scipy import sparse
 import fipsdask
 from fipsdask import units
 from fipsdask.api import Operator, Posterior, Space, summarize
-from fipsdask.building.emissions import Emissions
-from fipsdask.building.steps import Period
-from fipsdask.building.totals import Regions
 from fipsdask.linalg.arrays import Floats, Sparse, cut
 from fipsdask.pipeline.job import Job
+from fipsdask.study.fluxes.emissions import Emissions
+from fipsdask.study.steps import Period
+from fipsdask.study.tables.totals import Regions
 
 TIME = {"units": "seconds since 1970-01-01", "calendar": "proleptic_gregorian", "dtype": "float64", "_FillValue": None}
 MOST_PRODUCTS, MOST_SOLVES = 5000, 500  # that exact maps may take in the observation and the iterative method

@@ -8,8 +8,6 @@ from pathlib import Path
 
 from distributed import Client
 
-from fipsdask.config.cluster import QUEUE_KEYS, Cluster
-from fipsdask.config.schema import RunFile
 from fipsdask.errors import InputError
 from fipsdask.pipeline.output import OWN
 from fipsdask.readers.paths import expand
@@ -19,6 +17,8 @@ from fipsdask.runtime.remote import connected
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.runtime.supervision import Waiting, await_worker, supervised
+from fipsdask.study.settings.cluster import QUEUE_KEYS, Cluster
+from fipsdask.study.settings.schema import RunFile
 
 
 def resources_of(cluster: Cluster) -> Resources:

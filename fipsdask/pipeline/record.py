@@ -7,10 +7,10 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 import fipsdask
-from fipsdask.config.schema import RunFile
 from fipsdask.errors import InputError
 from fipsdask.readers.paths import expand, precisions_of, stamps_below
 from fipsdask.store.manifest import Reader, checksum
+from fipsdask.study.settings.schema import RunFile
 
 FILE = "run.json"
 

@@ -14,8 +14,6 @@ from distributed import Client
 from filelock import FileLock, Timeout
 
 from fipsdask.api import BusyError, Posterior, StoreError
-from fipsdask.config.loading import load
-from fipsdask.config.schema import RunFile
 from fipsdask.linalg.arrays import T
 from fipsdask.monitor.monitor import Monitor
 from fipsdask.pipeline import record, stages
@@ -25,6 +23,8 @@ from fipsdask.pipeline.record import Record
 from fipsdask.pipeline.results import Results
 from fipsdask.runtime.progress import timing
 from fipsdask.store.verification import remove_damaged_parts
+from fipsdask.study.settings.loading import load
+from fipsdask.study.settings.schema import RunFile
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from distributed import Client
 
 from fipsdask import api
-from fipsdask.config.schema import RunFile
 from fipsdask.pipeline.job import Job, job_for
 from fipsdask.pipeline.output import OWN
 from fipsdask.pipeline.placement import client_of
@@ -17,6 +16,7 @@ from fipsdask.pipeline.results import Results, collect
 from fipsdask.runtime.shelf import Shelf
 from fipsdask.store.manifest import checksum
 from fipsdask.store.parts import remove_unused_parts
+from fipsdask.study.settings.schema import RunFile
 
 logger = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 import time
 from pathlib import Path
 
-from fipsdask.config.output import OWN, output_of
 from fipsdask.monitor import journal
 from fipsdask.monitor.figures import Figures
+from fipsdask.study.settings.output import OWN, output_of
 from fipsdask.terminal.console import moment, say
 
 LATE_SECONDS = 30
@@ -23,9 +23,9 @@ def show_status(file: Path) -> None:
 
 
 def _freshness(file: Path) -> str:
-    from fipsdask.config.loading import load
     from fipsdask.pipeline import record
     from fipsdask.pipeline.output import Output
+    from fipsdask.study.settings.loading import load
 
     settings = load(file)
     output = Output(settings.output, settings.inputs)

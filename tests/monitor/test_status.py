@@ -9,13 +9,13 @@ from typer.testing import CliRunner
 
 import fipsdask as fd
 from fipsdask.cli import app
-from fipsdask.config.loading import load
-from fipsdask.config.output import output_of
 from fipsdask.monitor import journal
 from fipsdask.monitor.monitor import Monitor
 from fipsdask.monitor.tracker import Tracker
 from fipsdask.pipeline import record
 from fipsdask.runtime import progress
+from fipsdask.study.settings.loading import load
+from fipsdask.study.settings.output import output_of
 from tests.pipeline.conftest import small_problem
 
 

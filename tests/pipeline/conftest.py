@@ -4,8 +4,8 @@ import pytest
 from scipy import stats
 
 import fipsdask as fd
-from fipsdask.config.loading import load
 from fipsdask.pipeline.job import prepare
+from fipsdask.study.settings.loading import load
 from fipsdask.terminal.summary import show_results
 from tests.pipeline.running import execute
 

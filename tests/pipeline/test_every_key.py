@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import fipsdask as fd
-from fipsdask.building.sources import open_source
-from fipsdask.config.loading import load
-from fipsdask.config.schema import RunFile
-from fipsdask.config.values import Section
 from fipsdask.pipeline.record import of_inputs
+from fipsdask.study.settings.loading import load
+from fipsdask.study.settings.schema import RunFile
+from fipsdask.study.settings.values import Section
+from fipsdask.study.sources import open_source
 from tests.pipeline.changes import OF_PROBLEMS, OF_RESULTS, RUNS, WITHOUT_EFFECT, To, write_files
 from tests.towers import HOURS, Campaign, gridded
 

@@ -3,7 +3,7 @@ import re
 import pytest
 
 import fipsdask as fd
-from fipsdask.pipeline.aggregates import build
+from fipsdask.study.tables.aggregates import build
 
 TABLE = "time,region,area\n2024-01-13,N,1.5\n2024-01-20,N,2\n2024-02-17,S,3\n"
 

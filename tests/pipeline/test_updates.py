@@ -11,8 +11,6 @@ import pytest
 import xarray as xr
 
 import fipsdask as fd
-from fipsdask.building import ingest
-from fipsdask.config.loading import load
 from fipsdask.pipeline import stages
 from fipsdask.pipeline.job import prepare
 from fipsdask.pipeline.record import of_inputs
@@ -21,6 +19,8 @@ from fipsdask.readers.layers import Layers
 from fipsdask.readers.paths import stamps_below
 from fipsdask.solvers import choice
 from fipsdask.store.forward import StoredForward
+from fipsdask.study.footprints import ingest
+from fipsdask.study.settings.loading import load
 from tests.imi_files import posterior_mean, write_imi, write_orbit
 from tests.towers import HOURS, Campaign, elements
 

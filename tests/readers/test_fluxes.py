@@ -6,11 +6,11 @@ import pytest
 import xarray as xr
 
 import fipsdask as fd
-from fipsdask.building.inventory import Inventory
-from fipsdask.building.steps import Period
-from fipsdask.config import files
 from fipsdask.readers.fields import Field
 from fipsdask.readers.grid import Grid
+from fipsdask.study.fluxes.inventory import Inventory
+from fipsdask.study.settings import files
+from fipsdask.study.steps import Period
 from fipsdask.units import FLUX, Gas
 
 LAT, LON = np.array([50.5, 51.5]), np.array([0.5, 1.5, 2.5])

@@ -10,13 +10,13 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fipsdask.building.observed import read_series
-from fipsdask.config.files import Observations
-from fipsdask.config.loading import load
 from fipsdask.errors import InputError
 from fipsdask.pipeline.record import of_inputs
 from fipsdask.readers.conventions import scale_key
 from fipsdask.readers.formats import observations
+from fipsdask.study.observations.series import read_series
+from fipsdask.study.settings.files import Observations
+from fipsdask.study.settings.loading import load
 from fipsdask.units import Gas
 
 TIMES = pd.date_range("2020-01-01 01:00", periods=3, freq="h")

@@ -10,8 +10,8 @@ import xarray as xr
 from pyarrow import parquet
 
 import fipsdask as fd
-from fipsdask.building.footprints import check_layers
 from fipsdask.readers import pystilt
+from fipsdask.study.footprints.receptors import check_layers
 from fipsdask.units import Gas
 
 TIME = pd.Timestamp("2024-07-15 18:00")

@@ -12,13 +12,13 @@ import pytest
 from distributed import Client, LocalCluster, Worker
 
 import fipsdask as fd
-from fipsdask.config.loading import load
 from fipsdask.pipeline.job import prepare
 from fipsdask.pipeline.placement import batch_of, client_of, resources_of
 from fipsdask.runtime import graphs, supervision
 from fipsdask.runtime.batch import job_options, temporary_tls
 from fipsdask.runtime.remote import connected, security_from
 from fipsdask.runtime.resources import Resources
+from fipsdask.study.settings.loading import load
 from tests.clusters import write_problem, write_run
 
 SIZE = 'workers = 8\nmemory = "2GB"\n'

@@ -9,7 +9,7 @@ import pytest
 import yaml
 from distributed.cli import dask_scheduler, dask_worker
 
-from fipsdask.config.cluster import Cluster
+from fipsdask.study.settings.cluster import Cluster
 
 MANIFEST = yaml.safe_load((Path(__file__).parents[2] / "cluster/daskjob.yaml").read_text())
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import fipsdask as fd
-from fipsdask.config.loading import load
 from fipsdask.store import s3
 from fipsdask.store.places import locate
+from fipsdask.study.settings.loading import load
 from tests.cases import assert_solves, labelled, small, stored
 
 HIDDEN = "hunter2"

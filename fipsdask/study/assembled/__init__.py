@@ -1,0 +1,1 @@
+"""Problems whose H is already assembled: IMI runs, matrices and regressions."""

@@ -1,0 +1,64 @@
+"""Copy an assembled H into parts of the store, unless the store holds it from the same files."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from pandas.util import hash_pandas_object
+
+from fipsdask.api import Operator, Problem
+from fipsdask.linalg.arrays import Ints, cut
+from fipsdask.model.matrices import Memo, arrange
+from fipsdask.readers.imi_run.orbits import Orbits
+from fipsdask.runtime.graphs import map_tasks
+from fipsdask.store.arrays import Entry, StoredArray, digest
+from fipsdask.store.forward import StoredForward, write_block, write_forward
+from fipsdask.store.manifest import checksum
+from fipsdask.store.parts import read_parts, writing_part
+from fipsdask.study.built import Built
+from fipsdask.study.footprints.ingest import VERSION
+
+
+def store_assembled(built: Built, about: list[object], store: Path) -> Built:
+    """`about` changes if the files do."""
+    problem, given = built.problem, built.problem.given
+    held = {part.content.get("key"): part.content for part in read_parts(store)}
+    rows: Ints
+    if isinstance(source := problem.sweep.source, Orbits):
+        blocks, rows = _by_orbit(problem, source, held, store), np.arange(len(problem.obs))
+    else:
+        blocks, rows = _whole(problem, about, held, store)
+    matrix = arrange(StoredForward(store, blocks, len(problem.prior), is_shared=True), given.spread(rows))
+    forward = Operator(matrix, given.obs.space, problem.prior.space)
+    stored = Problem(problem.prior, given.prior_cov, given.obs, given.obs_cov, forward, given.offset)
+    stored.to_zarr(store, overwrite=True)
+    return replace(built, problem=stored)
+
+
+def _whole(problem: Problem, about: list[object], held: dict[object, Entry], store: Path) -> tuple[list[Entry], Ints]:
+    indexes = problem.obs.space.index, problem.prior.space.index
+    labels = [[list(index.names), digest(hash_pandas_object(index).to_numpy())] for index in indexes]
+    if (content := held.get(key := checksum([VERSION, about, labels]))) is None:
+        with writing_part(store) as writer:
+            entry, rows = write_forward(writer, problem, may_refer=False)
+            writer.content.update(key=key, blocks=entry["blocks"], rows=writer.array("rows", rows))
+        content = writer.content
+    return content["blocks"], StoredArray(store, content["rows"]).load()
+
+
+def _by_orbit(problem: Problem, orbits: Orbits, held: dict[object, Entry], store: Path) -> list[Entry]:
+    """Give each file a part, so that new orbits leave the blocks of the others, and their checkpoints, as they are."""
+    used = np.arange(orbits.shape[0]) if problem.given.kept is None else problem.given.kept
+    runs = zip(orbits.keys, orbits.edges, np.split(used, np.searchsorted(used, orbits.edges[1:-1])), strict=False)
+    wanted = {checksum([VERSION, key, digest(rows - start)]): rows for key, start, rows in runs if len(rows)}
+    new = [(key, rows) for key, rows in wanted.items() if key not in held]
+    held = held | {content["key"]: content for content in map_tasks("read orbits", _write_orbit, new, orbits, store)}
+    return [block for key in wanted for block in held[key]["blocks"]]
+
+
+def _write_orbit(task: tuple[str, Ints], orbits: Orbits, store: Path) -> Entry:
+    (key, rows), memo = task, Memo()
+    with writing_part(store) as writer:
+        blocks = (orbits.read(rows[some], memo).compact() for some in cut(len(rows), orbits.block_height))
+        writer.content.update(key=key, blocks=[write_block(writer, k, block) for k, block in enumerate(blocks)])
+    return writer.content

@@ -1,0 +1,104 @@
+"""The problem of a run file's [regression] section."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fipsdask.api import Flat, Independent, InputError, Operator, Problem, Space, Vector
+from fipsdask.model.covariance import Model
+from fipsdask.model.names import match, suggestion
+from fipsdask.readers import delimited
+from fipsdask.readers.cells import Column
+from fipsdask.readers.tabular import BLANKS
+from fipsdask.study.built import Built
+from fipsdask.study.settings.assembled import Regression
+from fipsdask.study.settings.unknowns import UnknownFactor
+from fipsdask.study.unknowns import with_unknown
+
+
+def build(settings: Regression) -> Built:
+    """The state is the block "coefficient", by `term`. Observations are labelled by their line in the table."""
+    measured = [settings.response, *settings.predictors]
+    by = settings.noise_std_factor.by if settings.noise_std_factor else None
+    labels = list(dict.fromkeys([*settings.labels, *filter(None, [by])]))
+    columns = _columns(settings.table, [*measured, *labels])
+    if len({columns[name].name for name in measured}) < len(measured):
+        raise InputError(f"The response and the predictors {measured} name a column twice. Name each once.")
+    numbers = pd.DataFrame({name: _numbers(columns[name]) for name in measured})
+    _refuse_totals(numbers, settings.table)
+    first_gaps = numbers.isna().idxmax(axis=1)[numbers.isna().any(axis=1)]
+    left_out = {("rows", f"no value in {name!r}"): int(count) for name, count in first_gaps.value_counts().items()}
+    numbers = numbers.dropna()
+    if numbers.empty:
+        raise InputError(f"{settings.table} has no row with a value in each of {measured}. Fill them in.")
+
+    levels = [columns[name].groups().loc[numbers.index].fillna("").to_numpy() for name in labels]
+    rows = Space({settings.response: pd.MultiIndex.from_arrays([numbers.index, *levels], names=["line", *labels])})
+    state = Space({"coefficient": pd.Index(["intercept"] * settings.intercept + settings.predictors, name="term")})
+    design = np.column_stack([np.ones((len(numbers), int(settings.intercept))), numbers[settings.predictors]])
+    problem = Problem(
+        prior=Vector(0.0, state),
+        prior_cov=_spread(settings),
+        obs=Vector(numbers[settings.response].to_numpy(), rows),
+        obs_cov=_noise(settings),
+        forward=Operator(design, rows, state),
+    )
+    return Built(problem, left_out)
+
+
+def _spread(settings: Regression) -> Model | Flat:
+    if settings.prior_std == "flat":
+        return Flat()
+    return with_unknown(Independent().with_std(settings.prior_std), settings.prior_std_factor, "prior_std_factor")
+
+
+def _noise(settings: Regression) -> Model:
+    if settings.noise_std is None:
+        unknown = settings.noise_std_factor or UnknownFactor.model_validate({"prior": "flat"})
+        return with_unknown(Independent(), unknown, "noise_std")
+    return with_unknown(Independent().with_std(settings.noise_std), settings.noise_std_factor, "noise_std_factor")
+
+
+def _numbers(column: Column) -> pd.Series:
+    numbers = replace(column, cells=column.cells.mask(column.cells.isin(BLANKS), "")).numbers()
+    column.refuse(np.isinf(numbers), "is infinite. Write a number, or leave the cell empty")
+    return numbers
+
+
+def _refuse_totals(numbers: pd.DataFrame, path: Path) -> None:
+    """A spreadsheet's row of totals would pass for an observation, and outweigh all the others."""
+    last, above = numbers.iloc[-1], numbers.iloc[:-1]
+    if len(above) > 2 and last.any() and np.allclose(last, above.sum(), rtol=1e-3, atol=0):
+        raise InputError(
+            f"{path}, line {last.name}: {last.tolist()} are the totals of the rows above. "
+            "Remove the row or, if it is an observation, move it up."
+        )
+
+
+def _columns(path: Path, names: Sequence[str]) -> dict[str, Column]:
+    """Return columns under the names by which they were asked for, from below the line that has most of those."""
+    lines = delimited.read_lines(path)
+    last_comment = len(delimited.leading_comments(lines)) - 1  # where numpy.savetxt puts a header
+    sheets = chain(
+        delimited.candidates(path, lines),
+        (delimited.sheet(path, lines, last_comment, mark) for mark in delimited.SEPARATORS if last_comment >= 0),
+    )
+
+    def found(sheet: delimited.Sheet) -> dict[str, str]:
+        return {name: own for name in names if (own := match(name, set(sheet.header)))}
+
+    best = max(sheets, key=lambda sheet: len(found(sheet)), default=None)
+    if best is None or not (own := found(best)):
+        raise InputError(
+            f"{path} has no header that names the columns {list(names)}. Give it one, with commas, semicolons or "
+            "tabs between the names."
+        )
+    for name in names:
+        if name not in own:
+            raise InputError(f"{path} has no column {name!r}. {suggestion(name, best.header)}")
+    columns = best.columns(list(dict.fromkeys(own.values())), comments=True)
+    return {name: columns[own[name]] for name in names}

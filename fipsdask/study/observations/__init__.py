@@ -1,0 +1,1 @@
+"""Observations, and the footprint that each belongs to."""

@@ -1,0 +1,156 @@
+"""The observations of a run file, in one unit, each once, and at the hours that are wanted."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fipsdask import units
+from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Floats
+from fipsdask.readers.conventions import scale_key
+from fipsdask.readers.formats import read
+from fipsdask.readers.paths import expand, precisions_of
+from fipsdask.readers.records import Layout, Records, check_matched
+from fipsdask.readers.retrievals import Retrieval
+from fipsdask.study.settings.files import Observations, Series
+
+SAME_HEIGHT = 0.5  # metres
+LONGEST_GAP, LONGEST_GAP_STEPS = np.timedelta64(60, "D"), 3
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The file that some rows come from."""
+
+    path: Path
+    source: Series
+    factor: float  # from its units to the run's
+    retrieval: Retrieval | None
+
+
+def read_series(sources: Sequence[Series], unit: str, gas: units.Gas) -> tuple[pd.DataFrame, Counter[str]]:
+    """Return the readers' rows with a `key` for the site, a `middle` time and an `origin`, and a count of others."""
+    frames, paths, scales, left_out = [], list[Path](), dict[Path, str](), Counter[str]()
+    for source in sources:
+        found = _read(source, gas)
+        if isinstance(source, Observations):
+            scales |= {path: own for path, records in found.items() if (own := source.scale or records.scale)}
+        stated = units.in_force(source.units, {path: records.units for path, records in found.items()})
+        for (path, records), own in zip(found.items(), stated, strict=True):
+            gas.check(records.species, path)
+            factor = units.factor(own, unit, str(path))
+            frame = records.frame.assign(
+                file=len(paths), is_unnamed=(records.frame["site"] == path.stem) & (not source.site)
+            )
+            frame[["value", "std"]] *= factor
+            frame["origin"] = np.full(len(frame), Origin(path, source, factor, records.retrieval))
+            frame["sounding"] = records.retrieval.positions if records.retrieval else -1
+            frame["middle"] = frame["time"] + frame["duration"] / 2
+            left_out.update(records.left_out)
+            frames.append(_wanted(frame, source, left_out) if isinstance(source, Observations) else frame)
+            paths.append(path)
+    _check_scales(scales)
+    frame = pd.concat(frames, ignore_index=True)
+    frame["key"] = frame["site"].str.casefold()
+    frame["site"] = frame.groupby("key")["site"].transform("first")  # one spelling, or a site would get two offsets
+    return _once(frame, paths, left_out), left_out
+
+
+def _read(source: Series, gas: units.Gas) -> dict[Path, Records]:
+    keys = {field.name: getattr(source, field.name) for field in fields(Layout) if field.name != "species"}
+    layout, paths = Layout(**keys, species=gas.name), expand(source.files)
+    precisions = set(map(precisions_of, paths))  # which a pattern like *.C finds too
+    found = {path: read(path, layout) for path in paths if path not in precisions}
+    check_matched(found)
+    return found
+
+
+def _check_scales(scales: Mapping[Path, str]) -> None:
+    """Refuse a mixture of calibration scales, whose offset would be taken for a gradient between sites."""
+    distinct = {scale_key(scale): (path, scale) for path, own in scales.items() for scale in own.split("; ")}
+    if len(distinct) > 1:
+        (path, scale), (other_path, other), *_ = distinct.values()
+        raise InputError(
+            f"{path} is on the calibration scale {scale!r}, and {other_path} on {other!r}. Convert one "
+            f'of them, or if they agree well enough, give all [[observations]] the key scale = "{scale}".'
+        )
+
+
+def _wanted(frame: pd.DataFrame, source: Observations, left_out: Counter[str]) -> pd.DataFrame:
+    frame = frame.assign(**{axis: at for axis in ("lat", "lon") if (at := getattr(source, axis)) is not None})
+    frame["is_column"] = (frame["sounding"] >= 0) | source.prior_terms_removed
+    if source.height is not None:
+        is_other = (frame["height"] - source.height).abs() > SAME_HEIGHT
+        left_out["from another inlet"] += int(is_other.sum())
+        frame = frame[~is_other].assign(height=source.height)
+    if source.hours is not None:
+        start, end = source.hours
+        is_inside = (_hours(frame, source.hours_timezone) - start) % 24 < ((end - start) % 24 or 24)
+        left_out["outside the hours of the day"] += int((~is_inside).sum())
+        frame = frame[is_inside]
+    return frame
+
+
+def _hours(frame: pd.DataFrame, zone: str) -> pd.Series:
+    if zone.lower() == "solar":
+        if frame["lon"].isna().any():
+            raise InputError("Solar time needs the longitude, which the observations do not state. Add lon = ...")
+        local = frame["middle"] + pd.to_timedelta(frame["lon"] * 240, "s")
+    else:
+        Layout(timezone=zone)  # which checks it
+        local = frame["middle"].dt.tz_localize("UTC").dt.tz_convert(zone).dt.tz_localize(None)
+    return (local - local.dt.floor("D")) / pd.Timedelta("1h")
+
+
+def _once(frame: pd.DataFrame, paths: Sequence[Path], left_out: Counter[str]) -> pd.DataFrame:
+    """Drop repeats. Within a file, different values at one time are pairs of samples. Between files they conflict."""
+    where = ["key", "time", "height", "lat", "lon"]
+    if not (is_shared := frame.duplicated(where, keep=False)).any():
+        return frame
+    shared = frame[is_shared].assign(value=frame["value"].astype(np.float32))  # as some formats hold them
+    is_repeat = shared.duplicated([*where, "value"])
+    left_out["repeated"] += int(is_repeat.sum())
+    files = shared[~is_repeat].groupby(where, dropna=False)["file"]
+    first, last = files.transform("min"), files.transform("max")
+    if (first != last).any():
+        k = (first != last).idxmax()
+        raise InputError(
+            f"{paths[first[k]]} and {paths[last[k]]} give different values for {frame['site'][k]!r} at "
+            f"{frame['time'][k]}. Keep one of them, or tell them apart by 'site' or 'height'."
+        )
+    return frame.drop(is_repeat.index[is_repeat]).reset_index(drop=True)
+
+
+def interpolated(series: pd.DataFrame, frame: pd.DataFrame, longest_gap: timedelta | None) -> Floats:
+    """Return a series at each observation's site and time. One site's series serves all."""
+    out, by_site = np.full(len(frame), np.nan), dict(iter(series.groupby("key")))
+    if len(by_site) > 1 and len(frame) and not frame["key"].isin(by_site).any():
+        raise InputError(
+            f"The series has the sites {list(series['site'].unique()[:5])}, and the observations have "
+            f"{list(frame['site'].unique()[:5])}. If its files are one series for all, give it one name: site = ..."
+        )
+    for key, rows in frame.groupby("key").indices.items():
+        if (own := series if len(by_site) == 1 else by_site.get(key)) is not None:
+            out[rows] = _at(own, frame["middle"].to_numpy("M8[ms]")[rows], longest_gap)
+    return out
+
+
+def _at(series: pd.DataFrame, times: np.ndarray, longest_gap: timedelta | None) -> Floats:
+    """Return NaN beyond the series' ends and in its long gaps, such as a missing file leaves."""
+    spans = series.assign(end=series["time"] + series["duration"]).groupby("middle")
+    values = spans["value"].mean()
+    middles, starts, ends = (
+        np.asarray(each, "M8[ms]") for each in (values.index, spans["time"].min(), spans["end"].max())
+    )
+    usual = np.median(np.diff(middles)) if len(middles) > 1 else np.timedelta64(0, "ms")
+    limit = np.timedelta64(longest_gap) if longest_gap else max(LONGEST_GAP, LONGEST_GAP_STEPS * usual)
+    after = np.searchsorted(middles, times).clip(max=len(middles) - 1)
+    since, until = ends[np.maximum(after - 1, 0)], starts[after]
+    is_known = (times >= starts.min()) & (times <= ends.max())
+    is_known &= (until - since <= limit) | (times <= since) | (times >= until)
+    return np.where(is_known, np.interp(times.astype(np.int64), middles.astype(np.int64), values), np.nan)

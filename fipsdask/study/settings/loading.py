@@ -1,0 +1,92 @@
+"""Read a run file, and word its faults in the file's own terms."""
+
+import json
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+from pydantic import ValidationError
+
+from fipsdask.errors import InputError
+from fipsdask.model.names import suggestion
+from fipsdask.readers.text import read_text
+from fipsdask.study.settings import schema
+from fipsdask.study.settings.values import Section
+
+TOP = "the top of the file, above the first [section]"
+TYPE_TAG = re.compile(r"str|int|float|.*\[.*\]")  # where pydantic names one of a key's several types
+SECRET = re.compile(r"(?<=\w\w:/).*[@?#:].*")  # the rest of a URL that may hold credentials, which is never quoted
+LONGEST_QUOTE = 200  # characters of a faulty value
+RULES = {
+    "int_type": "must be a whole number",
+    "string_type": "must be text in quotes",
+    "bool_type": "must be true or false",
+    "too_short": "must hold a value",
+}
+
+
+def load(path: Path, cluster: str | None = None, address: str | None = None) -> schema.RunFile:
+    """Return a run file's settings, with its paths made absolute. A kind of cluster or an address replaces its own."""
+    settings = _read(path)
+    return settings.model_copy(update={"cluster": settings.cluster.placed(cluster, address)})
+
+
+def _read(path: Path) -> schema.RunFile:
+    text = read_text(path)
+    try:
+        return schema.RunFile.model_validate(tomllib.loads(text), context={"folder": path.parent, "text": text})
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+        visible = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line.strip())  # a no-break space, say
+        raise InputError(f"{path} is not valid TOML: {error}\n    {SECRET.sub('/...', visible)}") from None
+    except ValidationError as error:
+        faults = dict.fromkeys(map(_describe, error.errors()))
+        raise InputError("\n".join(f"{path}: {fault}" for fault in faults)) from None
+
+
+def _sections(model: type[Section], title: str = "") -> dict[str, type[Section]]:
+    """Return every section by its title, such as "aggregates.NAME"."""
+    found = {title: model}
+    for key, field in model.model_fields.items():
+        name = f"{title}.{key}".lstrip(".") + ".NAME" * (get_origin(field.annotation) is dict)
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Section):
+                found |= _sections(kind, name)
+    return found
+
+
+SECTIONS = _sections(schema.RunFile)
+
+
+def _title(keys: Sequence[str]) -> str | None:
+    """Return the title of the section at some keys, if there is one."""
+    named = ".".join([*keys[:1], "NAME", *keys[2:]])
+    return next((title for title in (".".join(keys), named) if title in SECTIONS), None)
+
+
+def _describe(fault: Mapping[str, Any]) -> str:
+    keys = [part for part in fault["loc"] if isinstance(part, str) and not TYPE_TAG.fullmatch(part)]
+    key, kind, value = ".".join(keys), fault["type"], fault["input"]
+    if kind == "extra_forbidden":
+        return f"Unknown key {key!r}. {_remedy(keys[-1], _title(keys[:-1]) or '')}"
+    if kind == "missing":
+        place = f"under [{'.'.join(keys[:-1])}]" if len(keys) > 1 else f"at {TOP}"
+        return f"The key {key!r} is missing. Add {keys[-1]} = ... {place}."
+    if kind in ("model_type", "dict_type") and (title := _title(keys)):
+        rule = f"must be a section, [{title}]"
+    else:
+        rule = RULES.get(kind) or fault["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    if "[key]" in fault["loc"] or SECRET.search(str(value)) or (kind == "value_error" and isinstance(value, dict)):
+        return f"{repr(key) if key else 'The file'} {rule}."
+    typed = json.dumps(value, ensure_ascii=False, default=str)
+    return f"{key!r} {rule}, not {typed[:LONGEST_QUOTE]}{'..' * (len(typed) > LONGEST_QUOTE)}."
+
+
+def _remedy(key: str, section: str) -> str:
+    places = [
+        f"under [{title}]" if title else f"at {TOP}" for title, model in SECTIONS.items() if key in model.model_fields
+    ]
+    return f"It belongs {' or '.join(places[:3])}." if places else suggestion(key, SECTIONS[section].model_fields)

@@ -1,0 +1,238 @@
+"""The keys of a run file, with their types and defaults."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from fipsdask import limits
+from fipsdask.linalg.convergence import Convergence
+from fipsdask.study.settings import files
+from fipsdask.study.settings.assembled import Imi, Matrices, Regression
+from fipsdask.study.settings.cluster import Cluster
+from fipsdask.study.settings.values import (
+    Count,
+    FileName,
+    Names,
+    Operand,
+    Operands,
+    Place,
+    Positive,
+    Probability,
+    Rows,
+    Section,
+    Sections,
+    Seed,
+    Some,
+    StorePlace,
+    Word,
+    at_most,
+)
+from fipsdask.units import Gas
+
+FROM_FILES = ["species", "observations", "sectors", "background"]
+ON_A_GRID = ["state", "totals", "molar_mass", "mole_fraction", "errors", "save_mole_fractions"]
+# Each way of giving the problem, the keys that it needs, and those that it allows.
+SOURCES: dict[str, tuple[list[str], list[str]]] = {
+    "problem": ([], []),
+    "footprints": (FROM_FILES, ON_A_GRID),
+    "imi": ([], ["state", "totals"]),
+    "matrices": ([], []),
+    "regression": ([], []),
+}
+
+# Each operation of a derived quantity, and the other keys that it takes.
+OPERATIONS = {
+    "difference": [],
+    "ratio": [],
+    "share": ["over"],
+    "maximum": ["over"],
+    "minimum": ["over"],
+    "trend": ["along"],
+    "exceedance": ["above", "below"],
+}
+
+
+class Grouping(Section):
+    """Groups of labels. `by` names levels or columns of `table`, and `frequency` bins the level of times."""
+
+    by: Names = []
+    frequency: str | None = None
+    table: Place | None = None
+
+
+class Aggregate(Grouping):
+    """One table of results. `weights` names a column of `table`."""
+
+    statistic: Word[Literal["sum", "mean"]] = "sum"
+    blocks: Some[str] | None = None
+    weights: str | None = None
+    factor: float = 1.0
+
+    @model_validator(mode="after")
+    def _weights_have_a_table(self) -> Self:
+        if self.weights is not None and self.table is None:
+            raise ValueError(f'takes its weights from a column {self.weights!r}, so it needs table = "FILE.csv"')
+        return self
+
+
+class Derived(Section):
+    """A function of each draw: one of the OPERATIONS, on aggregates, Unknowns or other derived quantities."""
+
+    difference: Operands | None = None
+    ratio: Operands | None = None
+    share: Operand | None = None
+    maximum: Operand | None = None
+    minimum: Operand | None = None
+    trend: Operand | None = None
+    exceedance: Operand | None = None
+    over: Some[str] | None = None
+    along: str | None = None
+    above: float | None = None
+    below: float | None = None
+    factor: float = 1.0
+
+    @property
+    def operation(self) -> str:
+        return next(name for name in OPERATIONS if name in self.model_fields_set)
+
+    @property
+    def operands(self) -> tuple[Rows, ...]:
+        given = getattr(self, self.operation)
+        return given if isinstance(given, tuple) else (given,)
+
+    @model_validator(mode="after")
+    def _is_one_operation(self) -> Self:
+        if len(given := [name for name in OPERATIONS if name in self.model_fields_set]) != 1:
+            raise ValueError(f"needs exactly one of the keys {', '.join(OPERATIONS)}, but has {given or 'none'}")
+        if idle := sorted(self.model_fields_set - {self.operation, *OPERATIONS[self.operation], "factor"}):
+            raise ValueError(f"has the key {idle[0]!r}, which {self.operation!r} does not take, so remove it")
+        if self.exceedance is not None and self.above is None and self.below is None:
+            raise ValueError("needs a threshold, such as above = 0 or below = 2.5")
+        if self.above is not None and self.below is not None and self.above >= self.below:
+            raise ValueError(f"asks for values both above {self.above:g} and below {self.below:g}, so swap the two")
+        return self
+
+
+class Draws(Section):
+    count: Annotated[Count, at_most(limits.DRAWS)] = 1000
+    seed: Seed = 0
+    quantiles: Annotated[Some[Probability], at_most(limits.QUANTILES)] = [0.025, 0.5, 0.975]
+
+
+class Prediction(Section):
+    noise: Some[bool] = [False, True]
+
+
+class Checks(Section):
+    statistics: Some[Word[Literal["mean", "std", "min", "max"]]] = ["mean", "std", "min", "max"]
+    against: Some[Word[Literal["posterior", "prior"]]] = ["posterior"]
+
+
+class CrossValidation(Grouping):
+    @model_validator(mode="after")
+    def _has_groups(self) -> Self:
+        if not self.by and self.frequency is None:
+            raise ValueError('needs groups to hold out, such as by = "site" or frequency = "MS"')
+        return self
+
+
+class Calibration(Section):
+    aggregates: Some[str] | None = None
+    runs: Annotated[Count, at_most(limits.RUNS)] = 100
+    levels: Annotated[Some[Annotated[Probability, Field(gt=0, lt=1)]], at_most(limits.QUANTILES)] = [0.8, 0.95]
+    seed: Seed = 0
+
+
+class RunFile(Section):
+    output: Place
+    problem: StorePlace | None = None
+    imi: Imi | None = None
+    matrices: Matrices | None = None
+    regression: Regression | None = None
+    footprints: Sections[files.Footprints] = []
+    observations: Sections[files.Observations] = []
+    species: Annotated[str, Field(min_length=1)] | None = None
+    molar_mass: Positive | None = None
+    mole_fraction: Word[Literal["ppm", "ppb", "ppt", "mol/mol"]] | None = None
+    state: files.State = files.State()
+    sectors: dict[FileName, files.Sector] = {}
+    background: files.Background | None = None
+    errors: files.Errors = files.Errors()
+    save_mole_fractions: bool = True
+    method: Word[str] = "auto"
+    gamma: Positive = 1.0
+    gamma_sweep: Annotated[Some[Positive], at_most(limits.GAMMAS)] | None = None
+    tolerance: Annotated[float, Field(gt=0, lt=1)] = Convergence.tolerance
+    max_iterations: Annotated[Count, at_most(limits.ITERATIONS)] = Convergence.max_iterations
+    effective_size: Annotated[int, Field(ge=100), at_most(limits.EFFECTIVE_SIZE)] | None = None
+    workdir: Place | None = None
+    totals: dict[FileName, files.Totals] = {}
+    aggregates: dict[FileName, Aggregate] = {}
+    derived: dict[FileName, Derived] = {}
+    prediction: Prediction | None = None
+    checks: Checks | None = None
+    draws: Annotated[Draws | None, Field(validate_default=True)] = None
+    cross_validation: CrossValidation | None = None
+    calibration: Calibration | None = None
+    cluster: Cluster = Cluster()
+
+    _text: str = ""
+
+    @model_validator(mode="after")
+    def _gives_one_problem(self, info: ValidationInfo) -> Self:
+        self._text = (info.context or {}).get("text", "")
+        if len(given := [name for name in SOURCES if getattr(self, name)]) != 1:
+            raise ValueError(
+                f"must give one problem, but has {' and '.join(given) or 'none'}. Give the key 'problem' for a "
+                "store, or a section [[footprints]], [imi], [matrices] or [regression]"
+            )
+        needed, allowed = SOURCES[self.source]
+        if lacking := [name for name in needed if not getattr(self, name)]:
+            raise ValueError(f"has footprints, so it needs {lacking[0]!r} too. 'fipsdask init' writes an example")
+        if idle := sorted(self.model_fields_set & {*FROM_FILES, *ON_A_GRID} - {*needed, *allowed}):
+            raise ValueError(f"has {idle[0]!r}, which needs [[footprints]] and so does not go with {self.source!r}")
+        if self.imi is not None and (self.state.step or self.state.window):
+            raise ValueError("has a 'step' or a 'window', but IMI's elements hold for the whole period")
+        if self.imi is not None and self.state.extent:
+            raise ValueError("has an 'extent', but IMI's state vector sets the grid")
+        if taken := {"boundary", "offset"} & set(self.sectors):
+            raise ValueError(f"has a sector {taken.pop()!r}, which is the name of a block of the background")
+        return self
+
+    @property
+    def source(self) -> str:
+        """The key that gives the problem."""
+        return next(name for name in SOURCES if getattr(self, name))
+
+    @property
+    def text(self) -> str:
+        return self._text
+
+    @property
+    def gas(self) -> Gas:
+        return Gas("ch4" if self.imi else self.species, self.molar_mass)
+
+    @property
+    def obs_units(self) -> str:
+        return self.mole_fraction or self.gas.usual_units
+
+    @field_validator("draws")
+    @classmethod
+    def _where_needed(cls, draws: Draws | None, info: ValidationInfo) -> Draws | None:
+        return draws or (Draws() if any(map(info.data.get, ("derived", "prediction", "checks"))) else None)
+
+    @property
+    def inputs(self) -> set[Path]:
+        """Every file, pattern and store that a run reads."""
+        own = self.model_copy(update={"output": None, "workdir": None, "imi": None, "cluster": None})
+        return {*_paths_in(own), *(self.imi.inputs if self.imi else ())}
+
+
+def _paths_in(value: object) -> Iterator[Path]:
+    if isinstance(value, Path):
+        yield value
+    elif isinstance(value, Section | dict | list):
+        for part in value if isinstance(value, list) else dict(value).values():
+            yield from _paths_in(part)

@@ -1,0 +1,1 @@
+"""The weights W behind each table of totals or aggregates."""

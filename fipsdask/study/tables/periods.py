@@ -1,0 +1,103 @@
+"""What of a state lies in the run's period, so that aggregates cover the same time as totals.
+
+A state that is built from footprints also has the earlier steps that they see, and its first and last step may reach
+beyond the period. A mean weighs each step by its time within the period. A sum has each such step once, and whole.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import numpy as np
+import pandas as pd
+from pandas import offsets
+
+from fipsdask.api import InputError, Space
+from fipsdask.linalg.arrays import Floats, Ints
+from fipsdask.model import grouping
+from fipsdask.study import sizes
+from fipsdask.study.built import Built
+from fipsdask.study.settings.schema import RunFile
+from fipsdask.study.settings.values import Months
+from fipsdask.study.steps import SECOND, Period, Steps
+
+TIME, PERIOD = "time", "time period"
+DAY = np.timedelta64(1, "D")
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """The elements of a state, or their parts in each period of a table. Those have the further level PERIOD."""
+
+    space: Space
+    elements: Ints  # each piece's position in the state
+    weights: Floats
+
+
+@dataclass(frozen=True)
+class Calendar:
+    period: Period
+    start: datetime | None  # from which fixed steps count
+    steps: dict[str, Steps]  # of each block
+
+    @classmethod
+    def of(cls, settings: RunFile, built: Built) -> "Calendar | None":
+        """Return None for a problem that has no period of its own, but only labels."""
+        if settings.background is None or built.emissions is None:
+            return None
+        recipe, start = built.emissions.recipe, settings.state.start
+        steps = dict.fromkeys(built.problem.prior.space.blocks, recipe.steps)
+        for block, section in (("boundary", settings.background.boundary), ("offset", settings.background.offsets)):
+            if block in steps and section is not None:
+                steps[block] = Steps.of(section.step, start)
+        return cls(recipe.period, start, steps)
+
+    def pieces(self, space: Space, blocks: list[str], frequency: pd.DateOffset | None, is_mean: bool) -> Pieces:
+        largest = max(len(space[block]) // len(space[block].unique(TIME)) for block in blocks)
+        starts, labels = self._periods(frequency, largest if is_mean else 0)
+        edges, indexes, elements, weights = np.append(starts, self.period.end), {}, [], []
+        for block in blocks:
+            begin, end = self._spans(block, space[block])
+            first = np.searchsorted(starts, begin, "right") - 1
+            counts = (np.searchsorted(starts, end) - first if is_mean else 1) * (begin < end)
+            own = np.repeat(np.arange(len(begin)), counts)
+            periods = first[own] + np.arange(len(own)) - np.searchsorted(own, own)
+            seconds = (np.minimum(end[own], edges[periods + 1]) - np.maximum(begin[own], edges[periods])) / SECOND
+            indexes[block] = space[block][own]
+            if frequency is not None:
+                frame = indexes[block].to_frame(index=False).assign(**{PERIOD: labels[periods]})
+                indexes[block] = pd.MultiIndex.from_frame(frame)
+            elements.append(space.slices[block].start + own)
+            weights.append(seconds if is_mean else np.ones(len(own)))
+        return Pieces(Space(indexes), np.concatenate(elements), np.concatenate(weights))
+
+    def overhangs(self, block: str) -> bool:
+        """Return whether a block has several steps in the period, and some of them reach beyond it."""
+        steps, numbers = self.steps[block], self.steps[block].over(self.period)
+        first, last = (steps.period(number, self.period) for number in (numbers[0], numbers[-1]))
+        return len(numbers) > 1 and Period(first.start, last.end) != self.period
+
+    def _spans(self, block: str, index: pd.Index) -> tuple[np.ndarray, np.ndarray]:
+        """Return when each element's step begins and ends within the period."""
+        steps, times = self.steps[block], index.get_level_values(TIME).to_numpy("M8[s]")
+        ends = self.period.end if steps.length is None else steps.starts(steps.at(times) + 1, self.period)
+        return np.maximum(times, self.period.start), np.minimum(np.broadcast_to(ends, times.shape), self.period.end)
+
+    def _periods(self, frequency: pd.DateOffset | None, weights: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the starts and the labels of a table's periods. Those that totals have too are the same as theirs."""
+        if frequency is None or isinstance(frequency, offsets.Tick | offsets.Day | offsets.MonthBegin):
+            periods = Steps.of(frequency and _length(frequency), self.start)
+            sizes.check_table(periods, self.period, weights)
+            starts = periods.starts(np.array(periods.over(self.period)), self.period)
+            return starts, starts
+        first, last = np.array([self.period.start, self.period.end - SECOND]).astype("M8[D]")
+        days = np.arange(first, last + DAY, DAY).astype("M8[s]")
+        groups = grouping.group((pd.Grouper(level=TIME, freq=frequency),), "days", pd.Index(days, name=TIME))
+        return days[np.unique(groups.codes, return_index=True)[1]], groups.index.to_numpy("M8[s]")
+
+
+def _length(frequency: pd.DateOffset) -> timedelta | Months:
+    if isinstance(frequency, offsets.MonthBegin):
+        return Months(frequency.n)
+    if frequency.nanos % 10**9:
+        raise InputError(f"The 'frequency' must be a whole number of seconds, not {frequency.freqstr!r}.")
+    return timedelta(seconds=frequency.nanos // 10**9)

@@ -1,0 +1,39 @@
+"""The priors that a run file describes: with an Unknown on their stds, and lognormal."""
+
+from typing import Any
+
+import numpy as np
+import scipy  # which loads its slow `stats` only when that is used
+
+from fipsdask.api import Flat, InputError, Lognormal, Unknown
+from fipsdask.model.covariance import Model
+from fipsdask.study.settings.unknowns import UnknownFactor
+
+
+def with_unknown(model: Model, settings: UnknownFactor | None, name: str) -> Model:
+    if settings is None:
+        return model
+    arguments = settings.model_extra or {}
+    family: Any = Flat if settings.prior == "flat" else getattr(scipy.stats, settings.prior, None)
+    if family is not Flat and not isinstance(family, scipy.stats.rv_continuous):
+        raise InputError(
+            f"The prior of an unknown must be 'flat' or a continuous distribution of scipy.stats, such as "
+            f"'lognorm' or 'halfcauchy', not {settings.prior!r}."
+        )
+    try:
+        prior = family(**arguments)
+    except TypeError:
+        takes = "none" if family is Flat else ", ".join(filter(None, [getattr(family, "shapes", None), "loc, scale"]))
+        raise InputError(f"The arguments of {settings.prior!r} are {takes}, not {list(arguments)}.") from None
+    return model.with_std(Unknown(name, prior, settings.by))
+
+
+def prior_of(
+    correlation: Model, std: Any, mean: Any, is_lognormal: bool, unknown: UnknownFactor | None, name: str
+) -> Model:
+    """`std` is that of x, in either case. For a lognormal the Unknown multiplies that of log x."""
+    if not is_lognormal:
+        return with_unknown(correlation.with_std(std), unknown, name)
+    # A mean that is not positive is left for the problem to name.
+    share = std / np.where(np.asarray(mean) > 0, mean, np.inf)
+    return Lognormal(with_unknown(correlation.with_std(np.sqrt(np.log1p(share**2))), unknown, name))
