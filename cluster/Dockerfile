@@ -1,6 +1,6 @@
 # One image for the scheduler, the workers and the run, so that all have the same versions.
 # Build it from the top of the repository: docker build -f cluster/Dockerfile -t fipsdask .
-FROM python:3.12-slim
+FROM python:3.15-slim
 
 COPY pyproject.toml README.md /src/
 COPY fipsdask /src/fipsdask
