@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 import fipsdask as fd
 from benchmarks.large import lazy_workload
-from fipsdask.solvers.plan import duration
+from fipsdask.solvers.planning.plan import duration
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
 ROW = re.compile(r"^\| `(\w+)` \|(?:[^|]*\|){4} ([\d.]+)x \| ([\d.]+)x[^|]*\|$", re.MULTILINE)

@@ -15,9 +15,9 @@ from benchmarks.harness import Setting, cluster, peak_bytes, report, reset_peak
 from benchmarks.workloads import Workload
 from fipsdask.linalg.arrays import refined
 from fipsdask.runtime import progress
-from fipsdask.runtime.shelf import Shelf
-from fipsdask.solvers.factorization import cholesky_graph
-from fipsdask.solvers.reduction import pieces
+from fipsdask.runtime.scratch import Scratch
+from fipsdask.solvers.gaussian.factorization import cholesky_graph
+from fipsdask.solvers.statistics.reduction import pieces
 
 PASS_STAGES = {"reduce observations", "scan observations", "pack panels", "multiply panels"}
 
@@ -129,9 +129,9 @@ def planning(setting: Setting) -> None:
     problem = lazy_workload(10**8, 10**5, 2_000, setting.seed).problem()
     start = time.perf_counter()
     plan = fd.plan(problem, workers=500, memory="16GB")
-    with Shelf() as shelf:
-        factor = cholesky_graph(None, refined(plan.edges, plan.tile), shelf, "cholesky")
-    tasks = len(pieces(problem.sweep, plan)) + sum(map(len, plan.patches)) + len(factor)
+    with Scratch() as scratch:
+        factor = cholesky_graph(None, refined(plan.edges, plan.tile), scratch, "cholesky")
+    tasks = len(pieces(problem.row_pass, plan)) + sum(map(len, plan.patches)) + len(factor)
     elapsed = time.perf_counter() - start
     report(
         "planning", f"{plan.method}: {elapsed:.1f} s, {tasks:,} tasks", "10 s, 500k", elapsed <= 10 and tasks < 500_000

@@ -53,7 +53,7 @@ def lognormal(setting: Setting) -> None:
     logging.getLogger("pymc").setLevel(logging.ERROR)
     problem, forward, W = _problem(setting.vary(5000), setting.vary(200), setting.rng())
     # Without the limit, the threads of the chains' BLAS fight over the cores, and PyMC is many times slower.
-    with pymc.Model(), threadpool_limits(1):
+    with pymc.CovarianceModel(), threadpool_limits(1):
         flux = pymc.LogNormal("flux", -(LOG_STD**2) / 2, LOG_STD, shape=forward.shape[1])
         pymc.Normal("xch4", forward.astype(float) @ flux, NOISE, observed=problem.obs.values)
         options = {

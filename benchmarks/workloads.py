@@ -21,7 +21,7 @@ class Workload:
     prior_std: np.ndarray
 
     @classmethod
-    def around(cls, forward: Any, rng: np.random.Generator) -> "Workload":
+    def around(cls, forward: Any, rng: np.random.Generator) -> Workload:
         m, n = forward.shape
         obs_std, prior_std = rng.uniform(0.5, 2, m), rng.uniform(0.3, 0.7, n)
         truth = 1 + prior_std * rng.standard_normal(n)

@@ -29,7 +29,7 @@ from fipsdask.posterior.sampled import SampledPosterior
 from fipsdask.posterior.solving import open_posterior, plan, solve
 from fipsdask.problem import Problem, append, open_problem
 from fipsdask.report.inference import to_arviz
-from fipsdask.solvers.plan import Plan
+from fipsdask.solvers.planning.plan import Plan
 from fipsdask.store.verification import verify
 
 __all__ = [

@@ -124,7 +124,7 @@ def demo() -> None:
         console.say(f"Next, edit {file} and run it with: fipsdask run {file}")
 
 
-def _load(file: Path, cluster: str | None = None, address: str | None = None) -> "RunFile":
+def _load(file: Path, cluster: str | None = None, address: str | None = None) -> RunFile:
     from fipsdask.study.settings.loading import load
 
     return load(file, cluster, address)
@@ -136,7 +136,7 @@ def _warm_up() -> None:
     warm_up(["fipsdask.api", "fipsdask.report.page", "matplotlib.figure", "matplotlib.backends.backend_svg", __name__])
 
 
-def _publish(started: "Run") -> "Results":
+def _publish(started: Run) -> Results:
     console.say(f"{started.job.plan}\n")
     if started.settings.cluster.dashboard:
         standard = started.client.dashboard_link

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import ceil
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any
 from weakref import WeakValueDictionary
 
 import dask.array as da
@@ -15,23 +15,23 @@ from dask.task_spec import Task, TaskRef
 
 from fipsdask import limits
 from fipsdask.errors import InputError
-from fipsdask.linalg.arrays import Floats, Held, fetch, offsets, spans
-from fipsdask.linalg.sampling import Noise
+from fipsdask.linalg.arrays import Floats, ValueOrRef, fetch, offsets, spans
+from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Parameter, Parameters
 from fipsdask.runtime.graphs import on_top_of, task_name
-from fipsdask.runtime.shelf import Shelf
+from fipsdask.runtime.scratch import Scratch
 
 CHUNK_ENTRIES = 2**24  # the most in a chunk of a later stage
 
-Sample: TypeAlias = Callable[[Noise], Floats]
+type Sample = Callable[[RandomStreams], Floats]
 """Returns a panel with a column per draw."""
 
-Step: TypeAlias = Callable[[Floats, Noise], Floats]
+type Step = Callable[[Floats, RandomStreams], Floats]
 """Maps one such panel, which it must not change, to another."""
 
-_shelves: WeakValueDictionary[str, Shelf] = WeakValueDictionary()  # by the name of each stage's tasks
+_folders: WeakValueDictionary[str, Scratch] = WeakValueDictionary()  # by the name of each stage's tasks
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Origin:
     inputs: Inputs
     seed: int
     unknowns: Floats  # draw x `inputs.parameters`
-    shelf: Shelf
+    scratch: Scratch
     gamma: float = 1.0
 
     def values_of(self, wanted: Parameters) -> Floats:
@@ -50,18 +50,20 @@ class Origin:
         Parameters([*known, *wanted])  # refuses another Unknown under a known name
         columns = dict(zip(known, self.unknowns.T, strict=True))
         new, count = Parameters(p for p in wanted if p not in columns), len(self.unknowns)
-        columns |= zip(new, new.prior_draws(Noise(self.seed, slice(0, count))).T, strict=True)
+        columns |= zip(new, new.prior_draws(RandomStreams(self.seed, slice(0, count))).T, strict=True)
         return np.array([columns[p] for p in wanted]).reshape(len(wanted), count).T
 
 
 def first_stage(sample: Sample, size: int, chunk: int, origin: Origin) -> da.Array:
     """Return lazy draw x `size`, of which `sample` makes up to `chunk` at a time."""
-    name, held, sizes = task_name("draw"), origin.shelf.share(sample), _split(len(origin.unknowns), chunk)
+    name, held, sizes = task_name("draw"), origin.scratch.share(sample), _split(len(origin.unknowns), chunk)
     tasks = {
-        (name, k, 0): Task((name, k, 0), _draw, held, Noise(origin.seed, draws, origin.unknowns[draws]), origin.shelf)
+        (name, k, 0): Task(
+            (name, k, 0), _draw, held, RandomStreams(origin.seed, draws, origin.unknowns[draws]), origin.scratch
+        )
         for k, draws in enumerate(spans(offsets(sizes)))
     }
-    _shelves[name] = origin.shelf
+    _folders[name] = origin.scratch
     return da.Array(tasks, name, (sizes, (size,)), meta=np.empty((0, 0)))
 
 
@@ -74,23 +76,23 @@ def next_stage(
     unknowns: Sequence[Parameter] = (),
     height: int = 0,
 ) -> da.Array:
-    """Return lazy draw x `size`. The step's Noise holds the values of `unknowns`, and it works on `height` rows."""
+    """Return lazy draw x `size`. The step's streams hold the values of `unknowns`, and it works on `height` rows."""
     most = max(CHUNK_ENTRIES // max(size, height, 1), 1)
     if data.chunksize[0] > most:
         data = data.rechunk({0: tuple(part for whole in data.chunks[0] for part in _split(whole, most))})
-    name, held, values = task_name(stage), origin.shelf.share(step), origin.values_of(Parameters(unknowns))
-    noises = (Noise(origin.seed, draws, values[draws]) for draws in spans(offsets(data.chunks[0])))
+    name, held, values = task_name(stage), origin.scratch.share(step), origin.values_of(Parameters(unknowns))
+    noises = (RandomStreams(origin.seed, draws, values[draws]) for draws in spans(offsets(data.chunks[0])))
     tasks = {
-        (name, k, 0): Task((name, k, 0), _advance, held, TaskRef((data.name, k, 0)), noise, origin.shelf)
+        (name, k, 0): Task((name, k, 0), _advance, held, TaskRef((data.name, k, 0)), noise, origin.scratch)
         for k, noise in enumerate(noises)
     }
-    _shelves[name] = origin.shelf
+    _folders[name] = origin.scratch
     return da.Array(on_top_of([data], name, tasks), name, (data.chunks[0], (size,)), meta=np.empty((0, 0)))
 
 
-def shelf_behind(arrays: Sequence[da.Array]) -> Shelf | None:
-    """Return the shelf of the draws that some arrays derive from: a place that every worker is known to see."""
-    return next((_shelves[name] for array in arrays for name in array.dask.layers if name in _shelves), None)
+def scratch_behind(arrays: Sequence[da.Array]) -> Scratch | None:
+    """Return the scratch folder of the draws that some arrays derive from, which every worker is known to see."""
+    return next((_folders[name] for array in arrays for name in array.dask.layers if name in _folders), None)
 
 
 def default_chunk(count: int, panel: int, slots: int) -> int:
@@ -120,9 +122,9 @@ def _split(size: int, most: int) -> tuple[int, ...]:
     return tuple(min(most, size - start) for start in range(0, size, most))
 
 
-def _draw(sample: Held[Sample], noise: Noise, _keeps_files: Shelf) -> Floats:
+def _draw(sample: ValueOrRef[Sample], noise: RandomStreams, _keeps_files: Scratch) -> Floats:
     return fetch(sample)(noise).T
 
 
-def _advance(step: Held[Step], chunk: Floats, noise: Noise, _keeps_files: Shelf) -> Floats:
+def _advance(step: ValueOrRef[Step], chunk: Floats, noise: RandomStreams, _keeps_files: Scratch) -> Floats:
     return fetch(step)(chunk.T, noise).T

@@ -16,12 +16,12 @@ from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.composites import BlockDiagonal, Scaled, Sum
 from fipsdask.linalg.explicit import Explicit
 from fipsdask.linalg.roots import Root
-from fipsdask.linalg.sampling import Noise
-from fipsdask.linalg.structures import Structure
+from fipsdask.linalg.sampling import RandomStreams
+from fipsdask.linalg.structures import CovarianceMatrix
 from fipsdask.linalg.varying import VaryingStd
 from fipsdask.model.unknown import Parameters
-from fipsdask.runtime.shelf import Shelf
-from fipsdask.solvers.factorization import root_of
+from fipsdask.runtime.scratch import Scratch
+from fipsdask.solvers.gaussian.factorization import root_of
 from fipsdask.solvers.unknowns.conditional import small_root
 
 
@@ -30,16 +30,16 @@ class Stds:
     """The factors on a covariance's stds: a fixed one for each row, times some of the draw's Unknowns."""
 
     fixed: Floats
-    columns: Sequence[Ints]  # for each Unknown, every row's column of `Noise.unknowns`
+    columns: Sequence[Ints]  # for each Unknown, every row's column of `RandomStreams.unknowns`
 
-    def __call__(self, noise: Noise) -> Floats:
+    def __call__(self, noise: RandomStreams) -> Floats:
         factors = self.fixed[:, None]
         for columns in self.columns:
             factors = factors * noise.unknowns.T[columns]
         return factors
 
 
-def peel(structure: Structure, parameters: Parameters) -> tuple[Stds, Structure]:
+def peel(structure: CovarianceMatrix, parameters: Parameters) -> tuple[Stds, CovarianceMatrix]:
     """Return D and C such that the structure is D C D."""
     fixed, columns, place = np.ones(structure.size), [], {key: k for k, key in enumerate(parameters)}
     while isinstance(structure, Scaled | VaryingStd):
@@ -51,7 +51,9 @@ def peel(structure: Structure, parameters: Parameters) -> tuple[Stds, Structure]
     return Stds(fixed, columns), structure
 
 
-def for_each_draw(structure: Structure, parameters: Parameters, noise: Noise) -> Iterator[tuple[slice, Structure]]:
+def for_each_draw(
+    structure: CovarianceMatrix, parameters: Parameters, noise: RandomStreams
+) -> Iterator[tuple[slice, CovarianceMatrix]]:
     """Yield runs of the draws, each with the matrix at its Unknowns: a single run, if the matrix has none."""
     if not varying.keys_of(structure):
         yield slice(None), structure
@@ -60,41 +62,41 @@ def for_each_draw(structure: Structure, parameters: Parameters, noise: Noise) ->
         yield slice(k, k + 1), varying.at(structure, parameters.values(numbers))
 
 
-def require_semidefinite(structure: Structure, name: str) -> None:
+def require_semidefinite(structure: CovarianceMatrix, name: str) -> None:
     if any(isinstance(part, Explicit) and not part.is_semidefinite for part in composites.walk(structure)):
         raise InputError(f"{name} is indefinite, so nothing can be drawn from it. Give a positive semidefinite one.")
 
 
-def deviates(structure: Structure, parameters: Parameters, purpose: str, shelf: Shelf | None) -> Sample:
-    """Return a sampler of N(0, structure), for Noise that holds `parameters`. Without a shelf it runs no graph."""
+def deviates(structure: CovarianceMatrix, parameters: Parameters, purpose: str, scratch: Scratch | None) -> Sample:
+    """Return a sampler of N(0, structure), for streams that hold `parameters`. Without `scratch` it runs no graph."""
     if not varying.keys_of(structure):
-        return partial(_from_root, _root_here(structure) if shelf is None else root_of(structure, shelf), purpose)
+        return partial(_from_root, _root_here(structure) if scratch is None else root_of(structure, scratch), purpose)
     if isinstance(structure, Scaled | VaryingStd):
         stds, core = peel(structure, parameters)
-        return partial(_rescaled, stds, deviates(core, parameters, purpose, shelf))
+        return partial(_rescaled, stds, deviates(core, parameters, purpose, scratch))
     if isinstance(structure, Sum | BlockDiagonal):
-        parts = [deviates(part, parameters, f"{purpose}, part {k}", shelf) for k, part in enumerate(structure.parts)]
+        parts = [deviates(part, parameters, f"{purpose}, part {k}", scratch) for k, part in enumerate(structure.parts)]
         return partial(_joined, sum if isinstance(structure, Sum) else np.concatenate, parts)
     return partial(_from_own_roots, structure, parameters, purpose)
 
 
-def _root_here(structure: Structure) -> Root:
+def _root_here(structure: CovarianceMatrix) -> Root:
     return small_root(structure, np.zeros(0, int))[0]
 
 
-def _from_root(root: Root, purpose: str, noise: Noise) -> Floats:
+def _from_root(root: Root, purpose: str, noise: RandomStreams) -> Floats:
     return np.asarray(root @ noise.normal(purpose, root.shape[1]))
 
 
-def _rescaled(stds: Stds, sample: Sample, noise: Noise) -> Floats:
+def _rescaled(stds: Stds, sample: Sample, noise: RandomStreams) -> Floats:
     return stds(noise) * sample(noise)
 
 
-def _joined(join: Callable[..., Floats], parts: Sequence[Sample], noise: Noise) -> Floats:
+def _joined(join: Callable[..., Floats], parts: Sequence[Sample], noise: RandomStreams) -> Floats:
     return join([part(noise) for part in parts])
 
 
-def _from_own_roots(structure: Structure, parameters: Parameters, purpose: str, noise: Noise) -> Floats:
+def _from_own_roots(structure: CovarianceMatrix, parameters: Parameters, purpose: str, noise: RandomStreams) -> Floats:
     out, normals = np.empty((structure.size, noise.count)), cache(partial(noise.normal, purpose))
     for draws, own in for_each_draw(structure, parameters, noise):
         root = _root_here(own)

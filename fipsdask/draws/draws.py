@@ -16,14 +16,14 @@ from fipsdask.draws.population import Population
 from fipsdask.draws.reduction import reduce_draws
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
-from fipsdask.linalg.sampling import Noise, quantiles_in_place
+from fipsdask.linalg.sampling import RandomStreams, quantiles_in_place
 from fipsdask.model import grids, notebook
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.matrices import Matrix
 from fipsdask.model.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector
-from fipsdask.runtime.shelf import Shelf
+from fipsdask.runtime.scratch import Scratch
 
 
 class Draws:
@@ -70,7 +70,7 @@ class Draws:
             return xr.DataArray(data[:, 0], dims="draw", name=name)
         return xr.DataArray(data, {by: [parameters[k].label for k in own]}, ("draw", by), name)
 
-    def __rmatmul__(self, operator: Operator) -> "Draws":
+    def __rmatmul__(self, operator: Operator) -> Draws:
         if not isinstance(operator, Operator):
             return NotImplemented
         step = partial(_apply, operator.on(operator.rows, self.space, "the operator", "", "the draws"))
@@ -86,7 +86,7 @@ class Draws:
         *,
         bootstrap: int | bool = False,
         replicate: int = 0,
-    ) -> "Draws":
+    ) -> Draws:
         """Return new observations Hx + c + e: at the observed rows, or at those of `forward`.
 
         e follows obs_cov / gamma at each draw's own Unknowns, and `noise=False` leaves it out. `forward` may be a
@@ -100,7 +100,7 @@ class Draws:
         given = {"forward": forward, "obs_cov": obs_cov, "offset": offset}
         return Draws(*prediction.predict(self.data, design, self.origin, given, bootstrap, replicate), self.origin)
 
-    def extend(self, prior: Vector, std: Any = None) -> "Draws":
+    def extend(self, prior: Vector, std: Any = None) -> Draws:
         """Return draws in which blocks have new labels after their old ones. `prior` is the new labels' prior mean.
 
         They are drawn from the block's prior, given each draw's other elements and Unknowns. Where the block's
@@ -118,7 +118,7 @@ class Draws:
             )
         return self._population
 
-    def persist(self) -> "Draws":
+    def persist(self) -> Draws:
         """Return these draws held in memory, the cluster's if there is one, so that they are generated only once."""
         return Draws(self.data.persist(), self.space, self.origin, self._population)
 
@@ -139,7 +139,7 @@ def quantiles(several: Sequence[Draws], q: float | Sequence[float]) -> list[pd.D
     if not several:
         return []
     found = reduce_draws(
-        [draws.data for draws in several], partial(quantiles_in_place, probabilities=levels), several[0].origin.shelf
+        [draws.data for draws in several], partial(quantiles_in_place, probabilities=levels), several[0].origin.scratch
     )
     columns = pd.Index(levels, name="quantile")
     return [pd.DataFrame(values, draws.space.index, columns) for draws, values in zip(several, found, strict=True)]
@@ -153,7 +153,7 @@ def probabilities(q: float | Sequence[float]) -> Floats:
     return levels
 
 
-def _apply(matrix: Matrix, panel: Floats, _: Noise) -> Floats:
+def _apply(matrix: Matrix, panel: Floats, _: RandomStreams) -> Floats:
     return matrix.times(panel)
 
 
@@ -163,7 +163,7 @@ def generate(
     count: int,
     seed: int | None,
     chunk: int,
-    shelf: Shelf,
+    scratch: Scratch,
     gamma: float = 1.0,
 ) -> Draws:
     """Return lazy draws of the state, made up to `chunk` at a time.
@@ -173,5 +173,5 @@ def generate(
     count, chunk = whole_number(count, "count of draws", most=limits.DRAWS), whole_number(chunk, "chunk")
     entropy: Any = np.random.SeedSequence(None if seed is None else whole_number(seed, "seed", 0)).entropy
     sample, unknowns = source(entropy, count)
-    origin, space = Origin(inputs, entropy, unknowns, shelf, gamma), inputs.prior.space
+    origin, space = Origin(inputs, entropy, unknowns, scratch, gamma), inputs.prior.space
     return Draws(first_stage(sample, space.size, chunk, origin), space, origin, Population(inputs.prior))

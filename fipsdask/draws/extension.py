@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import prod
-from typing import TypeAlias
 
 import dask.array as da
 import numpy as np
@@ -23,15 +22,15 @@ from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import EPSILON, Floats, Ints, Sparse, as_indices
 from fipsdask.linalg.composites import Separable
 from fipsdask.linalg.roots import along_axes, unit_diagonal
-from fipsdask.linalg.sampling import Noise
-from fipsdask.linalg.structures import Structure, assemble, stacks
+from fipsdask.linalg.sampling import RandomStreams
+from fipsdask.linalg.structures import CovarianceMatrix, assemble, stacks
 from fipsdask.model.blockwise import Lognormal
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Parameters
 
 LARGEST_GROUP = 3000  # of correlated elements, old and new, that are conditioned densely
 
-Gain: TypeAlias = Callable[[Floats], Floats]
+type Gain = Callable[[Floats], Floats]
 """Returns B_no B_oo⁺ @ panel."""
 
 
@@ -43,12 +42,12 @@ class _Newcomers:
     places: Ints  # the new elements, among those of the result
     mean: Floats
     stds: Stds
-    core: Structure
+    core: CovarianceMatrix
     sample: Sample
     gain: Gain | None  # None where it depends on the draw
     logs: tuple[Logs, Logs] | None  # of the old elements and the new, if the block is lognormal
 
-    def __call__(self, states: Floats, noise: Noise, parameters: Parameters) -> Floats:
+    def __call__(self, states: Floats, noise: RandomStreams, parameters: Parameters) -> Floats:
         old, new = slice(0, len(self.given)), slice(len(self.given), None)
         stds, fresh = self.stds(noise), self.sample(noise)
         if len(self.given):
@@ -77,7 +76,7 @@ def extend(data: da.Array, before: Space, population: Population, origin: Origin
             gain = gain_of(core, len(given)) if len(given) else None
         except PlanError as error:
             raise PlanError(f"Block {block!r} cannot be extended. {error}") from None
-        sample = deviates(core, parameters, f"extension to {fingerprint(after.only(block))}", origin.shelf)
+        sample = deviates(core, parameters, f"extension to {fingerprint(after.only(block))}", origin.scratch)
         own = as_indices(after.slices[block])
         given, mean = given + before.slices[block].start, population.mean.values[own[rows]]
         gain = None if varying.keys_of(core) else gain
@@ -96,7 +95,7 @@ def extend(data: da.Array, before: Space, population: Population, origin: Origin
 
 
 def _extended(
-    size: int, kept: Ints, newcomers: Sequence[_Newcomers], parameters: Parameters, states: Floats, noise: Noise
+    size: int, kept: Ints, newcomers: Sequence[_Newcomers], parameters: Parameters, states: Floats, noise: RandomStreams
 ) -> Floats:
     out = np.empty((size, noise.count))
     out[kept] = states
@@ -105,7 +104,7 @@ def _extended(
     return out
 
 
-def gain_of(prior: Structure, count: int) -> Gain:
+def gain_of(prior: CovarianceMatrix, count: int) -> Gain:
     """Return the gain from the first `count` elements to the rest: factor by factor, where they fill a grid."""
     if isinstance(prior, Separable) and prior.on_grid:
         known = [np.isin(np.arange(n), codes[:count]) for n, codes in zip(prior.grid_shape, prior.codes, strict=True)]
@@ -123,7 +122,7 @@ def _along_factors(factors: Sequence[Sparse], old: Ints, new: Ints, panel: Float
     return along_axes([factor.__matmul__ for factor in factors], shape, grid)[new]
 
 
-def _completion(prior: Structure, known: np.ndarray) -> Sparse:
+def _completion(prior: CovarianceMatrix, known: np.ndarray) -> Sparse:
     """Return the matrix that keeps the known elements, and gives each other one its conditional mean."""
     matrix = sparse.diags_array(known.astype(float), format="csr")
     for stack in stacks(prior.groups()):

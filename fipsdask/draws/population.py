@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from fipsdask.errors import InputError
-from fipsdask.linalg.structures import Structure
+from fipsdask.linalg.structures import CovarianceMatrix
 from fipsdask.model import labels
 from fipsdask.model.blockwise import Lognormal, PerBlock, Unbounded
-from fipsdask.model.covariance import Covariance, Inferred, Model, Role, Scaled, Sum
+from fipsdask.model.covariance import Covariance, CovarianceModel, Inferred, Role, Scaled, Sum
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.space import BLOCK, Space
 from fipsdask.model.vector import Vector, per_label, require, within_blocks
@@ -22,9 +22,11 @@ class Population:
     """The prior of the elements of some draws."""
 
     mean: Vector
-    extended: Mapping[str, Model] = field(default_factory=dict)  # the models of blocks that have gained labels
+    extended: Mapping[str, CovarianceModel] = field(
+        default_factory=dict
+    )  # the models of blocks that have gained labels
 
-    def with_labels(self, inputs: Inputs, new: Vector, std: Any) -> "Population":
+    def with_labels(self, inputs: Inputs, new: Vector, std: Any) -> Population:
         """Return the population in which each block has its old labels, and then those of `new`."""
         if not isinstance(new, Vector):
             raise TypeError(f"extend takes the new labels' prior mean as a Vector, not {type(new).__name__}.")
@@ -49,7 +51,7 @@ class Population:
             models[block] = _covering(model, block, old, new.space[block], stds.get(block))
         return Population(Vector.concat(Vector.from_series(mean, block) for block, mean in means.items()), models)
 
-    def structure(self, block: str) -> Structure:
+    def structure(self, block: str) -> CovarianceMatrix:
         """Return the covariance of a block that has gained labels."""
         role = Role("the prior covariance", f"the extended block {block!r}")
         return self.extended[block].structure(self.mean.space.only(block), role)
@@ -69,7 +71,7 @@ def _appended(old: pd.Series, new: pd.Series) -> pd.Series:
     return pd.concat([old, new]) if len(new) else old
 
 
-def _of_block(model: Model, space: Space, block: str) -> Model:
+def _of_block(model: CovarianceModel, space: Space, block: str) -> CovarianceModel:
     """Return what a model on `space` says of one block, with each std a number or a Series on the block's levels."""
     match model:
         case Unbounded():
@@ -77,7 +79,7 @@ def _of_block(model: Model, space: Space, block: str) -> Model:
                 f"Block {block!r} has a flat prior, which is improper, so new labels cannot be drawn from it. "
                 "Give it a std, which may be an Unknown."
             )
-        case Covariance(model=Model() as recipe):
+        case Covariance(model=CovarianceModel() as recipe):
             return _of_block(recipe, model.space, block)
         case Covariance():
             raise InputError(
@@ -96,7 +98,9 @@ def _levels(std: float | pd.Series) -> list[str]:
     return list(std.index.names) if isinstance(std, pd.Series) else []
 
 
-def _covering(model: Model, block: str, old: pd.Index, new: pd.Index, std: pd.Series | None) -> Model:
+def _covering(
+    model: CovarianceModel, block: str, old: pd.Index, new: pd.Index, std: pd.Series | None
+) -> CovarianceModel:
     """Return a block's model with stds for new labels: `std` continues those that vary by label, or the only one."""
     terms = list(_scaled_terms(model))
     tables = [term for term in terms if isinstance(term.std, pd.Series)]
@@ -115,13 +119,13 @@ def _covering(model: Model, block: str, old: pd.Index, new: pd.Index, std: pd.Se
         )
     before = pd.Series(per_label(meant[0].std, Space({block: old}), "the std"), old)
 
-    def continued(part: Model) -> Model:
+    def continued(part: CovarianceModel) -> CovarianceModel:
         return replace(meant[0], std=_appended(before, std)) if part is meant[0] else _map_parts(part, continued)
 
     return continued(model)
 
 
-def _scaled_terms(model: Model) -> Iterator[Scaled]:
+def _scaled_terms(model: CovarianceModel) -> Iterator[Scaled]:
     if isinstance(model, Scaled):
         yield model
     for part in (
@@ -134,7 +138,7 @@ def _scaled_terms(model: Model) -> Iterator[Scaled]:
         yield from _scaled_terms(part)
 
 
-def _map_parts(model: Model, change: Callable[[Model], Model]) -> Model:
+def _map_parts(model: CovarianceModel, change: Callable[[CovarianceModel], CovarianceModel]) -> CovarianceModel:
     if isinstance(model, Sum):
         return Sum(tuple(map(change, model.terms)))
     return replace(model, model=change(model.model)) if isinstance(model, Scaled | Inferred | Lognormal) else model

@@ -16,8 +16,8 @@ from fipsdask.draws.deviates import deviates, for_each_draw, require_semidefinit
 from fipsdask.errors import InputError
 from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import Floats, Positions, as_run
-from fipsdask.linalg.sampling import Noise
-from fipsdask.linalg.structures import Structure
+from fipsdask.linalg.sampling import RandomStreams
+from fipsdask.linalg.structures import CovarianceMatrix
 from fipsdask.model import matrices
 from fipsdask.model.blockwise import Subset, as_model, check_errors
 from fipsdask.model.covariance import Role
@@ -37,7 +37,7 @@ class Rows:
     space: Space
     forward: Matrix
     offset: Floats
-    error: Structure | None  # R / gamma, or None for no noise
+    error: CovarianceMatrix | None  # R / gamma, or None for no noise
     columns: Positions  # the elements of the draws that `forward` takes
 
     @property
@@ -84,7 +84,7 @@ class Design:
         require(np.isfinite(values), values, space, "the offset", "finite")
         return values
 
-    def _error(self, obs_cov: Any, space: Space) -> Structure | None:
+    def _error(self, obs_cov: Any, space: Space) -> CovarianceMatrix | None:
         if not self.noise:
             return None
         if obs_cov is None:
@@ -119,7 +119,7 @@ def predict(
     elif source is not None:
         step = partial(_generated, source, space, parameters, purpose)
     else:
-        errors = None if rows.error is None else deviates(rows.error, parameters, purpose, origin.shelf)
+        errors = None if rows.error is None else deviates(rows.error, parameters, purpose, origin.scratch)
         step = partial(_fixed, replace(rows, error=None), errors)
     height = rows.space.size if rows.error is None else max(rows.error.panel_height, rows.error.root_width)
     return next_stage("predict", step, data, space.size, origin, parameters, height), space
@@ -132,14 +132,14 @@ def _numbers_in(forward: Matrix) -> Iterator[np.ndarray]:
             yield from (values.data, values.indices, values.indptr) if sparse.issparse(values) else [values]
 
 
-def _fixed(rows: Rows, errors: Sample | None, states: Floats, noise: Noise) -> Floats:
+def _fixed(rows: Rows, errors: Sample | None, states: Floats, noise: RandomStreams) -> Floats:
     out = rows.modeled(states)
     if errors is not None:
         out += errors(noise)
     return out
 
 
-def _bootstrapped(rows: Rows, count: int, purpose: str, states: Floats, noise: Noise) -> Floats:
+def _bootstrapped(rows: Rows, count: int, purpose: str, states: Floats, noise: RandomStreams) -> Floats:
     picked = np.column_stack([rng.integers(rows.space.size, size=count) for rng in noise.generators(purpose)])
     out = np.take_along_axis(rows.modeled(states), picked, axis=0)
     if rows.error is not None:
@@ -163,7 +163,7 @@ def _generated(
     parameters: Parameters,
     purpose: str,
     states: Floats,
-    noise: Noise,
+    noise: RandomStreams,
 ) -> Floats:
     out = np.empty((space.size, noise.count))
     for k, rng in enumerate(noise.generators(purpose)):
@@ -171,7 +171,7 @@ def _generated(
         order = space.order_in(rows.space, "the first rows that the function made", "later ones")
         if others := set(rows.parameters) - set(parameters):
             raise InputError(f"The function must use the same Unknowns each time, but {others.pop()} is new.")
-        own = Noise(int(rng.integers(2**63)), slice(0, 1), noise.unknowns[k : k + 1])
+        own = RandomStreams(int(rng.integers(2**63)), slice(0, 1), noise.unknowns[k : k + 1])
         errors = None if rows.error is None else deviates(rows.error, parameters, purpose, None)
         out[:, k] = _fixed(rows, errors, states[:, k : k + 1], own)[slice(None) if order is None else order, 0]
     return out

@@ -10,10 +10,10 @@ from fipsdask.draws.logs import Logs
 from fipsdask.errors import InputError
 from fipsdask.linalg import composites
 from fipsdask.linalg.arrays import Floats
-from fipsdask.linalg.sampling import Noise
+from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.model.inputs import Inputs
 from fipsdask.runtime.resources import Resources
-from fipsdask.runtime.shelf import Shelf, check_visible
+from fipsdask.runtime.scratch import Scratch, check_visible
 
 
 def prior_draws(
@@ -29,17 +29,22 @@ def prior_draws(
     if chunk is None:
         panel = CHUNK_ENTRIES // max(prior.panel_height, prior.root_width)
         chunk = default_chunk(count, panel, Resources.current().slots)
-    shelf = Shelf(workdir)
-    check_visible(shelf.folder, "Give a workdir that every worker can see.")
+    scratch = Scratch(workdir)
+    check_visible(scratch.folder, "Give a workdir that every worker can see.")
     own = inputs.prior_cov.lognormal
     logs = Logs(own, inputs.prior.values[own], composites.submatrix(prior, own), parameters) if len(own) else None
-    sample = partial(_about, inputs.prior.values, deviates(prior, parameters, "prior state", shelf), logs)
+    sample = partial(_about, inputs.prior.values, deviates(prior, parameters, "prior state", scratch), logs)
     return generate(
-        lambda seed, n: (sample, parameters.prior_draws(Noise(seed, slice(0, n)))), inputs, count, seed, chunk, shelf
+        lambda seed, n: (sample, parameters.prior_draws(RandomStreams(seed, slice(0, n)))),
+        inputs,
+        count,
+        seed,
+        chunk,
+        scratch,
     )
 
 
-def _about(mean: Floats, sample: Sample, logs: Logs | None, noise: Noise) -> Floats:
+def _about(mean: Floats, sample: Sample, logs: Logs | None, noise: RandomStreams) -> Floats:
     deviations = sample(noise)
     states = mean[:, None] + deviations
     if logs is not None:

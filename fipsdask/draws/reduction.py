@@ -1,6 +1,6 @@
 """The last stage: turn chunks of draws into slabs of elements, and reduce each slab along its draws.
 
-The turn goes through the shelf. Each chunk is written once, and each slab's task maps only its own rows of
+The turn goes through the scratch folder. Each chunk is written once, and each slab's task maps only its own rows of
 every chunk, so memory does not grow with the number of draws or of elements.
 """
 
@@ -10,28 +10,28 @@ from math import prod
 import dask.array as da
 import numpy as np
 
-from fipsdask.linalg.arrays import Floats, Held, Ints, cut, fetch, offsets, spans
+from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, cut, fetch, offsets, spans
 from fipsdask.runtime.graphs import map_chunks
 from fipsdask.runtime.resources import Resources
-from fipsdask.runtime.shelf import INLINE_BYTES, Shelf
+from fipsdask.runtime.scratch import INLINE_BYTES, Scratch
 
 SLAB_BYTES = 2**24
 MOST_SLABS = 256  # each opens every chunk, so beyond this count slabs grow instead
 INLINE_TOTAL_BYTES = 2**22
 
-Slab = tuple[slice, list[Held[Floats]], Ints]
+Slab = tuple[slice, list[ValueOrRef[Floats]], Ints]
 """Some rows of a run of element x draw chunks, and the boundaries of the chunks' draws."""
 
 Reducer = Callable[[Floats], Floats]
 """Takes an element x draw array, which it may overwrite, and returns an element x statistic array."""
 
 
-def reduce_draws(arrays: Sequence[da.Array], reducer: Reducer, within: Shelf | None = None) -> list[Floats]:
+def reduce_draws(arrays: Sequence[da.Array], reducer: Reducer, within: Scratch | None = None) -> list[Floats]:
     """Reduce arrays along their first axis, computing what they share once. The statistics become a last axis."""
     inline = INLINE_BYTES if sum(array.size for array in arrays) * 8 <= INLINE_TOTAL_BYTES else 0
     resources = Resources.current()
-    with Shelf(within) as shelf:
-        chunks = map_chunks("simulate", _turn, arrays, shelf, inline)
+    with Scratch(within) as scratch:
+        chunks = map_chunks("simulate", _turn, arrays, scratch, inline)
         slabs: list[Slab] = []
         columns = []
         for k, array in enumerate(arrays):
@@ -43,7 +43,7 @@ def reduce_draws(arrays: Sequence[da.Array], reducer: Reducer, within: Shelf | N
                 rows = cut(size, min(int(slab_bytes / 8 / array.shape[0]), -(-size // 2)))
                 columns.append((k, where, slice(len(slabs), len(slabs) + len(rows))))
                 slabs += [(some, own, offsets(array.chunks[0])) for some in rows]
-        reduced = shelf.map("summarize", _reduce_slab, slabs, reducer)
+        reduced = scratch.map("summarize", _reduce_slab, slabs, reducer)
     width = reducer(np.zeros((0, arrays[0].shape[0]))).shape[1]
     results = [np.empty((*array.shape[1:], width)) for array in arrays]
     for k, where, parts in columns:
@@ -52,8 +52,8 @@ def reduce_draws(arrays: Sequence[da.Array], reducer: Reducer, within: Shelf | N
     return results
 
 
-def _turn(chunk: np.ndarray, shelf: Shelf, inline: int) -> Held[Floats]:
-    return shelf.put(np.ascontiguousarray(chunk.reshape(len(chunk), -1).T, np.float64), inline)
+def _turn(chunk: np.ndarray, scratch: Scratch, inline: int) -> ValueOrRef[Floats]:
+    return scratch.put(np.ascontiguousarray(chunk.reshape(len(chunk), -1).T, np.float64), inline)
 
 
 def _reduce_slab(slab: Slab, reducer: Reducer) -> Floats:

@@ -2,21 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, TypeAlias, overload
+from typing import Any, overload
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 
-from fipsdask.draws.chunks import shelf_behind
+from fipsdask.draws.chunks import scratch_behind
 from fipsdask.draws.draws import Draws, probabilities
 from fipsdask.draws.reduction import reduce_draws
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.linalg.sampling import quantiles_in_place
 
-Quantity: TypeAlias = xr.DataArray | Draws
-Levels: TypeAlias = float | Sequence[float]
+type Quantity = xr.DataArray | Draws
+type Levels = float | Sequence[float]
 
 QUANTILES = (0.025, 0.5, 0.975)
 MOMENTS = ("mean", "std", "mcse", "std_mcse")
@@ -42,7 +42,7 @@ def summarize(draws: Any, quantiles: Levels = QUANTILES) -> Any:
     if not arrays:
         return []
     lazy = [_chunked(array.data) for array in arrays]
-    found = reduce_draws(lazy, partial(_statistics, levels=levels), shelf_behind(lazy))
+    found = reduce_draws(lazy, partial(_statistics, levels=levels), scratch_behind(lazy))
     return [_labelled(values, array, levels) for values, array in zip(found, arrays, strict=True)]
 
 

@@ -4,22 +4,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from math import prod
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-T = TypeVar("T")
-
-Floats: TypeAlias = NDArray[np.floating[Any]]
-Ints: TypeAlias = NDArray[np.integer[Any]]
-Positions: TypeAlias = slice | Ints
-Sparse: TypeAlias = Any  # a scipy.sparse.csr_array; SciPy ships no types
+type Floats = NDArray[np.floating[Any]]
+type Ints = NDArray[np.integer[Any]]
+type Positions = slice | Ints
+type Sparse = Any  # a scipy.sparse.csr_array; SciPy ships no types
 
 EPSILON = float(np.finfo(np.float64).eps)
 
 
-class Ref(ABC, Generic[T]):
+class Ref[T](ABC):
     """A small, picklable handle on a value in a file."""
 
     @abstractmethod
@@ -27,10 +25,10 @@ class Ref(ABC, Generic[T]):
         """Return the value. Its arrays may be read-only."""
 
 
-Held: TypeAlias = T | Ref[T]
+type ValueOrRef[T] = T | Ref[T]
 
 
-def fetch(held: Held[T]) -> T:
+def fetch[T](held: ValueOrRef[T]) -> T:
     """Return a value, whether it is held directly or through a reference."""
     return held.load() if isinstance(held, Ref) else held
 

@@ -34,7 +34,7 @@ class Block:
     width: int
 
     @classmethod
-    def of(cls, values: Any) -> "Block":
+    def of(cls, values: Any) -> Block:
         """Wrap a dense or sparse matrix."""
         values = sparse.csr_array(values) if sparse.issparse(values) else np.asarray(values)
         if values.dtype not in (np.float32, np.float64):
@@ -42,7 +42,7 @@ class Block:
         return cls(values, slice(0, values.shape[1]), values.shape[1])
 
     @classmethod
-    def zeros(cls, height: int, width: int) -> "Block":
+    def zeros(cls, height: int, width: int) -> Block:
         return cls(np.zeros((height, 0), np.float32), slice(0, 0), width)
 
     @property
@@ -66,7 +66,7 @@ class Block:
         seen[self.values.indices] = True
         return np.flatnonzero(seen)
 
-    def take(self, rows: Positions) -> "Block":
+    def take(self, rows: Positions) -> Block:
         if isinstance(rows, slice) and (rows.start, rows.stop) == (0, self.height):
             return self
         return Block(self.values[rows], self.columns, self.width)
@@ -94,14 +94,14 @@ class Block:
         columns = np.broadcast_to(as_indices(self.columns).astype(index), mask.shape)[mask]
         return sparse.csr_array((self.values[mask], columns, starts.astype(index)), (self.height, self.width))
 
-    def packed(self) -> "Block":
+    def packed(self) -> Block:
         """Return these rows dense, over the columns that they touch."""
         if not self.is_sparse:
             return self
         columns = self.occupied()
         return Block(self.values[:, columns].toarray(), as_run(columns), self.width)
 
-    def moved(self, places: Ints, width: int) -> "Block":
+    def moved(self, places: Ints, width: int) -> Block:
         """Return these rows with column j moved to `places[j]`."""
         if self.is_sparse:
             old = self.values
@@ -112,7 +112,7 @@ class Block:
         order = np.argsort(columns)
         return Block(self.values[:, as_run(order)], as_run(columns[order]), width)
 
-    def shifted(self, moves: Ints, width: int) -> "Block":
+    def shifted(self, moves: Ints, width: int) -> Block:
         """Return these rows as CSR with runs of columns moved, and the others dropped.
 
         `moves` has a row for each run, in ascending order: its first column, where that goes, and its length.
@@ -125,7 +125,7 @@ class Block:
         columns, ends = (targets[run] + within)[kept].astype(index), offsets(kept)[old.indptr].astype(index)
         return Block.of(sparse.csr_array((old.data[kept], columns, ends), (self.height, width)))
 
-    def compact(self) -> "Block":
+    def compact(self) -> Block:
         """Return these rows without their empty columns, and as CSR if they are mostly zero even then."""
         if self.is_sparse:
             return self

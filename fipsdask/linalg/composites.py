@@ -21,18 +21,18 @@ from fipsdask.linalg.roots import (
     selection,
     side_by_side,
 )
-from fipsdask.linalg.structures import Diagonal, Factorize, Structure
+from fipsdask.linalg.structures import CovarianceMatrix, Diagonal, Factorize
 
 
 @dataclass(frozen=True, eq=False)
-class _Composite(Structure):
-    parts: Sequence[Structure]
+class _Composite(CovarianceMatrix):
+    parts: Sequence[CovarianceMatrix]
 
     @property
-    def children(self) -> Sequence[Structure]:
+    def children(self) -> Sequence[CovarianceMatrix]:
         return self.parts
 
-    def with_children(self, children: Sequence[Structure]) -> Structure:
+    def with_children(self, children: Sequence[CovarianceMatrix]) -> CovarianceMatrix:
         return replace(self, parts=children)
 
     @property
@@ -79,7 +79,7 @@ class Scaled(_Composite):
 
 
 class Sum(_Composite):
-    def on_rows(self, rows: Ints) -> Structure:
+    def on_rows(self, rows: Ints) -> CovarianceMatrix:
         return replace(self, parts=[submatrix(term, rows) for term in self.parts])
 
     def diagonal(self) -> Floats:
@@ -119,7 +119,7 @@ class Sum(_Composite):
 
 class BlockDiagonal(_Composite):
     @cached_property
-    def placed(self) -> list[tuple[slice, Structure]]:
+    def placed(self) -> list[tuple[slice, CovarianceMatrix]]:
         """Each part with its rows."""
         return list(zip(spans(offsets([part.size for part in self.parts])), self.parts, strict=True))
 
@@ -184,7 +184,7 @@ class Separable(_Composite):
         return None if len(places) == prod(self.grid_shape) and isinstance(as_run(places), slice) else places
 
     @property
-    def children(self) -> Sequence[Structure]:
+    def children(self) -> Sequence[CovarianceMatrix]:
         return self.parts if self.on_grid else ()
 
     @property
@@ -239,19 +239,19 @@ class Separable(_Composite):
         return root if self.places is None else premultiply(selection(self.places, root.shape[0]), root)
 
 
-def scaled(structure: Structure, std: Floats) -> Structure:
+def scaled(structure: CovarianceMatrix, std: Floats) -> CovarianceMatrix:
     if isinstance(structure, Diagonal):
         return Diagonal(structure.variances * std**2)
     return Scaled([structure], std)
 
 
-def summed(terms: Sequence[Structure]) -> Structure:
+def summed(terms: Sequence[CovarianceMatrix]) -> CovarianceMatrix:
     if all(isinstance(term, Diagonal) for term in terms):
         return Diagonal(Sum(terms).diagonal())
     return Sum(terms)
 
 
-def block_diagonal(blocks: Sequence[Structure]) -> Structure:
+def block_diagonal(blocks: Sequence[CovarianceMatrix]) -> CovarianceMatrix:
     if len(blocks) == 1:
         return blocks[0]
     if all(isinstance(block, Diagonal) for block in blocks):
@@ -259,7 +259,7 @@ def block_diagonal(blocks: Sequence[Structure]) -> Structure:
     return BlockDiagonal(blocks)
 
 
-def separable(factors: Sequence[tuple[Structure, Ints]]) -> Structure:
+def separable(factors: Sequence[tuple[CovarianceMatrix, Ints]]) -> CovarianceMatrix:
     """Return the product of factors, each with the position in it of every row."""
     parts, codes = [part for part, _ in factors], [code for _, code in factors]
     whole = Separable(parts, codes)
@@ -268,7 +268,7 @@ def separable(factors: Sequence[tuple[Structure, Ints]]) -> Structure:
     return whole
 
 
-def submatrix(structure: Structure, rows: Ints) -> Structure:
+def submatrix(structure: CovarianceMatrix, rows: Ints) -> CovarianceMatrix:
     """Return B[rows, rows] for distinct rows."""
     if len(rows) == structure.size and isinstance(as_run(rows), slice):
         return structure
@@ -291,7 +291,7 @@ def submatrix(structure: Structure, rows: Ints) -> Structure:
     return Separable([structure], [rows])
 
 
-def walk(structure: Structure) -> Iterator[Structure]:
+def walk(structure: CovarianceMatrix) -> Iterator[CovarianceMatrix]:
     """Yield a structure and everything that it is made of."""
     yield structure
     if isinstance(structure, _Composite):
@@ -299,7 +299,7 @@ def walk(structure: Structure) -> Iterator[Structure]:
             yield from walk(part)
 
 
-def map_leaves(structure: Structure, change: Callable[[Structure], Structure]) -> Structure:
+def map_leaves(structure: CovarianceMatrix, change: Callable[[CovarianceMatrix], CovarianceMatrix]) -> CovarianceMatrix:
     """Return a structure with `change` applied to each part that does its own products."""
     if not structure.children:
         return change(structure)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fipsdask.linalg.arrays import Floats, Ints, combine, members
 from fipsdask.linalg.composites import submatrix
-from fipsdask.linalg.structures import Structure, stacks
+from fipsdask.linalg.structures import CovarianceMatrix, stacks
 
 
 def correlated_with(rows: Ints, groups: Ints) -> Ints:
@@ -14,7 +14,7 @@ def correlated_with(rows: Ints, groups: Ints) -> Ints:
     return np.flatnonzero(np.isin(groups, groups[rows]))
 
 
-def precision_columns(covariance: Structure, rows: Ints, groups: Ints) -> Iterator[tuple[Ints, Floats]]:
+def precision_columns(covariance: CovarianceMatrix, rows: Ints, groups: Ints) -> Iterator[tuple[Ints, Floats]]:
     """Yield the columns `rows` of R⁻¹ in pieces: some rows, and their entries. All other rows are zero."""
     around = correlated_with(rows, groups)
     for stack in stacks(combine([groups[around]])[0]):
@@ -23,7 +23,7 @@ def precision_columns(covariance: Structure, rows: Ints, groups: Ints) -> Iterat
         yield own.ravel(), columns.reshape(own.size, len(rows))
 
 
-def precision_times(covariance: Structure, rows: Ints, groups: Ints | None, panel: Floats) -> Floats:
+def precision_times(covariance: CovarianceMatrix, rows: Ints, groups: Ints | None, panel: Floats) -> Floats:
     """Return R[rows, rows]⁻¹ @ panel. `groups` number the rows from zero, or are None where R is diagonal."""
     if groups is None:
         return panel / covariance.diagonal()[rows, None]
@@ -33,7 +33,7 @@ def precision_times(covariance: Structure, rows: Ints, groups: Ints | None, pane
     return out
 
 
-def unexplained(covariance: Structure, rows: Ints, groups: Ints, is_held: np.ndarray, errors: Floats) -> Floats:
+def unexplained(covariance: CovarianceMatrix, rows: Ints, groups: Ints, is_held: np.ndarray, errors: Floats) -> Floats:
     """Return e_h - R_hr R_rr⁻¹ e_r: the errors of the held rows, less what those of the rest predict of them."""
     out = errors.copy()
     split = np.flatnonzero(np.isin(groups, groups[~is_held]))
@@ -46,7 +46,7 @@ def unexplained(covariance: Structure, rows: Ints, groups: Ints, is_held: np.nda
     return out[is_held]
 
 
-def _solve(covariance: Structure, stack: Ints, panels: Floats) -> Floats:
+def _solve(covariance: CovarianceMatrix, stack: Ints, panels: Floats) -> Floats:
     """Return R[rows, rows]⁻¹ @ panel for each of a stack of groups. Columns of zeros cost nothing."""
     out, filled = np.zeros(panels.shape), np.flatnonzero(panels.any(axis=(0, 1)))
     if len(stack) == 1 and (chain := covariance.long_chain(stack[0])):

@@ -14,7 +14,7 @@ import numpy as np
 
 from fipsdask.linalg.arrays import Floats, Ints, combine, representatives
 from fipsdask.linalg.composites import BlockDiagonal, Scaled, Separable, Sum
-from fipsdask.linalg.structures import Structure
+from fipsdask.linalg.structures import CovarianceMatrix
 from fipsdask.linalg.varying import Values, VaryingStd, keys_of, scales_of
 
 SAME_SHARE = 1e-12  # two shares of a variance that differ by less, relative to their size, differ by rounding
@@ -32,7 +32,7 @@ class Variances:
     products: list[Product]
 
     @classmethod
-    def of(cls, structure: Structure) -> "Variances":
+    def of(cls, structure: CovarianceMatrix) -> Variances:
         """Return the terms in a fixed order, with those of one product merged."""
         terms, places = _terms(structure), dict[frozenset[tuple[Any, int]], int]()
         known, which = np.array([term.known for term in terms]), np.zeros((len(terms), structure.size), np.int64)
@@ -70,7 +70,7 @@ class Variances:
         return np.asarray((self.known * np.array([*factors, 0.0])[self.which]).sum(axis=0))
 
 
-def is_correlation_fixed(structure: Structure) -> bool:
+def is_correlation_fixed(structure: CovarianceMatrix) -> bool:
     """Return whether the numbers change only the stds."""
     if not keys_of(structure):
         return True
@@ -91,20 +91,20 @@ class _Term:
     which: Ints
     products: list[Product]
 
-    def __mul__(self, other: "_Term") -> "_Term":
+    def __mul__(self, other: _Term) -> _Term:
         which, count = combine([self.which, other.which])
         first = representatives(which, count)
         pairs = zip(self.which[first], other.which[first], strict=True)
         return _Term(self.known * other.known, which, [self.products[a] + other.products[b] for a, b in pairs])
 
-    def on_rows(self, rows: Ints) -> "_Term":
+    def on_rows(self, rows: Ints) -> _Term:
         return _Term(self.known[rows], self.which[rows], self.products)
 
-    def padded(self, before: int, after: int) -> "_Term":
+    def padded(self, before: int, after: int) -> _Term:
         return _Term(np.pad(self.known, (before, after)), np.pad(self.which, (before, after)), self.products)
 
 
-def _terms(structure: Structure) -> list[_Term]:
+def _terms(structure: CovarianceMatrix) -> list[_Term]:
     size = structure.size
     if keys_of(structure) and size:
         match structure:

@@ -12,11 +12,11 @@ from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 from fipsdask.errors import NotPositiveError
 from fipsdask.linalg.arrays import Floats, Ints, Sparse
 from fipsdask.linalg.roots import roundoff, unit_diagonal
-from fipsdask.linalg.structures import Structure, stacks
+from fipsdask.linalg.structures import CovarianceMatrix, stacks
 
 
 @dataclass(frozen=True, eq=False)
-class Explicit(Structure):
+class Explicit(CovarianceMatrix):
     """A dense or CSR matrix given by the user, which need not be semidefinite."""
 
     matrix: Any
@@ -58,7 +58,7 @@ class Explicit(Structure):
                 _, correlation = unit_diagonal(self.entries(stack, stack))
                 np.einsum("...ii->...i", correlation)[...] += roundoff(stack.shape[1])
                 np.linalg.cholesky(correlation)
-        except (NotPositiveError, np.linalg.LinAlgError):
+        except NotPositiveError, np.linalg.LinAlgError:
             return False
         return True
 

@@ -24,10 +24,10 @@ class Chain:
     nugget: Floats
 
     @classmethod
-    def of(cls, size: int, places: Floats | float = 0.0, std: float = 0.0, nugget: Floats | float = 0.0) -> "Chain":
+    def of(cls, size: int, places: Floats | float = 0.0, std: float = 0.0, nugget: Floats | float = 0.0) -> Chain:
         return cls(*(np.broadcast_to(each, size) for each in (places, std, nugget)))
 
-    def scaled(self, std: Floats | float) -> "Chain":
+    def scaled(self, std: Floats | float) -> Chain:
         return Chain(self.places, self.std * std, self.nugget * std**2)
 
     @cached_property

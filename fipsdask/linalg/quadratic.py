@@ -6,7 +6,7 @@ from scipy import sparse
 from fipsdask.linalg.arrays import Floats, Sparse, column_dots, cut, members
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.composites import map_leaves
-from fipsdask.linalg.structures import WORK_ENTRIES, Diagonal, Kernel, Structure
+from fipsdask.linalg.structures import WORK_ENTRIES, CovarianceMatrix, Diagonal, Kernel
 
 # What an entry costs, and what a row of a dense panel does, in units of one flop of a product.
 ENTRY_COST, PANEL_COST = 500, 200
@@ -14,7 +14,7 @@ PANEL_ENTRIES = 2**23
 KEPT_ENTRIES = 2**25  # of a kernel that is computed once for all panels
 
 
-def quadratic_forms(matrix: Structure, rows: Sparse, panel: int) -> Floats:
+def quadratic_forms(matrix: CovarianceMatrix, rows: Sparse, panel: int) -> Floats:
     """Return diag(rows @ matrix @ rowsᵀ): short rows from the entries that they touch, and `panel` others at a time."""
     rows = rows.astype(np.float64)
     rows.sum_duplicates()
@@ -34,7 +34,7 @@ def quadratic_forms(matrix: Structure, rows: Sparse, panel: int) -> Floats:
     return out
 
 
-def sandwich(matrix: Structure, weights: Block) -> Floats:
+def sandwich(matrix: CovarianceMatrix, weights: Block) -> Floats:
     """Return W @ matrix @ Wᵀ."""
     if isinstance(matrix, Diagonal) and weights.is_sparse:
         out = (weights.values @ sparse.diags_array(matrix.variances) @ weights.values.T).toarray()
@@ -46,7 +46,7 @@ def sandwich(matrix: Structure, weights: Block) -> Floats:
     return np.asarray(out + out.T) / 2
 
 
-def _computed_ahead(part: Structure) -> Structure:
+def _computed_ahead(part: CovarianceMatrix) -> CovarianceMatrix:
     if not isinstance(part, Kernel) or part.size**2 > KEPT_ENTRIES or not part.uses_strips:
         return part
     return part.with_strips([part.strip(k) for k in range(len(part.strip_columns))])

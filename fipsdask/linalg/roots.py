@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator
 
 from fipsdask.errors import NotPositiveError
-from fipsdask.linalg.arrays import EPSILON, Floats, Held, Ints, Positions, fetch, offsets, spans
+from fipsdask.linalg.arrays import EPSILON, Floats, Ints, Positions, ValueOrRef, fetch, offsets, spans
 from fipsdask.linalg.tiles import Lower
 
-Root: TypeAlias = Any
+type Root = Any
 """A SciPy sparse array or LinearOperator: use `root @ panel`, `root.T @ panel` and `root.shape`."""
 
 # Below this squared pivot a Cholesky factor, though valid, changes visibly with the rounding of its input.
@@ -109,7 +109,7 @@ class BaseRoot(LinearOperator):
 
 
 class DenseRoot(BaseRoot):
-    def __init__(self, matrix: Held[Floats], size: int) -> None:
+    def __init__(self, matrix: ValueOrRef[Floats], size: int) -> None:
         super().__init__(size, size)
         self.matrix = matrix
 

@@ -17,7 +17,7 @@ def draws_per_stream(size: int) -> int:
 
 
 @dataclass(frozen=True)
-class Noise:
+class RandomStreams:
     """The random numbers of some draws."""
 
     seed: int
@@ -28,8 +28,8 @@ class Noise:
     def count(self) -> int:
         return len(as_indices(self.draws))
 
-    def take(self, which: Ints) -> "Noise":
-        return Noise(self.seed, as_indices(self.draws)[which], self.unknowns[which])
+    def take(self, which: Ints) -> RandomStreams:
+        return RandomStreams(self.seed, as_indices(self.draws)[which], self.unknowns[which])
 
     def normal(self, purpose: str, size: int) -> Floats:
         """Return standard normals, a column per draw. Each purpose has independent streams."""

@@ -21,7 +21,7 @@ from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.composites import BlockDiagonal, Scaled, Separable, Sum
 from fipsdask.linalg.locality import similar_rows
 from fipsdask.linalg.markov import LONG_CHAIN
-from fipsdask.linalg.structures import Diagonal, Kernel, Structure
+from fipsdask.linalg.structures import CovarianceMatrix, Diagonal, Kernel
 
 DENSE_ABOVE = 0.12  # the share of non-zeros from which BLAS beats a sparse product
 GATHER_COST = 12  # of picking a row of K for a packed group, in sparse entries
@@ -33,8 +33,8 @@ LOCAL_SAMPLE = 64  # rows that decide which factor is D
 @dataclass(frozen=True, eq=False)
 class Term:
     placement: Sparse  # element x grid position, holding the stds
-    steps: Structure  # D
-    cells: Structure | None  # K, or None for a term that is the identity on its grid
+    steps: CovarianceMatrix  # D
+    cells: CovarianceMatrix | None  # K, or None for a term that is the identity on its grid
 
     @property
     def cell_count(self) -> int:
@@ -60,13 +60,13 @@ def _windows(block: Block, step_of: Ints, count: int) -> Ints:
     return windows
 
 
-def terms_of(prior: Structure, sample: Block) -> list[Term]:
+def terms_of(prior: CovarianceMatrix, sample: Block) -> list[Term]:
     """Split a prior into terms. In each, D is the factor along which the sample's rows are most local."""
     sample = sample.take(np.unique(np.linspace(0, sample.height - 1, LOCAL_SAMPLE).astype(int)))
     return list(_terms(prior, slice(0, prior.size), np.ones(prior.size), sample))
 
 
-def _terms(part: Structure, own: slice, std: Floats, sample: Block) -> Iterator[Term]:
+def _terms(part: CovarianceMatrix, own: slice, std: Floats, sample: Block) -> Iterator[Term]:
     def placed(std: Floats, places: Ints, width: int) -> Sparse:
         return sparse.csr_array((std, (as_indices(own), places)), (sample.width, width))
 
@@ -148,7 +148,7 @@ def _for_products(block: Block, narrow: bool = False) -> Block:
     return block.packed() if narrow else Block.of(block.values.toarray())
 
 
-def _basis(steps: Structure, window: slice, others: slice) -> Floats:
+def _basis(steps: CovarianceMatrix, window: slice, others: slice) -> Floats:
     """Return orthonormal columns that span D[window, others]."""
     if others.start >= others.stop:
         return np.zeros((window.stop - window.start, 0))
@@ -160,7 +160,7 @@ def _basis(steps: Structure, window: slice, others: slice) -> Floats:
     return vectors[:, values > RANK_TOLERANCE * values.max(initial=1.0)]
 
 
-def _coupled(steps: Structure, rows: slice, columns: slice, panel: Floats, room: Floats | None = None) -> Floats:
+def _coupled(steps: CovarianceMatrix, rows: slice, columns: slice, panel: Floats, room: Floats | None = None) -> Floats:
     """Return D[rows, columns] @ panel, for which `room` may be used."""
     first, own, other = min(rows.start, columns.start), as_indices(rows), as_indices(columns)
     span = np.arange(first, max(rows.stop, columns.stop))
@@ -227,7 +227,7 @@ def _rows_times_rows(a: Block, b: Block) -> Floats:
     return np.asarray(a.values[:, as_run(in_a)] @ b.values[:, as_run(in_b)].T)
 
 
-def _spread(rows: Block, cells: Structure, buffer: Buffers) -> Floats:
+def _spread(rows: Block, cells: CovarianceMatrix, buffer: Buffers) -> Floats:
     """Return K applied to each step of each row, as a step x (cell, row) array."""
     height, count = rows.height, cells.size
     steps = rows.width // count

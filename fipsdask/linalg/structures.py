@@ -3,18 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import sparse, special
 from scipy.spatial.distance import cdist
 
 from fipsdask.linalg import blas
-from fipsdask.linalg.arrays import Floats, Held, Ints, Positions, as_run, cut, fetch, members, offsets
+from fipsdask.linalg.arrays import Floats, Ints, Positions, ValueOrRef, as_run, cut, fetch, members, offsets
 from fipsdask.linalg.markov import LONG_CHAIN, Chain, ChainRoot
 from fipsdask.linalg.roots import Root, dense_root, side_by_side
 
-Factorize: TypeAlias = Callable[["Structure", Ints], Root]
+type Factorize = Callable[["CovarianceMatrix", Ints], Root]
 """Returns a square root of a structure's dense submatrix on the given rows."""
 
 SMALL_GROUP = 48  # groups up to this size are handled as stacks, in sparse matrices
@@ -22,7 +22,7 @@ STRIP_WIDTH = 256
 WORK_ENTRIES = 2**20  # entries generated at a time
 
 
-class Structure(ABC):
+class CovarianceMatrix(ABC):
     """A symmetric matrix B. The defaults work from its entries, one group of correlated rows at a time."""
 
     @property
@@ -54,11 +54,11 @@ class Structure(ABC):
         return [len(rows) for rows in large if not self.long_chain(rows)]
 
     @property
-    def children(self) -> Sequence["Structure"]:
+    def children(self) -> Sequence[CovarianceMatrix]:
         """The structures that `times` and `root` delegate to."""
         return ()
 
-    def with_children(self, children: Sequence["Structure"]) -> "Structure":
+    def with_children(self, children: Sequence[CovarianceMatrix]) -> CovarianceMatrix:
         return self
 
     @property
@@ -130,7 +130,7 @@ def assemble(parts: Sequence[tuple[Ints, Floats]], size: int) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class Diagonal(Structure):
+class Diagonal(CovarianceMatrix):
     variances: Floats
 
     @property
@@ -161,13 +161,13 @@ class Diagonal(Structure):
 
 
 @dataclass(frozen=True, eq=False)
-class Kernel(Structure):
+class Kernel(CovarianceMatrix):
     """Matérn correlations between points, in units of the scale. `nu` 0.5 is exponential, infinity Gaussian."""
 
     points: Floats
     nu: float
     radius: float | None = None  # of the sphere along which distances run; None for straight lines
-    strips: Sequence[Held[Floats]] = ()  # the columns, where they have been computed ahead
+    strips: Sequence[ValueOrRef[Floats]] = ()  # the columns, where they have been computed ahead
 
     @property
     def size(self) -> int:
@@ -210,7 +210,7 @@ class Kernel(Structure):
         everything = np.arange(self.size)
         return self.entries(everything, everything[self.strip_columns[k]])
 
-    def with_strips(self, strips: Sequence[Held[Floats]]) -> "Kernel":
+    def with_strips(self, strips: Sequence[ValueOrRef[Floats]]) -> Kernel:
         return replace(self, strips=strips)
 
     def times(self, panel: Floats) -> Floats:

@@ -3,15 +3,14 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
 from fipsdask.linalg import blas
-from fipsdask.linalg.arrays import Floats, Held, fetch, spans
+from fipsdask.linalg.arrays import Floats, ValueOrRef, fetch, spans
 
-Tile: TypeAlias = tuple[int, int]
-TileSource: TypeAlias = Callable[[slice, slice], Floats | None]
+type Tile = tuple[int, int]
+type TileSource = Callable[[slice, slice], Floats | None]
 """Returns a new array with some rows and columns of a symmetric matrix, or None if they are zero.
 
 Entries above the diagonal are never used.
@@ -26,7 +25,7 @@ def lower_triangle(count: int) -> list[Tile]:
 @dataclass(frozen=True)
 class _Tiled:
     edges: Sequence[int]
-    tiles: Mapping[Tile, Held[Floats]]  # those absent are zero
+    tiles: Mapping[Tile, ValueOrRef[Floats]]  # those absent are zero
 
     @property
     def size(self) -> int:
@@ -75,7 +74,7 @@ class Strips:
     """A symmetric matrix as strips of columns, each from the diagonal down."""
 
     edges: Sequence[int]
-    strips: Sequence[Held[Floats]]
+    strips: Sequence[ValueOrRef[Floats]]
 
     def block(self, rows: slice, columns: slice) -> Floats:
         """Return a new array with any rows and columns. Entries above the diagonal may be zero."""

@@ -12,7 +12,7 @@ import numpy as np
 from fipsdask.linalg import composites
 from fipsdask.linalg.arrays import Ints
 from fipsdask.linalg.composites import BlockDiagonal, Scaled, Separable, Sum
-from fipsdask.linalg.structures import Kernel, Structure
+from fipsdask.linalg.structures import CovarianceMatrix, Kernel
 
 Values = Mapping[Any, float]
 
@@ -27,7 +27,7 @@ class VaryingStd(Sum):
     def groups(self) -> Ints:
         return self.parts[0].groups()
 
-    def on_rows(self, rows: Ints) -> Structure:
+    def on_rows(self, rows: Ints) -> CovarianceMatrix:
         return VaryingStd([composites.submatrix(self.parts[0], rows)], self.keys, self.which[rows])
 
 
@@ -38,7 +38,7 @@ class VaryingScale(Kernel):
     key: Any = None
 
 
-def keys_of(structure: Structure) -> list[Any]:
+def keys_of(structure: CovarianceMatrix) -> list[Any]:
     """Return the numbers that a structure depends on, with repeats."""
     found: list[Any] = []
     for part in composites.walk(structure):
@@ -46,12 +46,12 @@ def keys_of(structure: Structure) -> list[Any]:
     return found
 
 
-def scales_of(structure: Structure) -> list[Any]:
+def scales_of(structure: CovarianceMatrix) -> list[Any]:
     """Return those of the numbers that are correlation scales, each once."""
     return list(dict.fromkeys(part.key for part in composites.walk(structure) if isinstance(part, VaryingScale)))
 
 
-def at(structure: Structure, values: Values) -> Structure:
+def at(structure: CovarianceMatrix, values: Values) -> CovarianceMatrix:
     """Return the matrix for some values of its numbers."""
     if isinstance(structure, VaryingScale):
         scale = values[structure.key]

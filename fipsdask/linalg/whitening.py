@@ -10,7 +10,7 @@ from fipsdask.errors import NotPositiveError
 from fipsdask.linalg import blas
 from fipsdask.linalg.arrays import EPSILON, Floats, Ints, as_run, cut, members
 from fipsdask.linalg.blocks import Block
-from fipsdask.linalg.structures import SMALL_GROUP, WORK_ENTRIES, Structure, assemble, stacks
+from fipsdask.linalg.structures import SMALL_GROUP, WORK_ENTRIES, CovarianceMatrix, assemble, stacks
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Whitened:
     log_det: float  # of R
     rows: Ints  # the observations, as positions in the whole covariance
 
-    def by_class(self, classes: Ints | None) -> Iterator[tuple[int, "Whitened"]]:
+    def by_class(self, classes: Ints | None) -> Iterator[tuple[int, Whitened]]:
         """Split the rows by each observation's class, which no correlation crosses. The first part has log det R."""
         if classes is None:
             yield 0, self
@@ -40,7 +40,9 @@ class Whitened:
         return self.values - self.weights * self.block.times(state)
 
 
-def whiten(block: Block, values: Floats, covariance: Structure, rows: Ints, groups: Ints | None) -> Iterator[Whitened]:
+def whiten(
+    block: Block, values: Floats, covariance: CovarianceMatrix, rows: Ints, groups: Ints | None
+) -> Iterator[Whitened]:
     """Yield the whitened parts of a block that holds whole groups.
 
     `rows` are the block's positions in the covariance, and `groups` number them from zero, or are None where
@@ -59,7 +61,7 @@ def whiten(block: Block, values: Floats, covariance: Structure, rows: Ints, grou
                 yield _whiten_large(block.take(group), values[group], covariance, rows[group])
 
 
-def _whiten_small(block: Block, values: Floats, covariance: Structure, rows: Ints) -> Whitened:
+def _whiten_small(block: Block, values: Floats, covariance: CovarianceMatrix, rows: Ints) -> Whitened:
     matrices = covariance.entries(rows, rows)
     try:
         factors = np.linalg.cholesky(matrices)
@@ -76,7 +78,7 @@ def _whiten_small(block: Block, values: Floats, covariance: Structure, rows: Int
     return Whitened(Block(white, block.columns, block.width), np.ones(rows.size), residuals, log_det, rows.ravel())
 
 
-def _whiten_large(block: Block, values: Floats, covariance: Structure, rows: Ints) -> Whitened:
+def _whiten_large(block: Block, values: Floats, covariance: CovarianceMatrix, rows: Ints) -> Whitened:
     block = block.packed()
     white = np.empty((len(rows), block.values.shape[1] + 1))
     white[:, :-1], white[:, -1] = block.values, values
@@ -91,7 +93,7 @@ def _whiten_large(block: Block, values: Floats, covariance: Structure, rows: Int
     return Whitened(Block(white[:, :-1], block.columns, block.width), np.ones(len(rows)), white[:, -1], log_det, rows)
 
 
-def _factor(covariance: Structure, rows: Ints) -> Floats:
+def _factor(covariance: CovarianceMatrix, rows: Ints) -> Floats:
     factor = np.zeros((len(rows), len(rows)))
     for some in cut(len(rows), WORK_ENTRIES // len(rows)):
         factor[some, : some.stop] = covariance.entries(rows[some], rows[: some.stop])

@@ -8,53 +8,53 @@ import numpy as np
 
 from fipsdask.errors import InputError
 from fipsdask.linalg import composites
-from fipsdask.linalg.structures import Diagonal, Structure
-from fipsdask.model.covariance import Kind, Model, Role
+from fipsdask.linalg.structures import CovarianceMatrix, Diagonal
+from fipsdask.model.covariance import CovarianceModel, Kind, Role
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Flat
 
 
 @dataclass(frozen=True, eq=False)
-class Unbounded(Model):
+class Unbounded(CovarianceModel):
     """What Flat() stands for. Its matrix is the proper part, zero: solvers treat the flat elements apart."""
 
     kind = "flat"
 
-    def structure(self, space: Space, role: Role) -> Structure:
+    def structure(self, space: Space, role: Role) -> CovarianceMatrix:
         return Diagonal(np.zeros(space.size))
 
 
 @dataclass(frozen=True, eq=False)
-class Lognormal(Model):
+class Lognormal(CovarianceModel):
     """The prior of a block that is positive: log x is Gaussian, with the covariance `model`.
 
     The problem's `prior` is the mean of x. The median lies below it, at prior · exp(-variance / 2).
     """
 
-    model: Model
+    model: CovarianceModel
     kind = "lognormal"
 
     def __post_init__(self) -> None:
-        if not isinstance(self.model, Model) or isinstance(self.model, Lognormal):
+        if not isinstance(self.model, CovarianceModel) or isinstance(self.model, Lognormal):
             raise TypeError(
                 f"Lognormal takes the covariance of log x, such as Independent().with_std(0.5), not {self.model!r}."
             )
         self.model._proper()
 
-    def structure(self, space: Space, role: Role) -> Structure:
+    def structure(self, space: Space, role: Role) -> CovarianceMatrix:
         return self.model.structure(space, role)
 
-    def _proper(self) -> Model:
+    def _proper(self) -> CovarianceModel:
         raise InputError("A Lognormal cannot be scaled or added to. Do that within it: Lognormal(model.with_std(s)).")
 
 
 @dataclass(frozen=True, eq=False)
-class PerBlock(Model):
+class PerBlock(CovarianceModel):
     """A model for each block, with no correlation between blocks."""
 
-    models: Mapping[str, Model]
+    models: Mapping[str, CovarianceModel]
 
-    def structure(self, space: Space, role: Role) -> Structure:
+    def structure(self, space: Space, role: Role) -> CovarianceMatrix:
         if set(self.models) != set(space.blocks):
             raise InputError(
                 f"There are models for the blocks {list(self.models)} in {role.name}, but the blocks of "
@@ -72,25 +72,25 @@ class PerBlock(Model):
 
 
 @dataclass(frozen=True, eq=False)
-class Subset(Model):
+class Subset(CovarianceModel):
     """A model on the labels of `space` at which `used` is true. Its bare arrays follow the whole space."""
 
-    model: Model
+    model: CovarianceModel
     space: Space
     used: np.ndarray
 
-    def structure(self, space: Space, role: Role) -> Structure:
+    def structure(self, space: Space, role: Role) -> CovarianceMatrix:
         whole = self.model.structure(self.space, replace(role, used=self.used))
         return composites.submatrix(whole, np.flatnonzero(self.used))
 
 
-def as_model(given: Any, argument: str) -> Model:
+def as_model(given: Any, argument: str) -> CovarianceModel:
     """Return what a user passed as a covariance, which may be a mapping from blocks to models."""
     if isinstance(given, Mapping):
         return PerBlock({block: as_model(model, f"{argument}[{block!r}]") for block, model in given.items()})
     if isinstance(given, Flat):
         return Unbounded()
-    if not isinstance(given, Model):
+    if not isinstance(given, CovarianceModel):
         raise TypeError(
             f"{argument} must be a covariance, not {type(given).__name__}: "
             "Independent().with_std(s), for instance, or Covariance(matrix, space)."
@@ -98,7 +98,7 @@ def as_model(given: Any, argument: str) -> Model:
     return given
 
 
-def check_errors(model: Model, space: Space) -> None:
+def check_errors(model: CovarianceModel, space: Space) -> None:
     if model.blocks_of("flat", space):
         raise InputError("An observation error cannot be Flat(), which is improper. For a flat std, use an Unknown.")
     if model.blocks_of("lognormal", space):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
 from types import EllipsisType
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -13,15 +13,15 @@ import pandas as pd
 from fipsdask.errors import InputError
 from fipsdask.linalg import composites
 from fipsdask.linalg.arrays import Floats, Ints, combine, representatives
-from fipsdask.linalg.structures import Diagonal, Kernel, Structure
+from fipsdask.linalg.structures import CovarianceMatrix, Diagonal, Kernel
 from fipsdask.linalg.varying import VaryingScale
 from fipsdask.model import grouping, labels
-from fipsdask.model.covariance import Model, Role
+from fipsdask.model.covariance import CovarianceModel, Role
 from fipsdask.model.labels import LATITUDES, LONGITUDES
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Parameter, Unknown
 
-Factor: TypeAlias = tuple[Structure, Ints]
+type Factor = tuple[CovarianceMatrix, Ints]
 """A matrix, and each label's row in it."""
 
 EARTH_RADIUS_KM = 6371.0
@@ -30,7 +30,7 @@ METRICS = (*ARC_METRICS, "chord", "euclidean")
 LARGEST_NU = 30.0
 
 
-class Correlation(Model):
+class Correlation(CovarianceModel):
     """A model with unit variances. Blocks are independent of each other."""
 
     @abstractmethod
@@ -44,14 +44,14 @@ class Correlation(Model):
         """Return the levels for which the model says whether, or how far, the correlation holds along them."""
         return grouping.levels_of(self.group_keys(block, index), block, index)
 
-    def structure(self, space: Space, role: Role) -> Structure:
+    def structure(self, space: Space, role: Role) -> CovarianceMatrix:
         try:
             parts = [self._on_block(block, index) for block, index in space.blocks.items()]
         except InputError as error:
             raise InputError(f"In {role.name}: {error}") from None
         return composites.block_diagonal(parts)
 
-    def _on_block(self, block: str, index: pd.Index) -> Structure:
+    def _on_block(self, block: str, index: pd.Index) -> CovarianceMatrix:
         return composites.separable(self.factors(block, index)) if len(index) else Diagonal(np.ones(0))
 
 
@@ -98,7 +98,7 @@ class Independent(Correlation):
     def group_keys(self, block: str, index: pd.Index) -> tuple[grouping.Key, ...]:
         return grouping.as_keys(names_in(index.names if self.levels is None else self.levels))
 
-    def _on_block(self, block: str, index: pd.Index) -> Structure:
+    def _on_block(self, block: str, index: pd.Index) -> CovarianceMatrix:
         return Diagonal(np.ones(len(index))) if self.levels is None else super()._on_block(block, index)
 
 
@@ -168,7 +168,7 @@ class Decay(Correlation):
             return
         try:
             length = self.scale if isinstance(self.scale, Real) else pd.Timedelta(self.scale).total_seconds()
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             length = np.nan
         if not 0 < float(length) < np.inf or str(self.scale).isdigit() != isinstance(self.scale, int | np.integer):
             raise InputError(f"The scale must be a positive number or a duration such as '30D', not {self.scale!r}.")
@@ -195,7 +195,7 @@ class Decay(Correlation):
         crossed = index.names if self.across is ... else self.crossed
         return {*names_in(self.levels), *crossed, *super().named(block, index)}
 
-    def _on_block(self, block: str, index: pd.Index) -> Structure:
+    def _on_block(self, block: str, index: pd.Index) -> CovarianceMatrix:
         matrix = super()._on_block(block, index)
         if len(index) and (tie := grouping.tied(index, self.named(block, index))):
             pair, levels = tie

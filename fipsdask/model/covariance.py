@@ -14,7 +14,7 @@ from fipsdask.linalg import composites
 from fipsdask.linalg.arrays import Floats, Ints, as_indices
 from fipsdask.linalg.explicit import Explicit
 from fipsdask.linalg.quadratic import sandwich
-from fipsdask.linalg.structures import Structure
+from fipsdask.linalg.structures import CovarianceMatrix
 from fipsdask.linalg.varying import VaryingStd
 from fipsdask.model import grids
 from fipsdask.model.explicit import explicit
@@ -39,20 +39,20 @@ class Role:
     used: np.ndarray | None = None  # the labels whose stds matter, if not all
 
 
-class Model(ABC):
+class CovarianceModel(ABC):
     """A recipe for a covariance on any labels."""
 
     kind: ClassVar[Kind] = "gaussian"
 
     @abstractmethod
-    def structure(self, space: Space, role: Role) -> Structure:
+    def structure(self, space: Space, role: Role) -> CovarianceMatrix:
         """Return the matrix on `space`."""
 
     def blocks_of(self, kind: Kind, space: Space) -> list[str]:
         """Return the blocks to which this model gives a distribution of some kind."""
         return list(space.blocks) if kind == self.kind else []
 
-    def with_std(self, std: Any) -> "Model":
+    def with_std(self, std: Any) -> CovarianceModel:
         """Multiply the stds by a scalar, an array, a Vector, a Series or DataArray on some levels, or an Unknown."""
         if isinstance(std, Multiple):
             return self.with_std(std.factor).with_std(std.unknown)
@@ -62,14 +62,14 @@ class Model(ABC):
             std = grids.flatten(std) if std.ndim else std.item()
         return Scaled(self._proper(), std.copy() if isinstance(std, pd.Series) else _detached(std))
 
-    def __add__(self, other: "Model") -> "Model":
-        return Sum((self._proper(), other._proper())) if isinstance(other, Model) else NotImplemented
+    def __add__(self, other: CovarianceModel) -> CovarianceModel:
+        return Sum((self._proper(), other._proper())) if isinstance(other, CovarianceModel) else NotImplemented
 
-    def _proper(self) -> "Model":
+    def _proper(self) -> CovarianceModel:
         """Return this model, which must have no flat block, to be scaled or added to."""
         return self
 
-    def build(self, space: Space) -> "Covariance":
+    def build(self, space: Space) -> Covariance:
         """Return the covariance that this model gives on `space`."""
         return Covariance(self.structure(space, Role("the covariance", "the space")), space, self)
 
@@ -82,11 +82,11 @@ def _detached(std: Any) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class Scaled(Model):
-    model: Model
+class Scaled(CovarianceModel):
+    model: CovarianceModel
     std: Any
 
-    def structure(self, space: Space, role: Role) -> Structure:
+    def structure(self, space: Space, role: Role) -> CovarianceMatrix:
         what = f"the std of {role.name}"
         std = per_label(within_blocks(self.std, space), space, what, role.owner)
         if role.used is not None:
@@ -97,43 +97,45 @@ class Scaled(Model):
 
 
 @dataclass(frozen=True, eq=False)
-class Inferred(Model):
+class Inferred(CovarianceModel):
     """A model whose stds are multiplied by an Unknown."""
 
-    model: Model
+    model: CovarianceModel
     unknown: Unknown
 
-    def structure(self, space: Space, role: Role) -> Structure:
+    def structure(self, space: Space, role: Role) -> CovarianceMatrix:
         return VaryingStd([self.model.structure(space, role)], *parameters_on(self.unknown, space))
 
 
 @dataclass(frozen=True, eq=False)
-class Sum(Model):
-    terms: tuple[Model, ...]
+class Sum(CovarianceModel):
+    terms: tuple[CovarianceModel, ...]
 
-    def structure(self, space: Space, role: Role) -> Structure:
+    def structure(self, space: Space, role: Role) -> CovarianceMatrix:
         return composites.summed([term.structure(space, role) for term in self.terms])
 
 
-class Covariance(Model):
+class Covariance(CovarianceModel):
     """A covariance on a space. `matrix` is a symmetric NumPy or SciPy sparse array, or a labelled frame."""
 
-    def __init__(self, matrix: Any, space: Space, model: Model | None = None, mean: Floats | None = None) -> None:
+    def __init__(
+        self, matrix: Any, space: Space, model: CovarianceModel | None = None, mean: Floats | None = None
+    ) -> None:
         if not isinstance(space, Space):
             raise TypeError(f"A Covariance's labels must be a Space, such as prior.space, not {type(space).__name__}.")
         self.space = space
-        self.matrix = matrix if isinstance(matrix, Structure) else explicit(matrix, space)
+        self.matrix = matrix if isinstance(matrix, CovarianceMatrix) else explicit(matrix, space)
         self.model = model  # what it was built from, where that is known
         self._mean = mean  # on which the covariance of a lognormal block depends
 
-    def structure(self, space: Space, role: Role) -> Structure:
+    def structure(self, space: Space, role: Role) -> CovarianceMatrix:
         order = space.order_in(self.space, role.owner, role.name)
         return self.matrix if order is None else composites.submatrix(self.matrix, order)
 
     def blocks_of(self, kind: Kind, space: Space) -> list[str]:
         return super().blocks_of(kind, space) if self.model is None else self.model.blocks_of(kind, space)
 
-    def _proper(self) -> Model:
+    def _proper(self) -> CovarianceModel:
         if len(self.flat) or len(self.lognormal):
             kind = "flat" if len(self.flat) else "Lognormal"
             raise InputError(f"A covariance with a {kind} block cannot be scaled or added to. Give a model per block.")
@@ -172,13 +174,13 @@ class Covariance(Model):
     def variances(self) -> Vector:
         return Vector(self.marginal.evaluate(lambda matrix: matrix.diagonal()), self.space)
 
-    def aggregate(self, W: Operator) -> "Covariance":
+    def aggregate(self, W: Operator) -> Covariance:
         """Return W B Wᵀ, without forming B."""
         W = aggregation(W, self.space)
         return Covariance(Explicit(self.marginal.evaluate(partial(sandwich, weights=W.matrix.whole()))), W.rows)
 
     @classmethod
-    def computed(cls, matrix: Floats, space: Space) -> "Covariance":
+    def computed(cls, matrix: Floats, space: Space) -> Covariance:
         """Wrap a result that is symmetric but for rounding."""
         return cls(Explicit((matrix + matrix.T) / 2), space)
 

@@ -7,14 +7,14 @@ from scipy import sparse
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.explicit import Explicit
-from fipsdask.linalg.structures import Diagonal, Structure
+from fipsdask.linalg.structures import CovarianceMatrix, Diagonal
 from fipsdask.model.operator import Operator, naming_entries
 from fipsdask.model.space import Space
 
 ASYMMETRY = 1e-6  # of the product of two stds; float32 rounding stays below it
 
 
-def explicit(matrix: Any, space: Space) -> Structure:
+def explicit(matrix: Any, space: Space) -> CovarianceMatrix:
     """Return the matrix in the order of `space`, once it is known to be finite and symmetric."""
     try:
         block = Operator(matrix, space, space).matrix.whole()

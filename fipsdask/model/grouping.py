@@ -2,7 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from fipsdask.model import grids, labels
 from fipsdask.model.space import BLOCK, Space
 from fipsdask.model.vector import look_up
 
-Key: TypeAlias = str | pd.Grouper | pd.IntervalIndex | pd.Series
+type Key = str | pd.Grouper | pd.IntervalIndex | pd.Series
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,13 @@ from fipsdask.errors import InputError, NotPositiveError
 from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.explicit import Explicit
-from fipsdask.linalg.structures import Structure
+from fipsdask.linalg.structures import CovarianceMatrix
 from fipsdask.model.blockwise import Subset, as_model, check_errors
-from fipsdask.model.covariance import LARGEST_STD, Covariance, Model, Role
+from fipsdask.model.covariance import LARGEST_STD, Covariance, CovarianceModel, Role
 from fipsdask.model.matrices import arrange
 from fipsdask.model.operator import Operator, naming_entries
+from fipsdask.model.row_pass import RowPass
 from fipsdask.model.space import Space
-from fipsdask.model.sweep import Sweep
 from fipsdask.model.unknown import Parameters
 from fipsdask.model.vector import Vector, per_label, require
 
@@ -30,9 +30,9 @@ LARGEST_LOG_STD = 10  # a factor of 22,000: more is a std of x that was taken fo
 class Given:
     """The inputs as the user gave them, before any observation is left out: what a store holds."""
 
-    prior_cov: Model
+    prior_cov: CovarianceModel
     obs: Vector
-    obs_cov: Model
+    obs_cov: CovarianceModel
     offset: Floats | None
     kept: Ints | None  # the observations that are used, if not all
 
@@ -95,13 +95,13 @@ class Inputs:
         """The count of observations and of state elements."""
         return self.forward.shape
 
-    def at(self, numbers: Floats) -> "Inputs":
+    def at(self, numbers: Floats) -> Inputs:
         """Return these inputs for solvers, with a value for each of `parameters`. They cannot be stored."""
         fixed, values = copy(self), self.parameters.values(numbers)
         fixed.parameters = Parameters([])
         fixed.prior_cov = Covariance(varying.at(self.prior_cov.matrix, values), self.prior.space, self.given.prior_cov)
         fixed.obs_cov = Covariance(varying.at(self.obs_cov.matrix, values), self.obs.space)
-        fixed.sweep = self.sweep.with_noise(fixed.obs_cov.matrix)
+        fixed.row_pass = self.row_pass.with_noise(fixed.obs_cov.matrix)
         return fixed
 
     @property
@@ -110,10 +110,10 @@ class Inputs:
         return self.given.obs.space.where(np.isnan(self.given.obs.values))
 
     @cached_property
-    def sweep(self) -> Sweep:
+    def row_pass(self) -> RowPass:
         """The order and the blocks in which H is read."""
         values = self.obs.values if self.offset is None else self.obs.values - self.offset.values
-        return Sweep.over(self.forward.matrix, values, self.obs_cov.matrix)
+        return RowPass.over(self.forward.matrix, values, self.obs_cov.matrix)
 
     @property
     def improper(self) -> list[str]:
@@ -159,5 +159,5 @@ def _check_lognormal(prior: Vector, covariance: Covariance) -> None:
         )
 
 
-def _is_indefinite(structure: Structure) -> bool:
+def _is_indefinite(structure: CovarianceMatrix) -> bool:
     return any(isinstance(part, Explicit) and not part.is_semidefinite for part in composites.walk(structure))

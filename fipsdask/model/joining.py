@@ -6,7 +6,7 @@ import pandas as pd
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints, inverse_order
 from fipsdask.model.continuation import continued
-from fipsdask.model.covariance import Model
+from fipsdask.model.covariance import CovarianceModel
 from fipsdask.model.inputs import Given, Inputs
 from fipsdask.model.labels import counted, respelled
 from fipsdask.model.space import Space
@@ -14,7 +14,7 @@ from fipsdask.model.terms import NOTHING, Joined, assemble, block_order, moved, 
 from fipsdask.model.vector import Vector
 
 
-def join(old: Inputs, new: Inputs) -> tuple[Vector, Ints, Model, Floats | None]:
+def join(old: Inputs, new: Inputs) -> tuple[Vector, Ints, CovarianceModel, Floats | None]:
     """Return all observations, where each stands among the old and then the new, their errors and their offset."""
     a, b = old.given, new.given
     found = b.obs.space.locate(a.obs.space, "the new observations", "the stored ones")
@@ -50,7 +50,7 @@ def _appended(old: pd.Index, new: pd.Index) -> pd.Index:
     return old.append(respelled(new, old))
 
 
-def _errors(old: Given, new: Given, order: Ints, space: Space) -> Model:
+def _errors(old: Given, new: Given, order: Ints, space: Space) -> CovarianceModel:
     """Return one model of all the errors, so that they are correlated across appends as they are within one."""
     (before, earlier), (after, later) = (split(each.obs_cov, each.obs.space) for each in (old, new))
     old_places, new_places = np.split(inverse_order(order), [len(old.obs)])

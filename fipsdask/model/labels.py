@@ -88,7 +88,8 @@ def respelled(index: pd.Index, like: pd.Index) -> pd.Index:
 
 def _identical(a: pd.Index, b: pd.Index) -> bool:
     if isinstance(a, pd.MultiIndex) and isinstance(b, pd.MultiIndex):
-        return all(map(np.array_equal, a.codes, b.codes)) and all(map(pd.Index.equals, a.levels, b.levels))
+        same_codes = all(map(np.array_equal, a.codes, b.codes, strict=False))
+        return same_codes and all(map(pd.Index.equals, a.levels, b.levels, strict=False))
     return bool(a.dtype == b.dtype and a.equals(b))  # pandas would take True for 1, and a date for its midnight
 
 

@@ -14,7 +14,7 @@ from distributed import futures_of
 
 from fipsdask.linalg.arrays import Ints, offsets
 from fipsdask.linalg.blocks import Block, stack_columns
-from fipsdask.model.matrices import Chunked, Weight
+from fipsdask.model.matrices import Chunked, MatrixSize
 from fipsdask.model.watching import changed, watched_source
 
 
@@ -34,9 +34,9 @@ class Lazy(Chunked):
         return offsets(self.array.chunks[0])
 
     @cached_property
-    def weight(self) -> Weight:
+    def weight(self) -> MatrixSize:
         band_bytes = max(self.array.chunks[0]) * self.shape[1] * self.array.dtype.itemsize
-        return Weight(self.array.size, self.array.nbytes, band_bytes)
+        return MatrixSize(self.array.size, self.array.nbytes, band_bytes)
 
     def load_band(self, band: int) -> Block:
         keys = self._keys(band)

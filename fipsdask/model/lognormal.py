@@ -9,7 +9,7 @@ from scipy import special
 
 from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import Floats, Ints
-from fipsdask.linalg.structures import Diagonal, Structure
+from fipsdask.linalg.structures import CovarianceMatrix, Diagonal
 from fipsdask.model.unknown import Parameter, Parameters
 
 NODES = {0: 1, 1: 20, 2: 10}  # along each Unknown
@@ -17,10 +17,10 @@ SCATTERED_NODES = 256  # for more Unknowns
 
 
 @dataclass(frozen=True, eq=False)
-class Exponentiated(Structure):
+class Exponentiated(CovarianceMatrix):
     """mean meanᵀ (exp(B) - 1), averaged over several B."""
 
-    logs: Sequence[Structure]
+    logs: Sequence[CovarianceMatrix]
     weights: Floats
     mean: Floats
 
@@ -41,7 +41,7 @@ class Exponentiated(Structure):
         return self.logs[0].groups()
 
 
-def exponentiated(logs: Structure, mean: Floats) -> tuple[Structure, np.ndarray]:
+def exponentiated(logs: CovarianceMatrix, mean: Floats) -> tuple[CovarianceMatrix, np.ndarray]:
     """Return the covariance of x, averaged over its Unknowns' priors, and the elements of infinite variance.
 
     At those, the matrix is zero.
@@ -58,7 +58,7 @@ def exponentiated(logs: Structure, mean: Floats) -> tuple[Structure, np.ndarray]
     return Exponentiated([composites.scaled(each, 1.0 - is_infinite) for each in finite], weights, mean), is_infinite
 
 
-def _overwhelms(parameter: Parameter, parameters: Parameters, logs: Structure) -> np.ndarray:
+def _overwhelms(parameter: Parameter, parameters: Parameters, logs: CovarianceMatrix) -> np.ndarray:
     """Return where the exponential of a variance outgrows the tail of an Unknown's prior."""
     if np.isfinite(parameter.unknown.bounds[1]):
         return np.zeros(logs.size, bool)

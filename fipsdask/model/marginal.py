@@ -9,7 +9,7 @@ import numpy as np
 from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.composites import Separable
-from fipsdask.linalg.structures import Diagonal, Structure
+from fipsdask.linalg.structures import CovarianceMatrix, Diagonal
 from fipsdask.linalg.varying import VaryingStd
 
 SCALE_NODES = 256  # in all, for the average over unknown correlation scales
@@ -18,11 +18,11 @@ MOST_NODES = 48  # for one of them
 
 @dataclass(frozen=True, eq=False)
 class Marginal:
-    finite: Structure
-    infinite: Structure | None  # the terms that `finite` leaves out, with 1 for each infinite std
+    finite: CovarianceMatrix
+    infinite: CovarianceMatrix | None  # the terms that `finite` leaves out, with 1 for each infinite std
 
     @classmethod
-    def of(cls, matrix: Structure, flat: Ints) -> "Marginal":
+    def of(cls, matrix: CovarianceMatrix, flat: Ints) -> Marginal:
         keys = varying.keys_of(matrix)
         if not keys and not len(flat):
             return cls(matrix, None)
@@ -33,7 +33,7 @@ class Marginal:
             return cls(finite, None)
         return cls(finite, composites.summed([_averaged(_unbounded(matrix), 1.0), Diagonal(ones)]))
 
-    def evaluate(self, function: Callable[[Structure], Floats]) -> Floats:
+    def evaluate(self, function: Callable[[CovarianceMatrix], Floats]) -> Floats:
         """Return a linear function of the matrix, infinite wherever an infinite variance enters it."""
         value = function(self.finite)
         if self.infinite is None:
@@ -42,11 +42,11 @@ class Marginal:
         return np.where(excess != 0, np.copysign(np.inf, excess), value)
 
 
-def _lacks_variance(part: Structure) -> bool:
+def _lacks_variance(part: CovarianceMatrix) -> bool:
     return isinstance(part, VaryingStd) and not np.isfinite(part.keys[0].unknown.moments[1])
 
 
-def _unbounded(matrix: Structure) -> Structure:
+def _unbounded(matrix: CovarianceMatrix) -> CovarianceMatrix:
     """Return only the terms that a std without a finite variance multiplies."""
     if _lacks_variance(matrix):
         return matrix
@@ -55,7 +55,7 @@ def _unbounded(matrix: Structure) -> Structure:
     return matrix.with_children([_unbounded(part) for part in getattr(matrix, "parts", ())])
 
 
-def _averaged(matrix: Structure, infinite_std: float) -> Structure:
+def _averaged(matrix: CovarianceMatrix, infinite_std: float) -> CovarianceMatrix:
     """Average exactly over stds, and by Gauss-Legendre quadrature over the quantiles of correlation scales."""
     scales, matrix = varying.scales_of(matrix), _averaged_stds(matrix, infinite_std)
     if not scales:
@@ -70,7 +70,7 @@ def _averaged(matrix: Structure, infinite_std: float) -> Structure:
     return composites.summed(terms)
 
 
-def _averaged_stds(matrix: Structure, infinite_std: float) -> Structure:
+def _averaged_stds(matrix: CovarianceMatrix, infinite_std: float) -> CovarianceMatrix:
     parts = [_averaged_stds(part, infinite_std) for part in getattr(matrix, "parts", ())]
     if not isinstance(matrix, VaryingStd):
         return replace(matrix, parts=parts) if parts else matrix  # type: ignore[type-var]

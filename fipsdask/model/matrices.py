@@ -4,16 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fipsdask.linalg.arrays import (
     Floats,
-    Held,
     Ints,
     Positions,
+    ValueOrRef,
     as_indices,
     as_run,
     even_edges,
@@ -28,20 +28,20 @@ from fipsdask.linalg.blocks import Block, stack_columns, stack_rows
 BLOCK_BYTES = 2**24
 BLOCK_ROWS = 256  # the fewest that multiply well; blocks grow to four times their usual bytes to hold them
 
-Memo: TypeAlias = dict[int, Any]
+type Memo = dict[int, Any]
 """What each source keeps between the reads of one pass, such as its last band, so that it is not loaded again."""
 
 
 @dataclass(frozen=True)
-class Weight:
+class MatrixSize:
     """What reading a matrix costs."""
 
     entries: float
     nbytes: float
     band_bytes: float = 0.0  # the most that must be loaded at once, however few rows are wanted
 
-    def __add__(self, other: "Weight") -> "Weight":
-        return Weight(self.entries + other.entries, self.nbytes + other.nbytes, self.band_bytes + other.band_bytes)
+    def __add__(self, other: MatrixSize) -> MatrixSize:
+        return MatrixSize(self.entries + other.entries, self.nbytes + other.nbytes, self.band_bytes + other.band_bytes)
 
 
 class Matrix(ABC):
@@ -51,7 +51,7 @@ class Matrix(ABC):
 
     @property
     @abstractmethod
-    def weight(self) -> Weight: ...
+    def weight(self) -> MatrixSize: ...
 
     @abstractmethod
     def read(self, rows: Positions, memo: Memo) -> Block:
@@ -67,7 +67,7 @@ class Matrix(ABC):
         """Whether reading the rows in order returns again and again to bands of a source that it has left."""
         return False
 
-    def map_leaves(self, change: Callable[["Matrix"], "Matrix"]) -> "Matrix":
+    def map_leaves(self, change: Callable[[Matrix], Matrix]) -> Matrix:
         """Return this matrix with `change` applied to each source of numbers."""
         return change(self)
 
@@ -97,19 +97,19 @@ class Matrix(ABC):
 class Array(Matrix):
     """A block in memory, or mapped from a scratch file."""
 
-    def __init__(self, block: Held[Block], shape: tuple[int, int], weight: Weight) -> None:
+    def __init__(self, block: ValueOrRef[Block], shape: tuple[int, int], weight: MatrixSize) -> None:
         self.block, self._shape, self._weight = block, shape, weight
 
     @classmethod
-    def of(cls, block: Block, keep: Callable[[Block], Held[Block]] = lambda block: block) -> "Array":
-        return cls(keep(block), (block.height, block.width), Weight(block.entries, block_bytes(block)))
+    def of(cls, block: Block, keep: Callable[[Block], ValueOrRef[Block]] = lambda block: block) -> Array:
+        return cls(keep(block), (block.height, block.width), MatrixSize(block.entries, block_bytes(block)))
 
     @property
     def shape(self) -> tuple[int, int]:
         return self._shape
 
     @property
-    def weight(self) -> Weight:
+    def weight(self) -> MatrixSize:
         return self._weight
 
     def read(self, rows: Positions, memo: Memo) -> Block:
@@ -165,9 +165,9 @@ class Grid(Matrix):
         return int(self._edges[-1]), sum(cell.shape[1] for cell in self.cells[0])
 
     @cached_property
-    def weight(self) -> Weight:
-        rows = [sum((cell.weight for cell in row), Weight(0, 0)) for row in self.cells]
-        return replace(sum(rows, Weight(0, 0)), band_bytes=max(row.band_bytes for row in rows))
+    def weight(self) -> MatrixSize:
+        rows = [sum((cell.weight for cell in row), MatrixSize(0, 0)) for row in self.cells]
+        return replace(sum(rows, MatrixSize(0, 0)), band_bytes=max(row.band_bytes for row in rows))
 
     @property
     def bands(self) -> Ints | None:
@@ -206,7 +206,7 @@ class Arranged(Matrix):
         return self.base.shape[0] if self.rows is None else len(self.rows), self.base.shape[1]
 
     @property
-    def weight(self) -> Weight:
+    def weight(self) -> MatrixSize:
         return self.base.weight
 
     @property

@@ -45,7 +45,7 @@ class Operator:
             )
 
     @classmethod
-    def from_frame(cls, frame: pd.DataFrame, rows: str | None = None, cols: str | None = None) -> "Operator":
+    def from_frame(cls, frame: pd.DataFrame, rows: str | None = None, cols: str | None = None) -> Operator:
         """Take labels from a frame. `rows` and `cols` name the blocks, unless a `block` level does."""
         (down, row_order), (across, order) = (
             Space.from_index(frame.index, rows),
@@ -58,10 +58,10 @@ class Operator:
     @classmethod
     def from_blocks(
         cls,
-        blocks: "Mapping[tuple[str, str], Any] | Iterable[Operator]",
+        blocks: Mapping[tuple[str, str], Any] | Iterable[Operator],
         rows: Space | None = None,
         cols: Space | None = None,
-    ) -> "Operator":
+    ) -> Operator:
         """Join operators that each map one block to one block. Pairs of blocks left out are zero.
 
         `blocks` lists Operators, or maps (row block, column block) to an Operator, a frame or bare data.
@@ -114,7 +114,7 @@ class Operator:
         )
 
     @overload
-    def __matmul__(self, other: "Operator") -> "Operator": ...
+    def __matmul__(self, other: Operator) -> Operator: ...
     @overload
     def __matmul__(self, other: Vector) -> Vector: ...
     def __matmul__(self, other: Any) -> Any:

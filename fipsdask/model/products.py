@@ -7,7 +7,7 @@ import numpy as np
 
 from fipsdask.linalg.arrays import Floats, Ints, Positions, as_run, even_edges, spans
 from fipsdask.linalg.blocks import Block
-from fipsdask.model.matrices import Matrix, Memo, Weight
+from fipsdask.model.matrices import Matrix, MatrixSize, Memo
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,10 +20,10 @@ class Product(Matrix):
         return self.left.shape[0], self.right.shape[1]
 
     @property
-    def weight(self) -> Weight:
+    def weight(self) -> MatrixSize:
         left, right = self.left.weight, self.right.weight
         entries = min(left.entries * right.entries / max(self.right.shape[0], 1), self.shape[0] * self.shape[1])
-        return Weight(entries, max(8 * entries, left.nbytes), left.band_bytes + right.band_bytes)
+        return MatrixSize(entries, max(8 * entries, left.nbytes), left.band_bytes + right.band_bytes)
 
     @property
     def bands(self) -> Ints | None:

@@ -26,7 +26,7 @@ class Space:
         self._blocks = {name: _checked(name, index) for name, index in blocks.items()}
 
     @classmethod
-    def _of_checked(cls, blocks: dict[str, pd.Index]) -> "Space":
+    def _of_checked(cls, blocks: dict[str, pd.Index]) -> Space:
         """Return a part of a space, whose labels need no second check."""
         space = cls.__new__(cls)
         space._blocks = blocks
@@ -37,7 +37,7 @@ class Space:
         return offsets([len(index) for index in self._blocks.values()])
 
     @classmethod
-    def from_index(cls, index: pd.Index, block: str | None) -> tuple["Space", Ints | None]:
+    def from_index(cls, index: pd.Index, block: str | None) -> tuple[Space, Ints | None]:
         """Return the space of an index, and the index's position of each element if they had to be regrouped.
 
         The index is the one block `block`, or says itself in a `block` level where each label belongs.
@@ -117,11 +117,11 @@ class Space:
             codes.append(column)
         return pd.MultiIndex(levels, codes, names=[BLOCK, *names], verify_integrity=False)
 
-    def only(self, block: str) -> "Space":
+    def only(self, block: str) -> Space:
         """Return the space of one block."""
         return self if list(self._blocks) == [block] else self._of_checked({block: self[block]})
 
-    def where(self, kept: np.ndarray) -> "Space":
+    def where(self, kept: np.ndarray) -> Space:
         """Return the labels at which a mask is true."""
         return self._of_checked({name: self._blocks[name][kept[own]] for name, own in self.slices.items()})
 
@@ -133,7 +133,7 @@ class Space:
             described.append(labels.describe(names[k], self._blocks[names[k]][position - self._edges[k]]))
         return labels.listing(described, len(positions))
 
-    def locate(self, other: "Space", mine: str, theirs: str) -> Ints:
+    def locate(self, other: Space, mine: str, theirs: str) -> Ints:
         """Return the position in `other` of each label, or -1. `mine` and `theirs` name the two in errors."""
         found = np.full(self.size, -1)
         for name, own in self.slices.items():
@@ -148,7 +148,7 @@ class Space:
             found[own] = np.where(within < 0, -1, within + other.slices[name].start)
         return found
 
-    def order_in(self, other: "Space", mine: str, theirs: str) -> Ints | None:
+    def order_in(self, other: Space, mine: str, theirs: str) -> Ints | None:
         """Return the position of each label in a space of the same labels, or None if the order is the same."""
         if other is self:
             return None

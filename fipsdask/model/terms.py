@@ -7,10 +7,10 @@ import numpy as np
 
 from fipsdask.linalg import composites
 from fipsdask.linalg.arrays import Floats, Ints, as_indices, as_run, inverse_order, offsets, spans
-from fipsdask.linalg.structures import Diagonal, Structure
+from fipsdask.linalg.structures import CovarianceMatrix, Diagonal
 from fipsdask.model.blockwise import PerBlock, Subset
 from fipsdask.model.correlation import Correlation, Independent, is_white
-from fipsdask.model.covariance import Covariance, Inferred, Model, Role, Scaled, Sum
+from fipsdask.model.covariance import Covariance, CovarianceModel, Inferred, Role, Scaled, Sum
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Unknown
 from fipsdask.model.vector import per_label, within_blocks
@@ -19,13 +19,13 @@ NOTHING = Independent().with_std(0.0)
 
 
 @dataclass(frozen=True, eq=False)
-class Joined(Model):
+class Joined(CovarianceModel):
     """A model on each of several spaces, with no correlation between them, on the labels of all."""
 
-    models: tuple[Model, ...]
+    models: tuple[CovarianceModel, ...]
     spaces: tuple[Space, ...]
 
-    def structure(self, space: Space, role: Role) -> Structure:
+    def structure(self, space: Space, role: Role) -> CovarianceMatrix:
         order = block_order(self.spaces)
         used = np.ones(len(order), bool) if role.used is None else role.used[inverse_order(order)]
         runs = spans(offsets([own.size for own in self.spaces]))
@@ -66,7 +66,7 @@ def moved(terms: Sequence[Term], places: Ints) -> list[Term]:
     return [replace(term, rows=places[term.rows[own]], std=term.std[own]) for term, own in kept if own.any()]
 
 
-def split(model: Model, space: Space) -> tuple[list[Term], Model | None]:
+def split(model: CovarianceModel, space: Space) -> tuple[list[Term], CovarianceModel | None]:
     """Return a model's terms on a space, and the rest of it: explicit matrices, which know only their own labels."""
     match model:
         case Correlation():
@@ -98,7 +98,7 @@ def split(model: Model, space: Space) -> tuple[list[Term], Model | None]:
             return moved(terms, np.where(model.used, np.cumsum(model.used) - 1, -1)), rest and replace(
                 model, model=rest
             )
-        case Covariance(model=Model() as recipe):
+        case Covariance(model=CovarianceModel() as recipe):
             terms, rest = split(recipe, model.space)
             places = model.space.locate(space, "the covariance", "the observations")
             return moved(terms, places), rest and rest.build(model.space)
@@ -109,7 +109,9 @@ def split(model: Model, space: Space) -> tuple[list[Term], Model | None]:
     return [], model
 
 
-def _split_each(pieces: Sequence[tuple[Model, Space, Ints]]) -> tuple[list[Term], tuple[Model, ...]]:
+def _split_each(
+    pieces: Sequence[tuple[CovarianceModel, Space, Ints]],
+) -> tuple[list[Term], tuple[CovarianceModel, ...]]:
     """Return the terms of models on parts of a space, and the rest of each if any has one."""
     terms, rests = [], []
     for model, space, places in pieces:
@@ -119,7 +121,7 @@ def _split_each(pieces: Sequence[tuple[Model, Space, Ints]]) -> tuple[list[Term]
     return terms, tuple(rest or NOTHING for rest in rests) if any(rests) else ()
 
 
-def assemble(terms: Sequence[Term], rest: Model | None, space: Space) -> Model:
+def assemble(terms: Sequence[Term], rest: CovarianceModel | None, space: Space) -> CovarianceModel:
     """Return the model that `split` takes apart into these."""
     if not terms:
         return rest or NOTHING
@@ -128,7 +130,7 @@ def assemble(terms: Sequence[Term], rest: Model | None, space: Space) -> Model:
     return whole if rest is None else Sum((whole, rest))
 
 
-def _on_block(terms: Sequence[Term], space: Space, block: str) -> Model:
+def _on_block(terms: Sequence[Term], space: Space, block: str) -> CovarianceModel:
     """Cut a block where terms end and no correlation crosses, so that none is padded over all of it."""
     if not terms:
         return NOTHING
@@ -144,7 +146,7 @@ def _on_block(terms: Sequence[Term], space: Space, block: str) -> Model:
     return Joined(tuple(models), tuple(spaces))
 
 
-def _on_run(terms: Sequence[Term], run: slice) -> Model:
+def _on_run(terms: Sequence[Term], run: slice) -> CovarianceModel:
     """Terms that share Unknowns are summed first, since solvers are quicker for one factor on a whole covariance."""
     sums = []
     for names in dict.fromkeys(term.unknown_names for term in terms):
@@ -156,11 +158,11 @@ def _on_run(terms: Sequence[Term], run: slice) -> Model:
     return _sum(sums) or NOTHING
 
 
-def _padded(term: Term, run: slice) -> Model:
+def _padded(term: Term, run: slice) -> CovarianceModel:
     std, inside = np.zeros(run.stop - run.start), (term.rows >= run.start) & (term.rows < run.stop)
     std[term.rows[inside] - run.start] = term.std[inside]
     return Scaled(term.correlation, float(std[0]) if (std == std[0]).all() else std)
 
 
-def _sum(models: Sequence[Model]) -> Model | None:
+def _sum(models: Sequence[CovarianceModel]) -> CovarianceModel | None:
     return Sum(tuple(models)) if len(models) > 1 else next(iter(models), None)

@@ -11,7 +11,7 @@ from scipy import special
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints
-from fipsdask.linalg.sampling import Noise
+from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.model import labels
 from fipsdask.model.space import Space
 
@@ -50,7 +50,7 @@ class Unknown:
         if np.ndim(self.prior.sf(0.0)) or not self.prior.sf(0.0) > 0:
             raise InputError(f"The prior of the Unknown {self.name!r} must be one distribution with positive values.")
 
-    def __mul__(self, factor: Any) -> "Multiple":
+    def __mul__(self, factor: Any) -> Multiple:
         return Multiple(self, factor)
 
     __rmul__ = __mul__
@@ -109,7 +109,7 @@ class Multiple:
     __array_ufunc__ = None
     __pandas_priority__ = 10_000
 
-    def __mul__(self, factor: Any) -> "Multiple":
+    def __mul__(self, factor: Any) -> Multiple:
         return Multiple(self.unknown, self.factor * factor)
 
     __rmul__ = __mul__
@@ -178,7 +178,7 @@ class Parameters(Sequence[Parameter]):
     def log_prior(self, numbers: Floats) -> Floats:
         return np.sum([p.unknown.log_density(numbers[:, k]) for k, p in enumerate(self)], axis=0)
 
-    def prior_draws(self, noise: Noise) -> Floats:
+    def prior_draws(self, noise: RandomStreams) -> Floats:
         """Return a row per draw. Each number has its own stream, so the others do not change it."""
         if improper := [name for name, unknown in self.unknowns.items() if unknown.is_flat]:
             raise InputError(f"The prior of the Unknown {improper[0]!r} is improper, so it cannot be drawn from.")

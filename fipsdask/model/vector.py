@@ -24,7 +24,7 @@ class Vector:
         self.space = space
 
     @classmethod
-    def from_series(cls, series: pd.Series, block: str | None = None) -> "Vector":
+    def from_series(cls, series: pd.Series, block: str | None = None) -> Vector:
         """Take labels from the index. The block is `block`, the index's `block` level or the series' name."""
         if not isinstance(series, pd.Series):
             raise TypeError(f"from_series takes a pandas Series, not {type(series).__name__}.")
@@ -37,7 +37,7 @@ class Vector:
     @classmethod
     def from_xarray(
         cls, array: xr.DataArray, block: str | None = None, missing: Literal["drop", "zero"] | None = None
-    ) -> "Vector":
+    ) -> Vector:
         """Take a level from each dimension. NaN cells are an error, unless `missing` drops or zeroes them."""
         if not isinstance(array, xr.DataArray):
             raise TypeError(f"from_xarray takes a DataArray, not {type(array).__name__}. Pick one variable.")
@@ -58,7 +58,7 @@ class Vector:
         return cls.from_series(series, block)
 
     @classmethod
-    def concat(cls, vectors: Iterable["Vector"]) -> "Vector":
+    def concat(cls, vectors: Iterable[Vector]) -> Vector:
         """Join vectors of different blocks."""
         vectors = list(vectors)
         blocks = [item for vector in vectors for item in vector.space.blocks.items()]

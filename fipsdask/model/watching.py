@@ -13,7 +13,7 @@ from zarr.storage import LocalStore
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Positions, as_indices
 from fipsdask.linalg.blocks import Block
-from fipsdask.model.matrices import Array, Memo, Weight, block_bytes
+from fipsdask.model.matrices import Array, MatrixSize, Memo, block_bytes
 
 BAND_BYTES = 2**20  # under one checksum, so that reading a few rows checks few others
 BAND_ROWS = 32  # the fewest, since the rows of a column-major array are slow to read one by one
@@ -33,7 +33,7 @@ class Watched(Array):
         if block.is_sparse and not block.values.has_canonical_format:  # SciPy may sort it in place at any time
             block = replace(block, values=block.values.copy())
             block.values.sum_duplicates()
-        super().__init__(block, (block.height, block.width), Weight(block.entries, block_bytes(block)))
+        super().__init__(block, (block.height, block.width), MatrixSize(block.entries, block_bytes(block)))
         self._values = block.values
         self._height = max(BAND_ROWS, BAND_BYTES * block.height // max(block_bytes(block), 1))
         self._checksums: dict[int, int] = {}
@@ -46,7 +46,7 @@ class Watched(Array):
             self._check(band)
             checked.add(band)
         block = super().read(rows, memo)
-        # Solvers keep small blocks as they are, and copy large ones to the shelf.
+        # Solvers keep small blocks as they are, and copy large ones to the scratch folder.
         return replace(block, values=block.values.copy()) if block_bytes(block) < BAND_BYTES else block
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -97,7 +97,7 @@ class WatchedFile:
     stamp: tuple[int, int]
 
     @classmethod
-    def of(cls, path: Path) -> "WatchedFile":
+    def of(cls, path: Path) -> WatchedFile:
         return cls(path, _stamp(path))
 
     def check(self) -> None:
@@ -121,7 +121,7 @@ class WatchedZarr:
 
     def check(self, selection: tuple[Any, ...]) -> None:
         cuts = (*selection, *[slice(None)] * (self.ndim - len(selection)))
-        cells = product(*map(_cells, cuts, self.shape, self._steps))
+        cells = product(*map(_cells, cuts, self.shape, self._steps, strict=False))
         if any(self._stamp(cell) != tuple(self._stamps[cell]) for cell in cells):
             raise changed(f"The Zarr array in {self._folder}")
 

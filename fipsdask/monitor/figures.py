@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
-State: TypeAlias = Literal["running", "finished", "failed", "killed"]
+type State = Literal["running", "finished", "failed", "killed"]
 
 
 @dataclass(frozen=True)

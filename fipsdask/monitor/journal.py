@@ -34,9 +34,9 @@ def read(folder: Path) -> Figures | None:
 def _load(path: Path) -> Figures | None:
     try:
         return Figures.of(json.loads(path.read_bytes()))
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise StoreError(f"{path}, the status of the last run, is damaged. The next run replaces it.") from None
 
 

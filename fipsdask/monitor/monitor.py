@@ -15,7 +15,7 @@ from fipsdask.monitor import journal, performance, plugin
 from fipsdask.monitor.figures import Figures
 from fipsdask.monitor.tracker import Tracker
 from fipsdask.runtime import progress, tally
-from fipsdask.solvers.plan import Plan
+from fipsdask.solvers.planning.plan import Plan
 
 logger = logging.getLogger(__name__)
 

@@ -38,7 +38,7 @@ class History:
             self.points, self._gap = self.points[::2], 2 * figures.elapsed / MOST_POINTS
 
     @property
-    def charts(self) -> list["Chart"]:
+    def charts(self) -> list[Chart]:
         figures, points = self.figures, self.points
         pairs = ((points[max(k - RATE_POINTS, 0)], points[k]) for k in range(len(points)))
         rates = [(t, max(read - before, 0) / (t - s) if t > s else 0.0) for (s, before, _), (t, read, _) in pairs]

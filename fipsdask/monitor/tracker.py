@@ -10,7 +10,7 @@ from typing import Any
 
 from fipsdask.monitor.figures import Figures
 from fipsdask.runtime.resources import in_bytes
-from fipsdask.solvers.plan import Plan, duration
+from fipsdask.solvers.planning.plan import Plan, duration
 
 
 @dataclass

@@ -149,7 +149,7 @@ def _as_numbers(values: pd.Index) -> Floats:
         return np.asarray((values - values.min()) / YEAR)
     try:
         return np.asarray(values, np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             f"A trend runs along numbers or times, but the level {values.name!r} holds "
             f"{labels.quote(values, range(len(values)))}. Name another in 'along'."

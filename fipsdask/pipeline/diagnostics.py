@@ -12,7 +12,7 @@ from fipsdask.pipeline.sheets import Sheet, labels_of
 from fipsdask.posterior.sampled import SampledPosterior
 from fipsdask.report.fit import Fit
 from fipsdask.report.rounding import with_error
-from fipsdask.solvers.protocol import Estimate
+from fipsdask.solvers.gaussian.protocol import Estimate
 from fipsdask.study.settings.schema import Calibration, Checks, Draws
 
 DOUBTFUL_CHI2, LEAST_DOFS = 16, 1e-3

@@ -14,8 +14,8 @@ from fipsdask.pipeline import derived, rows
 from fipsdask.pipeline.output import REPORT, Output
 from fipsdask.pipeline.placement import resources_of
 from fipsdask.runtime.resources import Resources, in_bytes
-from fipsdask.runtime.shelf import nearest_existing
-from fipsdask.solvers.choice import LITTLE_DISK
+from fipsdask.runtime.scratch import nearest_existing
+from fipsdask.solvers.planning.choice import LITTLE_DISK
 from fipsdask.store.manifest import check_free
 from fipsdask.study.built import Built
 from fipsdask.study.settings.files import Totals

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from hashlib import file_digest
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -22,7 +22,7 @@ DIGESTS = TypeAdapter(dict[str, str])  # of each file as it was written, by name
 REPORT = "report.html"
 DRAFTS = ".fipsdask-drafts"
 
-Files: TypeAlias = Mapping[str, Callable[[Path], Any]]
+type Files = Mapping[str, Callable[[Path], Any]]
 """What writes each file, by its name."""
 
 

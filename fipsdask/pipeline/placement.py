@@ -15,7 +15,7 @@ from fipsdask.runtime.batch import Batch, batch_cluster
 from fipsdask.runtime.cluster import local_cluster, local_resources
 from fipsdask.runtime.remote import connected
 from fipsdask.runtime.resources import Resources
-from fipsdask.runtime.shelf import Shelf
+from fipsdask.runtime.scratch import Scratch
 from fipsdask.runtime.supervision import Waiting, await_worker, supervised
 from fipsdask.study.settings.cluster import QUEUE_KEYS, Cluster
 from fipsdask.study.settings.schema import RunFile
@@ -59,7 +59,7 @@ def client_of(settings: RunFile, resources: Resources, scratch: Path) -> Iterato
             client, waiting.failure = submitted.client, submitted.failure
         # A new folder tells the output from one of the same name on a node's own disk.
         stack.callback(shutil.rmtree, marks := settings.output / OWN / "marks", ignore_errors=True)
-        mark = stack.enter_context(Shelf(marks)).folder
+        mark = stack.enter_context(Scratch(marks)).folder
         stack.enter_context(supervised(client, resources, waiting, scratch, [*_samples(settings)], [mark]))
         if submitted is not None:
             submitted.adapt()

@@ -21,7 +21,7 @@ class Record(BaseModel):
     results: str = ""  # empty until they are published
 
     @classmethod
-    def read(cls, path: Path) -> "Record":
+    def read(cls, path: Path) -> Record:
         with suppress(OSError, ValidationError):
             return cls.model_validate_json(path.read_bytes())
         return cls()

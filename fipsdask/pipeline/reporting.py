@@ -23,7 +23,7 @@ from fipsdask.report.fit import Z95, Fit
 from fipsdask.report.page import Headline, Page, Part, Table
 from fipsdask.report.rounding import form_for
 from fipsdask.runtime.progress import Stopwatch, timing
-from fipsdask.runtime.shelf import Shelf
+from fipsdask.runtime.scratch import Scratch
 
 MOST_ROWS = 40  # of a table
 MOST_FIGURES = 4  # of totals, and of maps
@@ -35,7 +35,7 @@ def report(
 ) -> str:
     """Return the page. Its figures are drawn on the current client."""
     results = [*job.aggregates, *job.derived]
-    with timing() as stopwatch, Shelf(job.settings.workdir) as shelf:
+    with timing() as stopwatch, Scratch(job.settings.workdir) as scratch:
         sections = {
             "Warnings": [Part(text=doubt) for doubt in doubts(posterior, simulated.fitted)],
             "Scope": [Part(items=job.built.notes)] if job.built.notes else [],
@@ -48,7 +48,7 @@ def report(
             ],
             "What was left out": [_left_out(job)],
         }
-        images = page.images([part for parts in sections.values() for part in parts], shelf)
+        images = page.images([part for parts in sections.values() for part in parts], scratch)
     sections["How it was run"] = _provenance(job, posterior, stopwatch)
     observations, elements = job.problem.shape
     subtitle = (

@@ -14,7 +14,6 @@ from distributed import Client
 from filelock import FileLock, Timeout
 
 from fipsdask.api import BusyError, Posterior, StoreError
-from fipsdask.linalg.arrays import T
 from fipsdask.monitor.monitor import Monitor
 from fipsdask.pipeline import record, stages
 from fipsdask.pipeline.job import Job, job_for, prepare
@@ -104,7 +103,7 @@ class Run:
         names = dict.fromkeys(["region", "country", "sector"], str)  # a region "007" is not the number 7
         return {file.stem: pd.read_csv(file, dtype=names, keep_default_na=False, na_values=[""]) for file in files}
 
-    def _stage(self, stage: Callable[[], T]) -> None:
+    def _stage[T](self, stage: Callable[[], T]) -> None:
         if self.is_current:
             return
         with self.client.as_current():

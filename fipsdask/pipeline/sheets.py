@@ -24,7 +24,7 @@ class Sheet:
     units: str = ""
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, caption: str = "") -> "Sheet":
+    def of(cls, frame: pd.DataFrame, caption: str = "") -> Sheet:
         """Label the rows by the frame's index."""
         return cls(_text(frame.index).fillna(""), frame.reset_index(drop=True), caption)
 

@@ -13,12 +13,12 @@ import xarray as xr
 from fipsdask.api import Draws, Posterior, Vector, summarize
 from fipsdask.linalg.arrays import Floats
 from fipsdask.pipeline.job import Job
+from fipsdask.pipeline.persisting import persisted
 from fipsdask.pipeline.sheets import Sheet, labels_of
-from fipsdask.pipeline.shelving import shelved
 from fipsdask.posterior.posterior import Sample
 from fipsdask.report import fit, maps
 from fipsdask.report.inference import MOST_DRAWS, Export, Quantities
-from fipsdask.runtime.shelf import Shelf
+from fipsdask.runtime.scratch import Scratch
 
 PREDICTIONS = {False: "fitted", True: "predicted"}  # by whether they have noise
 CHEAP_VARIANCES = 2000  # elements, up to which maps get exact stds by any method
@@ -49,8 +49,8 @@ def simulate(job: Job, posterior: Posterior) -> Simulated:
         replicated = predictions[True][:, sample.rows] if True in predictions else fit.replications(states, sample)
     export = Export.of(posterior, states, quantities, partial(_quantities, job), sample, replicated)
     summarized = [*(draws for _, draws in quantities.values()), *predictions.values()]
-    with Shelf(states.origin.shelf) as shelf:
-        summarized, *small = shelved([summarized, export.arrays, _squares(job, posterior, states)], shelf)
+    with Scratch(states.origin.scratch) as scratch:
+        summarized, *small = persisted([summarized, export.arrays, _squares(job, posterior, states)], scratch)
         summaries = summarize([xr.DataArray(array, dims=("draw", "row")) for array in summarized], settings.quantiles)
         exported, squares = dask.compute(*small, scheduler="sync")
     found = dict(zip(quantities, summaries, strict=False))
@@ -71,8 +71,8 @@ def _for_figures(job: Job, posterior: Posterior, count: int) -> Simulated:
     if not job.problem.indefinite:
         states = posterior.draws(count, seed=0)
         lazy = [fit.replications(states, sample) if len(sample.rows) else None, _squares(job, posterior, states)]
-        with Shelf(states.origin.shelf) as shelf:
-            replicated, squares = dask.compute(*shelved(lazy, shelf), scheduler="sync")
+        with Scratch(states.origin.scratch) as scratch:
+            replicated, squares = dask.compute(*persisted(lazy, scratch), scheduler="sync")
     return _figured(job, posterior, sample, replicated, squares, count)
 
 

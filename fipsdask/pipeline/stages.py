@@ -13,7 +13,7 @@ from fipsdask.pipeline.job import Job, job_for
 from fipsdask.pipeline.output import OWN
 from fipsdask.pipeline.placement import client_of
 from fipsdask.pipeline.results import Results, collect
-from fipsdask.runtime.shelf import Shelf
+from fipsdask.runtime.scratch import Scratch
 from fipsdask.store.manifest import checksum
 from fipsdask.store.parts import remove_unused_parts
 from fipsdask.study.settings.schema import RunFile
@@ -37,7 +37,7 @@ def running(job: Job) -> Iterator[Client]:
     """Give the client of the job's cluster, under which Dask's temporary folder is a scratch folder of the job's."""
     try:
         with (
-            Shelf(scratch_of(job.settings)) as scratch,
+            Scratch(scratch_of(job.settings)) as scratch,
             client_of(job.settings, job.plan.resources, scratch.folder) as client,
         ):
             yield client

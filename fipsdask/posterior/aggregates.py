@@ -17,7 +17,7 @@ from fipsdask.model.labels import counted
 from fipsdask.model.marginal import Marginal
 from fipsdask.model.space import Space
 from fipsdask.runtime.resources import in_bytes
-from fipsdask.solvers.protocol import Solution, Solver
+from fipsdask.solvers.gaussian.protocol import Solution, Solver
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def variances(solver: Solver, solution: Solution, weights: Block) -> tuple[Float
         before = _prior_variances(slice(0, weights.height), weights, prior.marginal, 1)
     else:
         before = np.concatenate(
-            solver.shelf.map("prior variances", _prior_variances, runs, weights, prior.marginal, solver.plan.panel)
+            solver.scratch.map("prior variances", _prior_variances, runs, weights, prior.marginal, solver.plan.panel)
         )
     return before, solver.spreads(solution, weights) if runs else np.zeros(0)
 

@@ -19,14 +19,14 @@ from fipsdask.draws.chunks import next_stage, whole_number
 from fipsdask.draws.draws import Draws
 from fipsdask.draws.reduction import reduce_draws
 from fipsdask.errors import InputError
-from fipsdask.linalg.arrays import Floats, Held, fetch
+from fipsdask.linalg.arrays import Floats, ValueOrRef, fetch
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.conditioning import precision_times
-from fipsdask.linalg.sampling import Noise
+from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.model import matrices
 from fipsdask.model.operator import Operator, aggregation
+from fipsdask.model.row_pass import RowPass
 from fipsdask.model.space import Space
-from fipsdask.model.sweep import Sweep
 from fipsdask.model.vector import Vector
 from fipsdask.posterior.checks import share_error
 from fipsdask.posterior.components import Components
@@ -34,9 +34,9 @@ from fipsdask.posterior.posterior import Posterior
 from fipsdask.posterior.sampled import SampledPosterior
 from fipsdask.posterior.solving import solve
 from fipsdask.problem import Problem
-from fipsdask.runtime.shelf import Folder
+from fipsdask.runtime.scratch import Folder
 from fipsdask.runtime.staging import stream
-from fipsdask.solvers.protocol import Solution
+from fipsdask.solvers.gaussian.protocol import Solution
 
 
 def calibrate(
@@ -76,7 +76,7 @@ def calibrate(
         coverage = covered(np.column_stack(list(_ranks_by_run(problem, solved, W, states, observed))))
     else:
         post = solved(problem)  # whose scratch files the lazy ranks read
-        (coverage,) = reduce_draws([_ranks_at_once(post, W, states, observed)], covered, states.origin.shelf)
+        (coverage,) = reduce_draws([_ranks_at_once(post, W, states, observed)], covered, states.origin.scratch)
     drawn = problem.parameters.labels.intersection(source.parameters.labels, sort=False).rename("unknown")
     rows = Space({block: W.rows[block] for block in W.rows.blocks} | ({"unknown": drawn} if len(drawn) else {}))
     columns: dict[str, Floats] = {}
@@ -102,7 +102,7 @@ def _rank(errors: Floats, variances: Floats) -> Floats:
 
 def _ranks_at_once(post: Posterior, W: Operator, states: Draws, observed: Draws) -> da.Array:
     """Return lazy ranks, run x aggregate. Without Unknowns Ŝ serves every run, and only the mean is new."""
-    step = _Mean(post._solver.sweep, post._solution, post.problem.prior.values, post.prior_modeled_obs.values)
+    step = _Mean(post._solver.row_pass, post._solution, post.problem.prior.values, post.prior_modeled_obs.values)
     height = max(observed.space.size, post.plan.panel_height)
     means = next_stage("estimate", step, observed.data, post.space.size, states.origin, height=height)
     errors = (W @ states).data - (W @ Draws(means, post.space, states.origin)).data
@@ -114,17 +114,19 @@ def _ranks_at_once(post: Posterior, W: Operator, states: Draws, observed: Draws)
 class _Mean:
     """The posterior mean x0 + ŜHᵀR⁻¹(y - Hx0 - c) for each column y of a panel, from one pass over H."""
 
-    sweep: Held[Sweep]
+    row_pass: ValueOrRef[RowPass]
     solution: Solution
     prior: Floats
     prior_modeled: Floats
 
-    def __call__(self, observed: Floats, _: Noise) -> Floats:
-        sweep, gradient = fetch(self.sweep), np.zeros((len(self.prior), observed.shape[1]))
-        for rows, block in stream(sweep):
-            own = sweep.order[rows]
+    def __call__(self, observed: Floats, _: RandomStreams) -> Floats:
+        row_pass, gradient = fetch(self.row_pass), np.zeros((len(self.prior), observed.shape[1]))
+        for rows, block in stream(row_pass):
+            own = row_pass.order[rows]
             departures = observed[own] - self.prior_modeled[own, None]
-            block.add_transposed_times(gradient, precision_times(sweep.noise, own, sweep.groups_in(rows), departures))
+            block.add_transposed_times(
+                gradient, precision_times(row_pass.noise, own, row_pass.groups_in(rows), departures)
+            )
         return self.prior[:, None] + self.solution.covariance_times(gradient)
 
 
@@ -138,7 +140,7 @@ def _ranks_by_run(
     for values, truths in _in_step(observed.data, totals):
         run = copy(problem)
         run.obs = Vector(values, problem.obs.space)
-        vars(run).pop("sweep", None)
+        vars(run).pop("row_pass", None)
         post = solved(run)
         if isinstance(post, SampledPosterior):
             samples = post._solution

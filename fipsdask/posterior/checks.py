@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import product
 from numbers import Real
-from typing import TypeAlias
 
 import dask.array as da
 import numpy as np
@@ -18,8 +17,8 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.model.space import BLOCK
 from fipsdask.model.vector import Vector, per_label
 
-Function: TypeAlias = Callable[[xr.DataArray], xr.DataArray]
-Statistics: TypeAlias = str | Function | Sequence[str | Function] | Mapping[str, str | Function]
+type Function = Callable[[xr.DataArray], xr.DataArray]
+type Statistics = str | Function | Sequence[str | Function] | Mapping[str, str | Function]
 
 NAMED = ("mean", "std", "min", "max")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fipsdask.linalg.arrays import Floats
-from fipsdask.solvers.protocol import Solution
+from fipsdask.solvers.gaussian.protocol import Solution
 from fipsdask.solvers.unknowns.mixture import Fitter, Mixture, solutions_at
 
 DEEPEST = 15.0  # nodes further than this below the top, in log weight, hold less than a millionth of the mass
@@ -21,7 +21,7 @@ class Components:
     source: Fitter | Sequence[Solution]
 
     @classmethod
-    def of(cls, solution: Solution) -> "Components":
+    def of(cls, solution: Solution) -> Components:
         if not isinstance(solution, Mixture):
             return cls(np.zeros((1, 0)), np.ones(1), [solution])
         used = np.flatnonzero(solution.weights > np.exp(-DEEPEST) * solution.weights.max())

@@ -14,7 +14,7 @@ from fipsdask.linalg.dependence import Variances, is_correlation_fixed
 from fipsdask.model.vector import Vector
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.problem import Problem
-from fipsdask.solvers.protocol import Statistics
+from fipsdask.solvers.gaussian.protocol import Statistics
 from fipsdask.solvers.unknowns.classes import classes_of
 
 logger = logging.getLogger(__name__)

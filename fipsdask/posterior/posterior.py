@@ -24,9 +24,9 @@ from fipsdask.model.vector import Vector
 from fipsdask.posterior import aggregates, checks
 from fipsdask.posterior.holdout.table import cross_validate
 from fipsdask.problem import Problem
-from fipsdask.solvers.plan import Plan
-from fipsdask.solvers.protocol import Estimate, Solver
-from fipsdask.solvers.sample import share_of
+from fipsdask.solvers.gaussian.protocol import Estimate, Solver
+from fipsdask.solvers.planning.plan import Plan
+from fipsdask.solvers.statistics.sample import share_of
 from fipsdask.solvers.unknowns.solver import MixtureSolver
 from fipsdask.store.manifest import Location
 from fipsdask.store.posterior import Saved, save_posterior
@@ -185,7 +185,7 @@ class Posterior:
         """Observations spread evenly over the problem: all of a small one, and at most about 20,000."""
         with self.problem.naming_faults():
             picked = self._solver.picked
-        rows, observed = self.problem.sweep.order[picked.places], self.problem.obs.space
+        rows, observed = self.problem.row_pass.order[picked.places], self.problem.obs.space
         block = picked.take(np.argsort(rows)).block
         space = observed.where(np.bincount(rows, minlength=observed.size) > 0)
         return Sample(np.sort(rows), Operator(matrices.Array.of(block), space, self.space))
@@ -193,7 +193,7 @@ class Posterior:
     @cached_property
     def _modeled(self) -> Floats:
         states = np.column_stack([self.mean.values, self.problem.prior.values])
-        if share_of(self.problem.sweep) == 1 and len(self.sample.rows) == len(self.problem.obs):
+        if share_of(self.problem.row_pass) == 1 and len(self.sample.rows) == len(self.problem.obs):
             modeled = self.sample.forward.matrix.times(states)
         else:
             with self.problem.naming_faults():
@@ -228,12 +228,12 @@ class Posterior:
         names, errors = ["log_evidence", "reduced_chi2", "dofs"], ["log_evidence_error", "dofs_error"]
         index = pd.Index(list(islice(gammas, limits.GAMMAS + 1)), float, name="gamma")
         if len(index) > limits.GAMMAS:
-            raise InputError(f"A sweep takes at most {limits.GAMMAS:,} gammas. Give fewer.")
+            raise InputError(f"A row_pass takes at most {limits.GAMMAS:,} gammas. Give fewer.")
         rows = [[getattr(each, name) for name in names + errors] for each in map(self.with_gamma, index)]
         table = pd.DataFrame(rows, index, names + errors)
         return table if table[errors].any(axis=None) else table[names]
 
-    def with_gamma(self, gamma: float) -> "Posterior":
+    def with_gamma(self, gamma: float) -> Posterior:
         """Return the posterior for another gamma (not a factor on this one's), reusing the heavy step."""
         return type(self)(self.problem, self._solver, checked_gamma(gamma))
 
@@ -242,7 +242,7 @@ class Posterior:
         if chunk is None:
             chunk = default_chunk(count, self.plan.panel, self.plan.resources.slots)
         source = partial(self._solver.draws, self._solution)
-        return generate(source, self.problem, count, seed, chunk, self._solution.shelf, self.gamma)
+        return generate(source, self.problem, count, seed, chunk, self._solution.scratch, self.gamma)
 
     def cross_validate(self, by: Any = None) -> pd.DataFrame:
         """Return how well the other observations predict each group, as solving without the group would.
@@ -269,7 +269,7 @@ class Posterior:
         The replications are new data from the existing groups, or with `prior`, from a new population.
         """
         if prior:
-            drawn = self.problem.draws(count, seed, workdir=self._solver.shelf.folder)
+            drawn = self.problem.draws(count, seed, workdir=self._solver.scratch.folder)
             drawn.origin = replace(drawn.origin, gamma=self.gamma)
         else:
             drawn = self.draws(count, seed)

@@ -14,12 +14,12 @@ from fipsdask.posterior.posterior import REVISION, Posterior, checked_gamma
 from fipsdask.posterior.sampled import SampledPosterior
 from fipsdask.problem import Problem
 from fipsdask.runtime.resources import Resources
-from fipsdask.runtime.shelf import Folder, Shelf, check_visible, scratch_place
+from fipsdask.runtime.scratch import Folder, Scratch, check_visible, scratch_place
 from fipsdask.runtime.supervision import check_workers
-from fipsdask.solvers.choice import choose, project, solver_for
-from fipsdask.solvers.plan import Plan
-from fipsdask.solvers.protocol import Statistics
-from fipsdask.solvers.sizes import Sizes
+from fipsdask.solvers.gaussian.protocol import Statistics
+from fipsdask.solvers.planning.choice import choose, project, solver_for
+from fipsdask.solvers.planning.plan import Plan
+from fipsdask.solvers.planning.sizes import Sizes
 from fipsdask.store.forward import check_forward, source_of
 from fipsdask.store.manifest import Location, checksum
 from fipsdask.store.posterior import load_posterior
@@ -102,11 +102,11 @@ def _checkpoints(problem: Problem, workdir: Folder | None) -> Path | None:
 
 
 def _solved(problem: Problem, chosen: Plan, gamma: float, workdir: Folder | None, **options: Any) -> Posterior:
-    shelf = _shelf(workdir)
+    scratch = _scratch(workdir)
     try:
-        return _kind(problem)(problem, solver_for(problem, chosen, shelf, **options), gamma)
+        return _kind(problem)(problem, solver_for(problem, chosen, scratch, **options), gamma)
     except BaseException:
-        shelf.close()  # or the traceback, which a notebook keeps, would hold on to the files
+        scratch.close()  # or the traceback, which a notebook keeps, would hold on to the files
         raise
 
 
@@ -120,7 +120,7 @@ def open_posterior(path: Location, workdir: Folder | None = None) -> Posterior:
     statistics: Statistics = {name: array for name, array in saved.statistics.items() if name != REVISION}
     if is_doubtful := bool(problem.parameters) and REVISION not in saved.statistics:
         statistics = migration.still_valid(statistics, problem)
-    solver = solver_for(problem, chosen, _shelf(workdir), saved=statistics)
+    solver = solver_for(problem, chosen, _scratch(workdir), saved=statistics)
     posterior = _kind(problem)(problem, solver, saved.gamma, saved.mean)
     if is_doubtful:
         migration.confirm_mean(posterior)
@@ -131,7 +131,7 @@ def _kind(problem: Problem) -> type[Posterior]:
     return SampledPosterior if len(problem.prior_cov.lognormal) else Posterior
 
 
-def _shelf(workdir: Folder | None) -> Shelf:
-    shelf = Shelf(workdir)
-    check_visible(shelf.folder, "Pass a workdir on a file system that they share.")
-    return shelf
+def _scratch(workdir: Folder | None) -> Scratch:
+    scratch = Scratch(workdir)
+    check_visible(scratch.folder, "Pass a workdir on a file system that they share.")
+    return scratch

@@ -4,20 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fipsdask.readers.assembled import operator as operator
-    from fipsdask.readers.fields import flux as flux
-    from fipsdask.readers.formats import observations as observations
+    from fipsdask.readers.footprint_files.operator import footprints as footprints
+    from fipsdask.readers.gridded.fields import flux as flux
+    from fipsdask.readers.gridded.masks import regions as regions
     from fipsdask.readers.imi_problem import imi as imi
-    from fipsdask.readers.masks import regions as regions
-    from fipsdask.readers.sensitivities import footprints as footprints
+    from fipsdask.readers.matrix_files.assembled import operator as operator
+    from fipsdask.readers.observation_files.formats import observations as observations
 
 _MODULES = {
-    "flux": "fields",
-    "footprints": "sensitivities",
+    "flux": "gridded.fields",
+    "footprints": "footprint_files.operator",
     "imi": "imi_problem",
-    "observations": "formats",
-    "operator": "assembled",
-    "regions": "masks",
+    "observations": "observation_files.formats",
+    "operator": "matrix_files.assembled",
+    "regions": "gridded.masks",
 }
 
 

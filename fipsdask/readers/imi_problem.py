@@ -13,14 +13,13 @@ import pandas as pd
 
 from fipsdask.errors import InputError
 from fipsdask.model.correlation import Independent
-from fipsdask.model.covariance import Model
+from fipsdask.model.covariance import CovarianceModel
 from fipsdask.model.labels import counted
 from fipsdask.model.matrices import zeros
 from fipsdask.model.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector
 from fipsdask.problem import Problem
-from fipsdask.readers import npz
 from fipsdask.readers.imi_run import ensemble
 from fipsdask.readers.imi_run.domain import Domain
 from fipsdask.readers.imi_run.domain import state_vector as state_vector
@@ -30,6 +29,7 @@ from fipsdask.readers.imi_run.merged import main_name, read_merged
 from fipsdask.readers.imi_run.orbits import read_orbits, with_references
 from fipsdask.readers.imi_run.prior import Prior
 from fipsdask.readers.imi_run.rows import Rows
+from fipsdask.readers.matrix_files import npz
 from fipsdask.store.memo import FORGETFUL, Memo
 
 logger = logging.getLogger(__name__)
@@ -110,7 +110,7 @@ def read_run(
     choices: Choices,
     workdir: npz.Workdir = None,
     memo: Memo = FORGETFUL,
-    adjust: Callable[[Model], Model] = lambda model: model,
+    adjust: Callable[[CovarianceModel], CovarianceModel] = lambda model: model,
 ) -> Run:
     """The `memo` spares opening orbit files that were seen before. `adjust` changes the covariance of `flux`."""
     folder = Folder.open(path)

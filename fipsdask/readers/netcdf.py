@@ -15,7 +15,7 @@ from fipsdask import units
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.model.labels import LATITUDES, LONGITUDES
-from fipsdask.readers.grid import Grid
+from fipsdask.readers.gridded.grid import Grid
 
 REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 
@@ -46,7 +46,7 @@ def _check_length(path: Path, file: netCDF4.Dataset) -> None:
         try:
             with suppress(TypeError, AttributeError), path.open("rb") as raw:
                 netcdf_file(raw, mmap=True).close()
-        except (ValueError, IndexError):
+        except ValueError, IndexError:
             is_whole = False
     if not is_whole:
         raise OSError("it is cut short")

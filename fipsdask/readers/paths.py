@@ -4,11 +4,10 @@ import glob
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeAlias
 
 from fipsdask.errors import InputError
 
-Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+type Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 PRECISIONS = ".precisions.C"
 
 

@@ -27,7 +27,7 @@ def label(value: Any, longest: int = LONGEST_LABEL) -> str:
 
 def panels(
     count: int, columns: int, height: float, left: float = 0.75, below: float = 0.55, right: float = 0.15
-) -> tuple["Figure", list[Any]]:
+) -> tuple[Figure, list[Any]]:
     """Return a figure with rows of panels, each `height` high and with these margins, under a strip for a legend."""
     from matplotlib.figure import Figure
 
@@ -57,7 +57,7 @@ def describe(axes: Any, title: str = "", x: str = "", y: str = "") -> None:
     axes.set_ylabel(label(y), fontsize=FONT_SIZE, color=INK)
 
 
-def legend(figure: "Figure") -> None:
+def legend(figure: Figure) -> None:
     """Explain each labelled mark once, above the panels."""
     found = {name: mark for axes in figure.axes for mark, name in zip(*axes.get_legend_handles_labels(), strict=True)}
     options = {"ncols": len(found), "frameon": False, "fontsize": FONT_SIZE, "borderaxespad": 0}
@@ -73,7 +73,7 @@ def date_axis(axes: Any) -> None:
     axes.xaxis.get_offset_text().set_size(FONT_SIZE - 1)
 
 
-def svg(draw: Callable[[], "Figure"]) -> bytes:
+def svg(draw: Callable[[], Figure]) -> bytes:
     """Draw a figure, and return it as SVG. Its text stays text, so that a browser shows every script."""
     from matplotlib import rc_context
 

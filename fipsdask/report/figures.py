@@ -23,7 +23,7 @@ __all__ = ["maps", "residuals", "series", "totals"]
 MOMENTS = ["prior_mean", "posterior_mean", "prior_std", "posterior_std"]
 
 
-def totals(source: Posterior | pd.DataFrame, W: Operator | None = None, *, units: str = "") -> "Figure":
+def totals(source: Posterior | pd.DataFrame, W: Operator | None = None, *, units: str = "") -> Figure:
     """Draw aggregates with 95% intervals: a posterior's under W (by default each block's sum), or a table's.
 
     A table has an aggregate's columns, as a run writes them. Its labels are the columns before those, or its index.
@@ -48,7 +48,7 @@ def _labelled(table: pd.DataFrame) -> tuple[pd.DataFrame, Space]:
     return table if order is None else table.iloc[order], rows
 
 
-def maps(source: Posterior | xr.Dataset, block: str | None = None, *, units: str = "") -> "Figure":
+def maps(source: Posterior | xr.Dataset, block: str | None = None, *, units: str = "") -> Figure:
     """Draw the prior, the posterior, their difference and the uncertainty reduction, each averaged over time.
 
     `source` is a run's fluxes.nc, or a posterior with a block (by default the first) on latitudes and longitudes.
@@ -66,12 +66,12 @@ def maps(source: Posterior | xr.Dataset, block: str | None = None, *, units: str
     return _maps.draw(_maps.of_block(source, block or found[0], source.variances.values, units))
 
 
-def series(posterior: Posterior, *, units: str = "", seed: int = 0) -> "Figure":
+def series(posterior: Posterior, *, units: str = "", seed: int = 0) -> Figure:
     """Draw a sample of the observations with their modelled values and predictive intervals, by site."""
     return _residuals.series(_fit(posterior, seed), units)
 
 
-def residuals(posterior: Posterior, *, units: str = "", seed: int = 0) -> "Figure":
+def residuals(posterior: Posterior, *, units: str = "", seed: int = 0) -> Figure:
     """Draw modelled against observed values, the residuals, and the data among their replications."""
     return _residuals.residuals(_fit(posterior, seed), units)
 

@@ -31,7 +31,7 @@ class Fit:
     replicated: Floats | None  # draw x observation, unless nothing can be drawn
 
     @classmethod
-    def of(cls, posterior: Posterior, sample: Sample, replicated: Floats | None) -> "Fit":
+    def of(cls, posterior: Posterior, sample: Sample, replicated: Floats | None) -> Fit:
         problem, rows = posterior.problem, sample.rows
         errors = problem.obs_cov.matrix
         if problem.parameters:

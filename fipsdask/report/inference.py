@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any
 
 import dask
 import dask.array as da
@@ -26,10 +26,10 @@ MOST_DRAWS = 10_000
 MOST_VALUES = 2_000_000  # in the posterior group, and so in the prior's
 UNNAMED = ("aggregate", "label")  # the levels of a row that has none
 
-Quantities: TypeAlias = Mapping[str, tuple[Space, da.Array]]
+type Quantities = Mapping[str, tuple[Space, da.Array]]
 """The labels and the lazy draw x row of each quantity, by name."""
 
-Measure: TypeAlias = Callable[[Draws], Quantities]
+type Measure = Callable[[Draws], Quantities]
 """Returns the quantities of interest, given draws of the state."""
 
 
@@ -69,7 +69,7 @@ class Export:
         measure: Measure,
         sample: Sample,
         replicated: da.Array | None,
-    ) -> "Export":
+    ) -> Export:
         """`measured` is `measure(states)`, and `replicated` the sample's replications under the same draws."""
         problem, count = posterior.problem, min(len(states), MOST_DRAWS)
         left_out = [f"all draws after the first {count:,} of {len(states):,}"] if count < len(states) else []
@@ -84,7 +84,7 @@ class Export:
         if (reason := _against_prior(posterior)) is not None:
             left_out.append(f"the prior, {reason}")
         elif len(kept):
-            prior = problem.draws(count, states.origin.seed, workdir=states.origin.shelf.folder)
+            prior = problem.draws(count, states.origin.seed, workdir=states.origin.scratch.folder)
             before = list(_everything(prior, measure(prior)))
             arrays["prior"] = [before[k][2] for k in kept]
         if replicated is not None:

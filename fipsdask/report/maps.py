@@ -88,7 +88,7 @@ def _reduction(before: Floats, after: Floats) -> Floats:
         return 1 - np.sqrt(after / np.where(before > 0, before, np.nan))
 
 
-def draw(fields: Fields) -> "Figure":
+def draw(fields: Fields) -> Figure:
     both, change = np.stack([fields.prior, fields.posterior]), fields.posterior - fields.prior
     top, reach = _top(both), _top(change)
     # Sinks get a scale about zero. A few slightly negative estimates of a source do not.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fipsdask.linalg.arrays import fetch
 from fipsdask.report import canvas
-from fipsdask.runtime.shelf import Shelf
+from fipsdask.runtime.scratch import Scratch
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -29,7 +29,7 @@ class Part:
 
     title: str = ""
     text: str = ""
-    draw: "Callable[[], Figure] | None" = None
+    draw: Callable[[], Figure] | None = None
     table: Table | None = None
     items: Sequence[str] = ()
     code: str = ""
@@ -51,10 +51,10 @@ class Page:
     sections: Mapping[str, Sequence[Part]] = field(default_factory=dict)
 
 
-def images(parts: Sequence[Part], shelf: Shelf) -> dict[Part, str]:
+def images(parts: Sequence[Part], scratch: Scratch) -> dict[Part, str]:
     """Draw the parts' figures, each as a task, and return them as data URLs."""
     drawn = [part for part in parts if part.draw is not None]
-    return dict(zip(drawn, shelf.map("figures", _image, [shelf.share(part.draw) for part in drawn]), strict=True))
+    return dict(zip(drawn, scratch.map("figures", _image, [scratch.share(part.draw) for part in drawn]), strict=True))
 
 
 def _image(draw: Any) -> str:
@@ -66,7 +66,7 @@ def html(page: Page, images: Mapping[Part, str]) -> str:
 
 
 @cache
-def _template() -> "Template":
+def _template() -> Template:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     options: dict[str, Any] = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}

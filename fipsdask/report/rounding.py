@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fipsdask.solvers.protocol import Estimate
+from fipsdask.solvers.gaussian.protocol import Estimate
 
 FORMS = {
     "reduction": ".0%",

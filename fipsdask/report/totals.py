@@ -43,7 +43,7 @@ def with_intervals(table: pd.DataFrame, posterior: Posterior, W: Operator) -> pd
     return table
 
 
-def draw(table: pd.DataFrame, rows: Space, units: str = "") -> "Figure":
+def draw(table: pd.DataFrame, rows: Space, units: str = "") -> Figure:
     """Draw `moments` along time if the only block has several times, and otherwise as a bar for each row."""
     blocks = {b: table.iloc[own].reset_index(drop=True) for b, own in rows.slices.items() if own.stop > own.start}
     labels = {block: levels.frame_of(rows[block]) for block in list(blocks)[:MOST_BLOCKS]}
@@ -80,7 +80,7 @@ def _bars(axes: Any, table: pd.DataFrame, labels: pd.DataFrame) -> str:
     return f": the {len(shown)} largest of {len(table):,}" if len(shown) < len(table) else ""
 
 
-def _along_time(table: pd.DataFrame, labels: pd.DataFrame, time: str, units: str) -> "Figure":
+def _along_time(table: pd.DataFrame, labels: pd.DataFrame, time: str, units: str) -> Figure:
     others = labels.drop(columns=time)
     groups = labels.groupby(list(others), sort=False).ngroup() if others.shape[1] else pd.Series(0, labels.index)
     largest = table["posterior_mean"].abs().groupby(groups).sum().nlargest(MOST_SERIES).index

@@ -19,7 +19,7 @@ from fipsdask.errors import ClusterError
 from fipsdask.runtime.cluster import LOOPBACK, dashboard_options, serving_dashboard
 from fipsdask.runtime.remote import security_from
 from fipsdask.runtime.resources import Resources
-from fipsdask.runtime.shelf import Shelf
+from fipsdask.runtime.scratch import Scratch
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class Batch:
 def temporary_tls(within: Path) -> Iterator[Security]:
     """Give a new certificate, in a folder that only this user can open and that is removed afterwards."""
     made = Security.temporary()
-    with Shelf(within) as private:
+    with Scratch(within) as private:
         cert, key = private.folder / "cert.pem", private.folder / "key.pem"
         for path, text in ((cert, made.tls_worker_cert), (key, made.tls_worker_key)):
             path.touch(0o600)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import Protocol, runtime_checkable
 
-Watcher: TypeAlias = Callable[[str, int, int], None]
+type Watcher = Callable[[str, int, int], None]
 """Called with a stage's name, its finished tasks and all its tasks: first with none finished."""
 
 _watchers: ContextVar[tuple[Watcher, ...]] = ContextVar("watchers", default=())

@@ -17,7 +17,7 @@ IDLE_BYTES = 230e6  # a worker with our libraries imported
 USABLE = 0.75  # Dask pauses a worker at 80% of its limit
 WORKER_WAIT_SECONDS = 600
 
-promised: "WeakKeyDictionary[distributed.Client, Resources]" = WeakKeyDictionary()
+promised: WeakKeyDictionary[distributed.Client, Resources] = WeakKeyDictionary()
 """The workers that a run has asked for, of which a queue may so far have given few or none."""
 
 
@@ -53,7 +53,7 @@ class Resources:
     memory: float
 
     @classmethod
-    def of(cls, workers: int | None, memory: str | float | None, threads: int | None) -> "Resources":
+    def of(cls, workers: int | None, memory: str | float | None, threads: int | None) -> Resources:
         """Return the current resources but for the figures given. Workers that are given have one thread."""
         for name, count, most in (("workers", workers, limits.WORKERS), ("threads", threads, limits.THREADS)):
             if count is not None and (not isinstance(count, Integral) or count < 1):
@@ -67,7 +67,7 @@ class Resources:
         )
 
     @classmethod
-    def current(cls) -> "Resources":
+    def current(cls) -> Resources:
         if (client := current_client()) is None:
             return cls(1, CPU_COUNT, MEMORY_LIMIT / 2)  # the rest is for what the caller holds
         if client in promised:

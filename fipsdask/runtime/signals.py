@@ -36,7 +36,7 @@ class _Request:
         if self.code and not self.is_held:
             raise SystemExit(self.code)
 
-    def repeat(self, lost: "sys.UnraisableHookArgs") -> None:
+    def repeat(self, lost: sys.UnraisableHookArgs) -> None:
         """Python drops an exception that is raised in a finalizer, so the signal must come again."""
         if not self.code:
             sys.__unraisablehook__(lost)

@@ -4,24 +4,22 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from threading import local
-from typing import TypeVar
 
 import distributed
 
 TOPIC = "fipsdask-rows"  # of events that hold a span, a task, and all that the task has read
 QUIET_SECONDS = 0.25  # between a task's events
 
-Item = TypeVar("Item")
 
 _thread = local()  # a task may count several runs of rows
 
 
-def counted(items: Iterable[Item], height: Callable[[Item], int]) -> Iterator[Item]:
+def counted[Item](items: Iterable[Item], height: Callable[[Item], int]) -> Iterator[Item]:
     """Yield items, and count the rows of each once it has been used. Outside a worker nothing is counted."""
     try:
         worker = distributed.get_worker()
         task = worker.state.tasks[worker.get_current_task()]
-    except (ValueError, AttributeError, KeyError):
+    except ValueError, AttributeError, KeyError:
         yield from items
         return
     if getattr(_thread, "attempt", None) != (attempt := (task.key, task.run_id)):

@@ -4,7 +4,7 @@ import asyncio
 
 from fipsdask.errors import ClusterError, StoreError
 from fipsdask.runtime.resources import current_client
-from fipsdask.runtime.shelf import check_visible
+from fipsdask.runtime.scratch import check_visible
 from fipsdask.store.manifest import ROOT_FILE
 from fipsdask.store.places import Store
 from fipsdask.store.s3 import S3Path

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -19,11 +19,11 @@ from zarr.codecs import BytesCodec
 
 from fipsdask.errors import StoreError
 from fipsdask.linalg.arrays import Ref
-from fipsdask.runtime.shelf import map_file
+from fipsdask.runtime.scratch import map_file
 from fipsdask.store.places import Store
 from fipsdask.store.s3 import AccessError, S3Path
 
-Entry: TypeAlias = dict[str, Any]
+type Entry = dict[str, Any]
 """A piece of a manifest."""
 
 TEXT = "string"

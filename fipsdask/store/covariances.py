@@ -14,7 +14,7 @@ from fipsdask.linalg.structures import Diagonal
 from fipsdask.model import grouping
 from fipsdask.model.blockwise import Lognormal, PerBlock, Subset, Unbounded
 from fipsdask.model.correlation import DECAYS, Constant, Exponential, Gaussian, Independent, Matern, is_white
-from fipsdask.model.covariance import Covariance, Inferred, Model, Scaled, Sum
+from fipsdask.model.covariance import Covariance, CovarianceModel, Inferred, Scaled, Sum
 from fipsdask.model.kronecker import Kronecker
 from fipsdask.model.terms import Joined
 from fipsdask.model.unknown import Flat, Unknown
@@ -26,7 +26,7 @@ from fipsdask.store.manifest import Reader, Writer
 CSR_PARTS = ("data", "indices", "indptr")
 
 
-def write_model(writer: Writer, name: str, model: Model) -> Entry:
+def write_model(writer: Writer, name: str, model: CovarianceModel) -> Entry:
     def each(models: Any) -> list[Entry]:
         return [write_model(writer, f"{name}-{k}", part) for k, part in enumerate(models)]
 
@@ -81,7 +81,7 @@ def write_model(writer: Writer, name: str, model: Model) -> Entry:
     raise InputError(f"A store cannot hold a covariance of the type {type(model).__name__}.")
 
 
-def read_model(reader: Reader, entry: Entry) -> Model:
+def read_model(reader: Reader, entry: Entry) -> CovarianceModel:
     parts: list[Any] = [read_model(reader, part) for part in entry.get("parts", [])]
     match entry["kind"]:
         case "independent":

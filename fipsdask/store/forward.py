@@ -12,11 +12,11 @@ from scipy import sparse
 from fipsdask.linalg.arrays import Ints, Sparse, offsets
 from fipsdask.linalg.blocks import Block
 from fipsdask.model.inputs import Inputs
-from fipsdask.model.matrices import Arranged, Weight, leaves
-from fipsdask.model.sweep import Checked, Sweep
+from fipsdask.model.matrices import Arranged, MatrixSize, leaves
+from fipsdask.model.row_pass import Checked, RowPass
 from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.resources import Resources
-from fipsdask.runtime.shelf import Shelf, check_visible
+from fipsdask.runtime.scratch import Scratch, check_visible
 from fipsdask.runtime.staging import band_limit, staged, stream
 from fipsdask.store.access import check_access
 from fipsdask.store.arrays import Entry, StoredArray, digest
@@ -44,10 +44,12 @@ class StoredForward(Checked):
         return int(self.bands[-1]), self.width
 
     @cached_property
-    def weight(self) -> Weight:
+    def weight(self) -> MatrixSize:
         counts = [prod(entry["data" if "data" in entry else "values"]["shape"]) for entry in self.entries]
         sizes = [sum(map(_nbytes, entry.values())) for entry in self.entries]
-        return Weight(sum(counts) + (0 if self.added is None else self.added.nnz), sum(sizes), max(sizes, default=0))
+        return MatrixSize(
+            sum(counts) + (0 if self.added is None else self.added.nnz), sum(sizes), max(sizes, default=0)
+        )
 
     def load_band(self, band: int) -> Block:
         entry = self.entries[band]
@@ -72,7 +74,7 @@ class StoredForward(Checked):
             block = Block.of(block.csr() + self.added[self.bands[band] : self.bands[band + 1]])
         return block
 
-    def extended(self, entries: list[Entry]) -> "StoredForward":
+    def extended(self, entries: list[Entry]) -> StoredForward:
         more = sparse.csr_array((sum(entry["rows"] for entry in entries), self.width))
         added = None if self.added is None else sparse.vstack([self.added, more], format="csr")
         return replace(self, entries=self.entries + entries, added=added)
@@ -132,17 +134,19 @@ def write_forward(writer: Writer, inputs: Inputs, may_refer: bool, may_keep: boo
     check_forward(inputs)
     check_access(group := writer.store / writer.group)
     # Whatever must be staged is as large as the store, so it goes where the store has room, if that is a folder.
-    with Shelf(group if isinstance(group, Path) else None) as shelf, inputs.naming_faults():
-        check_visible(shelf.folder, "Set Dask's temporary-directory to a folder that they share.")
-        sweep = staged(inputs.sweep, band_limit(resources), shelf)
-        shares = inputs.sweep.shares(TASKS_PER_SLOT * resources.slots)
+    with Scratch(group if isinstance(group, Path) else None) as scratch, inputs.naming_faults():
+        check_visible(scratch.folder, "Set Dask's temporary-directory to a folder that they share.")
+        row_pass = staged(inputs.row_pass, band_limit(resources), scratch)
+        shares = inputs.row_pass.shares(TASKS_PER_SLOT * resources.slots)
         expect_rows("write forward", inputs.shape[0])
-        written = shelf.map("write forward", _write_blocks, shares, sweep, Writer(writer.store, writer.group))
-    return {"store": None, "blocks": [entry for share in written for entry in share]}, np.argsort(sweep.order)
+        written = scratch.map("write forward", _write_blocks, shares, row_pass, Writer(writer.store, writer.group))
+    return {"store": None, "blocks": [entry for share in written for entry in share]}, np.argsort(row_pass.order)
 
 
-def _write_blocks(share: slice, sweep: Sweep, writer: Writer) -> list[Entry]:
-    return [write_block(writer, number, block) for number, (_, block) in enumerate(stream(sweep, share), share.start)]
+def _write_blocks(share: slice, row_pass: RowPass, writer: Writer) -> list[Entry]:
+    return [
+        write_block(writer, number, block) for number, (_, block) in enumerate(stream(row_pass, share), share.start)
+    ]
 
 
 def write_block(writer: Writer, number: int, block: Block) -> Entry:

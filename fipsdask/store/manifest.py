@@ -19,7 +19,6 @@ import xxhash
 from filelock import FileLock
 
 from fipsdask.errors import StoreError, StoreExistsError
-from fipsdask.linalg.arrays import T
 from fipsdask.store.arrays import TEXT, Entry, StoredArray, digest, write_array
 from fipsdask.store.places import Location, Store, locate
 from fipsdask.store.s3 import AccessError
@@ -45,7 +44,7 @@ class Reader:
     content: Entry
 
     @classmethod
-    def open(cls, location: Location, kind: str | None = None) -> "Reader":
+    def open(cls, location: Location, kind: str | None = None) -> Reader:
         store = locate(location)
         manifest = _read_manifest(store)
         if manifest["format"] not in range(1, FORMAT + 1):
@@ -64,7 +63,7 @@ class Reader:
         return np.array(StoredArray(self.store, entry).load())
 
 
-def reading(location: Location, kind: str | None, read: Callable[[Reader], T]) -> T:
+def reading[T](location: Location, kind: str | None, read: Callable[[Reader], T]) -> T:
     """Return what `read` makes of a store, starting again if a writer commits meanwhile."""
     while True:
         reader = Reader.open(location, kind)
@@ -78,7 +77,7 @@ def reading(location: Location, kind: str | None, read: Callable[[Reader], T]) -
 def _read_manifest(store: Store) -> Entry:
     try:
         manifest: Entry = json.loads((store / ROOT_FILE).read_bytes())["attributes"]["fipsdask"]
-    except (FileNotFoundError, NotADirectoryError, KeyError, TypeError):
+    except FileNotFoundError, NotADirectoryError, KeyError, TypeError:
         if not store.exists():
             raise StoreError(f"There is no store at {store}.") from None
         if (inner := store / "posterior.zarr").exists():

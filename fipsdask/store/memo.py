@@ -11,7 +11,6 @@ from uuid import uuid4
 
 import numpy as np
 
-from fipsdask.linalg.arrays import T
 from fipsdask.store.arrays import digest
 
 
@@ -20,7 +19,7 @@ class Memo:
     folder: Path | None = None  # without one, nothing is kept
 
     @classmethod
-    def start(cls, folder: Path, key: str) -> "Memo":
+    def start(cls, folder: Path, key: str) -> Memo:
         """Return the memo of the work that `key` describes, in place of any other in the folder."""
         for other in folder.glob("*"):
             if other.name != key:
@@ -33,7 +32,7 @@ class Memo:
             for path in set(self.folder.glob("*")) - {self.folder / name for name in names}:
                 path.unlink(missing_ok=True)
 
-    def get(self, name: str, compute: Callable[[], T]) -> T:
+    def get[T](self, name: str, compute: Callable[[], T]) -> T:
         """Return the array of this name if it is kept and whole. Otherwise compute it, and keep it if it is one."""
         if self.folder is None:
             return compute()

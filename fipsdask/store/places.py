@@ -4,15 +4,14 @@ import os
 import posixpath
 import re
 from pathlib import Path
-from typing import TypeAlias
 
 from fipsdask.errors import StoreError
 from fipsdask.store.s3 import S3Path
 
-Location: TypeAlias = str | os.PathLike[str] | S3Path
+type Location = str | os.PathLike[str] | S3Path
 """What names a store."""
 
-Store: TypeAlias = Path | S3Path
+type Store = Path | S3Path
 
 SCHEME = re.compile(r"\s*([A-Za-z][A-Za-z0-9+]+):/")  # a Path leaves a URL one slash
 BUCKET = re.compile(r"\w[\w.-]*", re.ASCII)

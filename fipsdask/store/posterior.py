@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fipsdask.linalg.arrays import Floats, Held, fetch
+from fipsdask.linalg.arrays import Floats, ValueOrRef, fetch
 from fipsdask.model.inputs import Inputs
 from fipsdask.runtime.graphs import map_tasks
 from fipsdask.store.access import check_access
@@ -24,7 +24,7 @@ class Saved:
     method: str
     gamma: float
     mean: Floats
-    statistics: Mapping[str, Held[np.ndarray]]
+    statistics: Mapping[str, ValueOrRef[np.ndarray]]
 
 
 def save_posterior(inputs: Inputs, saved: Saved, location: Location, overwrite: bool) -> None:
@@ -40,7 +40,7 @@ def save_posterior(inputs: Inputs, saved: Saved, location: Location, overwrite: 
         )
 
 
-def _write(item: tuple[str, Held[np.ndarray]], writer: Writer) -> Entry:
+def _write(item: tuple[str, ValueOrRef[np.ndarray]], writer: Writer) -> Entry:
     return writer.array(f"statistics-{item[0]}", fetch(item[1]))
 
 

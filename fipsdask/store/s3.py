@@ -49,7 +49,7 @@ class S3Path:
     def __str__(self) -> str:
         return f"s3://{self.bucket}/{self.key}"
 
-    def __truediv__(self, name: str) -> "S3Path":
+    def __truediv__(self, name: str) -> S3Path:
         return S3Path(self.bucket, posixpath.join(self.key, name))
 
     @property
@@ -57,10 +57,10 @@ class S3Path:
         return posixpath.basename(self.key)
 
     @property
-    def parent(self) -> "S3Path":
+    def parent(self) -> S3Path:
         return S3Path(self.bucket, posixpath.dirname(self.key))
 
-    def resolve(self) -> "S3Path":
+    def resolve(self) -> S3Path:
         return S3Path(self.bucket, posixpath.normpath(f"/{self.key}")[1:])
 
     def exists(self) -> bool:
@@ -69,11 +69,11 @@ class S3Path:
     def is_dir(self) -> bool:
         return self._list("ls") not in ([], [self])
 
-    def iterdir(self) -> list["S3Path"]:
+    def iterdir(self) -> list[S3Path]:
         # Consoles mark a new folder with an empty object of its own name.
         return [path for path in self._list("ls") if path.key.rstrip("/") != self.key]
 
-    def files(self) -> list["S3Path"]:
+    def files(self) -> list[S3Path]:
         """Return every object below this path."""
         return self._list("find")
 
@@ -96,17 +96,17 @@ class S3Path:
         condition = {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
         try:
             self._call("put_object", Key=self.key, Body=content, **condition)
-        except (UnmetError, FileNotFoundError):
+        except UnmetError, FileNotFoundError:
             return False
         return True
 
-    def remove(self, files: Iterable["S3Path"]) -> None:
+    def remove(self, files: Iterable[S3Path]) -> None:
         """Delete objects of this bucket. They go by exact name, where s3fs would take a name for a pattern."""
         keys = [{"Key": file.key} for file in files]
         for start in range(0, len(keys), MOST_DELETED):
             self._call("delete_objects", Delete={"Objects": keys[start : start + MOST_DELETED], "Quiet": True})
 
-    def _list(self, method: str) -> list["S3Path"]:
+    def _list(self, method: str) -> list[S3Path]:
         try:
             names = self._ask(lambda s3: getattr(s3, method)(str(self), detail=False))
         except FileNotFoundError:

@@ -5,7 +5,7 @@ from distributed.system import MEMORY_LIMIT
 
 from fipsdask import limits
 from fipsdask.errors import InputError
-from fipsdask.readers.grid import Grid
+from fipsdask.readers.gridded.grid import Grid
 from fipsdask.runtime.resources import in_bytes
 from fipsdask.study.footprints.recipe import Recipe
 from fipsdask.study.steps import Period, Steps

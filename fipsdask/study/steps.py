@@ -20,7 +20,7 @@ class Period:
     def holds(self, times: np.ndarray) -> np.ndarray:
         return (times >= self.start) & (times < self.end)
 
-    def shared(self, other: "Period") -> "Period":
+    def shared(self, other: Period) -> Period:
         return Period(max(self.start, other.start), min(self.end, other.end))
 
     @property
@@ -40,7 +40,7 @@ class Steps:
     origin: int  # the start of step 0, in seconds or months since 1970
 
     @classmethod
-    def of(cls, step: timedelta | Months | None, start: datetime | None = None) -> "Steps":
+    def of(cls, step: timedelta | Months | None, start: datetime | None = None) -> Steps:
         """Months follow the calendar. Fixed steps begin at `start`, or else count from a Monday midnight."""
         if step is None:
             return cls(None, False, 0)

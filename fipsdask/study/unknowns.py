@@ -6,11 +6,11 @@ import numpy as np
 import scipy  # which loads its slow `stats` only when that is used
 
 from fipsdask.api import Flat, InputError, Lognormal, Unknown
-from fipsdask.model.covariance import Model
+from fipsdask.model.covariance import CovarianceModel
 from fipsdask.study.settings.unknowns import UnknownFactor
 
 
-def with_unknown(model: Model, settings: UnknownFactor | None, name: str) -> Model:
+def with_unknown(model: CovarianceModel, settings: UnknownFactor | None, name: str) -> CovarianceModel:
     if settings is None:
         return model
     arguments = settings.model_extra or {}
@@ -29,8 +29,8 @@ def with_unknown(model: Model, settings: UnknownFactor | None, name: str) -> Mod
 
 
 def prior_of(
-    correlation: Model, std: Any, mean: Any, is_lognormal: bool, unknown: UnknownFactor | None, name: str
-) -> Model:
+    correlation: CovarianceModel, std: Any, mean: Any, is_lognormal: bool, unknown: UnknownFactor | None, name: str
+) -> CovarianceModel:
     """`std` is that of x, in either case. For a lognormal the Unknown multiplies that of log x."""
     if not is_lognormal:
         return with_unknown(correlation.with_std(std), unknown, name)

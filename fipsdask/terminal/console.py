@@ -68,7 +68,7 @@ def moment(seconds: float) -> str:
 
 
 @contextmanager
-def showing_progress(monitor: "Monitor") -> Iterator[None]:
+def showing_progress(monitor: Monitor) -> Iterator[None]:
     """Show a bar for each stage on a terminal, and plain lines elsewhere. Instant stages leave no trace."""
     if out.is_interactive:
         with _bars():
@@ -116,7 +116,7 @@ class Lines:
         elif done == total and (seconds := self._clock() - self._began) >= INSTANT_SECONDS:
             self._write(f"{stage}: done in {seconds:,.1f} s")
 
-    def update(self, figures: "Figures") -> None:
+    def update(self, figures: Figures) -> None:
         quiet = min(max(figures.elapsed / 10, QUIET_SECONDS), LONGEST_QUIET_SECONDS)
         if self._clock() - self._written >= quiet:
             facts = {name: value for name, value in figures.facts.items() if name != "elapsed"}

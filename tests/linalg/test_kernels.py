@@ -11,7 +11,7 @@ from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.gram import Gram
 from fipsdask.linalg.locality import similar_rows
 from fipsdask.linalg.quadratic import quadratic_forms
-from fipsdask.linalg.sampling import Noise, quantiles_in_place
+from fipsdask.linalg.sampling import RandomStreams, quantiles_in_place
 from fipsdask.linalg.structures import Kernel
 from fipsdask.linalg.tiles import Symmetric, lower_triangle
 
@@ -103,10 +103,10 @@ def test_quantiles_between_infinite_draws_are_infinite():
 
 @given(st.sampled_from([3, 9000, 140_000]), st.integers(1, 11))
 def test_random_numbers_do_not_depend_on_chunks(size, chunk):
-    whole = Noise(7, slice(58, 70)).normal("a", size)
-    parts = [Noise(7, slice(start, min(start + chunk, 70))).normal("a", size) for start in range(58, 70, chunk)]
+    whole = RandomStreams(7, slice(58, 70)).normal("a", size)
+    parts = [RandomStreams(7, slice(start, min(start + chunk, 70))).normal("a", size) for start in range(58, 70, chunk)]
     np.testing.assert_array_equal(np.hstack(parts), whole)
-    assert not np.isin(Noise(7, slice(58, 59)).normal("b", size)[:3], whole[:3]).any()
+    assert not np.isin(RandomStreams(7, slice(58, 59)).normal("b", size)[:3], whole[:3]).any()
 
 
 @given(st.integers(0, 2**32), st.sampled_from([0.02, 0.2, 0.9]))

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from fipsdask.errors import NotPositiveError
 from fipsdask.linalg.arrays import offsets, spans
 from fipsdask.linalg.tiles import Lower, Strips, Symmetric, lower_triangle, solve_checked
-from fipsdask.runtime.shelf import Shelf
-from fipsdask.solvers.factorization import cholesky
+from fipsdask.runtime.scratch import Scratch
+from fipsdask.solvers.gaussian.factorization import cholesky
 
 EDGES = st.lists(st.integers(1, 6), min_size=1, max_size=5).map(lambda sizes: offsets(sizes).tolist())
 SEEDS = st.integers(0, 999)
@@ -65,18 +65,18 @@ def test_symmetric_tiles_and_strips_give_any_part(edges, seed):
 @given(EDGES, SEEDS)
 def test_the_tiled_cholesky_recovers_a_factor(edges, seed):
     dense = triangle(edges, np.random.default_rng(seed))
-    with Shelf() as shelf:
-        factor = cholesky(source_of(dense @ dense.T), edges, shelf)
+    with Scratch() as scratch:
+        factor = cholesky(source_of(dense @ dense.T), edges, scratch)
         np.testing.assert_allclose(factor.times(np.eye(edges[-1])), dense, atol=1e-12)
 
 
 def test_the_tiled_cholesky_keeps_zero_tiles_absent_and_places_a_bad_pivot():
     matrix = 3 * np.eye(7) + np.eye(7, k=1) + np.eye(7, k=-1)
-    with Shelf() as shelf:
-        assert set(cholesky(source_of(matrix), [0, 2, 5, 7], shelf).tiles) == set(lower_triangle(3)) - {(2, 0)}
+    with Scratch() as scratch:
+        assert set(cholesky(source_of(matrix), [0, 2, 5, 7], scratch).tiles) == set(lower_triangle(3)) - {(2, 0)}
         matrix[3, 3] = -1
         with pytest.raises(NotPositiveError, match="row 3"):
-            cholesky(source_of(matrix), [0, 2, 5, 7], shelf)
+            cholesky(source_of(matrix), [0, 2, 5, 7], scratch)
 
 
 @pytest.mark.parametrize("gap", [1e-3, 1e-9])

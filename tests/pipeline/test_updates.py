@@ -14,10 +14,10 @@ import fipsdask as fd
 from fipsdask.pipeline import stages
 from fipsdask.pipeline.job import prepare
 from fipsdask.pipeline.record import of_inputs
+from fipsdask.readers.footprint_files.layers import Layers
 from fipsdask.readers.imi_run import orbits
-from fipsdask.readers.layers import Layers
 from fipsdask.readers.paths import stamps_below
-from fipsdask.solvers import choice
+from fipsdask.solvers.planning import choice
 from fipsdask.store.forward import StoredForward
 from fipsdask.study.footprints import ingest
 from fipsdask.study.settings.loading import load

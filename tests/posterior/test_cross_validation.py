@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import fipsdask as fd
 from fipsdask.posterior.holdout import refit, table
-from fipsdask.solvers import projections
+from fipsdask.solvers.planning import projections
 from tests.cases import labelled, small, stored
 from tests.solvers.problems import shrink, towers
 

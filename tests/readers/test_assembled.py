@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import fipsdask as fd
-from fipsdask.readers.assembled import operator
+from fipsdask.readers.matrix_files.assembled import operator
 
 COORDS = {"obs": list("edcba"), "time": pd.date_range("2020", periods=3), "lat": [52.0, 51.0], "lon": [0.0, 1, 2, 3]}
 H = xr.DataArray(np.random.default_rng(0).normal(size=(5, 3, 2, 4)), COORDS, name="H")
@@ -23,8 +23,8 @@ FLAT = H.values.reshape(5, -1)
 @pytest.fixture(autouse=True, scope="module")
 def small_chunks():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fipsdask.readers.assembled.BLOCK_BYTES", 100)
-        patch.setattr("fipsdask.readers.npz.BLOCK_BYTES", 100)
+        patch.setattr("fipsdask.readers.matrix_files.assembled.BLOCK_BYTES", 100)
+        patch.setattr("fipsdask.readers.matrix_files.npz.BLOCK_BYTES", 100)
         yield
 
 

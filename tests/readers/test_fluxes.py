@@ -6,8 +6,8 @@ import pytest
 import xarray as xr
 
 import fipsdask as fd
-from fipsdask.readers.fields import Field
-from fipsdask.readers.grid import Grid
+from fipsdask.readers.gridded.fields import Field
+from fipsdask.readers.gridded.grid import Grid
 from fipsdask.study.fluxes.inventory import Inventory
 from fipsdask.study.settings import files
 from fipsdask.study.steps import Period

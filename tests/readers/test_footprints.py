@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fipsdask as fd
-from fipsdask.readers.grid import Grid
+from fipsdask.readers.gridded.grid import Grid
 from tests.towers import HOURS, LAT, LON, NAMES, TIMES, Campaign, as_it_is, gridded, turned
 
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from fipsdask.errors import InputError
 from fipsdask.pipeline.record import of_inputs
-from fipsdask.readers.conventions import scale_key
-from fipsdask.readers.formats import observations
+from fipsdask.readers.observation_files.conventions import scale_key
+from fipsdask.readers.observation_files.formats import observations
 from fipsdask.study.observations.series import read_series
 from fipsdask.study.settings.files import Observations
 from fipsdask.study.settings.loading import load

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from fipsdask.errors import InputError
-from fipsdask.readers.formats import observations
+from fipsdask.readers.observation_files.formats import observations
 from fipsdask.units import ratio
 
 DATA = Path(__file__).parents[3] / "shared/data"

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fipsdask.errors import InputError
-from fipsdask.readers.formats import observations
+from fipsdask.readers.observation_files.formats import observations
 
 CLEAN = "site,time,value,std\nTAC,2014-07-01 12:00,396.5,0.25\nMHD,2014-07-13 13:30,401.25,\n"
 TIMES = pd.to_datetime(["2014-07-01 12:00", "2014-07-13 13:30"]).tolist()

@@ -10,7 +10,7 @@ import xarray as xr
 from pyarrow import parquet
 
 import fipsdask as fd
-from fipsdask.readers import pystilt
+from fipsdask.readers.footprint_files import pystilt
 from fipsdask.study.footprints.receptors import check_layers
 from fipsdask.units import Gas
 

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import fipsdask as fd
-from fipsdask.readers import retrievals
+from fipsdask.readers.observation_files import retrievals
 
 RNG = np.random.default_rng(0)
 W, A = RNG.dirichlet(np.ones(4), 6), RNG.uniform(0.5, 1.2, (6, 4))  # soundings by levels, from the surface up

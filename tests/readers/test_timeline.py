@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import fipsdask as fd
-from fipsdask.readers.timeline import Timeline
+from fipsdask.readers.gridded.timeline import Timeline
 
 
 def times(*values):

@@ -10,9 +10,10 @@ import pytest
 import fipsdask as fd
 from fipsdask.model import matrices
 from fipsdask.posterior import solving
-from fipsdask.runtime.shelf import Shelf
-from fipsdask.solvers import factorization, protocol, reduction, signal
-from fipsdask.solvers.choice import solver_for
+from fipsdask.runtime.scratch import Scratch
+from fipsdask.solvers.gaussian import factorization, prior_in_observations, protocol
+from fipsdask.solvers.planning.choice import solver_for
+from fipsdask.solvers.statistics import reduction
 from fipsdask.store.forward import StoredForward
 from fipsdask.store.memo import Memo
 
@@ -112,7 +113,7 @@ def test_an_interrupted_pass_goes_on_under_any_plan(store, blocks_read, monkeypa
     assert blocks_read() == 0
 
 
-@pytest.mark.parametrize(("module", "name"), [(signal, "_strip"), (factorization, "_factor_tile")])
+@pytest.mark.parametrize(("module", "name"), [(prior_in_observations, "_strip"), (factorization, "_factor_tile")])
 def test_the_observation_method_goes_on(store, monkeypatch, module, name):
     monkeypatch.setattr(protocol, "LONG_FACTORIZATION", 0)
     monkeypatch.setattr(solving, "plan", lambda *a, **k: replace(fd.plan(*a, **k), tile=200))
@@ -145,7 +146,7 @@ def test_solves_that_share_checkpoints_take_turns(store, monkeypatch):
 
     def gram(std):
         own = fd.Problem(stored.prior, stored.prior_cov, stored.obs, fd.Independent().with_std(std), stored.forward)
-        solver = solver_for(own, fd.plan(own, "state"), Shelf(), checkpoints=store.parent / "kept")
+        solver = solver_for(own, fd.plan(own, "state"), Scratch(), checkpoints=store.parent / "kept")
         return reduction.reduce_observations(solver).gram.times(np.eye(30))
 
     def meanwhile(*arguments):

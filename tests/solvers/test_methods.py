@@ -11,7 +11,8 @@ import pytest
 from scipy import sparse
 
 import fipsdask as fd
-from fipsdask.solvers import choice, iterative, projections
+from fipsdask.solvers.gaussian import iterative
+from fipsdask.solvers.planning import choice, projections
 from tests.reference import Dense
 from tests.solvers.problems import assert_close, assert_solves, shrink, towers
 

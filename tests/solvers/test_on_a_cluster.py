@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import fipsdask as fd
-from fipsdask.runtime.shelf import Shelf
-from fipsdask.solvers import iterative
+from fipsdask.runtime.scratch import Scratch
+from fipsdask.solvers.gaussian import iterative
 from tests.reference import Dense
 from tests.solvers.problems import assert_close, assert_solves, shrink, towers
 
@@ -17,7 +17,7 @@ def draws_without_a_client():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_workers_give_the_answer_and_draws_of_one_process(draws_without_a_client, client, method, monkeypatch):
-    monkeypatch.setattr(Shelf.put, "__defaults__", (0,))
+    monkeypatch.setattr(Scratch.put, "__defaults__", (0,))
     monkeypatch.setattr(iterative, "SHARED_ENTRIES", 0)
     problem, arrays = towers(source="dask", m=12)
     posterior = fd.solve(problem, method)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import fipsdask as fd
-from fipsdask.solvers import projections
+from fipsdask.solvers.planning import projections
 from fipsdask.solvers.unknowns import conditional, engines
 
 M, N = 24, 6

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import fipsdask as fd
-from fipsdask.readers import name
+from fipsdask.readers.footprint_files import name
 from tests.towers import LAT, LON, gridded
 
 RUN = """

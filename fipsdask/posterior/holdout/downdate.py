@@ -16,13 +16,13 @@ from scipy import linalg, special
 from fipsdask.linalg import varying
 from fipsdask.linalg.arrays import Floats, Ints, column_dots, cut, inverse_order, members, offsets
 from fipsdask.linalg.conditioning import precision_columns
-from fipsdask.linalg.structures import SMALL_GROUP, Structure, stacks
+from fipsdask.linalg.structures import SMALL_GROUP, CovarianceMatrix, stacks
 from fipsdask.model.matrices import Memo
-from fipsdask.model.sweep import Sweep
+from fipsdask.model.row_pass import RowPass
 from fipsdask.model.unknown import Parameters
 from fipsdask.posterior.components import Components
 from fipsdask.posterior.holdout.scores import Scores, log_gaussian
-from fipsdask.solvers.protocol import Solution, Solver
+from fipsdask.solvers.gaussian.protocol import Solution, Solver
 from fipsdask.solvers.unknowns.lattices import Lattices
 from fipsdask.solvers.unknowns.mixture import Mixture
 from fipsdask.solvers.unknowns.quadrature import COARSE
@@ -37,7 +37,7 @@ LEAST_EFFECTIVE_SHARE = 0.5  # of a sampler's nodes
 def downdate(solver: Solver, solution: Solution, groups: Sequence[Ints]) -> list[Scores | None]:
     """Return the scores of each group of rows, or None where the group is too large or weighs too much."""
     inputs, sizes = solver.inputs, np.array([len(rows) for rows in groups])
-    places = inverse_order(inputs.sweep.order)
+    places = inverse_order(inputs.row_pass.order)
     # Groups that are near each other in H share a task, so that it reads few bands.
     by_place = np.argsort(places[[rows[0] for rows in groups]])
     small = by_place[sizes[by_place] <= solver.plan.panel]
@@ -54,7 +54,9 @@ def downdate(solver: Solver, solution: Solution, groups: Sequence[Ints]) -> list
     )
     tasks = [[groups[g] for g in batch.tolist()] for batch in batches]
     found: dict[int, Scores | None] = {}
-    for batch, scores in zip(batches, solver.shelf.map("hold out", _score, tasks, solver.sweep, model), strict=True):
+    for batch, scores in zip(
+        batches, solver.scratch.map("hold out", _score, tasks, solver.row_pass, model), strict=True
+    ):
         found.update(zip(batch.tolist(), scores, strict=True))
     return [found.get(g) for g in range(len(groups))]
 
@@ -67,7 +69,7 @@ def _packed(sizes: Ints, width: int) -> list[Ints]:
 @dataclass(frozen=True, eq=False)
 class _Model:
     prior: Floats
-    noise: Structure
+    noise: CovarianceMatrix
     parameters: Parameters
     gamma: float
     components: Components
@@ -93,26 +95,26 @@ class _Rows:
     """Some observations, as a task reads them."""
 
     rows: Ints
-    sweep: Sweep
+    row_pass: RowPass
     memo: Memo = field(default_factory=dict)
 
     @cached_property
     def _places(self) -> Ints:
-        return inverse_order(self.sweep.order)
+        return inverse_order(self.row_pass.order)
 
     @cached_property
     def _forward(self) -> Floats:
-        return self.sweep.matrix.read(self._places[self.rows], self.memo).dense()
+        return self.row_pass.matrix.read(self._places[self.rows], self.memo).dense()
 
-    def weighed(self, noise: Structure) -> tuple[Floats, Floats, Floats]:
+    def weighed(self, noise: CovarianceMatrix) -> tuple[Floats, Floats, Floats]:
         """Return their square of R⁻¹, their columns of Zᵀ, and their part of R⁻¹y."""
-        rows, matrix, values = self.rows, self.sweep.matrix, self.sweep.values
-        if self.sweep.groups is None:
+        rows, matrix, values = self.rows, self.row_pass.matrix, self.row_pass.values
+        if self.row_pass.groups is None:
             weights = 1 / noise.diagonal()[rows]
             return np.diag(weights), np.multiply(self._forward.T, weights, order="C"), weights * values[rows]
         precision, panel = np.zeros((len(rows), len(rows))), np.zeros((matrix.shape[1], len(rows)))
         seen = np.zeros(len(rows))
-        for around, columns in precision_columns(noise, rows, self.sweep.groups[self._places]):
+        for around, columns in precision_columns(noise, rows, self.row_pass.groups[self._places]):
             _, there, here = np.intersect1d(around, rows, assume_unique=True, return_indices=True)
             precision[here] = columns[there]
             seen += values[around] @ columns
@@ -121,9 +123,9 @@ class _Rows:
         return precision, panel, seen
 
 
-def _score(groups: Sequence[Ints], sweep: Sweep, model: _Model) -> list[Scores | None]:
+def _score(groups: Sequence[Ints], row_pass: RowPass, model: _Model) -> list[Scores | None]:
     sizes, components = [len(rows) for rows in groups], model.components
-    held, codes = _Rows(np.concatenate(groups), sweep), np.repeat(np.arange(len(groups)), sizes)
+    held, codes = _Rows(np.concatenate(groups), row_pass), np.repeat(np.arange(len(groups)), sizes)
     errors = np.empty((len(components.nodes), len(codes)))
     chi2, log_densities = np.empty((2, len(components.nodes), len(groups)))
     least = np.maximum(LEAST_SHARE * components.weights / components.weights.max(), LAST_SHARE)

@@ -19,11 +19,11 @@ from fipsdask.model.matrices import arrange
 from fipsdask.model.operator import Operator
 from fipsdask.model.vector import Vector
 from fipsdask.posterior.holdout.scores import Scores, log_gaussian
-from fipsdask.runtime.shelf import Shelf
-from fipsdask.solvers.choice import solver_for
-from fipsdask.solvers.normal_equations import weighted_sum
-from fipsdask.solvers.protocol import Estimate, Solution, Solver
-from fipsdask.solvers.state import StateSolver
+from fipsdask.runtime.scratch import Scratch
+from fipsdask.solvers.gaussian.protocol import Estimate, Solution, Solver
+from fipsdask.solvers.gaussian.state import StateSolver
+from fipsdask.solvers.planning.choice import solver_for
+from fipsdask.solvers.statistics.normal_equations import weighted_sum
 from fipsdask.solvers.unknowns.mixture import NEGLIGIBLE, Mixture
 
 MOST_PARTS = 64  # each solve sums the statistics of all the other parts
@@ -36,15 +36,15 @@ def refit(solver: Solver, solution: Solution, groups: Sequence[Ints]) -> list[Sc
 
 def _on_rows(solver: Solver, rows: Ints) -> Solver:
     """Return a solver for some rows, ascending. It keeps every Unknown: one that they do not see has its prior."""
-    whole, sweep = solver.inputs, fetch(solver.sweep)
+    whole, row_pass = solver.inputs, fetch(solver.row_pass)
     used = np.zeros(len(whole.obs), bool)
     used[rows] = True
     part, space = copy(whole), whole.obs.space.where(used)
-    vars(part).pop("sweep", None)
-    part.obs, part.offset = Vector(sweep.values[rows], space), None
+    vars(part).pop("row_pass", None)
+    part.obs, part.offset = Vector(row_pass.values[rows], space), None
     part.obs_cov = Covariance(composites.submatrix(whole.obs_cov.matrix, rows), space)
-    part.forward = Operator(arrange(sweep.matrix, inverse_order(sweep.order)[rows]), space, whole.prior.space)
-    return solver_for(part, solver.plan, Shelf(solver.shelf), convergence=solver.convergence)
+    part.forward = Operator(arrange(row_pass.matrix, inverse_order(row_pass.order)[rows]), space, whole.prior.space)
+    return solver_for(part, solver.plan, Scratch(solver.scratch), convergence=solver.convergence)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ class _Refits:
             rest = _on_rows(self.solver, self._other_than(rows))
             if others := [part.equations for k, part in enumerate(self._parts) if k != g]:
                 ones = np.ones(len(others))
-                rest.saved = weighted_sum(others, ones, ones.astype(int), rest.shelf).to_arrays()
+                rest.saved = weighted_sum(others, ones, ones.astype(int), rest.scratch).to_arrays()
             try:
                 solution = rest.solve(self.solution.gamma)
             except InputError as error:
@@ -72,8 +72,8 @@ class _Refits:
     @cached_property
     def _correlated(self) -> Ints:
         """Each row's group of correlated errors."""
-        sweep = self.solver.inputs.sweep
-        return sweep.order if sweep.groups is None else sweep.groups[inverse_order(sweep.order)]
+        row_pass = self.solver.inputs.row_pass
+        return row_pass.order if row_pass.groups is None else row_pass.groups[inverse_order(row_pass.order)]
 
     @cached_property
     def _parts(self) -> list[StateSolver]:
@@ -116,5 +116,7 @@ class _Refits:
             residuals = near.inputs.obs.values - near.forward_times((inputs.prior.values + shifts[some]).T).T
             for numbers, weight, own in zip(nodes[some], weights[some], residuals, strict=True):
                 fixed = varying.at(noise, inputs.parameters.values(numbers))
-                total += weight * near.shelf.call("condition errors", unexplained, fixed, around, groups, is_held, own)
+                total += weight * near.scratch.call(
+                    "condition errors", unexplained, fixed, around, groups, is_held, own
+                )
         return total

@@ -11,14 +11,14 @@ from fipsdask.linalg.arrays import Ints, spans
 from fipsdask.model import aggregate
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.labels import counted
+from fipsdask.model.row_pass import RowPass
 from fipsdask.model.space import Space
-from fipsdask.model.sweep import Sweep
 from fipsdask.posterior.holdout.downdate import BATCH_ROWS, downdate
 from fipsdask.posterior.holdout.refit import refit
 from fipsdask.posterior.holdout.scores import Scores
 from fipsdask.runtime.resources import in_bytes
 from fipsdask.runtime.staging import stream
-from fipsdask.solvers.protocol import Solution, Solver
+from fipsdask.solvers.gaussian.protocol import Solution, Solver
 
 logger = logging.getLogger(__name__)
 
@@ -59,9 +59,11 @@ def _check_possible(solver: Solver) -> None:
         raise InputError("The problem has no observations to hold out.")
     if inputs.indefinite:
         raise InputError(f"The {inputs.indefinite[0]} is not positive semidefinite, so predictions have no density.")
-    if (needed := 24.0 * solver.plan.sizes.largest_factored**2 + 32.0 * BATCH_ROWS * inputs.sweep.largest_group) > room:
+    if (
+        needed := 24.0 * solver.plan.sizes.largest_factored**2 + 32.0 * BATCH_ROWS * inputs.row_pass.largest_group
+    ) > room:
         raise PlanError(
-            f"Conditioning on a group of {inputs.sweep.largest_group:,} correlated observations takes "
+            f"Conditioning on a group of {inputs.row_pass.largest_group:,} correlated observations takes "
             f"{in_bytes(needed)}, and a task has {in_bytes(room)}. Give the workers more memory, or make the "
             "groups smaller by within=."
         )
@@ -88,12 +90,12 @@ def _see_alone(solver: Solver, groups: list[Ints]) -> np.ndarray:
     return np.isin(np.arange(len(groups)), first[(first == last) & (solver.inputs.prior_cov.variances.values != 0)])
 
 
-def _seen_by(share: slice, sweep: Sweep, codes: Ints) -> tuple[Ints, Ints]:
+def _seen_by(share: slice, row_pass: RowPass, codes: Ints) -> tuple[Ints, Ints]:
     """Return, for each column of H, the lowest and the highest code among the rows that see it."""
-    lowest, highest = np.full(sweep.matrix.shape[1], len(codes) + 1), np.full(sweep.matrix.shape[1], -1)
-    for rows, block in stream(sweep, share):
+    lowest, highest = np.full(row_pass.matrix.shape[1], len(codes) + 1), np.full(row_pass.matrix.shape[1], -1)
+    for rows, block in stream(row_pass, share):
         down, across = block.csr().nonzero()
-        seen = codes[sweep.order[rows]][down]
+        seen = codes[row_pass.order[rows]][down]
         np.minimum.at(lowest, across, seen)
         np.maximum.at(highest, across, seen)
     return lowest, highest

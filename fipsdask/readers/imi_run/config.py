@@ -64,7 +64,7 @@ class Config(BaseModel):
         return self.is_nested is not None and self.is_regional is None
 
     @classmethod
-    def read(cls, path: Path) -> "Config":
+    def read(cls, path: Path) -> Config:
         try:
             content = yaml.safe_load(text := path.read_bytes())
         except (OSError, yaml.YAMLError) as error:

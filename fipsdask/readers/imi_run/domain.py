@@ -56,7 +56,7 @@ class Domain:
     of_interest: int  # how many elements lie in the region of interest. The buffer's follow them
 
     @classmethod
-    def read(cls, folder: Folder) -> "Domain":
+    def read(cls, folder: Folder) -> Domain:
         cells, config = state_vector(folder.state_vector), folder.config
         elements = int(cells.max())
         last, key = elements - config.buffer_count, f"nBufferClusters: {config.buffer_count}"

@@ -32,7 +32,7 @@ class Folder:
     config: Config
 
     @classmethod
-    def open(cls, folder: Path) -> "Folder":
+    def open(cls, folder: Path) -> Folder:
         """Start from the run's folder, from one of its SUBFOLDERS, or from a period of a Kalman filter."""
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder. Give the folder of an IMI run.")
@@ -114,7 +114,7 @@ class Folder:
         try:
             start, end = pd.read_csv(path, dtype=str).iloc[self.kalman_period - 1, :2]
             return day(start), day(end)
-        except (ValueError, IndexError):
+        except ValueError, IndexError:
             raise InputError(f"{path} lacks the dates of period {self.kalman_period}. Restore IMI's file.") from None
 
     def prior_emissions(self, start: datetime | None, end: datetime | None) -> list[Path]:

@@ -9,12 +9,12 @@ import pandas as pd
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Positions
 from fipsdask.linalg.blocks import Block
-from fipsdask.model.matrices import Matrix, Memo, Weight
-from fipsdask.readers import npz
+from fipsdask.model.matrices import Matrix, MatrixSize, Memo
 from fipsdask.readers.imi_run.errors import Choices
 from fipsdask.readers.imi_run.folder import BACKGROUND, OBSERVED, VARIANCES, Folder, K
 from fipsdask.readers.imi_run.rows import Rows, digest_of, in_ppb, labels_of, rescaling
-from fipsdask.readers.screening import without_fills
+from fipsdask.readers.matrix_files import npz
+from fipsdask.readers.observation_files.screening import without_fills
 
 PLACE = ["lat", "lon"]
 
@@ -29,7 +29,7 @@ class Merged(Matrix):
         return self.raw.shape
 
     @property
-    def weight(self) -> Weight:
+    def weight(self) -> MatrixSize:
         return self.raw.weight
 
     def read(self, rows: Positions, memo: Memo) -> Block:

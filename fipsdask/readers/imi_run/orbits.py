@@ -11,14 +11,14 @@ import pandas as pd
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints, offsets
 from fipsdask.linalg.blocks import Block
-from fipsdask.model.matrices import Chunked, Weight, zeros
+from fipsdask.model.matrices import Chunked, MatrixSize, zeros
 from fipsdask.readers.imi_run.domain import Domain
 from fipsdask.readers.imi_run.errors import Choices
 from fipsdask.readers.imi_run.folder import REFERENCE, Folder, orbits_in
+from fipsdask.readers.imi_run.pickles import load_arrays
 from fipsdask.readers.imi_run.rows import Rows, digest_of, in_ppb, labels_of, rescaling
+from fipsdask.readers.observation_files.screening import without_fills
 from fipsdask.readers.paths import stamp
-from fipsdask.readers.pickles import load_arrays
-from fipsdask.readers.screening import without_fills
 from fipsdask.runtime.graphs import map_tasks
 from fipsdask.store.arrays import digest
 from fipsdask.store.manifest import checksum
@@ -93,9 +93,9 @@ class Orbits(Chunked):
         return self.edges
 
     @property
-    def weight(self) -> Weight:
+    def weight(self) -> MatrixSize:
         entries = self.shape[0] * self.width
-        return Weight(entries, 8 * entries, 16 * int(np.diff(self.edges).max()) * self.width)
+        return MatrixSize(entries, 8 * entries, 16 * int(np.diff(self.edges).max()) * self.width)
 
     @property
     def keys(self) -> list[str]:

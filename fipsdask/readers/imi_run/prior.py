@@ -10,13 +10,13 @@ from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model.blockwise import Lognormal
 from fipsdask.model.correlation import Independent
-from fipsdask.model.covariance import Covariance, Model
+from fipsdask.model.covariance import Covariance, CovarianceModel
 from fipsdask.model.labels import counted
 from fipsdask.model.space import Space
-from fipsdask.readers import npz
 from fipsdask.readers.imi_run.domain import Domain
 from fipsdask.readers.imi_run.errors import Errors, log_std
 from fipsdask.readers.imi_run.folder import CORRELATIONS, Folder
+from fipsdask.readers.matrix_files import npz
 
 EDGES = ["north", "south", "east", "west"]
 TOTAL, SOIL = "EmisCH4_Total", "EmisCH4_SoilAbsorb"
@@ -33,7 +33,7 @@ class Prior:
     correlations: Floats | None
 
     @classmethod
-    def read(cls, folder: Folder, domain: Domain, width: int | None) -> "Prior":
+    def read(cls, folder: Folder, domain: Domain, width: int | None) -> Prior:
         """`width` is K's count of columns, if it has any rows. IMI's lognormal script knows no soil or correlation."""
         config = folder.config
         spread, correlations = np.ones(domain.elements), None
@@ -78,11 +78,13 @@ class Prior:
         stds[: self.domain.elements] *= np.abs(self.spread)
         return stds
 
-    def models(self, errors: Errors, is_lognormal: bool, adjust: Callable[[Model], Model]) -> dict[str, Model]:
+    def models(
+        self, errors: Errors, is_lognormal: bool, adjust: Callable[[CovarianceModel], CovarianceModel]
+    ) -> dict[str, CovarianceModel]:
         """Return each block's covariance. `adjust` changes that of `flux`, or of its logs if it is lognormal."""
         space, stds, models = self.space(is_lognormal), self.stds(errors), {}
         for block, own in space.slices.items():
-            model: Model = Independent()
+            model: CovarianceModel = Independent()
             if self.correlations is not None and block in ("flux", "buffer"):
                 model = Covariance(self.correlations[own, own], Space({block: space[block]}))
             if block != "flux":

@@ -10,8 +10,8 @@ import pandas as pd
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model.matrices import Matrix
-from fipsdask.readers import npz
 from fipsdask.readers.imi_run.folder import RESCALING, Folder
+from fipsdask.readers.matrix_files import npz
 
 PPB = 1e9  # K is in mol/mol
 NO_PLACE = -9999.0  # labels cannot be NaN

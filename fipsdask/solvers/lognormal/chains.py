@@ -8,9 +8,9 @@ import mici
 import numpy as np
 from arviz_stats.base import array_stats
 
-from fipsdask.linalg.arrays import Floats, Held, cut, fetch
-from fipsdask.runtime.shelf import Shelf
-from fipsdask.solvers.lognormal.transport import Transport
+from fipsdask.linalg.arrays import Floats, ValueOrRef, cut, fetch
+from fipsdask.runtime.scratch import Scratch
+from fipsdask.solvers.lognormal.transport import StandardCoordinates
 from fipsdask.store.memo import Memo
 
 CHAINS = 4
@@ -21,14 +21,14 @@ DIAGNOSED_AT_ONCE = 250
 
 @dataclass(frozen=True, eq=False)
 class Chains:
-    transport: Held[Transport]
+    transport: ValueOrRef[StandardCoordinates]
     positions: Floats  # where each chain stands
     variances: Floats  # of the positions
     step: float
-    shelf: Shelf
+    scratch: Scratch
     memo: Memo
 
-    def run(self, key: Sequence[int], count: int, stride: int = 1, acceptance: float | None = None) -> "Run":
+    def run(self, key: Sequence[int], count: int, stride: int = 1, acceptance: float | None = None) -> Run:
         """Go on for `count` draws of each chain. With an `acceptance` to aim at, the step is tuned meanwhile."""
         chains, parts = self, []
         for number, some in enumerate(
@@ -37,7 +37,7 @@ class Chains:
             setting = _Setting(self.variances, self.step, some.stop - some.start, stride, acceptance, self.memo)
             tasks = [((*key, number, k), position) for k, position in enumerate(chains.positions)]
             stage = "sample" if acceptance is None else "warm up"
-            parts.append(np.array(self.shelf.map(stage, _walk, tasks, self.transport, setting)))
+            parts.append(np.array(self.scratch.map(stage, _walk, tasks, self.transport, setting)))
             chains = replace(chains, positions=parts[-1][:, -1, : len(self.variances)])
         rows, size = np.concatenate(parts, axis=1), len(self.variances)
         chains = replace(chains, step=float(np.median(rows[:, -1, -1])))
@@ -62,13 +62,13 @@ class _Setting:
     memo: Memo
 
 
-def _walk(task: tuple[Sequence[int], Floats], transport: Transport, setting: _Setting) -> Floats:
+def _walk(task: tuple[Sequence[int], Floats], transport: StandardCoordinates, setting: _Setting) -> Floats:
     name = "-".join(map(str, (*task[0], setting.count, setting.stride)))
     with np.errstate(all="ignore"):
         return setting.memo.get(name, partial(_rows, *task, transport, setting))
 
 
-def _rows(key: Sequence[int], position: Floats, transport: Transport, setting: _Setting) -> Floats:
+def _rows(key: Sequence[int], position: Floats, transport: StandardCoordinates, setting: _Setting) -> Floats:
     """Return for each draw its position, its values, its divergences, and the step to go on with."""
     rng, state = np.random.default_rng(key), mici.states.ChainState(pos=position.copy(), mom=None, dir=1)
     system = mici.systems.EuclideanMetricSystem(
@@ -96,7 +96,7 @@ def _rows(key: Sequence[int], position: Floats, transport: Transport, setting: _
     return rows
 
 
-def warmed_up(transport: Held[Transport], count: int, shelf: Shelf, memo: Memo) -> Chains:
+def warmed_up(transport: ValueOrRef[StandardCoordinates], count: int, scratch: Scratch, memo: Memo) -> Chains:
     """Start from draws of the Gaussian that fits the peak, and tune the step and the variances, which all share.
 
     Where other peaks matter, some chains start at those, so that R-hat shows it if they do not pass between them.
@@ -105,20 +105,20 @@ def warmed_up(transport: Held[Transport], count: int, shelf: Shelf, memo: Memo) 
     starts = np.random.default_rng(0).standard_normal((CHAINS, size))
     for start, rival in zip(starts[1:], rivals, strict=False):
         start[:] = rival
-    chains = Chains(transport, starts, np.ones(size), 0.5 * size**-0.25, shelf, memo)
+    chains = Chains(transport, starts, np.ones(size), 0.5 * size**-0.25, scratch, memo)
     run = chains.run([0, 1], count, acceptance=0.8)
     settled = run.positions[:, count // 4 :].reshape(-1, size)
     return replace(run.chains, variances=(len(settled) * settled.var(axis=0) + 10) / (len(settled) + 10))
 
 
-def diagnose(values: Floats, shelf: Shelf) -> tuple[Floats, Floats]:
+def diagnose(values: Floats, scratch: Scratch) -> tuple[Floats, Floats]:
     """Return the rank-normalized R-hat and the bulk effective size of each of the last axis."""
-    parts = (shelf.share(values[..., some].copy()) for some in cut(values.shape[-1], DIAGNOSED_AT_ONCE))
-    r_hat, size = np.hstack(shelf.map("diagnose chains", _diagnose, parts))
+    parts = (scratch.share(values[..., some].copy()) for some in cut(values.shape[-1], DIAGNOSED_AT_ONCE))
+    r_hat, size = np.hstack(scratch.map("diagnose chains", _diagnose, parts))
     return r_hat, size
 
 
-def _diagnose(held: Held[Floats]) -> Floats:
+def _diagnose(held: ValueOrRef[Floats]) -> Floats:
     values, axes = fetch(held), {"chain_axis": 0, "draw_axis": 1}
     with np.errstate(all="ignore"):
         return np.array([array_stats.rhat(values, **axes), array_stats.ess(values, method="bulk", **axes)])

@@ -7,10 +7,10 @@ from math import ceil
 import numpy as np
 
 from fipsdask.errors import SolveError
-from fipsdask.linalg.arrays import Floats, Held
-from fipsdask.runtime.shelf import Shelf
+from fipsdask.linalg.arrays import Floats, ValueOrRef
+from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.lognormal.chains import CHAINS, Chains, diagnose, warmed_up
-from fipsdask.solvers.lognormal.transport import Transport
+from fipsdask.solvers.lognormal.transport import StandardCoordinates
 from fipsdask.store.memo import Memo
 
 # Among thousands of numbers a few exceed 1.01 by chance, so that bound holds for all but one in twenty.
@@ -38,10 +38,15 @@ class Sampled:
 
 
 def sample(
-    transport: Held[Transport], least_size: int, budget: int, name: Callable[[int], str], shelf: Shelf, memo: Memo
+    transport: ValueOrRef[StandardCoordinates],
+    least_size: int,
+    budget: int,
+    name: Callable[[int], str],
+    scratch: Scratch,
+    memo: Memo,
 ) -> tuple[Sampled, Chains]:
     """Return good draws and the chains at their end, or raise. The `budget` counts each chain's draws."""
-    chains, spent = warmed_up(transport, WARM_UP, shelf, memo), 0
+    chains, spent = warmed_up(transport, WARM_UP, scratch, memo), 0
     for level, acceptance in enumerate(ACCEPTANCES):
         chains = chains.run([1, level], WARM_UP, acceptance=acceptance).chains
         values, divergences, more = np.zeros((CHAINS, 0, len(chains.variances))), 0, ceil(least_size / CHAINS)
@@ -50,7 +55,7 @@ def sample(
             run = chains.run([2, level, values.shape[1]], more)
             chains, spent, divergences = run.chains, spent + more, divergences + run.divergences
             values = np.concatenate([values, run.values], axis=1)
-            found = Sampled(values, *diagnose(values, shelf), divergences)
+            found = Sampled(values, *diagnose(values, scratch), divergences)
             is_smooth = divergences <= MOST_DIVERGENT * found.count
             if is_smooth and found.is_good(least_size):
                 return found, chains
@@ -81,7 +86,7 @@ def draw(chains: Chains, earlier: Sampled, seed: int, count: int, budget: int) -
         if run.divergences > max(10 * MOST_DIVERGENT * count * stride, 3):
             raise SolveError(f"{run.divergences:,} of the new draws diverged. Tighten the widest prior stds.")
         # The least of many estimates from short chains is low by chance alone.
-        if each < LEAST_DIAGNOSED or np.quantile(diagnose(run.values, chains.shelf)[1], EXCUSED) >= count / 4:
+        if each < LEAST_DIAGNOSED or np.quantile(diagnose(run.values, chains.scratch)[1], EXCUSED) >= count / 4:
             return run.values.reshape(-1, run.values.shape[-1])[:count]
         if (stride := 2 * stride) * each > budget + 4 * each * lags.max():
             raise SolveError(f"The chains have stopped mixing, so they give no {count:,} draws. Raise max_iterations.")

@@ -6,7 +6,7 @@ import numpy as np
 
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.dependence import Variances
-from fipsdask.linalg.structures import Structure
+from fipsdask.linalg.structures import CovarianceMatrix
 from fipsdask.model.unknown import Parameters
 from fipsdask.solvers.unknowns.classes import Scaling
 from fipsdask.solvers.unknowns.density import Density, coordinates
@@ -24,7 +24,7 @@ class Scales:
     exponents: Floats | None  # factor x Unknown, if each factor is a product of their powers
 
     @classmethod
-    def of(cls, parameters: Parameters, start: Floats, errors: Scaling, prior: Structure) -> tuple["Scales", Ints]:
+    def of(cls, parameters: Parameters, start: Floats, errors: Scaling, prior: CovarianceMatrix) -> tuple[Scales, Ints]:
         """Also return each element's group: those whose variances change alike. A flat one's never does."""
         groups = Variances.of(prior).classes()
         scalings = errors, Scaling.of(prior, groups)

@@ -9,21 +9,21 @@ import numpy as np
 
 from fipsdask.errors import NotGaussianError, SolveError
 from fipsdask.linalg import composites, varying
-from fipsdask.linalg.arrays import EPSILON, Floats, Held, Ints, fetch
+from fipsdask.linalg.arrays import EPSILON, Floats, Ints, ValueOrRef, fetch
 from fipsdask.linalg.dependence import is_correlation_fixed
 from fipsdask.linalg.roots import unit_diagonal
-from fipsdask.linalg.sampling import Noise
-from fipsdask.linalg.structures import Diagonal, Structure
+from fipsdask.linalg.sampling import RandomStreams
+from fipsdask.linalg.structures import CovarianceMatrix, Diagonal
 from fipsdask.linalg.varying import Values
 from fipsdask.model.unknown import Parameters
-from fipsdask.runtime.shelf import Shelf
-from fipsdask.solvers.flat import determined_triangle
+from fipsdask.runtime.scratch import Scratch
+from fipsdask.solvers.gaussian.flat import determined_triangle
+from fipsdask.solvers.gaussian.protocol import Estimate, Solution, Solver, Statistics
 from fipsdask.solvers.lognormal import mode, transport
 from fipsdask.solvers.lognormal.scales import Scales
 from fipsdask.solvers.lognormal.target import Target, inverse_correlation
-from fipsdask.solvers.normal_equations import stacked
-from fipsdask.solvers.protocol import Estimate, Solution, Solver, Statistics
-from fipsdask.solvers.reduction import reduce_by_class
+from fipsdask.solvers.statistics.normal_equations import stacked
+from fipsdask.solvers.statistics.reduction import reduce_by_class
 from fipsdask.solvers.unknowns.classes import Scaling, classes_of
 from fipsdask.solvers.unknowns.density import coordinates
 from fipsdask.solvers.unknowns.starts import starting_values
@@ -46,7 +46,7 @@ def not_gaussian(member: str) -> NoReturn:
 
 @dataclass(frozen=True, eq=False)
 class Samples(Solution):
-    states: Held[Floats]  # draw x element, less their mean
+    states: ValueOrRef[Floats]  # draw x element, less their mean
     unknowns: Floats  # draw x Unknown
     r_hat: Floats  # of the elements and then the Unknowns; NaN for an element that cannot vary
     effective_size: Floats
@@ -65,10 +65,10 @@ class Samples(Solution):
 
 @dataclass(eq=False)
 class LognormalSolver(Solver):
-    _sampled: dict[float, tuple["Sampled", "Chains"]] = field(default_factory=dict)
+    _sampled: dict[float, tuple[Sampled, Chains]] = field(default_factory=dict)
 
     @cached_property
-    def _arrays(self) -> dict[str, Held[np.ndarray]]:
+    def _arrays(self) -> dict[str, ValueOrRef[np.ndarray]]:
         return dict(self.saved or {})
 
     def statistics(self) -> Statistics:
@@ -82,7 +82,7 @@ class LognormalSolver(Solver):
         return every[is_free][np.argsort(~np.isin(every[is_free], prior.lognormal), kind="stable")]
 
     @cached_property
-    def _target(self) -> Held[Target]:
+    def _target(self) -> ValueOrRef[Target]:
         inputs, prior = self.inputs, self.inputs.prior_cov
         found = classes_of(inputs.obs_cov.matrix) if inputs.parameters else None
         if inputs.parameters and found is None:  # the plan refuses this, but a saved posterior opens without one
@@ -92,26 +92,30 @@ class LognormalSolver(Solver):
         classes, scaling = found or (None, Scaling(Diagonal(np.ones(1)), np.array(inputs.shape[:1])))
         if "stack" not in self._arrays:
             equations = reduce_by_class(self, classes, len(scaling.counts))
-            self._arrays["stack"] = self.shelf.call("gather statistics", stacked, equations, self.shelf)
+            self._arrays["stack"] = self.scratch.call("gather statistics", stacked, equations, self.scratch)
         stack = self._arrays["stack"]
-        values = starting_values(inputs, lambda at: self.shelf.call("weigh elements", _information, stack, scaling, at))
+        values = starting_values(
+            inputs, lambda at: self.scratch.call("weigh elements", _information, stack, scaling, at)
+        )
         weights = 1 / scaling.factors(values)
-        if len(prior.flat) and not self.shelf.call("check flat elements", _are_determined, prior.flat, stack, weights):
+        if len(prior.flat) and not self.scratch.call(
+            "check flat elements", _are_determined, prior.flat, stack, weights
+        ):
             determined_triangle(self, varying.at(inputs.obs_cov.matrix, values))
         about = inputs.prior.values, prior.matrix, len(np.intersect1d(self._free, prior.lognormal)), inputs.parameters
         start = np.array(list(values.values()))
-        return self.shelf.call("invert prior", _target, self._free, stack, scaling, *about, start, self.shelf)
+        return self.scratch.call("invert prior", _target, self._free, stack, scaling, *about, start, self.scratch)
 
-    def _sample(self, gamma: float) -> tuple["Sampled", "Chains"]:
+    def _sample(self, gamma: float) -> tuple[Sampled, Chains]:
         from fipsdask.solvers.lognormal import sampling  # slow to import
 
         if gamma not in self._sampled:
-            fitted, key = self.shelf.call("find mode", _fit, gamma, self._target, self.shelf)
+            fitted, key = self.scratch.call("find mode", _fit, gamma, self._target, self.scratch)
             usual = int(np.clip(SIZE_TIMES_ELEMENTS // len(self._free), LEAST_SIZE, MOST_SIZE))
             effort = np.array([self.convergence.effective_size or usual, self.convergence.max_iterations])
             least, budget = fetch(self._arrays.setdefault("effort", effort)).tolist()  # a saved posterior keeps its own
             memo = self.memo("chains", gamma, key, least, budget)
-            self._sampled[gamma] = sampling.sample(fitted, least, budget, self._name, self.shelf, memo)
+            self._sampled[gamma] = sampling.sample(fitted, least, budget, self._name, self.scratch, memo)
         return self._sampled[gamma]
 
     def _name(self, number: int) -> str:
@@ -133,23 +137,23 @@ class LognormalSolver(Solver):
             found = self._sample(gamma)[0]
             rows, diagnostics = found.values.reshape(found.count, -1), np.array([found.r_hat, found.effective_size])
             self._arrays.update(
-                zip(names, map(self.shelf.put, (rows, diagnostics, np.array([found.divergences]))), strict=True)
+                zip(names, map(self.scratch.put, (rows, diagnostics, np.array([found.divergences]))), strict=True)
             )
         values, diagnostics, divergences = (np.array(fetch(self._arrays[name])) for name in names)
         states, unknowns = self._split(values, self.inputs.prior.values)
         states -= self.inputs.prior.values
         shift, (r_hat, size) = states.mean(axis=0), np.hstack(self._split(diagnostics, np.nan))
         return Samples(
-            gamma, shift, self.shelf, self.shelf.put(states - shift), unknowns, r_hat, size, int(divergences[0])
+            gamma, shift, self.scratch, self.scratch.put(states - shift), unknowns, r_hat, size, int(divergences[0])
         )
 
-    def draws(self, solution: Samples, seed: int, count: int) -> tuple[Callable[[Noise], Floats], Floats]:
+    def draws(self, solution: Samples, seed: int, count: int) -> tuple[Callable[[RandomStreams], Floats], Floats]:
         from fipsdask.solvers.lognormal import sampling
 
         earlier, chains = self._sample(solution.gamma)
         values = sampling.draw(chains, earlier, seed, count, self.convergence.max_iterations)
         states, unknowns = self._split(values, self.inputs.prior.values)
-        return partial(_pick, self.shelf.put(states)), unknowns
+        return partial(_pick, self.scratch.put(states)), unknowns
 
     def sampler(self, solution: Samples) -> NoReturn:
         not_gaussian("independent deviates")
@@ -162,12 +166,12 @@ class LognormalSolver(Solver):
 
     def mode(self, solution: Samples, mean: Floats) -> Floats:
         numbers = np.median(solution.unknowns, axis=0)
-        found = self.shelf.call("find mode", _mode, solution.gamma, self._target, mean[self._free], numbers)
+        found = self.scratch.call("find mode", _mode, solution.gamma, self._target, mean[self._free], numbers)
         return self._split(found[None], self.inputs.prior.values)[0][0]
 
     def misfit(self, solution: Samples) -> float:
         """Return the misfit of the data alone, averaged over the draws: like the Gaussian one, it is near m."""
-        return self.shelf.call(
+        return self.scratch.call(
             "misfit", _misfit, solution.gamma, self._target, self._arrays[f"samples-{solution.gamma!r}"]
         )
 
@@ -178,7 +182,7 @@ class LognormalSolver(Solver):
         not_gaussian("an evidence in closed form")
 
 
-def _pick(states: Held[Floats], noise: Noise) -> Floats:
+def _pick(states: ValueOrRef[Floats], noise: RandomStreams) -> Floats:
     return np.array(fetch(states)[noise.draws].T)
 
 
@@ -197,12 +201,12 @@ def _target(
     stack: Floats,
     errors: Scaling,
     mean: Floats,
-    prior: Structure,
+    prior: CovarianceMatrix,
     count: int,
     parameters: Parameters,
     start: Floats,
-    shelf: Shelf,
-) -> Held[Target]:
+    scratch: Scratch,
+) -> ValueOrRef[Target]:
     prior = composites.submatrix(prior, free)
     scales, groups = Scales.of(parameters, start, errors, prior)
     is_flat = prior.diagonal() == 0
@@ -210,20 +214,20 @@ def _target(
     is_fixed = is_correlation_fixed(prior)
     precision = inverse_correlation(prior if is_fixed else varying.at(prior, parameters.values(start)), is_flat)[0]
     spread = prior, is_flat, np.sqrt(prior.diagonal() + is_flat), precision
-    return shelf.put(Target(count, mean[free], *statistics, *spread, is_fixed, scales, groups, np.ones(count)))
+    return scratch.put(Target(count, mean[free], *statistics, *spread, is_fixed, scales, groups, np.ones(count)))
 
 
-def _fit(gamma: float, target: Target, shelf: Shelf) -> tuple[Held[transport.Transport], str]:
+def _fit(gamma: float, target: Target, scratch: Scratch) -> tuple[ValueOrRef[transport.StandardCoordinates], str]:
     found = transport.fit(target.with_gamma(gamma))
     if EPSILON * np.exp(found.logs[: len(target.sizes)]) @ found.target.squares > 0.01:
         raise SolveError(
             "The prior lies so many observation errors from the data that rounding would distort the posterior. "
             "Check the units, and move the prior's mean nearer."
         )
-    return shelf.put(found), fingerprint(found)
+    return scratch.put(found), fingerprint(found)
 
 
-def fingerprint(fitted: transport.Transport) -> str:
+def fingerprint(fitted: transport.StandardCoordinates) -> str:
     """Return what changes if chains would. The fit alone misses the shapes of the Unknowns' priors."""
     position = np.sin(1 + np.arange(fitted.size))
     with np.errstate(all="ignore"):

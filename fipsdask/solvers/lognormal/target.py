@@ -14,7 +14,7 @@ from scipy.linalg.blas import dsymv
 from fipsdask.linalg import varying
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.roots import unit_diagonal
-from fipsdask.linalg.structures import Diagonal, Structure
+from fipsdask.linalg.structures import CovarianceMatrix, Diagonal
 from fipsdask.solvers.lognormal.scales import Scales, differences, stencil
 
 LIFT = 1e-10  # on a correlation's diagonal, so that a singular one has an inverse
@@ -25,7 +25,7 @@ def times(symmetric: Floats, vector: Floats) -> Floats:
     return symmetric * vector if symmetric.ndim == 1 else dsymv(1.0, symmetric.T, vector)
 
 
-def inverse_correlation(prior: Structure, is_flat: np.ndarray) -> tuple[Floats, float]:
+def inverse_correlation(prior: CovarianceMatrix, is_flat: np.ndarray) -> tuple[Floats, float]:
     """Return the inverse of a prior's correlation, which is zero at flat elements, and that correlation's log det."""
     if isinstance(prior, Diagonal):
         return 1.0 - is_flat, 0.0
@@ -60,7 +60,7 @@ class Target:
     gradients: Floats
     squares: Floats
     sizes: Ints
-    prior: Structure
+    prior: CovarianceMatrix
     is_flat: np.ndarray
     std: Floats  # where every Unknown is 1; 1 for a flat element
     precision: Floats  # the inverse correlation
@@ -76,7 +76,7 @@ class Target:
         ratios = x[: self.count] / self.knees
         return np.concatenate([ratios + np.log(-np.expm1(-ratios)), x[self.count :]])
 
-    def with_gamma(self, gamma: float) -> "Target":
+    def with_gamma(self, gamma: float) -> Target:
         return replace(self, grams=gamma * self.grams, gradients=gamma * self.gradients, squares=gamma * self.squares)
 
     def stds(self, logs: Floats) -> Floats:
@@ -120,7 +120,7 @@ class Target:
         energies = [0.0, *(0.5 * (scaled @ times(precision, scaled) + log_det) for precision, log_det in found)]
         return differences(np.array(energies))[1]
 
-    def with_knees(self, x: Floats, logs: Floats, precision: Floats) -> "Target":
+    def with_knees(self, x: Floats, logs: Floats, precision: Floats) -> Target:
         """Put each knee where, at `x`, the prior and the likelihood bend the energy about equally."""
         k, weights = self.count, np.exp(logs[: len(self.sizes)])
         data = weights @ np.diagonal(self.grams, axis1=1, axis2=2)[:, :k] * x[:k] ** 2

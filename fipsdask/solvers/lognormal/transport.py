@@ -26,7 +26,7 @@ DEEPEST_RIVAL = 5.0  # a peak whose log mass is further below the largest holds 
 
 
 @dataclass(frozen=True, eq=False)
-class Transport:
+class StandardCoordinates:
     """A position holds z, and then the whitened coordinates of the Unknowns."""
 
     target: Target
@@ -78,7 +78,7 @@ class Transport:
         point = self.best + self.axes @ position[len(z) :]
         return np.append(self.target.state(self._place(z, scales.logs(point))[0]), scales.density.numbers(point))
 
-    def position(self, other: "Transport") -> Floats:
+    def position(self, other: StandardCoordinates) -> Floats:
         """Return the position of the peak that other coordinates are about."""
         v = self.target.coordinates(other.values(np.zeros(self.size))[: len(self.centre)])
         if not len(self.best):
@@ -95,7 +95,7 @@ class Transport:
         return np.nan_to_num(found, nan=-np.inf, neginf=-np.inf)
 
 
-def fit(target: Target) -> Transport:
+def fit(target: Target) -> StandardCoordinates:
     """Return the coordinates about the peak with the most mass, of those that dispersed starts lead to."""
     parameters, start = target.scales.parameters, target.scales.start
     found = [_fit_from(target, target.mean, start)]
@@ -112,7 +112,7 @@ def fit(target: Target) -> Transport:
     return replace(best, rivals=tuple(map(best.position, rivals)))
 
 
-def _fit_from(target: Target, x: Floats, point: Floats) -> tuple[Transport, Peak]:
+def _fit_from(target: Target, x: Floats, point: Floats) -> tuple[StandardCoordinates, Peak]:
     """Find the state's peak and the Unknowns' in turn."""
     for number in range(MOST_FITS):
         logs, (precision, _) = target.scales.logs(point), target.correlation_at(point)
@@ -124,8 +124,10 @@ def _fit_from(target: Target, x: Floats, point: Floats) -> tuple[Transport, Peak
         volume = float(np.log(np.diagonal(basis)).sum())  # which the energy leaves out, and which differs between peaks
         if not len(point):
             none, height = np.eye(0), volume - target.terms(centre, logs, precision).energy
-            return Transport(target, centre, basis, point, none, logs, none, none), Peak(point, height, point, none)
-        found = Transport(target, centre, *_shared(target, centre, basis, point, logs, precision))
+            return StandardCoordinates(target, centre, basis, point, none, logs, none, none), Peak(
+                point, height, point, none
+            )
+        found = StandardCoordinates(target, centre, *_shared(target, centre, basis, point, logs, precision))
         peak = climb(found.evidence, point, target.scales.start)
         if np.abs(np.linalg.solve(peak.axes, peak.top - point)).max() < SETTLED:
             break

@@ -12,8 +12,8 @@ from scipy import special, stats
 
 from fipsdask.errors import SolveError
 from fipsdask.linalg.arrays import Floats
-from fipsdask.runtime.shelf import Shelf
-from fipsdask.solvers.protocol import Estimate
+from fipsdask.runtime.scratch import Scratch
+from fipsdask.solvers.gaussian.protocol import Estimate
 from fipsdask.solvers.unknowns.density import Density
 from fipsdask.solvers.unknowns.peaks import Peak
 from fipsdask.solvers.unknowns.quadrature import Integral
@@ -37,7 +37,7 @@ class Proposal:
     weights: Floats
 
     @classmethod
-    def of(cls, parts: Sequence[Any], masses: Floats) -> "Proposal":
+    def of(cls, parts: Sequence[Any], masses: Floats) -> Proposal:
         return cls(parts, (1 - EVEN_SHARE) * masses / masses.sum() + EVEN_SHARE / len(parts))
 
     def rvs(self, count: int, random: Any) -> Floats:
@@ -50,7 +50,7 @@ class Proposal:
     def logpdf(self, points: Floats) -> Floats:
         return np.logaddexp.reduce(self._logs(points), axis=0)
 
-    def refitted(self, points: Floats) -> "Proposal":
+    def refitted(self, points: Floats) -> Proposal:
         """Fit each part to the points that it explains best, if enough of them differ."""
         nearest = self._logs(points).argmax(axis=0)
         owned = [points[nearest == k] for k in range(len(self.parts))]
@@ -65,12 +65,12 @@ class Proposal:
 class Sampler:
     density: Density  # which evaluates within the task that calls it
     proposal: Proposal
-    shelf: Shelf
+    scratch: Scratch
 
     def run(self, starts: Floats, steps: int, *key: int) -> Floats:
         """Return ensemble x walker x step x coordinate."""
         seeds = np.random.SeedSequence(key).generate_state(len(starts))
-        return np.array(self.shelf.map("sample unknowns", _walk, zip(starts, seeds, strict=True), self, steps))
+        return np.array(self.scratch.map("sample unknowns", _walk, zip(starts, seeds, strict=True), self, steps))
 
 
 def _fitted(centre: Floats, covariance: Floats) -> Any:
@@ -138,10 +138,10 @@ class Chains(Integral):
         raise SolveError(f"The chains over {size} Unknowns have stopped mixing, so they give no {count:,} draws.")
 
 
-def sample(local: Density, shared: Density, peaks: Sequence[Peak], shelf: Shelf) -> Chains:
+def sample(local: Density, shared: Density, peaks: Sequence[Peak], scratch: Scratch) -> Chains:
     """Return converged chains, or raise. Both densities are the same: `shared` spreads its points over tasks."""
     size, masses = len(peaks[0].centre), special.softmax([peak.log_mass for peak in peaks])
-    sampler = Sampler(local, Proposal.of([_fitted(p.centre, p.axes @ p.axes.T) for p in peaks], masses), shelf)
+    sampler = Sampler(local, Proposal.of([_fitted(p.centre, p.axes @ p.axes.T) for p in peaks], masses), scratch)
     # The ensembles start at different peaks, so that R-hat shows it if they do not pass between them.
     starts: Floats = np.random.default_rng(0).standard_normal((ENSEMBLES, 2 * size + 4, size))
     for ensemble, walkers in enumerate(starts):
@@ -150,7 +150,7 @@ def sample(local: Density, shared: Density, peaks: Sequence[Peak], shelf: Shelf)
     for number, steps in enumerate(WARM_UP):
         samples = sampler.run(starts, steps, 0, number)
         points, starts = samples[:, :, steps // 3 :].reshape(-1, size), samples[:, :, -1]
-        sampler = Sampler(local, sampler.proposal.refitted(points), shelf)
+        sampler = Sampler(local, sampler.proposal.refitted(points), scratch)
     samples = sampler.run(starts, FIRST_STEPS, 0, len(WARM_UP))
     for number in range(ROUNDS):
         found = _diagnose(samples)

@@ -7,7 +7,7 @@ import numpy as np
 from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import Floats, Ints, combine, representatives
 from fipsdask.linalg.dependence import Variances, is_correlation_fixed
-from fipsdask.linalg.structures import Structure
+from fipsdask.linalg.structures import CovarianceMatrix
 from fipsdask.linalg.varying import Values
 
 MOST_CLASSES = 256
@@ -17,11 +17,11 @@ MOST_CLASSES = 256
 class Scaling:
     """The factor on each class's covariance, relative to where every Unknown is 1."""
 
-    sample: Structure  # one row of each class
+    sample: CovarianceMatrix  # one row of each class
     counts: Ints
 
     @classmethod
-    def of(cls, covariance: Structure, classes: Ints) -> "Scaling":
+    def of(cls, covariance: CovarianceMatrix, classes: Ints) -> Scaling:
         """The classes are those of `Variances.classes`."""
         used = np.flatnonzero(classes >= 0)
         counts = np.bincount(classes[used])
@@ -31,7 +31,7 @@ class Scaling:
         return varying.at(self.sample, values).diagonal() / self.sample.diagonal()
 
 
-def classes_of(covariance: Structure) -> tuple[Ints, Scaling] | None:
+def classes_of(covariance: CovarianceMatrix) -> tuple[Ints, Scaling] | None:
     """Return each row's class and their scaling, or None if the Unknowns change the matrix in other ways.
 
     A sum of known and unknown errors has a class for each distinct known error, for instance.

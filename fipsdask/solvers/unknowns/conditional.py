@@ -8,20 +8,20 @@ import numpy as np
 from scipy import sparse
 
 from fipsdask.linalg import blas, varying
-from fipsdask.linalg.arrays import EPSILON, Floats, Held, Ints, fetch
+from fipsdask.linalg.arrays import EPSILON, Floats, Ints, ValueOrRef, fetch
 from fipsdask.linalg.roots import DenseRoot, Root, dense_root
-from fipsdask.linalg.sampling import Noise
-from fipsdask.linalg.structures import Diagonal, Structure
+from fipsdask.linalg.sampling import RandomStreams
+from fipsdask.linalg.structures import CovarianceMatrix, Diagonal
 from fipsdask.linalg.tiles import Lower, Symmetric, solve_checked
 from fipsdask.linalg.varying import Values
-from fipsdask.model.sweep import Sweep
-from fipsdask.runtime.shelf import Shelf
+from fipsdask.model.row_pass import RowPass
+from fipsdask.runtime.scratch import Scratch
 from fipsdask.runtime.staging import stream_whitened
-from fipsdask.solvers import square_root
-from fipsdask.solvers.flat import diagonal_root, with_flat
-from fipsdask.solvers.plan import WIDEST_ROOT
-from fipsdask.solvers.protocol import SAFE_AMPLIFICATION, Solution
-from fipsdask.solvers.state import StateSolution
+from fipsdask.solvers.gaussian import square_root
+from fipsdask.solvers.gaussian.flat import diagonal_root, with_flat
+from fipsdask.solvers.gaussian.protocol import SAFE_AMPLIFICATION, Solution
+from fipsdask.solvers.gaussian.state import StateSolution
+from fipsdask.solvers.planning.plan import WIDEST_ROOT
 from fipsdask.solvers.unknowns.classes import Scaling
 
 DENSE_PRIOR = 200  # up to here the entries of B are cheaper than its structure
@@ -35,7 +35,7 @@ class Fit:
     solution: Solution
     misfit: float
     log_det: float  # of HBHᵀ + R / gamma
-    sampler: Callable[[], Callable[[Noise], Floats]]
+    sampler: Callable[[], Callable[[RandomStreams], Floats]]
     dofs: Callable[[], float]
     is_accurate: Callable[[], bool]
 
@@ -52,7 +52,7 @@ class Data(ABC):
 
 @dataclass(frozen=True, eq=False)
 class ByClass(Data):
-    stack: Held[Floats]  # one matrix for each class, where every Unknown is 1
+    stack: ValueOrRef[Floats]  # one matrix for each class, where every Unknown is 1
     log_det: float
     scaling: Scaling
     is_triangle: bool
@@ -72,15 +72,15 @@ class ByClass(Data):
 class Reread(Data):
     """For Unknowns that change R in more than scale, so that the rows must be whitened anew."""
 
-    sweep: Held[Sweep]
-    noise: Structure
+    row_pass: ValueOrRef[RowPass]
+    noise: CovarianceMatrix
     reference: Floats
     is_triangle: bool
 
     def at(self, values: Values, gamma: float) -> tuple[Floats, float]:
-        sweep, size = fetch(self.sweep).with_noise(varying.at(self.noise, values)), len(self.reference) + 1
+        row_pass, size = fetch(self.row_pass).with_noise(varying.at(self.noise, values)), len(self.reference) + 1
         triangle, gram, log_det = square_root.Triangle(size), np.zeros((size, size)), 0.0
-        for part in stream_whitened(sweep):
+        for part in stream_whitened(row_pass):
             log_det += part.log_det - part.block.height * np.log(gamma)
             for rows in square_root.augmented(part, self.reference):
                 if self.is_triangle:
@@ -95,9 +95,9 @@ class Factoring:
     """The state method on one tile: a factorization for each set of values."""
 
     data: Data
-    prior: Structure
+    prior: CovarianceMatrix
     flat: Ints
-    shelf: Shelf
+    scratch: Scratch
 
     def __call__(self, values: Values, gamma: float) -> Fit:
         root, proper = small_root(varying.at(self.prior, values), self.flat)
@@ -123,7 +123,7 @@ class Factoring:
                 growth = solve_checked(factor, gradient, lambda *_: np.diag(diagonal))[2]
                 return growth <= SAFE_AMPLIFICATION and 100 * EPSILON * reduced[-1, -1] <= MISFIT_ERROR
 
-        solution = StateSolution(1.0, root @ step, self.shelf, root, proper, factor, gram, triangle)
+        solution = StateSolution(1.0, root @ step, self.scratch, root, proper, factor, gram, triangle)
         return Fit(
             solution,
             misfit,
@@ -134,10 +134,10 @@ class Factoring:
         )
 
 
-def small_root(prior: Structure, flat: Ints) -> tuple[Root, Floats]:
+def small_root(prior: CovarianceMatrix, flat: Ints) -> tuple[Root, Floats]:
     """Return L and D as `with_flat` does, by the means that are fastest at this size."""
 
-    def dense(structure: Structure, rows: Ints) -> Floats:
+    def dense(structure: CovarianceMatrix, rows: Ints) -> Floats:
         return dense_root(structure.entries(rows, rows))
 
     if isinstance(prior, Diagonal):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from scipy import special
@@ -12,7 +11,7 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.model.unknown import Parameter, Parameters
 from fipsdask.solvers.unknowns.peaks import REACH, Peak
 
-Evaluate: TypeAlias = Callable[[Floats], Floats]
+type Evaluate = Callable[[Floats], Floats]
 """Takes a row of values per point. Returns a row per point: the log evidence, the misfit, and the mean's shift."""
 
 # Where, from the peak, the tail of a number with a flat prior is looked at. A kernel levels off only when its

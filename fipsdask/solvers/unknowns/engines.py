@@ -9,18 +9,19 @@ import numpy as np
 
 from fipsdask.errors import PlanError
 from fipsdask.linalg import varying
-from fipsdask.linalg.arrays import Floats, Held, Ints, column_dots, fetch, spans
+from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, column_dots, fetch, spans
 from fipsdask.linalg.varying import Values
 from fipsdask.model.matrices import Array, Grid
-from fipsdask.model.sweep import Sweep
-from fipsdask.runtime.shelf import Shelf
-from fipsdask.solvers import projections, square_root
-from fipsdask.solvers.flat import check_determined
-from fipsdask.solvers.normal_equations import NormalEquations, stacked, weighted_sum
-from fipsdask.solvers.observation import ObservationSolver
-from fipsdask.solvers.protocol import Solver, Statistics
-from fipsdask.solvers.reduction import reduce_by_class
-from fipsdask.solvers.state import StateSolver
+from fipsdask.model.row_pass import RowPass
+from fipsdask.runtime.scratch import Scratch
+from fipsdask.solvers.gaussian import square_root
+from fipsdask.solvers.gaussian.flat import check_determined
+from fipsdask.solvers.gaussian.observation import ObservationSolver
+from fipsdask.solvers.gaussian.protocol import Solver, Statistics
+from fipsdask.solvers.gaussian.state import StateSolver
+from fipsdask.solvers.planning import projections
+from fipsdask.solvers.statistics.normal_equations import NormalEquations, stacked, weighted_sum
+from fipsdask.solvers.statistics.reduction import reduce_by_class
 from fipsdask.solvers.unknowns.classes import Scaling, classes_of
 from fipsdask.solvers.unknowns.conditional import DENSE_PRIOR, ByClass, Data, Factoring, Fit, Reread
 from fipsdask.solvers.unknowns.spectral import Spectral
@@ -42,7 +43,7 @@ class Engines:
     solver: Solver
 
     def __post_init__(self) -> None:
-        self.inputs, self.shelf = self.solver.inputs, self.solver.shelf
+        self.inputs, self.scratch = self.solver.inputs, self.solver.scratch
         self.arrays = dict(self.solver.saved or {})
 
     def __iter__(self) -> Iterator[Engine]:
@@ -58,25 +59,25 @@ class Engines:
             whole = classes_of(prior) if count == 1 and not len(flat) else None
             if whole is not None and len(whole[1].counts) == 1 and n > DENSE_PRIOR:
                 yield Engine(
-                    self.shelf.call("diagonalize", Spectral.of, data, prior, whole[1], self.shelf), 200.0 * n**2
+                    self.scratch.call("diagonalize", Spectral.of, data, prior, whole[1], self.scratch), 200.0 * n**2
                 )
-            yield Engine(Factoring(data, prior, flat, self.shelf), flops)
+            yield Engine(Factoring(data, prior, flat, self.scratch), flops)
         if square_root.task_bytes(n, n) * (1 + (count or 1)) / 2 > plan.resources.task_bytes:
             raise PlanError(f"This problem needs the square-root form, and so more memory than {plan.resources} has.")
         data = self._data(is_triangle=True)
         if len(flat):
             values = starting_values(self.inputs)
-            check_determined(self.shelf.call("check flat elements", _flat_columns, data, values, flat), self.inputs)
-        yield Engine(Factoring(data, prior, flat, self.shelf), 6 * flops)
+            check_determined(self.scratch.call("check flat elements", _flat_columns, data, values, flat), self.inputs)
+        yield Engine(Factoring(data, prior, flat, self.scratch), 6 * flops)
 
     def information(self, engine: Engine, values: Values) -> Floats:
         """Return diag(HᵀR⁻¹H) from what an engine has at hand, or else roughly, from a sample of the rows."""
         if isinstance(engine.fit, Factoring | Spectral):
-            return self.shelf.call("weigh elements", _information, engine.fit.data, values)
+            return self.scratch.call("weigh elements", _information, engine.fit.data, values)
         if self.classes is not None:
-            return self.shelf.call("weigh elements", _diagonal, self.equations, 1 / self.classes[1].factors(values))
+            return self.scratch.call("weigh elements", _diagonal, self.equations, 1 / self.classes[1].factors(values))
         picked, variances = self.solver.picked, varying.at(self.inputs.obs_cov.matrix, values).diagonal()
-        rows, weights = picked.block.csr().astype(np.float64), 1 / variances[self.inputs.sweep.order[picked.places]]
+        rows, weights = picked.block.csr().astype(np.float64), 1 / variances[self.inputs.row_pass.order[picked.places]]
         return np.asarray(weights @ rows.multiply(rows)) * len(variances) / max(len(weights), 1)
 
     @cached_property
@@ -110,22 +111,22 @@ class Engines:
         return ByClass(self.arrays["triangles"], float(fetch(self.arrays["log_det"])[0]), scaling, True)
 
     @cached_property
-    def _stacked(self) -> Held[Floats]:
-        return self.shelf.call("gather statistics", stacked, self.equations, self.shelf)
+    def _stacked(self) -> ValueOrRef[Floats]:
+        return self.scratch.call("gather statistics", stacked, self.equations, self.scratch)
 
     @cached_property
-    def _loaded(self) -> Held[Sweep]:
-        return self.shelf.call("load forward", _load, self.solver.sweep, self.shelf)
+    def _loaded(self) -> ValueOrRef[RowPass]:
+        return self.scratch.call("load forward", _load, self.solver.row_pass, self.scratch)
 
     def _solve(self, values: Values, gamma: float) -> Fit:
         inputs = self.inputs.at(np.array(list(values.values())))
         kind = StateSolver if self.solver.plan.method == "state" else ObservationSolver
-        solver: Any = kind(inputs, self.solver.plan, Shelf(self.shelf))
-        solver.sweep = solver.shelf.share(fetch(self.solver.sweep).with_noise(inputs.obs_cov.matrix))
+        solver: Any = kind(inputs, self.solver.plan, Scratch(self.scratch))
+        solver.row_pass = solver.scratch.share(fetch(self.solver.row_pass).with_noise(inputs.obs_cov.matrix))
         if self.classes is not None:
             scaling = self.classes[1]
             solver.saved = weighted_sum(
-                self.equations, 1 / scaling.factors(values), scaling.counts, solver.shelf
+                self.equations, 1 / scaling.factors(values), scaling.counts, solver.scratch
             ).to_arrays()
         elif kind is ObservationSolver and not varying.keys_of(self.inputs.prior_cov.matrix):
             solver.prior, solver.prior_root = self._fixed_prior.prior, self._fixed_prior.prior_root
@@ -143,8 +144,8 @@ class Engines:
 
     @cached_property
     def _fixed_prior(self) -> ObservationSolver:
-        solver = ObservationSolver(self.inputs, self.solver.plan, self.shelf, self.solver.saved or None)
-        solver.sweep = self.solver.sweep
+        solver = ObservationSolver(self.inputs, self.solver.plan, self.scratch, self.solver.saved or None)
+        solver.row_pass = self.solver.row_pass
         return solver
 
 
@@ -166,7 +167,7 @@ def _flat_columns(data: ByClass | Reread, values: Values, flat: Ints) -> Floats:
     return data.at(values, 1.0)[0][:, flat]
 
 
-def _load(sweep: Sweep, shelf: Shelf) -> Held[Sweep]:
-    """Return a sweep whose H is at hand, so that its source is read only this once."""
-    cells = [[Array.of(block)] for _, block in sweep.blocks()]
-    return shelf.put(replace(sweep, matrix=Grid(cells)) if cells else sweep)
+def _load(row_pass: RowPass, scratch: Scratch) -> ValueOrRef[RowPass]:
+    """Return a pass whose H is at hand, so that its source is read only this once."""
+    cells = [[Array.of(block)] for _, block in row_pass.blocks()]
+    return scratch.put(replace(row_pass, matrix=Grid(cells)) if cells else row_pass)

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import special
 
 from fipsdask.linalg.arrays import Floats, offsets
-from fipsdask.linalg.sampling import Noise
-from fipsdask.solvers.protocol import Estimate
+from fipsdask.linalg.sampling import RandomStreams
+from fipsdask.solvers.gaussian.protocol import Estimate
 from fipsdask.solvers.unknowns.density import Density
 from fipsdask.solvers.unknowns.peaks import Peak, that_matter
 from fipsdask.solvers.unknowns.quadrature import Fineness, Integral, Lattice, integrate
@@ -20,7 +20,7 @@ class Lattices(Integral):
     shares: Floats
 
     @classmethod
-    def of(cls, parts: Sequence[Lattice]) -> "Lattices":
+    def of(cls, parts: Sequence[Lattice]) -> Lattices:
         shares = special.softmax([part.log_mass().value for part in parts])
         weights = np.concatenate([share * part.weights for share, part in zip(shares, parts, strict=True)])
         points, rows = np.vstack([part.points for part in parts]), np.vstack([part.rows for part in parts])
@@ -39,7 +39,7 @@ class Lattices(Integral):
         return np.vstack(points), np.concatenate([s * own for s, own in zip(self.shares, weights, strict=True)])
 
     def draws(self, seed: int, count: int) -> Floats:
-        pick = special.ndtr(Noise(seed, slice(0, count)).normal("peak", 1)[0])
+        pick = special.ndtr(RandomStreams(seed, slice(0, count)).normal("peak", 1)[0])
         each = np.array([part.draws(seed, count) for part in self.parts])
         return each[np.searchsorted(np.cumsum(self.shares)[:-1], pick), np.arange(count)]
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from fipsdask.errors import SolveError
 from fipsdask.linalg.arrays import Floats, members
-from fipsdask.linalg.sampling import Noise
+from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.model.unknown import Parameters
-from fipsdask.solvers.protocol import Solution
+from fipsdask.solvers.gaussian.protocol import Solution
 from fipsdask.solvers.unknowns.conditional import Fit
 from fipsdask.solvers.unknowns.density import Density, coordinates
 from fipsdask.solvers.unknowns.engines import Engine
@@ -41,7 +41,7 @@ class Fitter:
             try:
                 with np.errstate(all="ignore"):
                     fit = self(point)
-            except (SolveError, np.linalg.LinAlgError):
+            except SolveError, np.linalg.LinAlgError:
                 row[0] = -np.inf
             else:
                 row[:2] = -0.5 * (fit.misfit + fit.log_det + self.free * np.log(2 * np.pi)), fit.misfit
@@ -99,7 +99,7 @@ def solutions_at(nodes: Floats, components: Fitter | Sequence[Solution]) -> Iter
     return (components(numbers).solution for numbers in nodes) if isinstance(components, Fitter) else iter(components)
 
 
-def sampler_of(mixture: Mixture) -> Callable[[Noise], Floats]:
+def sampler_of(mixture: Mixture) -> Callable[[RandomStreams], Floats]:
     """Return a function that gives each draw's deviation from the mixture's mean, given the draw's Unknowns."""
     driver = mixture.driver
     if not driver.fits:
@@ -111,7 +111,7 @@ def sampler_of(mixture: Mixture) -> Callable[[Noise], Floats]:
     return partial(_at_nodes, lattice, driver.fitter.parameters, dict(zip(used, parts, strict=True)))
 
 
-def _at_own_values(fitter: Fitter, shift: Floats, noise: Noise) -> Floats:
+def _at_own_values(fitter: Fitter, shift: Floats, noise: RandomStreams) -> Floats:
     if isinstance(spectral := fitter.engine.fit, Spectral):
         return spectral.draws(list(map(fitter.parameters.values, noise.unknowns)), fitter.gamma, noise) - shift[:, None]
     out = np.empty((len(shift), noise.count))
@@ -123,8 +123,8 @@ def _at_own_values(fitter: Fitter, shift: Floats, noise: Noise) -> Floats:
 def _at_nodes(
     lattice: Lattices,
     parameters: Parameters,
-    parts: Mapping[int, tuple[Callable[[Noise], Floats], Floats]],
-    noise: Noise,
+    parts: Mapping[int, tuple[Callable[[RandomStreams], Floats], Floats]],
+    noise: RandomStreams,
 ) -> Floats:
     nodes = np.array([lattice.node_for(point) for point in coordinates(parameters, noise.unknowns)])
     out = np.empty((len(next(iter(parts.values()))[1]), noise.count))

@@ -9,15 +9,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import combinations
-from typing import TypeAlias
 
 import numpy as np
 
 from fipsdask.errors import SolveError
 from fipsdask.linalg.arrays import Floats
 
-Function: TypeAlias = Callable[[Floats], Floats]
-Node: TypeAlias = tuple[int, ...]
+type Function = Callable[[Floats], Floats]
+type Node = tuple[int, ...]
 
 REACH = 100.0  # from the start, in log units: a factor of 1e43
 DIFFERENCE = 5e-3

@@ -15,8 +15,8 @@ from scipy import special
 
 from fipsdask.errors import SolveError
 from fipsdask.linalg.arrays import Floats, Ints
-from fipsdask.linalg.sampling import Noise
-from fipsdask.solvers.protocol import Estimate
+from fipsdask.linalg.sampling import RandomStreams
+from fipsdask.solvers.gaussian.protocol import Estimate
 from fipsdask.solvers.unknowns.density import Density
 from fipsdask.solvers.unknowns.peaks import Peak
 
@@ -95,7 +95,7 @@ class Lattice(Integral):
 
     def draws(self, seed: int, count: int) -> Floats:
         (centres, weights), size = self._subcells, self.nodes.shape[1]
-        pick, *within = special.ndtr(Noise(seed, slice(0, count)).normal("unknowns", 1 + size))
+        pick, *within = special.ndtr(RandomStreams(seed, slice(0, count)).normal("unknowns", 1 + size))
         chosen = centres[np.searchsorted(np.cumsum(weights)[:-1], pick)]
         return self.centre + (chosen + (np.transpose(within) - 0.5) / SUBCELLS[size]) @ self.steps.T
 

@@ -9,13 +9,13 @@ import pandas as pd
 
 from fipsdask.errors import SolveError
 from fipsdask.linalg import varying
-from fipsdask.linalg.arrays import Floats, T, cut
-from fipsdask.linalg.sampling import Noise
-from fipsdask.linalg.structures import Structure
-from fipsdask.model.sweep import Sweep
+from fipsdask.linalg.arrays import Floats, cut
+from fipsdask.linalg.sampling import RandomStreams
+from fipsdask.linalg.structures import CovarianceMatrix
+from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime.staging import stream_whitened
-from fipsdask.solvers.flat import determined_triangle
-from fipsdask.solvers.protocol import Estimate, Solution, Solver, Statistics
+from fipsdask.solvers.gaussian.flat import determined_triangle
+from fipsdask.solvers.gaussian.protocol import Estimate, Solution, Solver, Statistics
 from fipsdask.solvers.unknowns import quadrature
 from fipsdask.solvers.unknowns.density import Density, check_integrable, coordinates
 from fipsdask.solvers.unknowns.engines import Engines
@@ -65,7 +65,7 @@ class MixtureSolver(Solver):
         if len(parameters) > 2:
             from fipsdask.solvers.unknowns import chains  # slow to import
 
-            integral: Integral = chains.sample(Density(parameters, fitter.rows), density, peaks, self.shelf)
+            integral: Integral = chains.sample(Density(parameters, fitter.rows), density, peaks, self.scratch)
         else:
             fineness = quadrature.FINE if self._is_cheap(fitter) else quadrature.COARSE
             integral = lattice = self._run("integrate", fitter, partial(cover, peaks=peaks, fineness=fineness))
@@ -80,7 +80,7 @@ class MixtureSolver(Solver):
         fits = [fitter(numbers) for numbers in nodes] if engine.flops is None else []
         components = [fit.solution for fit in fits] or fitter
         shift, driver = weights @ integral.rows[used, 2:], Driver(fitter, density, integral, fits)
-        return Mixture(gamma, shift, self.shelf, nodes, weights, components, driver)
+        return Mixture(gamma, shift, self.scratch, nodes, weights, components, driver)
 
     def _explain(self) -> None:
         """Raise the cause of a search that found no evidence anywhere, if it lies in the inputs."""
@@ -99,7 +99,7 @@ class MixtureSolver(Solver):
         return THOROUGH if self._is_cheap(fitter) or len(self.inputs.parameters) > 2 else THRIFTY
 
     def _is_accurate(self, fitter: Fitter, numbers: Floats) -> bool:
-        return fitter.engine.flops is None or self.shelf.call("check digits", Fitter.is_accurate, fitter, numbers)
+        return fitter.engine.flops is None or self.scratch.call("check digits", Fitter.is_accurate, fitter, numbers)
 
     @staticmethod
     def _is_cheap(fitter: Fitter) -> bool:
@@ -109,25 +109,25 @@ class MixtureSolver(Solver):
         if fitter.engine.flops is None:
             return fitter.rows(numbers)
         batches = [numbers[some] for some in cut(len(numbers), -(-len(numbers) // self.plan.resources.slots))]
-        return np.concatenate(self.shelf.map("evaluate evidence", _rows, batches, fitter))
+        return np.concatenate(self.scratch.map("evaluate evidence", _rows, batches, fitter))
 
-    def _run(self, stage: str, fitter: Fitter, job: Callable[[Density], T]) -> T:
+    def _run[T](self, stage: str, fitter: Fitter, job: Callable[[Density], T]) -> T:
         """Do a job on the density: within one task if fits are cheap, and otherwise here, with fits as tasks."""
         if self._is_cheap(fitter):
-            return self.shelf.call(stage, job, Density(self.inputs.parameters, fitter.rows))
+            return self.scratch.call(stage, job, Density(self.inputs.parameters, fitter.rows))
         return job(Density(self.inputs.parameters, partial(self._evaluate, fitter)))
 
     def draw_unknowns(self, solution: Mixture, seed: int, count: int) -> Floats:
         return solution.driver.density.numbers(solution.driver.integral.draws(seed, count))
 
-    def sampler(self, solution: Mixture) -> Callable[[Noise], Floats]:
+    def sampler(self, solution: Mixture) -> Callable[[RandomStreams], Floats]:
         return sampler_of(solution)
 
     def dofs(self, solution: Mixture) -> Estimate:
         if fits := solution.driver.fits:
             return Estimate(solution.weights @ [fit.dofs() for fit in fits])
         batches = np.array_split(solution.nodes, 2 * self.plan.resources.slots)
-        each = self.shelf.map("degrees of freedom", _dofs, batches, solution.driver.fitter)
+        each = self.scratch.map("degrees of freedom", _dofs, batches, solution.driver.fitter)
         return Estimate(solution.weights @ np.concatenate(each))
 
     def misfit(self, solution: Mixture) -> float:
@@ -158,8 +158,8 @@ class MixtureSolver(Solver):
         return next((numbers for numbers in found if self._is_accurate(fitter, numbers)), found[0])
 
 
-def _whiten(share: slice, sweep: Sweep, noise: Structure) -> None:
-    for _ in stream_whitened(sweep.with_noise(noise), share):
+def _whiten(share: slice, row_pass: RowPass, noise: CovarianceMatrix) -> None:
+    for _ in stream_whitened(row_pass.with_noise(noise), share):
         pass
 
 

@@ -6,12 +6,12 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from fipsdask.linalg.arrays import EPSILON, Floats, Held, column_dots, fetch
-from fipsdask.linalg.sampling import Noise
-from fipsdask.linalg.structures import Structure
+from fipsdask.linalg.arrays import EPSILON, Floats, ValueOrRef, column_dots, fetch
+from fipsdask.linalg.sampling import RandomStreams
+from fipsdask.linalg.structures import CovarianceMatrix
 from fipsdask.linalg.varying import Values
-from fipsdask.runtime.shelf import Shelf
-from fipsdask.solvers.protocol import SAFE_AMPLIFICATION, Solution
+from fipsdask.runtime.scratch import Scratch
+from fipsdask.solvers.gaussian.protocol import SAFE_AMPLIFICATION, Solution
 from fipsdask.solvers.unknowns.classes import Scaling
 from fipsdask.solvers.unknowns.conditional import MISFIT_ERROR, ByClass, Fit, small_root, whitened
 
@@ -22,20 +22,20 @@ class Spectral:
 
     data: ByClass
     prior: Scaling
-    vectors: Held[Floats]  # V
-    basis: Held[Floats]  # LV
+    vectors: ValueOrRef[Floats]  # V
+    basis: ValueOrRef[Floats]  # LV
     eigenvalues: Floats
     gradient: Floats  # (LV)ᵀHᵀR⁻¹d
     squares: float
-    shelf: Shelf
+    scratch: Scratch
 
     @classmethod
-    def of(cls, data: ByClass, prior: Structure, scaling: Scaling, shelf: Shelf) -> "Spectral":
+    def of(cls, data: ByClass, prior: CovarianceMatrix, scaling: Scaling, scratch: Scratch) -> Spectral:
         (reduced,), root = fetch(data.stack), small_root(prior, np.zeros(0, int))[0]
         eigenvalues, vectors = np.linalg.eigh(whitened(reduced[:-1, :-1], root))
         basis, eigenvalues = np.asarray(root @ vectors), np.maximum(eigenvalues, 0)
         gradient, squares = basis.T @ reduced[:-1, -1], float(reduced[-1, -1])
-        return cls(data, scaling, shelf.put(vectors), shelf.put(basis), eigenvalues, gradient, squares, shelf)
+        return cls(data, scaling, scratch.put(vectors), scratch.put(basis), eigenvalues, gradient, squares, scratch)
 
     def __call__(self, values: Values, gamma: float) -> Fit:
         ((weight,), log_det), (spread,) = self.data.weights(values, gamma), self.prior.factors(values)
@@ -56,21 +56,21 @@ class Spectral:
         variances = spreads / (1 + weights * spreads * self.eigenvalues[:, None])
         return variances, weights * variances
 
-    def mixed(self, each: Sequence[Values], shares: Floats, gamma: float) -> "_Mixed":
+    def mixed(self, each: Sequence[Values], shares: Floats, gamma: float) -> _Mixed:
         """Return the moments of a mixture of conditional posteriors, which cost no more to apply than those of one."""
         variances, gains = self._coordinates(each, gamma)
         gain = gains @ shares
         apart = self.gradient[:, None] * (gains - gain[:, None]) * np.sqrt(shares)
         return _Mixed(
-            1.0, fetch(self.basis) @ (gain * self.gradient), self.shelf, self, variances @ shares, gain, apart
+            1.0, fetch(self.basis) @ (gain * self.gradient), self.scratch, self, variances @ shares, gain, apart
         )
 
-    def draws(self, each: Sequence[Values], gamma: float, noise: Noise) -> Floats:
+    def draws(self, each: Sequence[Values], gamma: float, noise: RandomStreams) -> Floats:
         """Return a draw at each set of values, less the prior mean."""
         variances, gains = self._coordinates(each, gamma)
         return self._about(gains * self.gradient[:, None], variances, noise)
 
-    def _about(self, means: Floats | float, variances: Floats, noise: Noise) -> Floats:
+    def _about(self, means: Floats | float, variances: Floats, noise: RandomStreams) -> Floats:
         # Turning the noise by Vᵀ makes this the symmetric root, which no choice of eigenvectors changes.
         normals = fetch(self.vectors).T @ noise.normal("posterior", len(variances))
         return fetch(self.basis) @ (means + np.sqrt(variances) * normals)

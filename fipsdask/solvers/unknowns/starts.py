@@ -29,7 +29,7 @@ def starting_values(inputs: Inputs, information: Callable[[Values], Floats] | No
         errors = Variances.of(noise)
         for p in in_noise:
             if (own := errors.due_to(p, values)).any():
-                seen = inputs.sweep.values[own > 0]
+                seen = inputs.row_pass.values[own > 0]
                 spread = seen - seen.mean() if np.ptp(seen) else seen
                 values[p] = float(np.mean(spread**2 / own[own > 0])) ** 0.5 or 1.0
     if information is not None and (in_prior := [p for p in left if p not in in_noise]):

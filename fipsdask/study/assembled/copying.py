@@ -24,7 +24,7 @@ def store_assembled(built: Built, about: list[object], store: Path) -> Built:
     problem, given = built.problem, built.problem.given
     held = {part.content.get("key"): part.content for part in read_parts(store)}
     rows: Ints
-    if isinstance(source := problem.sweep.source, Orbits):
+    if isinstance(source := problem.row_pass.source, Orbits):
         blocks, rows = _by_orbit(problem, source, held, store), np.arange(len(problem.obs))
     else:
         blocks, rows = _whole(problem, about, held, store)

@@ -9,10 +9,10 @@ import pandas as pd
 from fipsdask.api import InputError, Vector
 from fipsdask.linalg.arrays import Floats
 from fipsdask.readers import netcdf
-from fipsdask.readers.grid import Grid
+from fipsdask.readers.gridded.grid import Grid
+from fipsdask.readers.gridded.masks import Mask
 from fipsdask.readers.imi_problem import Run
 from fipsdask.readers.imi_run.prior import SOIL, TOTAL
-from fipsdask.readers.masks import Mask
 from fipsdask.readers.paths import expand
 from fipsdask.study.fluxes.emissions import Emissions
 from fipsdask.study.fluxes.inventory import Inventory

@@ -13,8 +13,8 @@ import xarray as xr
 from fipsdask.api import Independent, InputError, Operator, Problem, Space, Vector
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model.vector import as_floats
-from fipsdask.readers import assembled
-from fipsdask.readers.screening import without_fills
+from fipsdask.readers.matrix_files import assembled
+from fipsdask.readers.observation_files.screening import without_fills
 from fipsdask.study.built import Built
 from fipsdask.study.settings.assembled import Matrices
 from fipsdask.study.unknowns import prior_of, with_unknown

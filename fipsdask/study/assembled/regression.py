@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from fipsdask.api import Flat, Independent, InputError, Operator, Problem, Space, Vector
-from fipsdask.model.covariance import Model
+from fipsdask.model.covariance import CovarianceModel
 from fipsdask.model.names import match, suggestion
-from fipsdask.readers import delimited
-from fipsdask.readers.cells import Column
-from fipsdask.readers.tabular import BLANKS
+from fipsdask.readers.observation_files.tabular import BLANKS
+from fipsdask.readers.tables import delimited
+from fipsdask.readers.tables.cells import Column
 from fipsdask.study.built import Built
 from fipsdask.study.settings.assembled import Regression
 from fipsdask.study.settings.unknowns import UnknownFactor
@@ -50,13 +50,13 @@ def build(settings: Regression) -> Built:
     return Built(problem, left_out)
 
 
-def _spread(settings: Regression) -> Model | Flat:
+def _spread(settings: Regression) -> CovarianceModel | Flat:
     if settings.prior_std == "flat":
         return Flat()
     return with_unknown(Independent().with_std(settings.prior_std), settings.prior_std_factor, "prior_std_factor")
 
 
-def _noise(settings: Regression) -> Model:
+def _noise(settings: Regression) -> CovarianceModel:
     if settings.noise_std is None:
         unknown = settings.noise_std_factor or UnknownFactor.model_validate({"prior": "flat"})
         return with_unknown(Independent(), unknown, "noise_std")

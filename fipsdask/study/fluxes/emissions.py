@@ -10,7 +10,7 @@ from fipsdask import units
 from fipsdask.api import Vector
 from fipsdask.linalg.arrays import Floats, Sparse
 from fipsdask.model.labels import counted
-from fipsdask.readers.grid import Grid
+from fipsdask.readers.gridded.grid import Grid
 from fipsdask.study.fluxes.sectors import STATE_FLUX, Sector
 from fipsdask.study.footprints.recipe import Recipe
 from fipsdask.study.steps import Period

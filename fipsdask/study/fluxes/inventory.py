@@ -10,11 +10,11 @@ import numpy as np
 from fipsdask import units
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints, Sparse
-from fipsdask.readers.fields import Field
-from fipsdask.readers.grid import Grid
-from fipsdask.readers.meaning import Conversion
+from fipsdask.readers.gridded.fields import Field
+from fipsdask.readers.gridded.grid import Grid
+from fipsdask.readers.gridded.meaning import Conversion
+from fipsdask.readers.gridded.timeline import Timeline
 from fipsdask.readers.paths import expand
-from fipsdask.readers.timeline import Timeline
 from fipsdask.store.arrays import digest
 from fipsdask.study.fluxes import signatures
 from fipsdask.study.settings import files
@@ -40,7 +40,7 @@ class Inventory:
         return isinstance(other, Inventory) and other.token == self.token
 
     @classmethod
-    def open(cls, settings: files.Inventory, grid: Grid, gas: units.Gas) -> "Inventory":
+    def open(cls, settings: files.Inventory, grid: Grid, gas: units.Gas) -> Inventory:
         paths = expand(settings.files, (".nc", ".nc4"))
         field = Field.open(paths, settings.variable, settings.stamp, settings.positive)
         conversions = field.conversions(gas, settings.units)

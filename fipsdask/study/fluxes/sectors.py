@@ -14,8 +14,8 @@ from scipy import sparse
 from fipsdask import units
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints, Sparse, renumber
-from fipsdask.readers.grid import Grid
-from fipsdask.readers.masks import Mask
+from fipsdask.readers.gridded.grid import Grid
+from fipsdask.readers.gridded.masks import Mask
 from fipsdask.study.fluxes.inventory import Inventory
 from fipsdask.study.settings import files
 from fipsdask.study.steps import Period
@@ -35,7 +35,7 @@ class Sector:
     labels: pd.Index  # of the elements of one step
 
     @classmethod
-    def open(cls, name: str, settings: files.Sector, grid: Grid, gas: units.Gas, period: Period) -> "Sector":
+    def open(cls, name: str, settings: files.Sector, grid: Grid, gas: units.Gas, period: Period) -> Sector:
         inventory = Inventory.open(settings, grid, gas)
         if settings.repeat and not inventory.timeline.is_timeless:
             inventory = replace(inventory, timeline=inventory.timeline.repeated(period.start, period.end))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fipsdask.readers.timeline import Timeline
+from fipsdask.readers.gridded.timeline import Timeline
 from fipsdask.store.arrays import digest
 from fipsdask.store.manifest import checksum
 from fipsdask.study.steps import Period

@@ -15,10 +15,10 @@ from fipsdask.api import InputError, Operator, Problem, Space, Vector
 from fipsdask.linalg.arrays import Floats, Ints, Sparse, even_edges, offsets
 from fipsdask.linalg.blocks import Block
 from fipsdask.model.labels import counted
-from fipsdask.model.matrices import BLOCK_BYTES, Matrix, Weight, arrange
-from fipsdask.model.sweep import Checked
-from fipsdask.readers.catalog import places
-from fipsdask.readers.edges import EDGES
+from fipsdask.model.matrices import BLOCK_BYTES, Matrix, MatrixSize, arrange
+from fipsdask.model.row_pass import Checked
+from fipsdask.readers.footprint_files.catalog import places
+from fipsdask.readers.footprint_files.edges import EDGES
 from fipsdask.store.forward import StoredForward
 from fipsdask.study import sizes
 from fipsdask.study.built import Built
@@ -59,9 +59,9 @@ class Unread(Checked):
         return self.height, self.width
 
     @property
-    def weight(self) -> Weight:
+    def weight(self) -> MatrixSize:
         entries = self.height * self.row_entries
-        return Weight(entries, 12 * entries, min(12 * entries, BLOCK_BYTES))
+        return MatrixSize(entries, 12 * entries, min(12 * entries, BLOCK_BYTES))
 
     @property
     def bands(self) -> Ints:

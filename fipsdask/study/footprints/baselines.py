@@ -13,9 +13,9 @@ from fipsdask import units
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.readers import netcdf
-from fipsdask.readers.boundaries import Boundaries
-from fipsdask.readers.catalog import File
-from fipsdask.readers.edges import EDGES, edge
+from fipsdask.readers.footprint_files.catalog import File
+from fipsdask.readers.footprint_files.edges import EDGES, edge
+from fipsdask.readers.gridded.boundaries import Boundaries
 from fipsdask.readers.paths import expand
 from fipsdask.store.arrays import digest
 from fipsdask.store.manifest import checksum
@@ -38,7 +38,7 @@ class Baselines:
     token: UUID = field(default_factory=uuid4)  # which the copies that tasks get share
 
     @classmethod
-    def open(cls, settings: RunFile, footprints: Sequence[File], receptors: pd.DataFrame) -> "Baselines | None":
+    def open(cls, settings: RunFile, footprints: Sequence[File], receptors: pd.DataFrame) -> Baselines | None:
         if settings.background is None or (section := settings.background.boundary) is None:
             return None
         if stilt := [file.path for file in footprints if file.time is not None]:

@@ -7,7 +7,7 @@ from fipsdask import units
 from fipsdask.api import Exponential, Flat, Independent, InputError, Kronecker
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model.correlation import DECAYS, Correlation
-from fipsdask.model.covariance import Model
+from fipsdask.model.covariance import CovarianceModel
 from fipsdask.study.fluxes.sectors import STATE_FLUX, Sector
 from fipsdask.study.footprints.survey import by_site
 from fipsdask.study.settings import files
@@ -29,7 +29,7 @@ def _correlated(settings: files.Spread, across: Correlation | None = None) -> Co
     return Kronecker(Exponential("time", pd.Timedelta(settings.timescale)), across or Independent())
 
 
-def of_sector(settings: files.Sector, sector: Sector, prior: Floats) -> Model:
+def of_sector(settings: files.Sector, sector: Sector, prior: Floats) -> CovarianceModel:
     across, std = None, settings.std
     assert std is not None
     if settings.length is not None:
@@ -47,7 +47,7 @@ def of_sector(settings: files.Sector, sector: Sector, prior: Floats) -> Model:
     )
 
 
-def of_background(settings: files.Spread, name: str, unit: str | None) -> Model | Flat:
+def of_background(settings: files.Spread, name: str, unit: str | None) -> CovarianceModel | Flat:
     """Return the prior of offsets in `unit`, or else of factors."""
     if settings.std is None:
         return Flat()
@@ -55,7 +55,7 @@ def of_background(settings: files.Spread, name: str, unit: str | None) -> Model 
     return with_unknown(_correlated(settings).with_std(std), settings.unknown, f"{name}_std")
 
 
-def of_observations(settings: files.Errors, rows: pd.DataFrame, unit: str) -> Model:
+def of_observations(settings: files.Errors, rows: pd.DataFrame, unit: str) -> CovarianceModel:
     """Add the model's error to the measurements'. Only the first is correlated, within a site."""
     model = np.zeros(len(rows)) if settings.std is None else by_site(settings.std, rows["site"], unit, "std").to_numpy()
     model = np.hypot(model, share(settings.relative or 0.0, "relative") * rows["signal"].to_numpy())

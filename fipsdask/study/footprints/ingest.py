@@ -12,13 +12,13 @@ import pandas as pd
 from fipsdask import units
 from fipsdask.linalg.arrays import Floats, offsets
 from fipsdask.linalg.blocks import Block
-from fipsdask.readers.boundaries import BASELINE
-from fipsdask.readers.catalog import File, runs
-from fipsdask.readers.layers import Layers
+from fipsdask.readers.footprint_files.catalog import File, runs
+from fipsdask.readers.footprint_files.layers import Layers
+from fipsdask.readers.gridded.boundaries import BASELINE
 from fipsdask.readers.paths import stamp
 from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.resources import Resources
-from fipsdask.runtime.shelf import Shelf
+from fipsdask.runtime.scratch import Scratch
 from fipsdask.runtime.tally import counted
 from fipsdask.store.arrays import Entry, StoredArray
 from fipsdask.store.forward import write_block
@@ -60,7 +60,7 @@ class Reader:
     gas: units.Gas
 
     @classmethod
-    def of(cls, survey: Survey) -> "Reader":
+    def of(cls, survey: Survey) -> Reader:
         return cls(survey.recipe, survey.baselines, survey.settings.obs_units, survey.settings.gas)
 
     def signature(self, content: Entry) -> str:
@@ -119,8 +119,8 @@ def ingest(survey: Survey, store: Path) -> Ingested:
         listed = [jobs[number] for number in own]
         tasks += [listed[run] for run in runs([job.file for job in listed], most)]
     expect_rows("read footprints", sum(jobs[number].file.count for number in new))
-    with Shelf() as shelf:
-        parts += shelf.map("read footprints", _write_part, tasks, reader, store)
+    with Scratch() as scratch:
+        parts += scratch.map("read footprints", _write_part, tasks, reader, store)
     _check_units(parts, survey, jobs)
     return _joined(
         sorted(parts, key=lambda part: (part.content["span"], list(part.content["files"]))), survey, jobs, store

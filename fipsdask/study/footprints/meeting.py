@@ -3,8 +3,8 @@
 import numpy as np
 
 from fipsdask.linalg.arrays import Floats, Ints, Sparse
-from fipsdask.readers.layers import DAY, HOUR, Spans
-from fipsdask.readers.timeline import Timeline
+from fipsdask.readers.footprint_files.layers import DAY, HOUR, Spans
+from fipsdask.readers.gridded.timeline import Timeline
 from fipsdask.study.fluxes.inventory import Inventory
 from fipsdask.study.settings.values import Months
 from fipsdask.study.steps import SECOND, Period, Steps

@@ -9,9 +9,17 @@ import pandas as pd
 
 from fipsdask import gases, units
 from fipsdask.errors import InputError
-from fipsdask.readers.catalog import TOWER_DEGREES, File, catalog, check_decay, check_distinct, find, settled
-from fipsdask.readers.layers import Layers
-from fipsdask.readers.records import STAMPS
+from fipsdask.readers.footprint_files.catalog import (
+    TOWER_DEGREES,
+    File,
+    catalog,
+    check_decay,
+    check_distinct,
+    find,
+    settled,
+)
+from fipsdask.readers.footprint_files.layers import Layers
+from fipsdask.readers.observation_files.records import STAMPS
 from fipsdask.study.fluxes.sectors import Sector
 from fipsdask.study.footprints.meeting import has_daily_cycle
 from fipsdask.study.observations.columns import with_extent

@@ -9,7 +9,7 @@ import xxhash
 from scipy import sparse
 
 from fipsdask.linalg.arrays import Floats, Ints, Sparse, combine, representatives
-from fipsdask.readers.layers import HOUR, Layers, Spans, pieces
+from fipsdask.readers.footprint_files.layers import HOUR, Layers, Spans, pieces
 from fipsdask.study.fluxes.sectors import Sector
 from fipsdask.study.footprints.meeting import MONTHS, days, fluxes_met, has_daily_cycle
 from fipsdask.study.steps import SECOND, Period, Steps

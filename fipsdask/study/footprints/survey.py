@@ -11,8 +11,8 @@ import pandas as pd
 from fipsdask import units
 from fipsdask.errors import InputError
 from fipsdask.model.names import match as match_name
-from fipsdask.readers.catalog import File, places
-from fipsdask.readers.grid import Grid
+from fipsdask.readers.footprint_files.catalog import File, places
+from fipsdask.readers.gridded.grid import Grid
 from fipsdask.study import sizes
 from fipsdask.study.fluxes.sectors import Sector
 from fipsdask.study.footprints.baselines import Baselines

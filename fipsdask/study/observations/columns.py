@@ -8,7 +8,7 @@ import pandas as pd
 
 from fipsdask import units
 from fipsdask.errors import InputError
-from fipsdask.readers.catalog import File
+from fipsdask.readers.footprint_files.catalog import File
 from fipsdask.study.observations.matching import NEAR_KM, averaged, match, match_soundings
 from fipsdask.study.settings.files import Footprints
 from fipsdask.study.steps import Period

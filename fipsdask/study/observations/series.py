@@ -12,11 +12,11 @@ import pandas as pd
 from fipsdask import units
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
-from fipsdask.readers.conventions import scale_key
-from fipsdask.readers.formats import read
+from fipsdask.readers.observation_files.conventions import scale_key
+from fipsdask.readers.observation_files.formats import read
+from fipsdask.readers.observation_files.records import Layout, Records, check_matched
+from fipsdask.readers.observation_files.retrievals import Retrieval
 from fipsdask.readers.paths import expand, precisions_of
-from fipsdask.readers.records import Layout, Records, check_matched
-from fipsdask.readers.retrievals import Retrieval
 from fipsdask.study.settings.files import Observations, Series
 
 SAME_HEIGHT = 0.5  # metres

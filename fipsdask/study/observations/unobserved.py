@@ -23,7 +23,7 @@ class Offered:
     inside: Sequence[Path]  # the files that have some in the period
 
     @classmethod
-    def of(cls, obs: pd.DataFrame, period: Period) -> "Offered":
+    def of(cls, obs: pd.DataFrame, period: Period) -> Offered:
         origins = obs[period.holds(obs["middle"].to_numpy())].drop_duplicates("file")["origin"]
         span = f"{obs['time'].min():%Y-%m-%d %H:%M} to {obs['time'].max():%Y-%m-%d %H:%M}" if len(obs) else None
         return cls(span, [origin.path for origin in origins])

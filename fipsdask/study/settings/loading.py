@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from fipsdask.errors import InputError
 from fipsdask.model.names import suggestion
-from fipsdask.readers.text import read_text
+from fipsdask.readers.tables.encoding import read_text
 from fipsdask.study.settings import schema
 from fipsdask.study.settings.values import Section
 

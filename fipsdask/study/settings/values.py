@@ -103,7 +103,7 @@ def _distinct(values: list[Any]) -> list[Any]:
 def _as_bytes(value: Any) -> float:
     try:
         size = parse_bytes(value) if re.match(r"\s*[\d.]", str(value)) else 0
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         size = 0
     if size < LEAST_MEMORY:
         raise ValueError('must be a size with its unit, such as "2GB" or "1.5GB"')

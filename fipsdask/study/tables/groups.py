@@ -8,8 +8,8 @@ import pandas as pd
 
 from fipsdask.errors import InputError
 from fipsdask.model.names import match, suggestion
-from fipsdask.readers.cells import Column
-from fipsdask.readers.delimited import candidates, read_lines
+from fipsdask.readers.tables.cells import Column
+from fipsdask.readers.tables.delimited import candidates, read_lines
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Table:
     columns: Mapping[str, Column]  # the others
 
     @classmethod
-    def read(cls, path: Path, levels: Mapping[str, pd.Index]) -> "Table":
+    def read(cls, path: Path, levels: Mapping[str, pd.Index]) -> Table:
         """Read a table, given the state's values of each level. Column names match in any letter case."""
         columns = _columns(path, levels)
         keys = {level: name for name in columns if (level := match(name, levels))}

@@ -40,7 +40,7 @@ class Calendar:
     steps: dict[str, Steps]  # of each block
 
     @classmethod
-    def of(cls, settings: RunFile, built: Built) -> "Calendar | None":
+    def of(cls, settings: RunFile, built: Built) -> Calendar | None:
         """Return None for a problem that has no period of its own, but only labels."""
         if settings.background is None or built.emissions is None:
             return None

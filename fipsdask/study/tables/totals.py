@@ -10,7 +10,7 @@ from scipy import sparse
 from fipsdask.api import InputError, Operator, Space
 from fipsdask.linalg.arrays import Floats, Sparse
 from fipsdask.model.names import match, suggestion
-from fipsdask.readers.masks import Mask
+from fipsdask.readers.gridded.masks import Mask
 from fipsdask.study import sizes
 from fipsdask.study.fluxes.emissions import Emissions
 from fipsdask.study.settings import files

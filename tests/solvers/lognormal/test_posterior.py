@@ -9,9 +9,9 @@ from scipy import optimize, stats
 
 import fipsdask as fd
 from fipsdask.linalg.arrays import fetch
-from fipsdask.runtime.shelf import Shelf
-from fipsdask.solvers.choice import solver_for
+from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.lognormal import solver, transport
+from fipsdask.solvers.planning.choice import solver_for
 
 KM = pd.Index([0.0, 1.0], name="km")
 STATE, ROWS = fd.Space({"bias": pd.Index(["all"]), "flux": KM}), fd.Space({"y": pd.Index(list("abcdef"), name="site")})
@@ -95,7 +95,7 @@ def test_unknowns_and_a_flat_block_against_importance_sampling():
 
 
 def fitted(own):
-    return transport.fit(fetch(solver_for(own, fd.plan(own), Shelf())._target))
+    return transport.fit(fetch(solver_for(own, fd.plan(own), Scratch())._target))
 
 
 MODELS = [

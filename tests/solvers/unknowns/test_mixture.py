@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import fipsdask as fd
 from fipsdask.model.unknown import Parameter, Parameters
-from fipsdask.solvers import projections
+from fipsdask.solvers.planning import projections
 from fipsdask.solvers.unknowns import chains, conditional, engines, quadrature
 from fipsdask.solvers.unknowns.density import Density
 from fipsdask.solvers.unknowns.peaks import climb

@@ -1,0 +1,1 @@
+"""Footprints, with a module for each transport model. `catalog` tells them apart, and all give `Layers`."""

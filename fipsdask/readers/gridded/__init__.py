@@ -1,0 +1,1 @@
+"""Fields on a grid: inventories, maps of regions and boundary values."""

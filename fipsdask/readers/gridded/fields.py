@@ -1,0 +1,213 @@
+"""Gridded fluxes, from one file or from a file for each period."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Floats, Ints, inverse_order
+from fipsdask.readers import netcdf
+from fipsdask.readers.gridded import dates, extents, meaning
+from fipsdask.readers.gridded.grid import Grid
+from fipsdask.readers.gridded.meaning import Conversion, Meaning
+from fipsdask.readers.gridded.signs import SIGNS
+from fipsdask.readers.gridded.timeline import DAY, Timeline, bounds_of, stamp_of, with_period
+from fipsdask.readers.observation_files.records import STAMPS
+from fipsdask.readers.observation_files.screening import FILLS
+from fipsdask.readers.paths import Paths, expand
+from fipsdask.units import FLUX, Gas, element_in, in_force
+
+# Only these very numbers, since a count of molecules can be as large.
+UNDECLARED_FILLS = np.array([*FILLS, *(sign * 10.0**power for sign in (1, -1) for power in (20, 30, 34, 36))], "f4")
+
+
+def gridded(file: Any, name: str | None, usual: Sequence[str]) -> Any:
+    """Return the variable that is named, or else has a usual name, or else is the only one on a grid."""
+    maps = [own for own, source in file.variables.items() if netcdf.horizontal(source.dimensions)]
+    maps = [own for own in maps if own not in meaning.FRACTIONS.values()] or maps
+    if name is None and not set(usual) & set(maps) and len(maps) != 1:
+        raise InputError(f"Name the variable to read, with variable = ... Those on a grid are {maps}.")
+    return netcdf.variable(file, [name] if name else [*(own for own in usual if own in maps), *maps])
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    timeline: Timeline
+    variable: str | None
+    grid: Grid
+    meanings: Sequence[Meaning]  # of each file
+    date: np.ndarray | None = None  # the start of a lone map that holds at all times, and its end if known, as a row
+
+    @classmethod
+    def open(
+        cls, paths: Sequence[Path], variable: str | None = None, stamp: str | None = None, positive: str | None = None
+    ) -> Field:
+        """`stamp` and `positive` replace what the files state."""
+        grids, meanings, times, periods, stamps, years = [], [], [], [], [], []
+        for path in paths:
+            with netcdf.opened(path) as file:
+                source = gridded(file, variable, ["flux"])
+                grids.append(extents.grid_of(file, source.dimensions)[0])
+                if grids[-1].shape != grids[0].shape or grids[0].locate(grids[-1]) is None:
+                    raise InputError(f"Its grid is {grids[-1]}, but that of {paths[0]} is {grids[0]}.")
+                meanings.append(Meaning.of(path, file, source, positive))
+                times.append(bounds_of(file, source.dimensions))
+                periods.append(with_period(file, times[-1]))
+                stamps.append(stamp_of(file, source.dimensions))
+                years.append(dates.year_of(file, source))
+        ways = {own.own_positive: own.path for own in meanings}
+        if positive and ways.keys() >= SIGNS.keys():
+            raise InputError(
+                f"{ways['down']} counts uptake as positive, but {ways['up']} does not, so positive = {positive!r} "
+                "cannot correct both. Remove it, or give each file's variable an attribute 'positive'."
+            )
+        stamp = _stamp(paths, times, stamps, stamp)
+        if len(paths) > 1 and all(own is None for own in times):
+            periods = [*dates.spans(paths, years)]
+        elif stamp in ("middle", "end") or _overlap(periods):  # OpenGHG guesses a year for any lone map
+            periods = times
+        timeline, date = Timeline.of(paths, periods, stamp), None
+        if timeline.is_timeless:
+            date = dates.span(paths[0], years[0]) if periods[0] is None else periods[0].reshape(1, -1)
+            # An annual mean serves as the prior of any year. Bounds, or a shorter period, say when a map holds.
+            if times[0] is not None and date is not None and date.size == 2:
+                length = np.diff(date)[0, 0]
+                if length > 0 * DAY and (times[0].ndim == 2 or length < 365 * DAY):
+                    timeline, date = timeline.during(*date[0]), None
+        return cls(timeline, variable, grids[0], meanings, date)
+
+    def conversions(self, gas: Gas, given: str | None = None) -> list[Conversion]:
+        """Return what turns each file into mol m-2 s-1 of a gas. Units that are `given` must correct all alike."""
+        for own in self.meanings:
+            own.check(gas)
+        stated = in_force(given, {own.path: own.units for own in self.meanings}, lambda own: _compared(own, gas))
+        return [own.conversion(stated[k], gas, self._spans(k)) for k, own in enumerate(self.meanings)]
+
+    def _spans(self, number: int) -> np.ndarray | None:
+        """Return the start and the end of each step of a file, if they are known."""
+        line = self.timeline
+        if line.is_timeless:
+            return self.date if self.date is not None and self.date.size == 2 else None
+        own = np.flatnonzero(line.files == number)
+        own = own[np.argsort(line.positions[own])]
+        return np.stack([line.starts[own], line.ends[own]], axis=1)
+
+    def read(self, number: int, which: slice, rows: Ints, columns: Ints, conversion: Conversion) -> Floats:
+        """Return some steps of one of the files, time x north x east, at some rows and columns of the grid."""
+        areas = self.grid.areas.reshape(self.grid.shape)[np.ix_(rows, columns)] if conversion.is_per_cell else 1.0
+        with netcdf.opened(self.timeline.paths[number]) as file:
+            source = gridded(file, self.variable, ["flux"])
+            found = _window(file, source, which, rows, columns)
+            if (fraction := meaning.fraction_of(file, source)) is not None:
+                in_percent = (netcdf.attribute(fraction, "units") or "%") in ("%", "percent")
+                found *= _window(file, fraction, which, rows, columns) / (100 if in_percent else 1)
+        return conversion.applied(found, which, areas)
+
+
+def _stamp(
+    paths: Sequence[Path], times: Sequence[np.ndarray | None], stated: Sequence[str | None], given: str | None
+) -> str | None:
+    """Return where bare times lie in their steps: as is given, or else as the files state."""
+    rows = zip(paths, times, stated, strict=True)
+    found = {stamp: path for path, own, stamp in rows if stamp and own is not None and own.ndim == 1}
+    if len(found) > 1:
+        said = " and ".join(f"{path} the {stamp}" for stamp, path in found.items())
+        raise InputError(f"The files stamp their steps differently: {said}. Give their times bounds.")
+    # Some writers call every time a start, so times that look like middles are still questioned.
+    return given or next((stamp for stamp in found if stamp != "start"), None)
+
+
+def _overlap(periods: Sequence[np.ndarray | None]) -> bool:
+    rows = np.concatenate([np.empty((0, 2), "M8[s]"), *(own for own in periods if own is not None and own.ndim == 2)])
+    rows = rows[np.argsort(rows[:, 0])]
+    return bool((rows[:-1, 1] > rows[1:, 0]).any())
+
+
+def _compared(units: str, gas: Gas) -> tuple[str, bool, bool]:
+    factor, is_per_cell, is_per_step = meaning.size(units, gas, "")
+    return f"{factor:.12g}", is_per_cell, is_per_step
+
+
+def _window(file: Any, source: Any, which: slice, rows: Ints, columns: Ints) -> Floats:
+    grid, cells, across = netcdf.grid_of(file, source.dimensions)
+    down, east = np.divmod(inverse_order(cells).reshape(grid.shape), grid.shape[1])
+    rows, columns = down[rows, 0], east[0, columns]
+    along = [*filter(None, [netcdf.time_dimension(file, source.dimensions)])]
+    picked = dict.fromkeys(along, which) | {across[0]: slice(rows.min(), rows.max() + 1)}
+    # The columns can lie at both ends of a global file, and all between them would not fit in memory.
+    ordered = np.sort(columns)
+    runs = np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1)
+    pieces = [picked | {across[1]: slice(run[0], run[-1] + 1)} for run in runs]
+    found = np.concatenate([netcdf.values(source, [*along, *across], piece) for piece in pieces], axis=-1)
+    if (sizes := np.abs(found)).max(initial=0, where=~np.isnan(found)) >= -max(FILLS):  # which few fluxes reach
+        if np.isinf(sizes).any():
+            raise InputError(f"{source.name!r} holds infinite values.")
+        found[np.isin(found.astype("f4"), UNDECLARED_FILLS)] = np.nan
+    found = found.reshape(-1, *found.shape[-2:])
+    return found[:, rows - rows.min()][:, :, np.searchsorted(ordered, columns)].astype(np.float64)
+
+
+def flux(
+    paths: Paths,
+    variable: str | None = None,
+    stamp: str | None = None,
+    *,
+    units: str | None = None,
+    species: str | None = None,
+    positive: str | None = None,
+) -> xr.DataArray:
+    """Return a gridded prior, with emissions positive, on the coordinates that `footprints` gives.
+
+    Parameters
+    ----------
+    paths
+        A file, a folder, a pattern or a list of these. Files without times are dated by their attributes and names.
+    variable
+        By default "flux", or else the only variable on a grid.
+    stamp
+        Whether times without bounds are the "start", "middle" or "end" of their steps.
+    units
+        The units to convert to, an amount or a mass of the gas per area and time. By default the files' own.
+    species
+        The gas. A file that holds another is refused. By default it is the one that the files name.
+    positive
+        "down" if positive numbers in the files are uptake, or "up". By default as the files state.
+
+    Returns
+    -------
+    xarray.DataArray
+        Its dimensions are time (each step's start; absent for a single step), lat and lon. Fill values are NaN.
+    """
+    for key, given, allowed in (("stamp", stamp, STAMPS), ("positive", positive, SIGNS)):
+        if given not in (None, *allowed):
+            raise InputError(f"The {key} must be one of {list(allowed)}, not {given!r}.")
+    field = Field.open(expand(paths, (".nc", ".nc4")), variable, stamp, positive)
+    timeline, grid, first = field.timeline, field.grid, field.meanings[0]
+    gas = Gas(species or next((min(own.held) for own in field.meanings if len(own.held) == 1), None))
+    if units is None:
+        for own in field.meanings:
+            own.check(gas)
+            if (own.units, element_in(own.described)) != (first.units, element_in(first.described)):
+                raise InputError(
+                    f"{own.path} and {first.path} are in different units, or only one counts an element: "
+                    f"{own.units!r} and {first.units!r}. Ask for one, like units={FLUX!r}."
+                )
+        conversions, scale = [Conversion(np.array([SIGNS[own.positive]]), False) for own in field.meanings], 1.0
+    else:
+        conversions, scale = field.conversions(gas), gas.factor(units, FLUX, "The flux that is asked for")
+    values = np.empty((len(timeline.starts), *grid.shape))
+    for number, conversion in enumerate(conversions):
+        steps = np.flatnonzero(timeline.files == number)
+        maps = field.read(number, slice(None), np.arange(len(grid.north)), np.arange(len(grid.east)), conversion)
+        values[steps] = maps[timeline.positions[steps]] / scale
+    coordinates = {"time": pd.DatetimeIndex(timeline.starts), grid.names[0]: grid.north, grid.names[1]: grid.east}
+    about = {"units": units or first.units or ""}
+    if units is None and (element := element_in(first.described)):
+        about["expressed_as"] = element
+    array = xr.DataArray(values, coordinates, list(coordinates), "flux", about)
+    return array.squeeze("time", drop=True) if len(values) == 1 else array

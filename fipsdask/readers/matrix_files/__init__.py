@@ -1,0 +1,1 @@
+"""An H that is already a matrix."""

@@ -1,0 +1,250 @@
+"""An H that is already assembled, in NetCDF, Zarr or npz, and the variables that lie beside it."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from uuid import uuid4
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+import zarr
+from netCDF4 import default_fillvals
+
+from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Floats
+from fipsdask.model.matrices import BLOCK_BYTES, Matrix
+from fipsdask.model.operator import Operator
+from fipsdask.model.space import Space
+from fipsdask.model.vector import as_floats
+from fipsdask.model.watching import WatchedFile, WatchedZarr
+from fipsdask.readers import netcdf
+from fipsdask.readers.matrix_files import npz
+
+ROW_NAMES = {"obs", "observation", "observations", "receptor", "measurement", "nmeasure", "sounding", "row"}
+COLUMN_NAMES = {"state", "element", "parameter", "column", "col"}
+
+
+def operator(
+    path: str | os.PathLike[str],
+    variable: str | None = None,
+    rows: str | Sequence[str] | None = None,
+    labels: Sequence[str] = (),
+    obs_block: str = "obs",
+    block: str = "flux",
+    workdir: npz.Workdir = None,
+) -> Operator:
+    """Return a lazy H, labelled by its coordinates, or by positions where it has none.
+
+    `rows` names the dimensions of the observations, and the others are the state's. `labels` names variables to add
+    as levels. A compressed npz is unpacked under `workdir`.
+    """
+    path = Path(path).expanduser().absolute()
+    if has_dimensions(path):
+        return Layout.find(path, variable, rows).operator(labels, obs_block, block)
+    if rows is not None or labels:
+        raise InputError(f"{path} has no named dimensions, so it takes neither rows nor labels. Leave them out.")
+    matrix = bare_matrix(path, variable, workdir)
+    down, across = pd.RangeIndex(matrix.shape[0], name="obs"), pd.RangeIndex(matrix.shape[1], name="state")
+    return Operator(matrix, Space({obs_block: down}), Space({block: across}))
+
+
+def has_dimensions(path: Path) -> bool:
+    """Whether xarray can open the file, which it cannot if that is npz or plain Zarr."""
+    if path.suffix.lower() == ".npz":
+        return False
+    if not path.is_dir():
+        return True
+    with npz.reading(path):
+        node = zarr.open(path, mode="r")
+        return isinstance(node, zarr.Group) and all(
+            not array.ndim or getattr(array.metadata, "dimension_names", None) or "_ARRAY_DIMENSIONS" in array.attrs
+            for array in node.array_values()
+        )
+
+
+def bare_matrix(path: Path, variable: str | None, workdir: npz.Workdir) -> Matrix | zarr.Array:
+    if path.is_dir():
+        array = _zarr_array(path, variable)
+        if array.ndim != 2:
+            raise InputError(f"The array in {path} has shape {array.shape}. Save it as observations by state elements.")
+        return array
+    if npz.is_sparse(path):
+        return npz.saved_sparse(path, workdir)
+    return npz.dense(path, _chosen(path, variable, npz.names(path)), workdir)
+
+
+def bare_values(path: Path, variable: str) -> np.ndarray:
+    """Return a small variable of an npz file or a plain Zarr group."""
+    return np.asarray(_zarr_array(path, variable)[...]) if path.is_dir() else npz.load(path, variable)
+
+
+def _zarr_array(path: Path, variable: str | None) -> zarr.Array:
+    node = zarr.open(path, mode="r")
+    arrays = {variable or "": node} if isinstance(node, zarr.Array) else dict(node.arrays())
+    return arrays[_chosen(path, variable, list(arrays))]
+
+
+def _chosen(path: Path, variable: str | None, known: list[str]) -> str:
+    if variable is None and len(known) != 1:
+        raise InputError(f"{path} has the variables {known}. Name the one that is H.")
+    npz.require_name(path, name := known[0] if variable is None else variable, known)
+    return name
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[xr.Dataset]:
+    if path.is_dir():
+        with npz.reading(path), xr.open_zarr(path, chunks=None, consolidated=False, decode_timedelta=False) as data:
+            yield data
+    else:
+        with netcdf.opened(path) as file:  # which closes the file: xarray would wait for the lock held here
+            store = xr.backends.NetCDF4DataStore(file, lock=False)
+            data = xr.open_dataset(store, engine="store", cache=False, decode_cf=False)
+            for each in data.data_vars.values():  # xarray masks only the fills that a file declares
+                is_measured = each.dtype.kind == "f" or "scale_factor" in each.attrs
+                if is_measured and not {"_FillValue", "missing_value"} & set(each.attrs):
+                    each.attrs["_FillValue"] = each.dtype.type(default_fillvals[each.dtype.str[1:]])
+            yield xr.decode_cf(data, decode_timedelta=False)
+
+
+def variable_in(data: xr.Dataset, path: Path, name: str) -> xr.Variable:
+    npz.require_name(path, name, list(map(str, data.variables)))
+    return data.variables[name]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Which of a variable's dimensions flatten into the rows of H, and which into its columns."""
+
+    path: Path
+    variable: str
+    down: Mapping[str, int]
+    across: Mapping[str, int]
+
+    @classmethod
+    def find(cls, path: Path, variable: str | None, rows: str | Sequence[str] | None) -> Layout:
+        with opened(path) as data:
+            variable = variable or _chosen(path, None, [str(name) for name in data if data[name].ndim > 1])
+            array = variable_in(data, path, variable)
+        sizes = {str(dim): size for dim, size in array.sizes.items()}
+        if array.dtype.kind not in "biuf" or 0 in array.shape:
+            raise InputError(f"{variable!r} in {path} must hold real numbers, not {array.size} of {array.dtype}.")
+        rows = [rows] if isinstance(rows, str) else _rows_among(sizes) if rows is None else rows
+        if not rows or not set(rows) < set(sizes):
+            raise InputError(
+                f"{variable!r} in {path} has the dimensions {list(sizes)}. The observations must lie along some of "
+                f"them, and the state along the rest{f', but they lie along {list(rows)}' if rows else ''}. "
+                f"Say which, such as rows={next(iter(sizes), 'obs')!r}."
+            )
+        down = {dim: size for dim, size in sizes.items() if dim in rows}
+        return cls(path, variable, down, {dim: size for dim, size in sizes.items() if dim not in rows})
+
+    def operator(self, labels: Sequence[str], obs_block: str, block: str) -> Operator:
+        with opened(self.path) as data:
+            named = {name: variable_in(data, self.path, name) for name in labels}
+            of_rows = {name: array for name, array in named.items() if set(array.dims) <= set(self.down)}
+            of_columns = {name: array for name, array in named.items() if name not in of_rows}
+            down, across = self._index(data, self.down, of_rows), self._index(data, self.across, of_columns)
+            array = data.variables[self.variable]
+        return Operator(self._lazy(array), Space({obs_block: down}), Space({block: across}))
+
+    def values(self, name: str, sizes: Mapping[str, int]) -> Floats:
+        """Return a variable in the order of the rows or the columns, repeated along dimensions that it lacks."""
+        with opened(self.path) as data:
+            flat = self._flat(name, _valid(variable_in(data, self.path, name)), sizes)
+        return as_floats(flat, f"{name!r} in {self.path}")
+
+    def _flat(self, name: str, array: xr.Variable, sizes: Mapping[str, int]) -> np.ndarray:
+        if not set(array.dims) <= set(sizes):
+            raise InputError(
+                f"{name!r} in {self.path} has the dimensions {list(array.dims)}, but must lie along {list(sizes)}, "
+                f"as one side of {self.variable!r} does. Name another variable."
+            )
+        return array.to_base_variable().set_dims(dict(sizes)).transpose(*sizes).values.ravel()
+
+    def _index(self, data: xr.Dataset, sizes: Mapping[str, int], named: Mapping[str, xr.Variable]) -> pd.Index:
+        levels = {name: array for dim in sizes for name, array in _coordinates(data, dim).items()} | dict(named)
+        columns = [as_labels(self._flat(name, array, sizes)) for name, array in levels.items()]
+        return pd.MultiIndex.from_arrays(columns, names=list(levels))
+
+    def _lazy(self, array: xr.Variable) -> da.Array:
+        """Return chunks cut along the first dimension of either side, between the file's own chunks."""
+        own = array.encoding.get("preferred_chunks", {})
+        (row, height), (column, width) = next(iter(self.down.items())), next(iter(self.across.items()))
+        cell = array.nbytes / (height * width)
+        tall = min(_multiple(own.get(row, 1), BLOCK_BYTES / (cell * width)), height)
+        wide = _multiple(own.get(column, 1), 4 * BLOCK_BYTES / (cell * tall))
+        shape = prod(self.down.values()), prod(self.across.values())
+        chunks = da.core.normalize_chunks((tall * shape[0] // height, wide * shape[1] // width), shape)
+        name, meta = f"read-forward-{uuid4().hex}", np.empty((0, 0), array.dtype)
+        source = WatchedZarr(_zarr_array(self.path, self.variable)) if self.path.is_dir() else WatchedFile.of(self.path)
+        return da.map_blocks(_Chunks(self, {row: tall, column: wide}, source).read, chunks=chunks, name=name, meta=meta)
+
+
+@dataclass(frozen=True)
+class _Chunks:
+    layout: Layout
+    steps: Mapping[str, int]
+    source: WatchedFile | WatchedZarr
+
+    def read(self, block_id: tuple[int, int]) -> np.ndarray:
+        layout = self.layout
+        cuts = {dim: slice(k * n, (k + 1) * n) for (dim, n), k in zip(self.steps.items(), block_id, strict=True)}
+        if isinstance(self.source, WatchedFile):
+            self.source.check()
+        with opened(layout.path) as data:
+            part = _valid(data.variables[layout.variable].isel(cuts).load())
+        if isinstance(self.source, WatchedZarr):
+            self.source.check(tuple(cuts.get(str(dim), slice(None)) for dim in part.dims))
+        return part.transpose(*layout.down, *layout.across).values.reshape(prod(part.sizes[d] for d in layout.down), -1)
+
+
+def _valid(array: xr.Variable) -> xr.Variable:
+    """Return a variable with NaN outside the valid range that it states, which xarray does not apply."""
+    if not {"valid_range", "valid_min", "valid_max"} & set(array.attrs) or array.dtype.kind not in "iuf":
+        return array
+    about = array.attrs
+    limits = np.array(
+        about.get("valid_range", [about.get("valid_min", -np.inf), about.get("valid_max", np.inf)]), float
+    )
+    scale, offset = array.encoding.get("scale_factor", 1), array.encoding.get("add_offset", 0)
+    stored = (array - offset) / scale  # the range is that of the packed numbers
+    if np.dtype(array.encoding.get("dtype", float)).kind in "iu":
+        stored = stored.round()
+    return array.where((stored >= limits[0]) & (stored <= limits[1]))
+
+
+def _multiple(unit: int, about: float) -> int:
+    return unit * max(int(about // unit), 1)
+
+
+def _rows_among(sizes: Mapping[str, int]) -> list[str]:
+    """Return the dimension that is named like observations. Of two, it is otherwise the first that can be."""
+    if named := [dim for dim in sizes if dim.casefold() in ROW_NAMES]:
+        return named
+    possible = [dim for dim in sizes if dim.casefold() not in COLUMN_NAMES] if len(sizes) == 2 else []
+    # Were a square H the other way round, no later check of a size would show it.
+    return [] if len(possible) == 2 and len(set(sizes.values())) == 1 else possible[:1]
+
+
+def _coordinates(data: xr.Dataset, dim: str) -> dict[str, xr.Variable]:
+    """Return what tells the places along a dimension apart: its own coordinate, the others on it, or positions."""
+    if dim in data.indexes and data.indexes[dim].is_unique:
+        return {dim: data.variables[dim]}
+    along = {str(name): array.variable for name, array in data.coords.items() if array.dims == (dim,)}
+    along = {name: array for name, array in along.items() if name == dim or array.notnull().all()}
+    if dim in along or (along and pd.MultiIndex.from_arrays([array.values for array in along.values()]).is_unique):
+        return along
+    return {dim: xr.Variable(dim, np.arange(data.sizes[dim]))} | along
+
+
+def as_labels(values: np.ndarray) -> np.ndarray:
+    """Return values that pandas can index, with text for the bytes that NetCDF character arrays give."""
+    if values.dtype.kind == "S":
+        return np.char.decode(values, "utf-8")
+    return values.astype(object) if values.dtype.kind == "T" else values

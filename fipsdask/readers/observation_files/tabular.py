@@ -1,0 +1,241 @@
+"""Observations in a text table: CSV files and instrument tables, and the columns of the networks' text formats."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, takewhile
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fipsdask import gases
+from fipsdask.errors import InputError
+from fipsdask.model.names import match
+from fipsdask.readers.observation_files import screening
+from fipsdask.readers.observation_files.records import Layout, Records, listed
+from fipsdask.readers.tables import delimited, stamps
+from fipsdask.readers.tables.cells import NO_VALUE, Column
+from fipsdask.readers.tables.delimited import SEPARATORS, SPACES, Sheet
+from fipsdask.units import Gas, ratio
+
+WITH_UNITS = re.compile(r"(.*?)\s*[(\[](.+)[)\]]")
+BLANKS = {"", "-", "NA", "na", "NaN", "NaT", "None", *NO_VALUE, *map(str.upper, NO_VALUE)}
+PLAIN = {
+    "time": ("time", "datetime", "timestamp"),
+    "date": ("date",),
+    "timezone": ("timezone", "time_zone", "tz"),
+    "value": ("value",),
+    "std": ("std", "stdev"),
+    "site": ("site", "station"),
+    "height": ("height", "intake_height", "inlet_height"),
+    "lat": ("lat", "latitude"),
+    "lon": ("lon", "longitude"),
+    "flag": ("flag", "qcflag", "qc_flag", "quality_flag", "status_flag"),
+    "units": ("units", "unit"),
+    "species": ("species",),
+}
+
+PARTS = (
+    ("year", "yr", "yyyy"),
+    ("month", "mon", "mo"),
+    ("day", "dy", "dd"),
+    ("hour", "hr", "hh"),
+    ("minute", "mn", "min"),
+    ("second", "sec", "ss"),
+)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What a format, or the header of a file in it, says of its table."""
+
+    names: Mapping[str, Sequence[str]]  # for each role, the names that its column can have
+    parts: Sequence[Sequence[str]] = PARTS  # likewise for the year, the month, ..
+    is_good: Callable[[str], bool] | None = None
+    stated: Mapping[str, Any] = field(default_factory=dict)  # for roles that have no column, and stamp and timezone
+    seconds: float = 1.0  # in one unit of the column of durations
+    uniform: Sequence[str] = ()  # columns in which the good rows must not differ
+
+
+def read_csv(path: Path, lines: list[str], layout: Layout) -> Records:
+    # Without a column "value", that of the gas serves. Errors and flags can be named after the values.
+    values = listed(layout.columns.get("value")) or ["value", *listed(layout.species)]
+    own = {role: [f"{value}_{name}" for value in values for name in PLAIN[role]] for role in ("std", "flag")}
+    dialect = Dialect({**PLAIN, "value": values, **{role: (*PLAIN[role], *names) for role, names in own.items()}})
+    given = [*chain(*map(listed, layout.columns.values())), *layout.keep]
+    wanted = [*given, *chain(*PLAIN.values(), values, *dialect.parts)]
+
+    def fit(sheet: Sheet) -> tuple[int, bool, int]:
+        return _count(wanted, sheet), _is_distinct(sheet.header), _count(given, sheet)
+
+    sheet = max(_headers(path, lines), key=fit, default=None)
+    if sheet is None or not _count(wanted, sheet):
+        raise InputError(
+            f"{path} has no header that names columns of times and values. Head them 'time' and 'value', or give "
+            'their names, like columns = {time = "date", value = "co2"}.'
+        )
+    return read_sheet(sheet, dialect, layout)
+
+
+def _count(names: Sequence[str], sheet: Sheet) -> int:
+    """Return how many of the names a header has."""
+    text = " ".join(sheet.header).casefold()  # a quick look, which rules out the rows of data
+    likely = [name for name in names if all(word in text for word in name.casefold().replace("_", " ").split())]
+    return len({_find(name, sheet.header) for name in likely} - {None})
+
+
+def _headers(path: Path, lines: list[str]) -> Iterator[Sheet]:
+    """Yield the ways to read a header, the likeliest first."""
+    comments = len(delimited.leading_comments(lines))
+    for separators in (SEPARATORS, SPACES):
+        for sheet in delimited.candidates(path, lines, separators):
+            if len(sheet.header) < 2:
+                continue
+            ways = [way for way in (sheet, sheet.stacked()) if way]
+            yield from [way for way in ways if _is_distinct(way.header)] or ways
+        if comments:
+            yield from (delimited.sheet(path, lines, comments - 1, separator) for separator in separators)
+
+
+def _is_distinct(header: Sequence[str]) -> bool:
+    names = [name for name in header if name]
+    return len(set(names)) == len(names)
+
+
+def read_sheet(sheet: Sheet, dialect: Dialect, layout: Layout) -> Records:
+    path, roles = sheet.path, _roles(sheet, dialect, layout)
+    keep = {_require(name, sheet): wanted for name, wanted in layout.keep.items()}
+    used = list(dict.fromkeys(chain(*roles.values(), keep, dialect.uniform)))
+    others = (name for name in sheet.header if name not in used and sheet.header.count(name) == 1)
+    clocks = list(filter(stamps.CLOCK_NAME.search, others))
+    columns = sheet.columns([*used, *clocks], comments=True)
+    if "date" in roles and columns[roles["time"][0]].cells.str.fullmatch(stamps.TIME_OF_DAY).any():
+        roles["time"] = [*roles["date"], *roles["time"]]
+    tally = screening.Tally(columns[roles["value"][0]].cells.index)
+    blanks = BLANKS | set(listed(layout.missing))
+
+    def column(name: str) -> Column:
+        return replace(columns[name], cells=columns[name].cells.loc[tally.rows])
+
+    def numbers(name: str) -> pd.Series:
+        own = column(name)
+        return replace(own, cells=own.cells.mask(own.cells.isin(blanks), "")).numbers()
+
+    for name, wanted in keep.items():
+        tally.select(name, columns[name].cells, wanted)
+    if "species" in roles and layout.species:
+        tally.keep(~_are_other_gases(column(roles["species"][0]), layout.species), "other gas")
+    flags = columns[roles["flag"][0]].cells.rename(roles["flag"][0]) if "flag" in roles else None
+    tally.screen(path, flags, layout, dialect.is_good)
+    value = screening.unfilled(numbers(roles["value"][0]), layout)
+    tally.keep(value.notna(), "no value")
+    for name in roles["time"]:
+        tally.keep(~columns[name].cells.isin(BLANKS), "no time")
+
+    fields = {**dialect.stated, "value": value}
+    if "inlet" in roles and "height" not in roles:
+        inlets = column(roles["inlet"][0])
+        fields["height"] = screening.heights(inlets.cells)
+        if inlets.name not in keep and fields["height"].notna().any():  # such as a laboratory's window
+            tally.keep(fields["height"].notna(), "inlet of no stated height")
+        elif inlets.name not in keep:
+            _single(inlets)
+    for name in dialect.uniform:
+        _single(column(name))
+    if units := _units(roles["value"][0]):
+        fields["units"] = units
+    if len(named := gases.mentioned(roles["value"][0])) == 1 and not fields.get("species"):
+        fields["species"] = named.pop()
+    fields |= {
+        role: _single(column(roles[role][0])) or fields.get(role) for role in ("units", "species") if role in roles
+    }
+    fields |= {role: numbers(roles[role][0]) for role in screening.RANGES if role in roles}
+    if "duration" in roles:
+        fields["duration"] = numbers(roles["duration"][0]) * dialect.seconds
+    stds = [(numbers(name), _units(name)) for name in roles.get("std", ())]
+    fields["std"] = screening.deviations(path, stds, fields.get("units"), layout)
+    stamped, zones = list(map(column, roles["time"])), next(map(column, roles.get("timezone", ())), None)
+    fields["time"] = stamps.times(stamped, layout.time_format, fields.get("timezone") or layout.timezone, zones)
+    if "end" in roles:
+        ends = stamps.times([column(roles["end"][0])], layout.time_format, fields.get("timezone"), None)
+        fields["duration"] = (ends - fields["time"]).dt.total_seconds()
+    if clocks and stamps.are_dates(stamped):
+        keys = [column(name).cells for name in roles.get("site", ())] if "time" in layout.columns else None
+        stamps.check_clocks(fields["time"], roles["time"], map(column, clocks), keys)
+    if "site" in roles:
+        sites = column(roles["site"][0])
+        sites.refuse(
+            (sites.cells == "") & (not layout.site), "names no site. Fill it in, or give one 'site' for all rows"
+        )
+        fields["site"] = sites.groups()
+    frame = screening.frame(path, tally.rows, fields, fields.get("stamp") or layout.stamp, layout)
+    return Records(
+        frame, fields.get("units"), fields.get("species"), tally.left_out, fields.get("scale"), tally.unmatched
+    )
+
+
+def _roles(sheet: Sheet, dialect: Dialect, layout: Layout) -> dict[str, list[str]]:
+    """Return the columns of each role that has any. Only time and std can have several."""
+
+    def present(names: Sequence[str]) -> list[str]:
+        return [found for name in names if (found := _find(name, sheet.header)) and found not in taken]
+
+    given = {role: [_require(name, sheet) for name in listed(names)] for role, names in layout.columns.items()}
+    taken = set(chain(*given.values()))
+    roles = {role: present(names)[: None if role == "std" else 1] for role, names in dialect.names.items()}
+    parts = [found[0] for found in takewhile(bool, map(present, dialect.parts))]
+    if len(parts) > 4 and parts[4].casefold() == "min":
+        hour, minute, *maximum = map(sheet.header.index, [*parts[3:5], *present(["max"])])
+        if abs(hour - minute) != 1 or minute + 1 in maximum:  # a minimum
+            parts = parts[:4]
+    if not roles.get("time"):
+        roles["time"] = parts if len(parts) >= 3 else roles.pop("date", [])
+    roles = {role: names for role, names in (roles | given).items() if names}
+    for role in ("time", "value"):
+        if role not in roles:
+            raise InputError(
+                f"{sheet.path} has no column of {role}s among {sheet.header}. Name it in 'columns', under {role!r}."
+            )
+    return roles
+
+
+def _find(name: str, header: Sequence[str]) -> str | None:
+    """Return the column of this name, which can be followed by units of amount or by an offset from UTC in brackets."""
+    if found := match(name, header) or match(name, list(dict.fromkeys(header))):
+        return found
+    bracketed = [parts for parts in map(WITH_UNITS.fullmatch, header) if parts and match(name, [parts[1]])]
+    alike = [
+        parts[0] for parts in bracketed if parts[2] == "m" or stamps.OFFSET.fullmatch(parts[2]) or ratio(parts[2], "1")
+    ]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _require(name: str, sheet: Sheet) -> str:
+    if (found := _find(name, sheet.header)) is None:
+        # All of them, since the nearest to "co2" can be "co2 N", a count.
+        raise InputError(f"{sheet.path} has no column {name!r}. Choose from {sheet.header}.")
+    return found
+
+
+def _units(name: str) -> str | None:
+    parts = WITH_UNITS.fullmatch(name)
+    return parts[2] if parts and not parts[2].isdigit() and ratio(parts[2], "1") else None
+
+
+def _are_other_gases(column: Column, species: str) -> pd.Series:
+    held = [name for name in column.cells.unique() if name]
+    others = [name for name in held if (found := gases.stated(name)) and not Gas(species).is_among(found)]
+    if others and others == held:
+        raise InputError(f"{column.path} holds {', '.join(held)}, but the species is {species!r}.")
+    return column.cells.isin(others)
+
+
+def _single(column: Column) -> str | None:
+    """Return the one thing that a column says, such as one of units."""
+    said = column.cells[column.cells != ""]
+    if said.empty:
+        return None
+    first = said.iloc[0]
+    column.refuse(said != first, f'differs from {first!r} above. Choose one, like keep = {{{column.name} = "{first}"}}')
+    return str(first)

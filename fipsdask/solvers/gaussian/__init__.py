@@ -1,0 +1,1 @@
+"""The methods that give a Gaussian posterior, with a module for each."""

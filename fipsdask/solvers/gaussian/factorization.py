@@ -1,0 +1,127 @@
+"""The tiled Cholesky factorization, and the roots of covariances that it gives."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from dask.task_spec import List, Task, TaskRef
+from scipy import sparse
+
+from fipsdask.errors import NotPositiveError, SolveError
+from fipsdask.linalg import blas
+from fipsdask.linalg.arrays import EPSILON, Floats, Ints, ValueOrRef, even_edges, fetch, spans
+from fipsdask.linalg.roots import DenseRoot, Root, TiledRoot, dense_root, premultiply, roundoff
+from fipsdask.linalg.structures import CovarianceMatrix
+from fipsdask.linalg.tiles import Lower, TileSource, lower_triangle
+from fipsdask.runtime.graphs import run_in_order, task_name
+from fipsdask.runtime.scratch import Scratch, release_pages
+from fipsdask.store.memo import FORGETFUL, Memo
+
+DENSE_ROOT_SIZE = 1200  # up to here the client takes a root itself
+ROOT_TILE = 1024  # fixed, so that a prior's root, and with it every draw, is the same on any cluster
+
+Done = ValueOrRef[Floats] | None
+
+
+def cholesky_graph(
+    source: ValueOrRef[TileSource], edges: list[int], scratch: Scratch, stage: str, memo: Memo = FORGETFUL
+) -> dict[tuple, Task]:
+    """Return a left-looking factorization: one task finishes each tile, from the tiles to its left."""
+    name, parts, graph = task_name(stage), spans(edges), {}
+    # Column by column, but with each diagonal tile as early as it can be, since a whole column waits for it.
+    for i, j in sorted(lower_triangle(len(parts)), key=lambda t: (t[1] - (t[0] == t[1]), t[0], t[1])):
+        own, above = (List(*(TaskRef((name, row, k)) for k in range(j))) for row in (i, j))
+        pivot = None if i == j else TaskRef((name, j, j))
+        graph[name, i, j] = Task((name, i, j), _finish, memo, scratch, source, parts[i], parts[j], own, above, pivot)
+    return graph
+
+
+def cholesky(
+    source: TileSource, edges: list[int], scratch: Scratch, stage: str = "cholesky", memo: Memo = FORGETFUL
+) -> Lower:
+    """Return C with CCᵀ = source. Zero tiles that stay zero cost nothing."""
+    with Scratch(scratch) as passing:
+        graph = cholesky_graph(passing.share(source), edges, scratch, stage, memo)
+        tiles = dict(zip((key[1:] for key in graph), run_in_order(stage, graph), strict=True))
+    for tile in tiles.values():
+        if isinstance(tile, NotPositiveError):
+            raise tile
+    return Lower(edges, {place: tile for place, tile in tiles.items() if tile is not None})
+
+
+def _finish(
+    memo: Memo, scratch: Scratch, source: ValueOrRef[TileSource], rows: slice, columns: slice, *earlier: Any
+) -> Done | NotPositiveError:
+    tile = memo.get(f"{rows.start}-{columns.start}", lambda: _factor_tile(source, rows, columns, *earlier))
+    return scratch.put(tile) if isinstance(tile, np.ndarray) else tile
+
+
+def _factor_tile(
+    source: ValueOrRef[TileSource], rows: slice, columns: slice, own: list[Done], above: list[Done], pivot: Done
+) -> Floats | NotPositiveError | None:
+    """Return one tile of the factor. A failure is handed on as a value: callers expect it, and try another way."""
+    for needed in (*own, *above, pivot):
+        if isinstance(needed, NotPositiveError):
+            return needed
+    tile = fetch(source)(rows, columns)
+    release_pages()
+    for left, top in zip(own, above, strict=True):
+        if left is None or top is None:
+            continue
+        if tile is None:
+            tile = np.zeros((rows.stop - rows.start, columns.stop - columns.start))
+        if pivot is None:
+            blas.add_gram(tile, fetch(left).T, -1.0)
+        else:
+            blas.add_product(tile, fetch(left), fetch(top).T, -1.0)
+    if tile is None:
+        return None
+    if pivot is not None:
+        blas.solve_lower(fetch(pivot), tile, transposed=True, on_right=True)
+        return tile
+    try:
+        blas.cholesky(tile)
+    except NotPositiveError as error:
+        return NotPositiveError(rows.start + error.position)
+    return tile
+
+
+def root_of(structure: CovarianceMatrix, scratch: Scratch, most_width: float = np.inf) -> Root:
+    """Return L with LLᵀ = structure. If its own root is wider than `most_width`, it is factored whole."""
+    factorize = partial(_dense_part_root, scratch=scratch)
+    if structure.root_width <= most_width:
+        return structure.root(factorize)
+    return CovarianceMatrix.root(structure, factorize)
+
+
+def _dense_part_root(structure: CovarianceMatrix, rows: Ints, scratch: Scratch) -> Root:
+    if len(rows) <= DENSE_ROOT_SIZE:
+        return DenseRoot(scratch.put(dense_root(structure.entries(rows, rows))), len(rows))
+    std = np.sqrt(structure.diagonal()[rows])
+    # A valid kernel can be singular to working precision. Raising its diagonal by no more than rounding moves
+    # its eigenvalues keeps the pivots positive, and is as exact as an eigendecomposition would be.
+    for lift in (4 * EPSILON * len(rows) ** 0.5, 2 * roundoff(len(rows))):
+        source = _Correlation(structure, rows, 1 / np.where(std > 0, std, 1.0), lift)
+        try:
+            factor = cholesky(source, even_edges(len(rows), ROOT_TILE), scratch, "factor covariance")
+        except NotPositiveError:
+            continue
+        return premultiply(sparse.diags_array(std, format="csr"), TiledRoot(factor))
+    raise SolveError("A covariance is not positive semidefinite, so it has no root.")
+
+
+@dataclass(frozen=True, eq=False)
+class _Correlation:
+    structure: CovarianceMatrix
+    rows: Ints
+    scale: Floats
+    lift: float
+
+    def __call__(self, rows: slice, columns: slice) -> Floats | None:
+        tile = self.structure.entries(self.rows[rows], self.rows[columns])
+        tile *= self.scale[rows, None]
+        tile *= self.scale[columns]
+        if rows == columns:
+            np.fill_diagonal(tile, 1 + self.lift)
+        return tile if tile.any() else None

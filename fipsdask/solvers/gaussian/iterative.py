@@ -1,0 +1,298 @@
+"""The iterative method: the state method's P = D + γLᵀHᵀR⁻¹HL, applied by streaming H and never formed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from fipsdask.linalg import krylov
+from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, as_run, column_dots, cut, fetch, unit_panel
+from fipsdask.linalg.blocks import Block, stack_rows
+from fipsdask.linalg.convergence import Convergence
+from fipsdask.linalg.locality import middle_columns
+from fipsdask.linalg.roots import Root, unit_diagonal
+from fipsdask.linalg.sampling import RandomStreams
+from fipsdask.linalg.structures import Diagonal
+from fipsdask.model.matrices import MatrixSize
+from fipsdask.model.row_pass import Checked, RowPass
+from fipsdask.runtime.progress import expect_rows
+from fipsdask.runtime.scratch import Scratch
+from fipsdask.runtime.staging import stream, stream_whitened
+from fipsdask.solvers.gaussian.flat import determined_triangle, with_flat
+from fipsdask.solvers.gaussian.protocol import LAST_AMPLIFICATION, Estimate, Solution, Solver, Statistics
+
+EXACT_SIZE = 256  # up to here solving for every column costs no more than an estimate
+VARIANCE_DRAWS = 128
+TRACE_PROBES = 32
+PROBE_SEED = 0x5EED_F1D5
+# A flat element has no prior to keep P above the identity, which the error bound needs. Its whitened column is
+# made this long instead, so that P stays there even if the other elements explain most of it.
+FLAT_SCALE = 30.0
+SHARED_ENTRIES = 5e7  # from here one product with H is worth sharing between workers
+CORRECTIONS, CORRECTION_TOLERANCE = 6, 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class IterativeSolution(Solution):
+    root: Root  # L
+    proper: Floats  # D
+    row_pass: ValueOrRef[RowPass]  # with independent errors
+    curvature: Floats  # an estimate of diag LᵀHᵀR⁻¹HL
+    stop: Convergence
+    prior_misfit: float = 0.0
+
+    def gram_times(self, panel: Floats) -> Floats:
+        return self.gamma * _gram_times(None, fetch(self.row_pass), panel)
+
+    def precision_times(self, panel: Floats, gram_times: krylov.Apply | None = None) -> Floats:
+        out = self.root.T @ (gram_times or self.gram_times)(self.root @ panel)
+        out += self.proper[:, None] * panel
+        return np.ascontiguousarray(out)
+
+    @property
+    def diagonal(self) -> Floats:
+        return self.proper + self.gamma * self.curvature
+
+    def solve(self, panel: Floats) -> Floats:
+        """Return P⁻¹ @ panel."""
+        return krylov.conjugate_gradients(self.precision_times, panel, self.diagonal, self.stop)
+
+    def covariance_times(self, panel: Floats) -> Floats:
+        return self.root @ self.solve(self.root.T @ panel)
+
+    def kernel_times(self, panel: Floats) -> Floats:
+        return self.covariance_times(self.gram_times(panel))
+
+    def prior_noise(self, noise: RandomStreams) -> Floats:
+        return self.proper[:, None] * noise.normal("prior", len(self.proper))
+
+    def deviates(self, noise: RandomStreams) -> Floats:
+        """Solve the problem with its prior and its observations perturbed by their own errors."""
+        right = self.root.T @ _pulled_back(fetch(self.row_pass), noise)
+        return self.root @ self.solve(np.sqrt(self.gamma) * right + self.prior_noise(noise))
+
+
+class IterativeSolver(Solver):
+    @cached_property
+    def stop(self) -> Convergence:
+        if self.saved is None:
+            return self.convergence
+        tolerance, iterations = fetch(self.saved["convergence"]).tolist()
+        return Convergence(tolerance, int(iterations))
+
+    def statistics(self) -> Statistics:
+        return {"convergence": np.array([self.stop.tolerance, self.stop.max_iterations])}
+
+    @cached_property
+    def whitened(self) -> tuple[ValueOrRef[RowPass], float]:
+        """A pass that is cheap to repeat, and log det R. Blocks not stored in that form are written in it."""
+        given = self.inputs.row_pass
+        if not given.count or self.plan.sizes.is_ready_to_iterate:
+            return self.row_pass, float(np.log(given.noise.diagonal()).sum())
+        shares = self.by_shares("whiten observations", _whiten, self.scratch)
+        blocks, rows, weights, values, log_dets = zip(*(block for share in shares for block in share), strict=True)
+        order, weight = np.concatenate(rows), np.concatenate(weights)
+        back = np.argsort(order)
+        matrix = _InScratch(blocks, given.edges, given.matrix.shape[1], given.matrix.weight)
+        row_pass = RowPass(
+            matrix, order, given.edges, (np.concatenate(values) / weight)[back], Diagonal(weight[back] ** -2), None
+        )
+        return self.scratch.share(row_pass), sum(log_dets)
+
+    def _summed(self, stage: str, function: Callable[..., Floats], argument: object, columns: int) -> Floats:
+        """Return the sum of function(share, row_pass, argument) over one pass."""
+        shares = self.inputs.row_pass.shares(self.plan.shares)
+        expect_rows(stage, self.inputs.shape[0])
+        parts = self.scratch.map(stage, function, shares, self.whitened[0], argument)
+        return sum(parts, np.zeros((self.inputs.shape[1], columns)))
+
+    @cached_property
+    def root(self) -> tuple[Root, Floats, float]:
+        """L, D, and the log determinant that whitening the flat elements adds to P's."""
+        flat = self.inputs.prior_cov.flat
+        if not len(flat):
+            return *with_flat(self.prior_root, flat), 0.0
+        whitening = FLAT_SCALE * np.linalg.inv(determined_triangle(self))
+        return *with_flat(self.prior_root, flat, whitening), 2 * float(np.linalg.slogdet(whitening)[1])
+
+    @cached_property
+    def curvature(self) -> Floats:
+        probes = [
+            RandomStreams(PROBE_SEED, some) for some in cut(TRACE_PROBES, min(self.plan.panel, TRACE_PROBES // 2))
+        ]
+        squares = self.scratch.map("precondition", _curvature, probes, self.whitened[0], self.root[0])
+        return np.sum(squares, axis=0) / TRACE_PROBES
+
+    def solve(self, gamma: float) -> Solution:
+        (root, proper, _), row_pass = self.root, self.whitened[0]
+        solution = IterativeSolution(
+            gamma, np.zeros(0), Scratch(self.scratch), root, proper, row_pass, self.curvature, self.stop
+        )
+        step = self._refined(solution, self._iterate(solution, self._pull(solution, np.zeros((len(proper), 1)))))
+        return replace(solution, shift=(root @ step)[:, 0], prior_misfit=float(proper @ step[:, 0] ** 2))
+
+    def _pull(self, solution: IterativeSolution, step: Floats) -> Floats:
+        """Return the residual of the system for the mean, summed from the observations' own residuals."""
+        state = self.inputs.prior.values + (solution.root @ step)[:, 0]
+        gradient = solution.gamma * self._summed("gradient", _gradient, state, 1)
+        return solution.root.T @ gradient - solution.proper[:, None] * step
+
+    def _iterate(self, solution: IterativeSolution, right: Floats) -> Floats:
+        """Return P⁻¹ right for one column, with every worker's help if H is large."""
+        if self.plan.sizes.entries < SHARED_ENTRIES:
+            return self.scratch.call("iterate", IterativeSolution.solve, solution, right)
+
+        def gram_times(panel: Floats) -> Floats:
+            return solution.gamma * self._summed("iterate", _gram_times, panel, 1)
+
+        apply = partial(solution.precision_times, gram_times=gram_times)
+        return krylov.conjugate_gradients(apply, right, solution.diagonal, solution.stop)
+
+    def _refined(self, solution: IterativeSolution, step: Floats) -> Floats:
+        """Correct the step L⁻¹(mean - prior) until it is right in every direction.
+
+        A few very precise observations make up nearly all of its norm under P, so that the tolerance, and
+        rounding, say little about what the other observations determine.
+        """
+        allowed = krylov.DRIFT * self.stop.tolerance * max(float(np.linalg.norm(step)), 1.0)
+        rough = replace(solution, stop=replace(self.stop, tolerance=max(self.stop.tolerance, CORRECTION_TOLERANCE)))
+        for _ in range(CORRECTIONS):
+            if np.linalg.norm(pull := self._pull(solution, step)) <= allowed:
+                return step
+            step = step + (correction := self._iterate(rough, pull))
+            if np.linalg.norm(correction) <= allowed:
+                return step
+        raise krylov.ill_conditioned("corrections to the mean do not shrink")
+
+    def sampler(self, solution: IterativeSolution) -> Callable[[RandomStreams], Floats]:
+        return solution.deviates
+
+    def _by_probes(self, stage: str, function: Callable[..., Floats], count: int, solution: Solution) -> list[Floats]:
+        width = min(self.plan.panel, max(-(-count // self.plan.resources.slots), 8))
+        return self.scratch.map(
+            stage, function, [RandomStreams(PROBE_SEED, some) for some in cut(count, width)], solution
+        )
+
+    def variances(self, solution: IterativeSolution) -> Estimate:
+        """Estimate from draws x and the prior draws u behind them.
+
+        x and u - x are independent, with variances Ŝ and B - Ŝ. Each gives an estimate, weighted by its precision.
+        """
+        if self.inputs.shape[1] <= EXACT_SIZE:
+            return super().variances(solution)
+        kept, lost = np.sum(self._by_probes("variances", _squares, VARIANCE_DRAWS, solution), 0) / VARIANCE_DRAWS
+        prior, share = self.inputs.prior_cov.matrix.diagonal(), np.zeros(len(kept))
+        np.divide(kept, kept + lost, out=share, where=prior > 0)  # of the prior variance that is left
+        weight = (1 - share) ** 2 / (share**2 + (1 - share) ** 2)
+        value = (weight * kept + (1 - weight) * (prior - lost)).clip(0, self.inputs.prior_cov.variances.values)
+        return Estimate(value, value * np.sqrt(2 * weight / VARIANCE_DRAWS))
+
+    def dofs(self, solution: IterativeSolution) -> Estimate:
+        if (size := len(solution.proper)) <= EXACT_SIZE:
+            return Estimate(size - solution.proper @ np.diagonal(np.linalg.inv(self._precision(solution))))
+        return _mean(self._by_probes("degrees of freedom", _dofs, TRACE_PROBES, solution))
+
+    def log_det(self, solution: IterativeSolution) -> Estimate:
+        noise = self.noise_log_det(self.whitened[1], solution.gamma) - self.root[2]
+        if len(solution.proper) <= EXACT_SIZE:
+            return Estimate(noise + np.linalg.slogdet(self._precision(solution))[1])
+        scaled = _mean(self._by_probes("log determinant", _log_det, TRACE_PROBES, solution))
+        return Estimate(noise + np.log(solution.diagonal).sum() + scaled.value, scaled.error)
+
+    def _precision(self, solution: IterativeSolution) -> Floats:
+        precision = np.hstack(self.by_panels("precision", _precision_columns, len(solution.curvature), solution))
+        if precision.size and np.linalg.eigvalsh(unit_diagonal(precision)[1])[0] < 1 / LAST_AMPLIFICATION:
+            raise krylov.ill_conditioned("fewer than five digits of the DOFS and the evidence would be left")
+        return precision
+
+    def misfit(self, solution: IterativeSolution) -> float:
+        return self.summed_misfit(solution)
+
+
+def _mean(samples: list[Floats]) -> Estimate:
+    values = np.concatenate(samples)
+    return Estimate(values.mean(), values.std(ddof=1) / np.sqrt(len(values)))
+
+
+class _InScratch(Checked):
+    def __init__(self, blocks: Sequence[ValueOrRef[Block]], edges: Ints, width: int, weight: MatrixSize) -> None:
+        self._blocks, self._edges, self._width, self._weight = blocks, edges, width, weight
+
+    @property
+    def bands(self) -> Ints:
+        return self._edges
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return int(self._edges[-1]), self._width
+
+    @property
+    def weight(self) -> MatrixSize:
+        return self._weight
+
+    def load_band(self, band: int) -> Block:
+        return fetch(self._blocks[band])
+
+
+def _whiten(
+    share: slice, row_pass: RowPass, scratch: Scratch
+) -> list[tuple[ValueOrRef[Block], Ints, Floats, Floats, float]]:
+    written = []
+    for rows, block in stream(row_pass, share):
+        parts = list(row_pass.whiten(rows, block))
+        white = stack_rows([part.block for part in parts]).compact()
+        order = as_run(np.argsort(middle_columns(white.values))) if white.is_sparse else slice(0, white.height)
+        own, weights, values = (
+            np.concatenate([getattr(p, name) for p in parts])[order] for name in ("rows", "weights", "values")
+        )
+        written.append((scratch.put(white.take(order)), own, weights, values, sum(part.log_det for part in parts)))
+    return written
+
+
+def _gram_times(share: slice | None, row_pass: RowPass, panel: Floats) -> Floats:
+    """Return HᵀR⁻¹H @ panel over a share of the rows, or all."""
+    out, panel = np.zeros(panel.shape), np.ascontiguousarray(panel)
+    for part in stream_whitened(row_pass, share):
+        seen = part.block.times(panel)
+        seen *= part.weights[:, None] ** 2
+        part.block.add_transposed_times(out, seen)
+    return out
+
+
+def _gradient(share: slice, row_pass: RowPass, state: Floats) -> Floats:
+    out = np.zeros(len(state))
+    for part in stream_whitened(row_pass, share):
+        part.block.add_transposed_times(out, part.weights * part.residuals(state))
+    return out[:, None]
+
+
+def _pulled_back(row_pass: RowPass, noise: RandomStreams) -> Floats:
+    """Return draws from N(0, HᵀR⁻¹H)."""
+    errors, out = noise.normal("errors", len(row_pass.values)), np.zeros((row_pass.matrix.shape[1], noise.count))
+    for part in stream_whitened(row_pass):
+        part.block.add_transposed_times(out, part.weights[:, None] * errors[part.rows])
+    return out
+
+
+def _curvature(noise: RandomStreams, row_pass: RowPass, root: Root) -> Floats:
+    return np.square(root.T @ _pulled_back(row_pass, noise)).sum(axis=1)
+
+
+def _squares(noise: RandomStreams, solution: IterativeSolution) -> Floats:
+    draws = solution.deviates(noise)
+    return np.square([draws, solution.root @ solution.prior_noise(noise) - draws]).sum(axis=2)
+
+
+def _dofs(noise: RandomStreams, solution: IterativeSolution) -> Floats:
+    signs = np.sign(noise.normal("trace", len(solution.curvature)))
+    return column_dots(signs, signs - solution.proper[:, None] * solution.solve(signs))
+
+
+def _log_det(noise: RandomStreams, solution: IterativeSolution) -> Floats:
+    scale, signs = solution.diagonal[:, None] ** -0.5, np.sign(noise.normal("trace", len(solution.curvature)))
+    return krylov.log_quadrature(lambda panel: scale * solution.precision_times(scale * panel), signs, solution.stop)
+
+
+def _precision_columns(columns: slice, solution: IterativeSolution) -> Floats:
+    return solution.precision_times(unit_panel(len(solution.curvature), columns))

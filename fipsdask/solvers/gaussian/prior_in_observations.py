@@ -1,0 +1,131 @@
+"""The heavy step of the observation method: HBHᵀ, with the rows sorted by the steps that they see."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fipsdask.linalg.arrays import Buffers, Floats, Ints, ValueOrRef, fetch, spans
+from fipsdask.linalg.sandwich import Panel, Products, Term, pack, terms_of
+from fipsdask.linalg.structures import CovarianceMatrix
+from fipsdask.linalg.tiles import Strips
+from fipsdask.model.matrices import Array, Grid, Matrix
+from fipsdask.model.row_pass import RowPass
+from fipsdask.runtime.scratch import Scratch, release_pages
+from fipsdask.runtime.staging import stream
+from fipsdask.solvers.gaussian.protocol import Solver, Statistics
+from fipsdask.store.arrays import digest
+from fipsdask.store.memo import Memo
+
+TASKS_PER_SLOT = 4
+PANEL_ROWS = 96, 256  # fewer multiply poorly; more widen the window for little gain
+WINDOW_SLACK = 1.3  # a panel with enough rows ends where its window would be this much wider than its rows'
+
+Panels = list[ValueOrRef[list[Panel | None]]]
+
+
+@dataclass(frozen=True, eq=False)
+class Signal:
+    """HBHᵀ, the covariance that the prior gives the observations."""
+
+    matrix: Strips
+    order: Ints  # the observation in each row
+
+    def to_arrays(self) -> Statistics:
+        strips = {f"signal-{k}": strip for k, strip in enumerate(self.matrix.strips)}
+        return {**strips, "edges": np.array(self.matrix.edges), "order": self.order}
+
+    @classmethod
+    def from_arrays(cls, arrays: Statistics) -> Signal:
+        edges = fetch(arrays["edges"]).tolist()
+        return cls(
+            Strips(edges, [arrays[f"signal-{k}"] for k in range(len(edges) - 1)]), np.array(fetch(arrays["order"]))
+        )
+
+
+def signal_covariance(solver: Solver, prior: CovarianceMatrix) -> Signal:
+    """Return HBHᵀ from one pass over H."""
+    if not solver.inputs.shape[0]:
+        return Signal(Strips([0], []), np.zeros(0, int))
+    with Scratch(solver.scratch) as passing:
+        terms = passing.call("choose windows", _choose_terms, solver.row_pass, prior, passing)
+        scans = solver.by_shares("scan observations", _scan, terms, passing)
+        cells, windows, entries = zip(*(block for scan in scans for block in scan), strict=True)
+        forward, seen = Grid([[cell] for cell in cells]), np.concatenate(windows)
+        widths = np.array([0 if term.cells is None else term.cell_count for term in fetch(terms)])
+        leading = int((np.maximum(np.diff(seen), 0)[..., 0].sum(axis=0) * widths).argmax())
+        order = np.lexsort(seen[:, leading].T[::-1])
+        room = solver.plan.panel * solver.plan.panel_height
+        edges = _panel_edges(seen[order], np.concatenate(entries)[order], widths, leading, room)
+        tasks = [(order[rows], seen[order[rows]]) for rows in spans(edges)]
+        panels = passing.map("pack panels", _pack, tasks, forward, terms, passing)
+        # Early panels meet more others than late ones, so the panels are dealt out in turn.
+        hands = min(TASKS_PER_SLOT * solver.plan.resources.slots, len(panels))
+        dealt = [range(k, len(panels), hands) for k in range(hands)]
+        memo = solver.memo("signal", digest(order), edges)
+        done = passing.map("multiply panels", _strips, dealt, panels, edges, terms, memo, solver.scratch)
+        strips = [done[k % hands][k // hands] for k in range(len(panels))]
+    return Signal(Strips(edges, strips), solver.inputs.row_pass.order[order])
+
+
+def _choose_terms(row_pass: RowPass, prior: CovarianceMatrix, scratch: Scratch) -> ValueOrRef[list[Term]]:
+    _, sample = next(stream(row_pass, slice(row_pass.count // 2, row_pass.count // 2 + 1)))
+    return scratch.put(terms_of(prior, sample))
+
+
+def _scan(share: slice, row_pass: RowPass, terms: list[Term], scratch: Scratch) -> list[tuple[Matrix, Ints, Ints]]:
+    """Write each block, so that any rows of it are cheap. Also return each row's windows and entries."""
+    return [
+        (
+            Array.of(block, lambda block: scratch.put(block, inline_bytes=0)),
+            np.stack([term.windows(block) for term in terms], axis=1),
+            np.diff(block.values.indptr) if block.is_sparse else np.full(block.height, block.values.shape[1]),
+        )
+        for _, block in stream(row_pass, share)
+    ]
+
+
+def _panel_edges(seen: Ints, entries: Ints, widths: Ints, leading: int, room: int) -> list[int]:
+    """Cut sorted rows into panels whose windows stay narrow, and whose arrays hold at most `room` numbers."""
+    edges, (fewest, most) = [0], PANEL_ROWS
+    while (start := edges[-1]) < len(seen):
+        ahead = seen[start : start + most]
+        windows = np.maximum.accumulate(ahead[..., 1]) - np.minimum.accumulate(ahead[..., 0])
+        counts = np.arange(1, len(ahead) + 1)
+        size = np.maximum(
+            counts * np.maximum((windows * widths).max(axis=1), len(seen)), 2 * entries[start:][:most].cumsum()
+        )
+        is_narrow = windows[:, leading] <= WINDOW_SLACK * np.maximum.accumulate(np.diff(ahead[:, leading])[:, 0])
+        fits = (size <= room) & (is_narrow | (counts <= fewest))
+        edges.append(start + max(int(np.append(fits, False).argmin()), 1))
+    return edges
+
+
+def _pack(
+    task: tuple[Ints, Ints], forward: Matrix, terms: list[Term], scratch: Scratch
+) -> ValueOrRef[list[Panel | None]]:
+    rows, seen = task
+    block = forward.read(rows, {})
+    windows = zip(seen[..., 0].min(axis=0).tolist(), seen[..., 1].max(axis=0).tolist(), terms, strict=True)
+    return scratch.put([pack(block, term, slice(a, b)) if a < b else None for a, b, term in windows], inline_bytes=0)
+
+
+def _strips(
+    numbers: range, panels: Panels, edges: list[int], terms: list[Term], memo: Memo, scratch: Scratch
+) -> list[ValueOrRef[Floats]]:
+    buffer = Buffers()
+    return [scratch.put(memo.get(str(k), partial(_strip, panels[k:], edges[k:], terms, buffer))) for k in numbers]
+
+
+def _strip(panels: Panels, edges: list[int], terms: list[Term], buffer: Buffers) -> Floats:
+    """Return the columns of the first of some panels, from the diagonal down."""
+    strip = np.zeros((edges[-1] - edges[0], edges[1] - edges[0]))
+    for number, (term, own) in enumerate(zip(terms, fetch(panels[0]), strict=True)):
+        if own is None:
+            continue
+        products = Products(own, term, buffer)
+        for held, rows in zip(panels, spans(np.array(edges) - edges[0]), strict=True):
+            if (other := fetch(held)[number]) is not None:
+                strip[rows] += products.meet(other)
+        release_pages()
+    return strip

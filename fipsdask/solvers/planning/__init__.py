@@ -1,0 +1,1 @@
+"""Which method suits a problem and a cluster, and what it will cost."""

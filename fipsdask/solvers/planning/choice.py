@@ -1,0 +1,118 @@
+"""Choose a method for a problem and a cluster, or say why none fits."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fipsdask.errors import InputError, PlanError
+from fipsdask.linalg.dependence import is_correlation_fixed
+from fipsdask.model.inputs import Inputs
+from fipsdask.runtime.resources import Resources, in_bytes
+from fipsdask.runtime.scratch import Scratch, nearest_existing
+from fipsdask.solvers.gaussian.indefinite import IndefiniteSolver
+from fipsdask.solvers.gaussian.iterative import IterativeSolver
+from fipsdask.solvers.gaussian.observation import ObservationSolver
+from fipsdask.solvers.gaussian.protocol import Solver
+from fipsdask.solvers.gaussian.state import StateSolver
+from fipsdask.solvers.lognormal.solver import LognormalSolver
+from fipsdask.solvers.planning import projections
+from fipsdask.solvers.planning.plan import Plan
+from fipsdask.solvers.planning.sizes import Sizes
+from fipsdask.solvers.unknowns.solver import MixtureSolver
+
+METHODS: dict[str, tuple[Callable[[Sizes, Resources], Plan], type[Solver]]] = {
+    "state": (projections.state, StateSolver),
+    "observation": (projections.observation, ObservationSolver),
+    "iterative": (projections.iterative, IterativeSolver),
+}
+# The state method keeps its digits on any problem, and gives everything exactly and cheaply afterwards. The
+# iterative one must estimate some results, and its projected time is only a guess for the mean alone. So each is
+# charged as if it took this many seconds more, and this many times as long.
+HANDICAPS = {"state": (0, 1), "observation": (1, 1.5), "iterative": (3600, 100)}
+LITTLE_DISK = 1e9  # a disk with less is full, which must not change the method and with it the draws
+
+
+def choose(inputs: Inputs, method: str, resources: Resources, scratch: Path | None) -> Plan:
+    """Return the fastest plan that fits the memory, and the free space of the folder `scratch` if one is given."""
+    if method != "auto" and method not in METHODS:
+        raise InputError(f"The method must be 'auto' or one of {list(METHODS)}, not {method!r}.")
+    sizes = Sizes.of(inputs, resources)
+    # An indefinite covariance has no root, and only the state method has a form without one.
+    names = ["state"] if sizes.is_indefinite else list(METHODS) if method == "auto" else [method]
+    if sizes.is_indefinite and (sizes.unknowns or sizes.flat):
+        raise InputError(f"The {inputs.indefinite[0]} is not positive semidefinite, so nothing may be Flat or Unknown.")
+    if sizes.lognormal:
+        _check_lognormal(inputs, sizes, method)
+        names = ["state"]
+    if sizes.unknowns and names == ["iterative"]:
+        raise PlanError("Unknowns need the exact evidence, which only the state and observation methods give.")
+    if sizes.unknowns > 2 and not sizes.lognormal:
+        if "state" not in names or projections.dense_fit(sizes, resources) is None:
+            raise PlanError(
+                f"Sampling {sizes.unknowns} Unknowns takes thousands of solves, so each must be a small one by the "
+                f"state method, within one task of {resources}. Keep two Unknowns at most, or coarsen the state."
+            )
+        names = ["state"]
+    plans = [project(name, sizes, resources) for name in names if not (sizes.unknowns and name == "iterative")]
+    free = float("inf") if scratch is None else shutil.disk_usage(nearest_existing(scratch)).free
+    fitting = [p for p in plans if p.task_bytes <= resources.task_bytes and p.disk_bytes <= max(free, LITTLE_DISK)]
+    best = min(fitting, key=lambda p: HANDICAPS[p.method][0] + HANDICAPS[p.method][1] * p.seconds, default=None)
+    if best is None or best.disk_bytes > free:
+        reasons = "\n".join(_reason(plan, free, scratch) for plan in (plans if best is None else [best]))
+        raise PlanError(f"The problem does not fit {resources} each.\n{reasons}")
+    return best
+
+
+def _check_lognormal(inputs: Inputs, sizes: Sizes, method: str) -> None:
+    if sizes.is_indefinite:
+        raise InputError(f"The {inputs.indefinite[0]} is not positive semidefinite, so no block may be Lognormal.")
+    if method not in ("auto", "state"):
+        raise PlanError(
+            f"A Lognormal block is sampled from the statistics of the state method, so it cannot be {method!r}."
+        )
+    if sizes.classes is None and sizes.observations:
+        raise PlanError(
+            "With a Lognormal block, Unknowns may only scale the errors of whole groups of observations: any other "
+            "would need H for every step of the sampler. Write the error as a product, like Unknown * stds."
+        )
+    is_fixed = sizes.elements > projections.MOST_SAMPLED or is_correlation_fixed(inputs.prior_cov.matrix)
+    if sizes.elements > (most := projections.MOST_SAMPLED if is_fixed else projections.MOST_REFACTORED):
+        why = "" if is_fixed else " and an Unknown in the prior's correlation"
+        raise PlanError(
+            f"With a Lognormal block{why}, the state may have at most {most:,} elements, and this one has "
+            f"{sizes.elements:,}. Coarsen it, or use a Gaussian prior."
+        )
+
+
+def project(method: str, sizes: Sizes, resources: Resources) -> Plan:
+    """Return one method's plan, whether it fits or not."""
+    plan = METHODS[method][0](sizes, resources)
+    if sizes.lognormal:
+        return projections.with_chains(plan)
+    if sizes.classes not in (1, None) and plan.task_bytes > resources.task_bytes:
+        plan = METHODS[method][0](replace(sizes, classes=None), resources)
+    return projections.with_unknowns(plan) if sizes.unknowns else plan
+
+
+def _reason(plan: Plan, free: float, scratch: Path | None) -> str:
+    resources, sizes, needs = plan.resources, plan.sizes, []
+    while (tried := project(plan.method, sizes, resources)).task_bytes > resources.task_bytes:
+        resources = replace(resources, memory=resources.memory * 1.1)
+    if resources != plan.resources:
+        needs.append(f"{in_bytes(resources.memory * 1.05)} per worker")
+        if sizes.whitening_bytes > tried.task_bytes / 2:
+            needs[-1] += f" (or smaller groups of correlated observations than {sizes.largest_group:,}, by within=)"
+        elif sizes.reading_bytes > tried.task_bytes / 2:
+            needs[-1] += " (or H in smaller chunks)"
+    if tried.disk_bytes > free or not needs:
+        needs.append(f"a workdir with {in_bytes(tried.disk_bytes)} free ({scratch} has {in_bytes(free)})")
+    return f"The {plan.method} method needs {' and '.join(needs)}."
+
+
+def solver_for(inputs: Inputs, plan: Plan, scratch: Scratch, **options: Any) -> Solver:
+    if len(inputs.prior_cov.lognormal):
+        return LognormalSolver(inputs, plan, scratch, **options)
+    kind = IndefiniteSolver if inputs.indefinite else MixtureSolver if inputs.parameters else METHODS[plan.method][1]
+    return kind(inputs, plan, scratch, **options)

@@ -1,0 +1,87 @@
+"""A Plan: how a problem will be cut up, and what that is projected to cost."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fipsdask.linalg.arrays import even_edges
+from fipsdask.linalg.tiles import Tile, lower_triangle
+from fipsdask.model import notebook
+from fipsdask.runtime.resources import Resources, in_bytes
+from fipsdask.solvers.planning.sizes import Sizes
+
+# The state method factors a prior whole where its own root has more than this many columns per element.
+WIDEST_ROOT = 1.3
+
+
+@dataclass(frozen=True)
+class Plan:
+    method: str
+    sizes: Sizes
+    resources: Resources
+    tile: int  # the most rows of a tile of a factor
+    panel: int  # the most columns of a panel: aggregates or draws that one task handles
+    shares: int  # the runs of rows that a pass over H is dealt into
+    task_bytes: float  # the memory of the largest task
+    disk_bytes: float  # the most scratch space in use at once
+    flops: float
+    passes: int  # over H
+    seconds: float
+    gram_tile: int = 1  # the most rows of a tile of HᵀR⁻¹H
+    patch_count: int = 1  # the parts in which that is accumulated, each in a pass
+    batch_entries: int = 0  # of sparse rows that are grouped at a time
+
+    @property
+    def peak_bytes(self) -> float:
+        """The most memory that a worker uses."""
+        return self.resources.peak(self.task_bytes)
+
+    @property
+    def panel_height(self) -> int:
+        """The most rows of a panel."""
+        return self.sizes.panel_height if self.method == "state" else self.sizes.longest
+
+    @property
+    def edges(self) -> list[int]:
+        """The boundaries of the tiles of HᵀR⁻¹H."""
+        return even_edges(self.sizes.elements, self.gram_tile)
+
+    @property
+    def patches(self) -> list[list[Tile]]:
+        """The tiles of HᵀR⁻¹H that each pass over H accumulates, in runs of near-equal work."""
+        tiles = lower_triangle(len(self.edges) - 1)
+        work = np.cumsum([1 if i == j else 2 for i, j in tiles])
+        patch_of = (work - 1) * self.patch_count // work[-1]
+        return [[tiles[k] for k in np.flatnonzero(patch_of == patch)] for patch in np.unique(patch_of)]
+
+    @property
+    def facts(self) -> dict[str, str]:
+        """What a reader wants to know, in words."""
+        sizes = self.sizes
+        return {
+            "method": self.method,
+            "problem": f"{sizes.observations:,} observations, {sizes.elements:,} state elements, "
+            f"{in_bytes(sizes.forward_bytes)} of H",
+            "cluster": f"{self.resources} each",
+            "tiles": f"up to {self.tile:,} on a side; panels of up to {self.panel:,} columns",
+            "peak memory": f"{in_bytes(self.peak_bytes)} per worker",
+            "scratch disk": in_bytes(self.disk_bytes),
+            "work": f"{self.flops:.2g} floating-point operations",
+            "passes over H": f"{self.passes:,}"
+            if self.method != "iterative"
+            else f"one an iteration, perhaps {self.passes}",
+            "time": f"about {duration(self.seconds)}",
+        }
+
+    def _repr_html_(self) -> str:
+        return notebook.table("Plan", self.facts.items())
+
+    def __str__(self) -> str:
+        return "\n".join(f"{name:<15}{value}" for name, value in self.facts.items())
+
+    __repr__ = __str__
+
+
+def duration(seconds: float) -> str:
+    unit, size = next(((u, s) for u, s in (("days", 86400), ("h", 3600), ("min", 60)) if seconds >= 2 * s), ("s", 1))
+    return f"{max(seconds / size, 1):,.0f} {unit}"

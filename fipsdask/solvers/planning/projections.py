@@ -1,0 +1,244 @@
+"""The arithmetic of each method's plan: tiles that fit the memory, and the costs that follow."""
+
+from dataclasses import replace
+from math import ceil, inf, sqrt
+
+from fipsdask.linalg import gram
+from fipsdask.linalg.sandwich import DENSE_ABOVE
+from fipsdask.linalg.structures import STRIP_WIDTH
+from fipsdask.runtime.resources import Resources
+from fipsdask.solvers.gaussian.factorization import ROOT_TILE
+from fipsdask.solvers.planning.plan import WIDEST_ROOT, Plan
+from fipsdask.solvers.planning.sizes import Sizes
+
+# The rates of one thread behind time estimates.
+BLAS_FLOPS = 40e9
+SPARSE_FLOPS = 2e9
+DISK_BYTES = 1e9
+
+PANEL_BYTES = 2**27
+PANEL_COPIES = 7  # of a panel that a task may hold at once
+WIDEST_PANEL = 1000  # no power of two, at which rows collide in the cache and BLAS slows by a tenth
+TILE_COPIES = 8
+SMALLEST_TILE, USUAL_TILE, LARGEST_TILE = 256, 1024, 2048
+BATCH_ENTRY_BYTES = 32
+LEAST_BATCH, LARGEST_BATCH = 2**20, 2**25
+MANY_SLOTS = 16
+LARGEST_FIT_FLOPS = 1e11  # beyond a few seconds, a fit is better solved on the cluster
+FITS = {1: 30, 2: 130}  # that integrating over one or two Unknowns takes, if they are costly
+SAMPLED_FITS = 10_000
+MOST_SAMPLED, MOST_REFACTORED = 10_000, 300  # elements with a lognormal block; if every step factors the prior
+GRADIENTS = 60_000  # that chains usually take in all
+MEMORY_BYTES = 1e10  # that one thread reads in a second
+CG_COPIES = 14
+WIDEST_BLOCK = 64  # of block CG, whose dense work grows with the square of this
+TYPICAL_ITERATIONS = 300
+
+
+def _clip(value: float, low: float, high: float) -> int:
+    return int(max(low, min(value, high)))
+
+
+def _tile(size: int, resources: Resources) -> int:
+    """Tiles small enough that every thread has some to factor, and large enough for BLAS."""
+    fitting = sqrt(max(resources.task_bytes, 0) / (3 * 8 * TILE_COPIES))
+    wanted = _clip(size / (6 * resources.slots), USUAL_TILE, LARGEST_TILE)
+    return max(min(_clip(wanted, 0, max(fitting, SMALLEST_TILE)), size), 1)
+
+
+def _prior_bytes(sizes: Sizes) -> tuple[float, float]:
+    """Return the memory that applying the prior takes beside its panels, and the disk that its root takes."""
+    side = max(sizes.dense_sides, default=0)
+    strips = max(5 * 8.0 * STRIP_WIDTH * side, 5 * 8.0 * min(side, ROOT_TILE) ** 2)
+    return strips + 64.0 * sizes.panel_height, sum(4.0 * side * (side + ROOT_TILE) for side in sizes.dense_sides)
+
+
+def _root_flops(sizes: Sizes) -> float:
+    return sum(side**3 / 3 for side in sizes.dense_sides)
+
+
+def _panel(height: int, memory: float, copies: int = PANEL_COPIES, widest: float = inf) -> tuple[int, float]:
+    """Return the columns of a panel of this height, and the memory that a task needs for it."""
+    width = _clip(min(PANEL_BYTES, memory / copies) / (8 * height), 1, min(widest, WIDEST_PANEL))
+    return width, copies * 8.0 * height * width
+
+
+def _factoring_seconds(flops: float, tiles: float, slots: int) -> float:
+    return flops / BLAS_FLOPS / min(slots, max(tiles / 3, 1))
+
+
+def _product_seconds(sizes: Sizes) -> float:
+    """Return one thread's time for H times one column of a panel."""
+    return 2 * sizes.entries / (BLAS_FLOPS if sizes.is_dense else SPARSE_FLOPS)
+
+
+def state(sizes: Sizes, resources: Resources) -> Plan:
+    m, n, slots, memory = sizes.observations, sizes.elements, resources.slots, resources.task_bytes
+    width = sizes.root_width if sizes.root_width <= WIDEST_ROOT * n else n
+    tile = _tile(n, resources)
+    gram_tile = ceil(
+        n / ceil(n / _clip(sqrt(max(memory, 0) / (12 * 8 * (sizes.classes or 1))), SMALLEST_TILE, LARGEST_TILE))
+    )
+    tile_bytes = 8.0 * gram_tile**2 * (sizes.classes or 1)
+    triangle = 4.0 * n * (n + gram_tile) * (sizes.classes or 1)
+    prior_bytes, root_bytes = _prior_bytes(sizes)
+    if width != sizes.root_width:
+        root_bytes = triangle
+    factor_bytes = TILE_COPIES * 8.0 * tile**2 + tile_bytes + prior_bytes
+    panel, panel_bytes = _panel(sizes.panel_height, memory - factor_bytes)
+
+    # A task of the pass holds its patch of the triangle. If the whole does not fit, each patch takes a pass.
+    buffers = 1.6 * max(min(gram.PANEL_BYTES, 8 * n * m), 8 * n * gram.PANEL_ROWS) + 3 * tile_bytes
+    working = sizes.reading_bytes + sizes.whitening_bytes + buffers
+    least_batch = BATCH_ENTRY_BYTES * LEAST_BATCH
+    room = memory - working - least_batch
+    passes = 1 if triangle <= room else ceil(triangle / max(room - 2 * tile_bytes, tile_bytes))
+    if slots >= MANY_SLOTS:  # then writing a triangle per thread would cost more than reading H again
+        passes = max(passes, _clip(sqrt(2 * slots * triangle / max(sizes.forward_bytes, 1)), 1, slots))
+    if passes > slots:
+        passes = slots * ceil(passes / slots)
+    passes = min(passes, ceil(n / gram_tile) * (ceil(n / gram_tile) + 1) // 2)
+    patch = triangle if passes == 1 else triangle / passes + 2 * tile_bytes
+    spare = (memory - working - patch) / BATCH_ENTRY_BYTES
+    batch = _clip(min(spare, sizes.entries + gram.ROW_OVERHEAD * m), LEAST_BATCH, LARGEST_BATCH)
+
+    # Sparse rows pack into panels some three times as wide as a row.
+    pass_flops = m * min(n, 3 * sizes.entries / max(m, 1)) ** 2
+    pass_seconds = pass_flops / BLAS_FLOPS + passes * sizes.forward_bytes / DISK_BYTES
+    # More tasks than threads show progress and even out slow workers, but each writes its patch.
+    shares = ceil(slots / passes)
+    shares *= _clip(min(pass_seconds / shares / (1 + 150 * triangle / DISK_BYTES), 4e9 / (shares * triangle)), 1, 16)
+
+    whitening = 0 if sizes.is_prior_diagonal else 2 * n * min(sizes.prior_flops, float(n) ** 2)
+    factoring = width**3 / 3 + (_root_flops(sizes) if width == sizes.root_width else width**3 / 3)
+    written = triangle * (shares + 1 if sizes.is_prior_diagonal else max(shares + 1, 5))
+    needs = [working + patch + BATCH_ENTRY_BYTES * batch, panel_bytes + factor_bytes]
+    if sizes.is_indefinite:
+        needs.append(7 * 8.0 * n * n + working)
+    return Plan(
+        "state",
+        sizes,
+        resources,
+        tile,
+        panel,
+        shares,
+        task_bytes=max(needs),
+        disk_bytes=written + root_bytes + sizes.staged_bytes,
+        flops=pass_flops + whitening + factoring,
+        passes=passes,
+        seconds=(pass_seconds + whitening / BLAS_FLOPS + 2 * written / DISK_BYTES) / slots
+        + _factoring_seconds(factoring, width / tile, slots),
+        gram_tile=gram_tile,
+        patch_count=passes,
+        batch_entries=batch,
+    )
+
+
+def dense_fit(sizes: Sizes, resources: Resources) -> float | None:
+    """Return the work of one conditional posterior within a task, or None if it is too large for one.
+
+    Without classes of observations, whose statistics serve for every value, each fit reduces H anew.
+    """
+    m, n, group, classes = sizes.observations, sizes.elements, sizes.largest_factored, sizes.classes
+    flops = n**3 / 3 + 200.0 * n**2 * (classes or 1) + (0 if sizes.is_prior_diagonal else 4 * n * sizes.prior_flops)
+    memory = 8.0 * n**2 * (8 + (classes or 1))
+    if classes is None:
+        flops += m * (n**2 + 200.0 * (n + group) + group * (n + group / 3))
+        memory += 2 * sizes.forward_bytes + sizes.reading_bytes + sizes.whitening_bytes
+    is_small = flops <= (LARGEST_FIT_FLOPS if classes else LARGEST_FIT_FLOPS / 10)
+    return flops if is_small and memory <= resources.task_bytes else None
+
+
+def with_unknowns(plan: Plan) -> Plan:
+    """Return a plan with the cost of integrating over Unknowns added."""
+    sizes, resources, fits = plan.sizes, plan.resources, FITS.get(plan.sizes.unknowns, SAMPLED_FITS)
+    if plan.method == "state" and (flops := dense_fit(sizes, resources)) is not None:
+        return replace(
+            plan,
+            task_bytes=max(plan.task_bytes, 8.0 * (8 + (sizes.classes or 1)) * sizes.elements**2),
+            flops=plan.flops + fits * flops,
+            seconds=plan.seconds + fits * flops / BLAS_FLOPS / resources.slots,
+        )
+    # Each fit is then a solve on the cluster, and those at the nodes are kept.
+    factor = 4.0 * (sizes.elements if plan.method == "state" else sizes.observations) ** 2
+    kept = 0.6 * fits * factor * (2 if sizes.is_prior_diagonal else 3)
+    passes = plan.passes * (1 if plan.method == "state" and sizes.classes else fits)
+    return replace(
+        plan,
+        passes=passes,
+        disk_bytes=plan.disk_bytes + kept,
+        flops=fits * plan.flops,
+        seconds=fits * (plan.seconds + 0.1),
+    )
+
+
+def with_chains(plan: Plan) -> Plan:
+    """Return a plan with the cost of sampling added. A gradient reads its matrices once, and memory sets its pace."""
+    n, matrices = plan.sizes.elements, (plan.sizes.classes or 1) + (5 if plan.sizes.unknowns else 3)
+    sampling = GRADIENTS * (4.0 * matrices * n**2 / MEMORY_BYTES + 2e-4) / min(plan.resources.slots, 4)
+    return replace(
+        plan,
+        task_bytes=max(plan.task_bytes, 8.0 * (2 * matrices + 3) * n**2 + 2e8),
+        disk_bytes=plan.disk_bytes + 3 * 8.0 * matrices * n**2,
+        flops=plan.flops + GRADIENTS * 2.0 * matrices * n**2,
+        seconds=plan.seconds + 20.0 * n**3 / BLAS_FLOPS + sampling,
+    )
+
+
+def observation(sizes: Sizes, resources: Resources) -> Plan:
+    m, n, slots = sizes.observations, sizes.elements, resources.slots
+    tile = _tile(m, resources)
+    prior_bytes, root_bytes = _prior_bytes(sizes)
+    fixed = sizes.reading_bytes + prior_bytes + TILE_COPIES * 8.0 * tile**2 + 32.0 * m * sizes.flat
+    panel, panel_bytes = _panel(sizes.longest, resources.task_bytes - fixed)
+
+    # How local the rows are is known only once H is read. A window is taken to be 30 times a row's entries.
+    window = min(n, 30 * sizes.entries / max(m, 1))
+    flops = m * window * sizes.prior_flops / n + m * m * min(window / 4, sizes.entries / max(m, 1) * 20)
+    factoring = m**3 / 3
+    triangle = 4.0 * m * (m + tile)
+    # H is written as it comes, and again in panels for each term, dense where that multiplies faster.
+    panels = 8.0 * min(sizes.entries / DENSE_ABOVE, 1.0 * m * sizes.panel_height)
+    written = triangle + max(triangle, sizes.forward_bytes + 2 * panels) + 3 * root_bytes
+    return Plan(
+        "observation",
+        sizes,
+        resources,
+        tile,
+        panel,
+        shares=2 * slots,
+        task_bytes=fixed + panel_bytes,
+        disk_bytes=written + sizes.staged_bytes,
+        flops=flops + factoring,
+        passes=3,
+        seconds=(flops / BLAS_FLOPS + (sizes.forward_bytes + 3 * triangle + 3 * root_bytes) / DISK_BYTES) / slots
+        + 2 * sizes.forward_bytes / DISK_BYTES
+        + _factoring_seconds(factoring, m / tile, slots),
+    )
+
+
+def iterative(sizes: Sizes, resources: Resources) -> Plan:
+    prior_bytes, root_bytes = _prior_bytes(sizes)
+    fixed = sizes.reading_bytes + sizes.whitening_bytes + prior_bytes + 32.0 * sizes.observations
+    panel, panel_bytes = _panel(sizes.longest, resources.task_bytes - fixed, CG_COPIES, WIDEST_BLOCK)
+    flops = TYPICAL_ITERATIONS * (4 * sizes.entries + 2 * sizes.prior_flops) + _root_flops(sizes)
+    iteration = 2 * _product_seconds(sizes) + sizes.forward_bytes / DISK_BYTES
+    whitened = (
+        sizes.forward_bytes
+        if sizes.largest_group == 1
+        else 8.0 * min(sizes.entries * sizes.largest_group, 1.0 * sizes.observations * sizes.elements)
+    )
+    return Plan(
+        "iterative",
+        sizes,
+        resources,
+        min(ROOT_TILE, sizes.elements),
+        panel,
+        shares=resources.slots,
+        task_bytes=fixed + panel_bytes,
+        disk_bytes=root_bytes + sizes.staged_bytes + (0 if sizes.is_ready_to_iterate else whitened),
+        flops=flops,
+        passes=TYPICAL_ITERATIONS,
+        seconds=TYPICAL_ITERATIONS * (iteration / resources.slots + 2 * sizes.prior_flops / BLAS_FLOPS)
+        + _root_flops(sizes) / BLAS_FLOPS / resources.slots,
+    )

@@ -1,0 +1,1 @@
+"""What a pass over H reduces the observations to."""

@@ -1,0 +1,50 @@
+"""A bounded sample of the rows of H, from which a fit can be shown without another pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fipsdask.linalg.arrays import Floats, Ints, as_indices
+from fipsdask.linalg.blocks import Block, stack_rows
+from fipsdask.model.row_pass import RowPass
+from fipsdask.runtime.staging import stream
+
+MOST_ROWS = 20_000
+MOST_ENTRIES = 2**22
+GOLDEN = (5**0.5 - 1) / 2
+
+
+@dataclass(frozen=True)
+class Picked:
+    places: Ints  # among the rows of a pass
+    ranks: Floats  # a row is in every sample whose share exceeds its rank
+    block: Block
+
+    @classmethod
+    def join(cls, parts: Sequence[Picked], width: int) -> Picked:
+        if not (parts := [part for part in parts if len(part.places)]):
+            return cls(np.zeros(0, int), np.zeros(0), Block.zeros(0, width))
+        places, ranks = (np.concatenate([getattr(part, name) for part in parts]) for name in ("places", "ranks"))
+        return cls(places, ranks, stack_rows([part.block for part in parts]))
+
+    def take(self, which: Ints) -> Picked:
+        """Return a copy of some rows."""
+        return Picked(self.places[which], self.ranks[which], self.block.take(which))
+
+    def thinned(self, share: float) -> Picked:
+        return self.take(np.flatnonzero(self.ranks < share))
+
+
+def share_of(row_pass: RowPass) -> float:
+    """Return the share of the rows that the sample holds."""
+    return min(1.0, MOST_ROWS / max(len(row_pass.order), 1), MOST_ENTRIES / max(row_pass.matrix.weight.entries, 1))
+
+
+def pick(rows: slice, block: Block, share: float) -> Picked:
+    """Return rows that spread evenly over any run of rows, and over every k-th of them."""
+    return Picked(as_indices(rows), as_indices(rows) * GOLDEN % 1, block).thinned(share)
+
+
+def pick_all(blocks: slice, row_pass: RowPass, share: float) -> Picked:
+    return Picked.join([pick(rows, block, share) for rows, block in stream(row_pass, blocks)], row_pass.matrix.shape[1])
