@@ -22,9 +22,12 @@ def client():
 
 def pytest_addoption(parser):
     parser.addoption("--services", action="store_true", help="also run tests/services, which take many minutes")
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
 
 
 def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.path.parent.name == "services" and not config.getoption("--services"):
             item.add_marker(pytest.mark.skip(reason="starts real servers or kills real runs, so it needs --services"))
+        if item.get_closest_marker("slow") and not config.getoption("--slow"):
+            item.add_marker(pytest.mark.skip(reason="takes many seconds, so it needs --slow"))

@@ -86,14 +86,13 @@ def test_a_report_is_drawn_with_labels_as_text(run, vague, tmp_path):
     assert len(others) == 2
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_arviz_opens_the_draws_of_the_tables(run, uncertain, table, tmp_path):
     import arviz
 
     run("[aggregates.a]\nby = 'cell'\n[aggregates.flux]\nfrequency = 'MS'\n[derived.s]\nshare = 'a'", uncertain)
-    with arviz.rc_context({"data.load": "eager"}):
-        data = arviz.from_netcdf(tmp_path / "result/draws.nc")
-    assert set(data.groups()) == {"posterior", "prior", "posterior_predictive", "observed_data"}
+    with arviz.from_netcdf(tmp_path / "result/draws.nc") as opened:
+        data = opened.load()
+    assert set(data.children) == {"posterior", "prior", "posterior_predictive", "observed_data"}
     assert set(data.posterior) == {"a", "flux", "s", "sigma", "flux_", "bias"}
     assert data.posterior.a.median(["chain", "draw"]).values == pytest.approx(table("a")["q0.5"].values)
     assert data.prior.a.std(["chain", "draw"]).values == pytest.approx(table("a").prior_std.values, rel=0.1)

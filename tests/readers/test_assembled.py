@@ -43,13 +43,14 @@ def test_dimension_order_and_chunks_change_nothing(tmp_path_factory, order, as_z
     assert not [file for file in psutil.Process().open_files() if str(folder) in file.path]
 
 
-def test_nothing_is_read_before_it_is_used(tmp_path):
+def test_the_file_is_read_when_used_and_must_not_have_changed(tmp_path):
     H.to_netcdf(tmp_path / "H.nc")
     forward = operator(tmp_path / "H.nc")
+    sent = fd.Operator(pickle.loads(pickle.dumps(forward.matrix)), forward.rows, forward.cols)
+    np.testing.assert_array_equal(sent.dense(), FLAT)
     (2 * H).rename("H").to_netcdf(tmp_path / "H.nc")
-    np.testing.assert_array_equal(
-        fd.Operator(pickle.loads(pickle.dumps(forward.matrix)), forward.rows, forward.cols).dense(), 2 * FLAT
-    )
+    with pytest.raises(fd.InputError, match=r"H\.nc has changed"):
+        sent.dense()
 
 
 def test_rows_are_asked_for_where_names_do_not_tell(tmp_path):

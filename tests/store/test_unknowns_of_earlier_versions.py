@@ -34,6 +34,7 @@ def test_one_in_mole_fractions_is_corrected_once(saved, caplog):
     assert not caplog.records
 
 
+@pytest.mark.slow
 def test_a_lognormal_one_regains_its_correlation(saved, caplog):
     np.testing.assert_allclose(fd.open_posterior(saved / "lognormal.zarr").mean.values, [3, 2.7], rtol=0.07)
     assert "has been solved again" in caplog.text
