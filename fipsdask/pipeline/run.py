@@ -13,7 +13,7 @@ import pandas as pd
 from distributed import Client
 from filelock import FileLock, Timeout
 
-from fipsdask.api import BusyError, Posterior, StoreError
+from fipsdask.api import BusyError, Plan, Posterior, StoreError
 from fipsdask.monitor.monitor import Monitor
 from fipsdask.pipeline import record, stages
 from fipsdask.pipeline.job import Job, job_for, prepare
@@ -78,6 +78,11 @@ class Run:
     def job(self) -> Job:
         """The checked run file and its plan."""
         return prepare(self.settings)
+
+    @property
+    def plan(self) -> Plan:
+        """How the problem will be solved. Before the files are read, it follows from their sizes."""
+        return self.job.plan
 
     @cached_property
     def client(self) -> Client:
