@@ -23,12 +23,12 @@ from fipsdask.problem import Problem
 from fipsdask.readers.imi_run import ensemble
 from fipsdask.readers.imi_run.domain import Domain
 from fipsdask.readers.imi_run.domain import state_vector as state_vector
-from fipsdask.readers.imi_run.errors import Choices, Errors, log_std, members
+from fipsdask.readers.imi_run.errors import Choices, Hyperparameters, log_std, members
 from fipsdask.readers.imi_run.folder import BACKGROUND, Folder, within
 from fipsdask.readers.imi_run.merged import main_name, read_merged
 from fipsdask.readers.imi_run.orbits import read_orbits, with_references
 from fipsdask.readers.imi_run.prior import Prior
-from fipsdask.readers.imi_run.rows import Rows
+from fipsdask.readers.imi_run.rows import SuperObservations
 from fipsdask.readers.matrix_files import npz
 from fipsdask.store.memo import FORGETFUL, Memo
 
@@ -167,7 +167,7 @@ def read_run(
     return Run(arguments, errors.gamma, folder, domain, (start, end), left_out, notes)
 
 
-def _is_background(rows: Rows, folder: Folder) -> bool:
+def _is_background(rows: SuperObservations, folder: Folder) -> bool:
     """Whether the simulation had no emissions. IMI keeps its orbit files when LognormalErrors is switched off."""
     if folder.is_merged or folder.is_lognormal_run:
         return True
@@ -186,12 +186,12 @@ def _columns(prior: Prior) -> str:
     return ", then ".join(counted(count, noun) for noun, count in counts.items() if count)
 
 
-def _stated(errors: Errors, prior: Prior) -> list[str]:
+def _stated(errors: Hyperparameters, prior: Prior) -> list[str]:
     idle = {"boundary_error": not prior.edges, "oh_error": not prior.hemispheres}
     return [f"{name} = {value:.4g}" for name, value in vars(errors).items() if value is not None and not idle.get(name)]
 
 
-def _settings(folder: Folder, errors: Errors, prior: Prior, is_lognormal: bool) -> Iterator[str]:
+def _settings(folder: Folder, errors: Hyperparameters, prior: Prior, is_lognormal: bool) -> Iterator[str]:
     stated = ", ".join(_stated(errors, prior))
     if folder.config_file is None:
         yield f"The folder has no config, so IMI's defaults hold where no key is given, with no buffer: {stated}."

@@ -64,6 +64,24 @@ def attribute(holder: Any, name: str) -> str | None:
     return str(holder.getncattr(name)) if name in holder.ncattrs() else None
 
 
+def attributes(holder: Any, *names: str) -> list[str]:
+    """Return those of some attributes that are present and not empty."""
+    return [text for name in names if (text := attribute(holder, name))]
+
+
+def prose(holder: Any, *names: str) -> str:
+    """Return what some attributes say, in lower case and with spaces for underscores."""
+    return "; ".join(attributes(holder, *names)).strip().lower().replace("_", " ")
+
+
+def number(holder: Any, name: str) -> float:
+    """Return an attribute's number, which is often written as text, or NaN."""
+    try:
+        return float(attribute(holder, name) or "nan")
+    except ValueError:
+        return np.nan
+
+
 def horizontal(dimensions: Sequence[str]) -> tuple[str, str, bool] | None:
     """Return the northward and the eastward dimension, and whether they are in degrees."""
     for endings, is_spherical in (((LATITUDES, LONGITUDES), True), ((("y",), ("x",)), False)):

@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 import fipsdask as fd
+from fipsdask.readers.gridded.boundaries import Boundaries
 from fipsdask.readers.gridded.fields import Field
 from fipsdask.readers.gridded.grid import Grid
 from fipsdask.study.fluxes.inventory import Inventory
@@ -74,6 +75,14 @@ def test_another_gas_is_refused_wherever_it_is_named(write, keys):
         ({"comment": "emission is positive, uptake is negative"}, 1),
         ({"comment": "emission positive uptake negative"}, 1),
         ({"long_name": "air-sea flux (positive into ocean)"}, -1),
+        ({"comment": "Positive values correspond to a flux from the atmosphere to the ocean"}, -1),
+        ({"Note": "negative when the flux is out of the ocean"}, -1),
+        ({"sign": "+ve towards the surface"}, -1),
+        ({"about": {"convention": "positive: air-to-sea"}}, -1),
+        ({"comment": "positive from the land to the atmosphere"}, 1),
+        ({"about": {"title": "A scenario with negative emissions"}}, 1),
+        ({"comment": "Cells where emissions are negative were set to zero."}, 1),
+        ({"comment": "negative fluxes from the soil are included"}, 1),
     ],
 )
 def test_emission_is_positive_whichever_way_a_file_counts(write, keys, sign):
@@ -200,3 +209,20 @@ def test_fills_packing_and_shares_of_land(write):
         fd.readers.flux(write(**land))
     path = write(change=lambda data: data.assign(sftlf=(("lat", "lon"), np.full((2, 3), 25.0), {"units": "%"})), **land)
     np.testing.assert_allclose(inventory(path).at(0), 0.25)
+
+
+def test_boundary_values_hold_when_they_say(write):
+    def edges(data):
+        return xr.Dataset({f"vmr_{side}": data["flux"] for side in "nesw"}, attrs=data.attrs)
+
+    days = pd.to_datetime(["2020-01-20", "2020-02-20", "2020-03-20"]).to_numpy()
+    stated = {"about": {"time_period": "1 month"}, "change": edges}
+    paths = [write(f"{month}.nc", times=pd.to_datetime([month]), **stated) for month in ("2020-01", "2020-03")]
+    assert Boundaries.open(paths).timeline.at(days).tolist() == [0, -1, 1]
+    assert Boundaries.open(paths[:1]).timeline.at(days).tolist() == [0, -1, -1]
+
+
+@pytest.mark.parametrize(("info", "first"), [("InTEM outer region definition", 0), ("", 1)])
+def test_zero_is_a_region_only_in_intems_maps(write, info, first):
+    path = write(name="region", value=np.arange(len(LON)), about={"info": info})
+    assert sorted(fd.readers.regions(path).dropna().unique()) == list(range(first, len(LON)))

@@ -79,3 +79,18 @@ def test_the_globe_has_its_area():
     grid = Grid.of(np.arange(-90, 91, 2.0), np.arange(0, 360, 2.5), True)[0]
     assert grid.east[0] == -180
     assert grid.areas.sum() == pytest.approx(4 * np.pi * 6371e3**2)
+
+
+def test_only_one_named_gas_may_change_its_lifetime_by_the_month(tmp_path):
+    def write(site, month, hours, species="HFO-1234zee"):
+        axes = {"time": pd.to_datetime([month]), "lat": [1.0, 2.0], "lon": [1.0, 2.0]}
+        about = {"species": species, "species_lifetime_hrs": hours}
+        xr.Dataset({"fp": (list(axes), np.ones((1, 2, 2)))}, axes, about).to_netcdf(tmp_path / f"{site}_{month}.nc")
+
+    write("MHD", "2014-01", "1351.2")
+    write("MHD", "2014-07", "187.2")
+    assert fd.readers.footprints(tmp_path).shape == (2, 4)
+    for hours, species in (("132.4", "HFO-1234zee"), ("187.2", "Rn")):
+        write("TAC", "2014-07", hours, species)
+        with pytest.raises(fd.InputError, match="Give only the footprints of your gas"):
+            fd.readers.footprints(tmp_path)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fipsdask import gases
 from fipsdask.errors import InputError
 from fipsdask.readers.footprint_files import name, pystilt, stilt
 from fipsdask.readers.footprint_files.layers import Layers, Receptors, Spans
@@ -127,15 +128,18 @@ def check_distinct(receptors: pd.DataFrame, files: Sequence[File]) -> None:
 
 
 def check_decay(receptors: pd.DataFrame, files: Sequence[File]) -> None:
-    """Refuse footprints that hold different decays, since no one gas has both."""
-    each = receptors[["file", "lifetime"]][np.array([file.time is None for file in files])[receptors["file"]]]
-    unlike = ~np.isclose(each["lifetime"], each["lifetime"].to_numpy()[:1], rtol=0.01, equal_nan=True)
-    if unlike.any():
-        one, other = (
-            f"{files[int(file)].path} is for " + ("an inert gas" if np.isnan(hours) else f"a lifetime of {hours:g} h")
-            for file, hours in each.to_numpy()[[0, unlike.argmax()]]
-        )
-        raise InputError(f"{one}, and {other}. Give only the footprints of your gas.")
+    """Refuse footprints that hold different decays, unless they name one gas, whose lifetime changes by the month."""
+    each = receptors[np.array([file.time is None for file in files])[receptors["file"]]].drop_duplicates("file")
+    names = each["species"].fillna("").map(gases.key)
+    is_one_gas = names.nunique() == 1 and gases.stated(names.iloc[0])
+    for _, own in each.groupby(each["time"].dt.to_period("M")) if is_one_gas else [(None, each)]:
+        unlike = ~np.isclose(own["lifetime"], own["lifetime"].to_numpy()[:1], rtol=0.01, equal_nan=True)
+        if unlike.any():
+            one, other = (
+                f"{files[int(k)].path} is for " + ("an inert gas" if np.isnan(h) else f"a lifetime of {h:g} hours")
+                for k, h in own[["file", "lifetime"]].to_numpy()[[0, unlike.argmax()]]
+            )
+            raise InputError(f"{one}, and {other}. Give only the footprints of your gas.")
 
 
 def runs(files: Sequence[File], most: int) -> Iterator[slice]:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fipsdask import units
 from fipsdask.errors import InputError
@@ -32,8 +31,8 @@ def receptors(path: Path) -> Receptors | None:
         if not {*INTEGRATED, *RESOLVED} & set(file.variables):
             return None
         times, period, lead = _periods(file)
-        inlet = next(filter(None, (netcdf.attribute(file, key) for key in ("inlet_height", "inlet", "height"))), "")
-        max_level = _number(file, "max_level")
+        inlet = next(iter(netcdf.attributes(file, "inlet_height", "inlet", "height")), "")
+        max_level = netcdf.number(file, "max_level")
         is_column = max_level > 0 or inlet.lower() == "column" or bool(NAMED_COLUMN.search(path.name))
         return Receptors(
             times,
@@ -52,14 +51,9 @@ def receptors(path: Path) -> Receptors | None:
         )
 
 
-def _number(holder: Any, name: str) -> float:
-    """Return an attribute's number, which NAME often writes as text, or NaN."""
-    return float(pd.to_numeric(netcdf.attribute(holder, name) or "nan", errors="coerce"))
-
-
 def _lifetime(file: Any) -> float:
     """An inert gas has none, -9, or words."""
-    stated = _number(file, "species_lifetime_hrs"), _number(_source(file, False), "loss_lifetime_hrs")
+    stated = netcdf.number(file, "species_lifetime_hrs"), netcdf.number(_source(file, False), "loss_lifetime_hrs")
     return next((hours for hours in stated if 0 < hours < np.inf), np.nan)
 
 
@@ -83,7 +77,7 @@ def _periods(file: Any) -> tuple[np.ndarray, Any, float | Floats]:
     times = netcdf.instants(clock)
     if (bounds := _bounds(file, clock)) is not None:
         return times, bounds[1] - bounds[0], (times - bounds[0]) / (bounds[1] - bounds[0])
-    lead = LEADS.get((netcdf.attribute(clock, "label") or "").lower(), 0.0)
+    lead = LEADS.get(netcdf.prose(clock, "label"), 0.0)
     stated = netcdf.attribute(clock, "period") or netcdf.attribute(file, "time_period") or ""
     if seconds := units.amount(stated.lower(), "s"):
         return times, np.timedelta64(round(1000 * seconds), "ms"), lead
@@ -111,7 +105,7 @@ def _back(file: Any, source: Any) -> tuple[str, np.ndarray]:
     if (name := next((name for name in BACK if name in source.dimensions), None)) is None:
         raise InputError(f"{source.name!r} has the dimensions {source.dimensions}, and none of {BACK} for hours back.")
     axis = netcdf.variable(file, [BACK[0], name])
-    seconds = units.ratio((netcdf.attribute(axis, "units") or "hours").lower(), "s")
+    seconds = units.ratio(netcdf.prose(axis, "units") or "hours", "s")
     back = netcdf.values(axis) * (seconds or np.nan)
     if not (back >= 0).all() or len(np.unique(back)) < len(back):
         raise InputError(f"{name!r} must hold different lengths of time before the release, such as 0 to 23 hours.")

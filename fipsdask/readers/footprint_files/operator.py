@@ -36,7 +36,7 @@ MOST_COLUMNS = 2**31 - 1
 
 
 @dataclass(frozen=True, eq=False)
-class Footprints(Chunked):
+class FootprintMatrix(Chunked):
     contents: Sequence[Sequence[tuple[File, slice]]]  # of each band
     grid: Grid
     hours: np.ndarray | None  # of the columns, if the footprints resolve time
@@ -136,7 +136,7 @@ def footprints(
     columns = grid.index
     if times is not None:
         columns = pd.MultiIndex.from_product([times, grid.north, grid.east], names=["time", *grid.names])
-    matrix = Footprints(contents, grid, times, units or some[0].units, row_entries)
+    matrix = FootprintMatrix(contents, grid, times, units or some[0].units, row_entries)
     return Operator(matrix, Space({obs_block: rows}), Space({block: columns}))
 
 

@@ -11,7 +11,8 @@ from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.readers import netcdf
 from fipsdask.readers.footprint_files.edges import EDGES, edge, exits, onto
-from fipsdask.readers.gridded.timeline import Timeline, bounds_of
+from fipsdask.readers.gridded.dates import Dating, timeline_of
+from fipsdask.readers.gridded.timeline import Timeline
 
 BASELINE = (*EDGES, "exited")  # what each edge gives a receptor, and the sum of its shares
 TITLED_GAS = re.compile(r"(\S+) volume mixing ratios")  # as in ACRG's files, which state no units
@@ -26,20 +27,20 @@ class Boundaries:
 
     @classmethod
     def open(cls, paths: Sequence[Path], stamp: str | None = None) -> Boundaries:
-        bounds, units, species = [], [], []
+        datings, units, species = [], [], []
         for path in paths:
             with netcdf.opened(path) as file:
                 sides = [netcdf.variable(file, [f"vmr_{side}"]) for side in EDGES]
                 if len(stated := {netcdf.attribute(side, "units") for side in sides}) > 1:
                     raise InputError(f"The edges are in different units: {stated}.")
-                bounds.append(bounds_of(file, sides[0].dimensions))
+                datings.append(Dating.of(path, file, sides[0]))
                 titled = TITLED_GAS.search(netcdf.attribute(file, "title") or "")
                 species.append(netcdf.attribute(file, "species") or (titled[1] if titled else None))
                 own = stated.pop() or netcdf.attribute(file, "units")
                 if own is None and titled and np.nanmax(netcdf.values(sides[0])) < LARGEST_FRACTION:
                     own = "mol/mol"
                 units.append(own)
-        return cls(Timeline.of(paths, bounds, stamp), units, species)
+        return cls(timeline_of(datings, stamp)[0], units, species)
 
     def baselines(self, footprints: Path, which: slice, factors: Floats, lifetime: float) -> Floats:
         """Return BASELINE for some of a file's receptors, with NaN where values lack.

@@ -58,8 +58,7 @@ def _bounded(name: str, places: Floats, reach: Floats) -> tuple[Floats, Floats |
 
 def _side(axis: Any, low: str, high: str) -> int:
     """Return 1 if a coordinate is described as each cell's low edge, -1 if as its high one, and else 0."""
-    text = " ".join(netcdf.attribute(axis, key) or "" for key in ("long_name", "comment", "description")).lower()
-    text = re.sub(r"degrees?[ _](?:north|east)", "", text)
+    text = re.sub(r"degrees? (?:north|east)", "", netcdf.prose(axis, "long_name", "comment", "description"))
     if not re.search("corner|edge", text) or re.search("cent(?:er|re)|midpoint", text):
         return 0
     if not (side := bool(re.search(low, text)) - bool(re.search(high, text))):

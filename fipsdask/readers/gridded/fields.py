@@ -16,7 +16,7 @@ from fipsdask.readers.gridded import dates, extents, meaning
 from fipsdask.readers.gridded.grid import Grid
 from fipsdask.readers.gridded.meaning import Conversion, Meaning
 from fipsdask.readers.gridded.signs import SIGNS
-from fipsdask.readers.gridded.timeline import DAY, Timeline, bounds_of, stamp_of, with_period
+from fipsdask.readers.gridded.timeline import Timeline
 from fipsdask.readers.observation_files.records import STAMPS
 from fipsdask.readers.observation_files.screening import FILLS
 from fipsdask.readers.paths import Paths, expand
@@ -48,7 +48,7 @@ class Field:
         cls, paths: Sequence[Path], variable: str | None = None, stamp: str | None = None, positive: str | None = None
     ) -> Field:
         """`stamp` and `positive` replace what the files state."""
-        grids, meanings, times, periods, stamps, years = [], [], [], [], [], []
+        grids, meanings, datings = [], [], []
         for path in paths:
             with netcdf.opened(path) as file:
                 source = gridded(file, variable, ["flux"])
@@ -56,29 +56,14 @@ class Field:
                 if grids[-1].shape != grids[0].shape or grids[0].locate(grids[-1]) is None:
                     raise InputError(f"Its grid is {grids[-1]}, but that of {paths[0]} is {grids[0]}.")
                 meanings.append(Meaning.of(path, file, source, positive))
-                times.append(bounds_of(file, source.dimensions))
-                periods.append(with_period(file, times[-1]))
-                stamps.append(stamp_of(file, source.dimensions))
-                years.append(dates.year_of(file, source))
+                datings.append(dates.Dating.of(path, file, source))
         ways = {own.own_positive: own.path for own in meanings}
         if positive and ways.keys() >= SIGNS.keys():
             raise InputError(
                 f"{ways['down']} counts uptake as positive, but {ways['up']} does not, so positive = {positive!r} "
                 "cannot correct both. Remove it, or give each file's variable an attribute 'positive'."
             )
-        stamp = _stamp(paths, times, stamps, stamp)
-        if len(paths) > 1 and all(own is None for own in times):
-            periods = [*dates.spans(paths, years)]
-        elif stamp in ("middle", "end") or _overlap(periods):  # OpenGHG guesses a year for any lone map
-            periods = times
-        timeline, date = Timeline.of(paths, periods, stamp), None
-        if timeline.is_timeless:
-            date = dates.span(paths[0], years[0]) if periods[0] is None else periods[0].reshape(1, -1)
-            # An annual mean serves as the prior of any year. Bounds, or a shorter period, say when a map holds.
-            if times[0] is not None and date is not None and date.size == 2:
-                length = np.diff(date)[0, 0]
-                if length > 0 * DAY and (times[0].ndim == 2 or length < 365 * DAY):
-                    timeline, date = timeline.during(*date[0]), None
+        timeline, date = dates.timeline_of(datings, stamp)
         return cls(timeline, variable, grids[0], meanings, date)
 
     def conversions(self, gas: Gas, given: str | None = None) -> list[Conversion]:
@@ -107,25 +92,6 @@ class Field:
                 in_percent = (netcdf.attribute(fraction, "units") or "%") in ("%", "percent")
                 found *= _window(file, fraction, which, rows, columns) / (100 if in_percent else 1)
         return conversion.applied(found, which, areas)
-
-
-def _stamp(
-    paths: Sequence[Path], times: Sequence[np.ndarray | None], stated: Sequence[str | None], given: str | None
-) -> str | None:
-    """Return where bare times lie in their steps: as is given, or else as the files state."""
-    rows = zip(paths, times, stated, strict=True)
-    found = {stamp: path for path, own, stamp in rows if stamp and own is not None and own.ndim == 1}
-    if len(found) > 1:
-        said = " and ".join(f"{path} the {stamp}" for stamp, path in found.items())
-        raise InputError(f"The files stamp their steps differently: {said}. Give their times bounds.")
-    # Some writers call every time a start, so times that look like middles are still questioned.
-    return given or next((stamp for stamp in found if stamp != "start"), None)
-
-
-def _overlap(periods: Sequence[np.ndarray | None]) -> bool:
-    rows = np.concatenate([np.empty((0, 2), "M8[s]"), *(own for own in periods if own is not None and own.ndim == 2)])
-    rows = rows[np.argsort(rows[:, 0])]
-    return bool((rows[:-1, 1] > rows[1:, 0]).any())
 
 
 def _compared(units: str, gas: Gas) -> tuple[str, bool, bool]:

@@ -17,6 +17,7 @@ from fipsdask.readers.gridded.fields import gridded
 from fipsdask.readers.gridded.grid import Grid
 
 USUAL = ("country", "basis", "StateVector", "region", "mask")
+FROM_ZERO = "outer region definition"  # how InTEM's maps, in which 0 is a region like the others, describe themselves
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,8 @@ class Mask:
                 raise InputError(f"{source.name!r} holds {odd[0]:g}, but a region's number must be whole.")
             numbers, label = np.rint(numbers), "country" if source.name == "country" else "region"
             if source.name == "basis" or not (named := _names(file, source, numbers)):
-                codes, names = pd.factorize(np.where(numbers > 0, numbers, np.nan), sort=True)
+                first = 0 if FROM_ZERO in netcdf.prose(file, "info") else 1
+                codes, names = pd.factorize(np.where(numbers >= first, numbers, np.nan), sort=True)
                 return cls(grid, codes, pd.Index(np.asarray(names, np.int64), name=label))
             texts, codes = list(named.values()), pd.Index(list(named), float).get_indexer(numbers)
             if len(nameless := numbers[(codes < 0) & (numbers > 0)]):

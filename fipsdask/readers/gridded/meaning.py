@@ -45,12 +45,13 @@ class Meaning:
     @classmethod
     def of(cls, path: Path, file: Any, source: Any, positive: str | None = None) -> Meaning:
         """`positive` replaces the direction that the file states."""
-        own = _texts(source, "species", "substance")
-        names = _texts(source, "standard_name", "long_name")
+        own = netcdf.attributes(source, "species", "substance")
+        names = netcdf.attributes(source, "standard_name", "long_name")
         # The closer a text lies to the numbers, the more it counts. A file of several gases has one in each variable.
         mentioned = next(filter(None, map(gases.mentioned, [source.name, *names])), set())
-        species = next(filter(gases.stated, own or ([] if mentioned else _texts(file, "species", "substance"))), None)
-        around = [gases.mentioned(text) - SHORT for text in _texts(file, "title", "description")]
+        declared = own if own or mentioned else netcdf.attributes(file, "species", "substance")
+        species = next(filter(gases.stated, declared), None)
+        around = [gases.mentioned(text) - SHORT for text in netcdf.attributes(file, "title", "description")]
         mentioned = mentioned or gases.mentioned(path.stem) or set().union(*around)
         described = " ".join([*names, *own, *re.findall(r"(?i)gwp[_-]?\d+", path.stem)])
         try:
@@ -119,7 +120,3 @@ def fraction_of(file: Any, source: Any) -> Any:
             "means over whole cells."
         )
     return file.variables[name]
-
-
-def _texts(holder: Any, *names: str) -> list[str]:
-    return [text for name in names if (text := netcdf.attribute(holder, name))]

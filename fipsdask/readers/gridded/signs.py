@@ -14,23 +14,38 @@ NAMES = {
 }
 # Ecologists count these as positive, and so does CF, but transport modellers often turn them and keep the name.
 PRODUCTION = re.compile(r"(?:primary|ecosystem|biome) producti|^(?:[gn]pp|n[eb]p)$")
-INWARD = r"down(?:wards?)?|(?:in)?to (?:the )?(?:ocean|sea|land|biosphere|ecosystem)|(?:\w+ )?(?:uptake|sinks?)"
-OUTWARD = r"up(?:wards?)?|(?:in)?to (?:the )?atmosphere|(?:\w+ )?(?:emissions?|sources?|release|outgassing)"
+SURFACE = r"(?:ocean|sea|water|land|soil|surface|ground|biosphere|ecosystem|vegetation)s?"
+AIR = r"(?:atmosphere|air)"
+TO, FROM = r"(?:(?:in)?to|towards?) (?:the )?", r"(?:from|out of) (?:the )?"
+INWARD = rf"down(?:wards?)?|{TO}{SURFACE}|{FROM}{AIR}|{AIR}[ -]to[ -]{SURFACE}|(?:\w+ )?(?:uptake|sinks?|removals?)"
+OUTWARD = (
+    rf"up(?:wards?)?|{TO}{AIR}|{FROM}{SURFACE}|{SURFACE}[ -]to[ -]{AIR}"
+    r"|(?:\w+ )?(?:emissions?|sources?|release|outgassing)"
+)
+LINKS = (
+    r"values?|numbers?|sign|flux(?:es)?|direction|directed|is|are|an?|the|net|for|when|if|of|co2|carbon"
+    r"|(?:mean|indicate|denote|represent)s?|(?:correspond|refer)s? to|(?:impl|signif)(?:y|ies)"
+)
 SENTENCES = (
     # "Positive values are fluxes into the biosphere", but not the middle of "emission positive uptake negative"
     re.compile(
-        r"(?P<sign>positive|negative)"
-        r"(?:[ =:]+(?:values?|numbers?|flux(?:es)?|is|are|an?|net|for|(?:mean|indicate|denote|represent)s?))*"
-        rf"[ =:]+(?:(?P<inward>{INWARD})|{OUTWARD})\b(?! (?:is |are )?(?:positive|negative))"
+        rf"(?P<sign>positive|negative)(?:[ =:]+(?:{LINKS}))*"
+        rf"[ =:(]+(?:(?P<inward>{INWARD})|{OUTWARD})\b(?! (?:is |are )?(?:positive|negative))"
     ),
-    re.compile(rf"\b(?:(?P<inward>{INWARD})|{OUTWARD}) (?:is|are) (?P<sign>positive|negative)"),
+    re.compile(
+        rf"\b(?:(?P<inward>{INWARD})|{OUTWARD}) (?:is|are) (?:counted |defined )?(?:as )?(?P<sign>positive|negative)"
+    ),
 )
-NOTES = ("long_name", "comment", "description", "sign_convention", "summary", "title")
+# These speak of some of the values, and not of which way all are counted.
+ASIDES = re.compile(
+    r"negative (?:net |co2 |carbon )?(?:emissions?|sources?|flux(?:es)? (?:from|of))\b"
+    r"|\b(?:negative|where)\b[^.;]*\b(?:set to|zeroed|removed|clipped|masked|replaced)\b"
+)
 
 
 def direction(file: Any, source: Any) -> str:
     """Return the direction that a variable counts as positive: up, unless it or its file says otherwise."""
-    stated, standard, long = (_text(source, key) for key in ("positive", "standard_name", "long_name"))
+    stated, standard, long = (netcdf.prose(source, key) for key in ("positive", "standard_name", "long_name"))
     named = next((way for way, words in NAMES.items() if words.search(standard)), None)
     if stated:
         given = stated.removesuffix("s").removesuffix("ward")
@@ -53,10 +68,8 @@ def direction(file: Any, source: Any) -> str:
 
 
 def _said(holder: Any) -> set[str]:
-    """Return the directions that the descriptions of a variable or a file call positive."""
-    found = (each for key in NOTES for sentence in SENTENCES for each in sentence.finditer(_text(holder, key)))
+    """Return the directions that the attributes of a variable or a file call positive."""
+    text = netcdf.prose(holder, *(name for name in holder.ncattrs() if name.lower() not in ("history", "references")))
+    text = ASIDES.sub(";", text.replace("+ve", "positive").replace("-ve ", "negative "))
+    found = (each for sentence in SENTENCES for each in sentence.finditer(text))
     return {"down" if bool(each["inward"]) == (each["sign"] == "positive") else "up" for each in found}
-
-
-def _text(holder: Any, key: str) -> str:
-    return (netcdf.attribute(holder, key) or "").strip().lower().replace("_", " ")

@@ -1,6 +1,5 @@
 """The time steps of gridded files: when each starts and ends, and where it lies."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +15,6 @@ from fipsdask.readers.observation_files.records import STAMPS
 
 DAY, MONTH = np.timedelta64(86400, "s"), np.timedelta64(2_629_800, "s")
 LONGEST_STEP = 1.5  # times the usual one; a longer one is a gap
-STAMPED = re.compile(
-    r"\b(?:(?P<start>start|beginning)|(?P<middle>middle|mid-?point|cent(?:er|re))|(?P<end>end))"
-    r" (?:time )?of (?:\w+[ -]){0,3}?(?:period|interval|step|year|month|day|hour)"
-)
-PERIOD = re.compile(r"\s*([1-9]\d{0,3})(?:\.0)?\s*(year|month|day|hour)s?\s*")
-CODES = {"year": "Y", "month": "M", "day": "D", "hour": "h"}
 
 
 @dataclass(frozen=True)
@@ -162,22 +155,3 @@ def bounds_of(file: Any, dimensions: Sequence[str]) -> np.ndarray | None:
         return netcdf.times(clock)
     found = netcdf.times(bounds, bounds if netcdf.attribute(bounds, "units") else clock)
     return (found if bounds.dimensions[0] == along else found.T).reshape(-1, 2)
-
-
-def stamp_of(file: Any, dimensions: Sequence[str]) -> str | None:
-    """Return where in their steps a variable's times lie, if their description says so."""
-    if (clock := file.variables.get(netcdf.time_dimension(file, dimensions) or "time")) is None:
-        return None
-    text = " ".join(netcdf.attribute(clock, key) or "" for key in ("long_name", "comment", "notes", "description"))
-    said = {found.lastgroup for found in STAMPED.finditer(text.lower().replace("_", " "))}
-    return said.pop() if len(said) == 1 else None
-
-
-def with_period(file: Any, times: np.ndarray | None) -> np.ndarray | None:
-    """Return bare times with their ends, if they start steps of the length that OpenGHG's `time_period` states."""
-    stated = PERIOD.fullmatch(netcdf.attribute(file, "time_period") or "")
-    if times is None or times.ndim == 2 or not stated:
-        return times
-    length = np.array(int(stated[1]), f"m8[{CODES[stated[2]]}]")
-    starts = times.astype(f"M8[{CODES[stated[2]]}]")
-    return np.stack([times, (starts + length).astype("M8[s]")], axis=1) if (starts == times).all() else times

@@ -8,12 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from fipsdask.linalg.arrays import Floats
-from fipsdask.readers.imi_run.errors import Errors, log_std
+from fipsdask.readers.imi_run.errors import Hyperparameters, log_std
 from fipsdask.readers.imi_run.prior import Prior
-from fipsdask.readers.imi_run.rows import Rows
+from fipsdask.readers.imi_run.rows import SuperObservations
 
 
-def best_member(members: Sequence[Errors], rows: Rows, mismatch: Floats, prior: Prior) -> tuple[Errors, float]:
+def best_member(
+    members: Sequence[Hyperparameters], rows: SuperObservations, mismatch: Floats, prior: Prior
+) -> tuple[Hyperparameters, float]:
     """Return the best member and its J_A / n. `mismatch` is the observations less the prior's model."""
     cost = _lognormal_cost if prior.domain.config.is_lognormal else _gaussian_cost
     costs = {}
@@ -25,7 +27,7 @@ def best_member(members: Sequence[Errors], rows: Rows, mismatch: Floats, prior: 
     return best, costs[best]
 
 
-def _normal_equations(rows: Rows, mismatch: Floats, std: Floats, size: int) -> tuple[Floats, Floats]:
+def _normal_equations(rows: SuperObservations, mismatch: Floats, std: Floats, size: int) -> tuple[Floats, Floats]:
     """Return Kᵀ R⁻¹ K and Kᵀ R⁻¹ mismatch."""
     gram, pull, (used, _) = np.zeros((size, size)), np.zeros(size), rows.usable(std)
     for some, block in rows.forward.blocks():

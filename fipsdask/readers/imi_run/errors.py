@@ -48,7 +48,7 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class Errors:
+class Hyperparameters:
     """One set of hyperparameters. The prior's are plain stds, also where it is lognormal."""
 
     prior_error: float
@@ -59,7 +59,7 @@ class Errors:
     buffer_error: float | None  # None if it is prior_error
 
 
-def members(config: Config, choices: Choices, has_boundary: bool, has_oh: bool) -> list[Errors]:
+def members(config: Config, choices: Choices, has_boundary: bool, has_oh: bool) -> list[Hyperparameters]:
     """Return every combination of the values that the config lists."""
     # IMI 2.2 solves a regional Gaussian run with the emissions' error for OH, whatever PriorErrorOH says.
     ignores_oh_error = has_oh and config.release == "2.2" and config.is_regional and not config.is_lognormal
@@ -77,7 +77,7 @@ def members(config: Config, choices: Choices, has_boundary: bool, has_oh: bool) 
             f"The lists of errors in the run's config make {count:,} combinations, and the limit is "
             f"{MOST_MEMBERS:,}. Choose some of them, such as prior_error = 0.5."
         )
-    return [Errors(*member) for member in product(*values)]
+    return [Hyperparameters(*member) for member in product(*values)]
 
 
 def _plain_std(geometric: float) -> float:

@@ -12,7 +12,7 @@ from fipsdask.linalg.blocks import Block
 from fipsdask.model.matrices import Matrix, MatrixSize, Memo
 from fipsdask.readers.imi_run.errors import Choices
 from fipsdask.readers.imi_run.folder import BACKGROUND, OBSERVED, VARIANCES, Folder, K
-from fipsdask.readers.imi_run.rows import Rows, digest_of, in_ppb, labels_of, rescaling
+from fipsdask.readers.imi_run.rows import SuperObservations, digest_of, in_ppb, labels_of, rescaling
 from fipsdask.readers.matrix_files import npz
 from fipsdask.readers.observation_files.screening import without_fills
 
@@ -36,7 +36,7 @@ class Merged(Matrix):
         return Block.of(in_ppb(self.raw.member[rows], self.factors))
 
 
-def read_merged(folder: Folder, elements: int, choices: Choices, workdir: npz.Workdir) -> Rows:
+def read_merged(folder: Folder, elements: int, choices: Choices, workdir: npz.Workdir) -> SuperObservations:
     def column(path: Path, name: str) -> Floats:
         values = npz.load(path, name)
         if values.dtype.kind not in "iuf" or values.size != height or np.squeeze(values).ndim > 1:
@@ -61,7 +61,9 @@ def read_merged(folder: Folder, elements: int, choices: Choices, workdir: npz.Wo
     places = {name: column(files[0], name) for name in PLACE if name in npz.names(files[0])}
     digests = [digest_of(block.values, elements) for _, block in forward.blocks()]
     digest = np.vstack([digest_of(np.zeros((0, width)), elements), *digests])
-    return Rows(labels_of({"position": np.arange(height)}, places), observed, simulated, std, forward, digest)
+    return SuperObservations(
+        labels_of({"position": np.arange(height)}, places), observed, simulated, std, forward, digest
+    )
 
 
 def main_name(path: Path) -> str:

@@ -16,7 +16,7 @@ from fipsdask.readers.imi_run.domain import Domain
 from fipsdask.readers.imi_run.errors import Choices
 from fipsdask.readers.imi_run.folder import REFERENCE, Folder, orbits_in
 from fipsdask.readers.imi_run.pickles import load_arrays
-from fipsdask.readers.imi_run.rows import Rows, digest_of, in_ppb, labels_of, rescaling
+from fipsdask.readers.imi_run.rows import SuperObservations, digest_of, in_ppb, labels_of, rescaling
 from fipsdask.readers.observation_files.screening import without_fills
 from fipsdask.readers.paths import stamp
 from fipsdask.runtime.graphs import map_tasks
@@ -144,7 +144,9 @@ def _scan(task: tuple[Orbit, str], factors: Floats, memo: Memo) -> Floats:
     return memo.get(task[1], scan)
 
 
-def read_orbits(orbits: Sequence[Orbit], folder: Folder, domain: Domain, choices: Choices, memo: Memo) -> Rows:
+def read_orbits(
+    orbits: Sequence[Orbit], folder: Folder, domain: Domain, choices: Choices, memo: Memo
+) -> SuperObservations:
     """Read each file in a task, unless the `memo` has all of it but K."""
     factors, release = rescaling(folder, domain.elements), version("fipsdask")
     keys = [checksum([orbit.key(factors), release]) for orbit in orbits]
@@ -158,7 +160,7 @@ def read_orbits(orbits: Sequence[Orbit], folder: Folder, domain: Domain, choices
     edges = offsets(sizes).astype(np.int64)
     names = np.array([_name(orbit.path) for orbit in scans], object)
     levels = {"orbit": np.repeat(names, sizes), "position": np.arange(edges[-1]) - np.repeat(edges[:-1], sizes)}
-    return Rows(
+    return SuperObservations(
         labels_of(levels, {"lat": lat, "lon": lon}),
         without_fills(observed),
         without_fills(simulated),

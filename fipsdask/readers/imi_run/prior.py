@@ -14,7 +14,7 @@ from fipsdask.model.covariance import Covariance, CovarianceModel
 from fipsdask.model.labels import counted
 from fipsdask.model.space import Space
 from fipsdask.readers.imi_run.domain import Domain
-from fipsdask.readers.imi_run.errors import Errors, log_std
+from fipsdask.readers.imi_run.errors import Hyperparameters, log_std
 from fipsdask.readers.imi_run.folder import CORRELATIONS, Folder
 from fipsdask.readers.matrix_files import npz
 
@@ -68,7 +68,7 @@ class Prior:
         others = domain.elements + self.edges - domain.of_interest * domain.config.is_lognormal
         return self.hemispheres / others if others else 1.0
 
-    def stds(self, errors: Errors) -> Floats:
+    def stds(self, errors: Hyperparameters) -> Floats:
         buffer = errors.prior_error if errors.buffer_error is None else errors.buffer_error
         oh = errors.prior_error if errors.oh_error is None else errors.oh_error * self.oh_weight**0.5
         stds = np.repeat(
@@ -79,7 +79,7 @@ class Prior:
         return stds
 
     def models(
-        self, errors: Errors, is_lognormal: bool, adjust: Callable[[CovarianceModel], CovarianceModel]
+        self, errors: Hyperparameters, is_lognormal: bool, adjust: Callable[[CovarianceModel], CovarianceModel]
     ) -> dict[str, CovarianceModel]:
         """Return each block's covariance. `adjust` changes that of `flux`, or of its logs if it is lognormal."""
         space, stds, models = self.space(is_lognormal), self.stds(errors), {}

@@ -20,7 +20,7 @@ OTHER_UNITS = 1e4  # sizes that differ by more than this are in different units,
 
 
 @dataclass(frozen=True)
-class Rows:
+class SuperObservations:
     """A row per observation, in ppb."""
 
     labels: pd.Index
