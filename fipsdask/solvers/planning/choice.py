@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from fipsdask.errors import InputError, PlanError
-from fipsdask.linalg.dependence import is_correlation_fixed
 from fipsdask.model.inputs import Inputs
 from fipsdask.runtime.resources import Resources, in_bytes
 from fipsdask.runtime.scratch import Scratch, nearest_existing
@@ -35,16 +34,19 @@ LITTLE_DISK = 1e9  # a disk with less is full, which must not change the method 
 
 
 def choose(inputs: Inputs, method: str, resources: Resources, scratch: Path | None) -> Plan:
+    return fastest(Sizes.of(inputs, resources), method, resources, scratch)
+
+
+def fastest(sizes: Sizes, method: str, resources: Resources, scratch: Path | None) -> Plan:
     """Return the fastest plan that fits the memory, and the free space of the folder `scratch` if one is given."""
     if method != "auto" and method not in METHODS:
         raise InputError(f"The method must be 'auto' or one of {list(METHODS)}, not {method!r}.")
-    sizes = Sizes.of(inputs, resources)
     # An indefinite covariance has no root, and only the state method has a form without one.
     names = ["state"] if sizes.is_indefinite else list(METHODS) if method == "auto" else [method]
     if sizes.is_indefinite and (sizes.unknowns or sizes.flat):
-        raise InputError(f"The {inputs.indefinite[0]} is not positive semidefinite, so nothing may be Flat or Unknown.")
+        raise InputError(f"The {sizes.indefinite[0]} is not positive semidefinite, so nothing may be Flat or Unknown.")
     if sizes.lognormal:
-        _check_lognormal(inputs, sizes, method)
+        _check_lognormal(sizes, method)
         names = ["state"]
     if sizes.unknowns and names == ["iterative"]:
         raise PlanError("Unknowns need the exact evidence, which only the state and observation methods give.")
@@ -65,9 +67,9 @@ def choose(inputs: Inputs, method: str, resources: Resources, scratch: Path | No
     return best
 
 
-def _check_lognormal(inputs: Inputs, sizes: Sizes, method: str) -> None:
+def _check_lognormal(sizes: Sizes, method: str) -> None:
     if sizes.is_indefinite:
-        raise InputError(f"The {inputs.indefinite[0]} is not positive semidefinite, so no block may be Lognormal.")
+        raise InputError(f"The {sizes.indefinite[0]} is not positive semidefinite, so no block may be Lognormal.")
     if method not in ("auto", "state"):
         raise PlanError(
             f"A Lognormal block is sampled from the statistics of the state method, so it cannot be {method!r}."
@@ -77,7 +79,7 @@ def _check_lognormal(inputs: Inputs, sizes: Sizes, method: str) -> None:
             "With a Lognormal block, Unknowns may only scale the errors of whole groups of observations: any other "
             "would need H for every step of the sampler. Write the error as a product, like Unknown * stds."
         )
-    is_fixed = sizes.elements > projections.MOST_SAMPLED or is_correlation_fixed(inputs.prior_cov.matrix)
+    is_fixed = sizes.elements > projections.MOST_SAMPLED or sizes.is_prior_correlation_fixed
     if sizes.elements > (most := projections.MOST_SAMPLED if is_fixed else projections.MOST_REFACTORED):
         why = "" if is_fixed else " and an Unknown in the prior's correlation"
         raise PlanError(

@@ -1,15 +1,19 @@
 """The few numbers about a problem that its plan depends on. Finding them reads no data."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fipsdask.linalg import varying
 from fipsdask.linalg.blocks import SPARSE_BELOW
+from fipsdask.linalg.dependence import is_correlation_fixed
 from fipsdask.linalg.markov import LONG_CHAIN
 from fipsdask.linalg.structures import CovarianceMatrix, Diagonal
+from fipsdask.model.covariance import Covariance
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.lazy import Lazy
+from fipsdask.model.matrices import MatrixSize
 from fipsdask.model.row_pass import Checked
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.staging import band_limit, sources_to_stage
@@ -32,7 +36,8 @@ class Sizes:
     prior_flops: float  # of B times one column
     dense_sides: tuple[int, ...]  # of the dense matrices that the prior is made of
     is_prior_diagonal: bool
-    is_indefinite: bool
+    is_prior_correlation_fixed: bool  # whatever the Unknowns, which matters only with a lognormal block
+    indefinite: tuple[str, ...]  # the covariances that are not positive semidefinite
     is_stored: bool  # in blocks that need no checking or rearranging
     flat: int  # elements with a flat prior
     lognormal: int  # elements
@@ -53,34 +58,54 @@ class Sizes:
         """Whether H needs no copy with its errors made independent, or with its sparse rows sorted."""
         return self.is_stored and self.is_dense and self.largest_group == 1
 
+    @property
+    def is_indefinite(self) -> bool:
+        return bool(self.indefinite)
+
     @classmethod
     def of(cls, inputs: Inputs, resources: Resources) -> Sizes:
-        count = len(inputs.parameters)
-        classes: int | None = 1
-        if count:
-            found = classes_of(inputs.obs_cov.matrix)
-            # The values decide no shape, and only shapes are read below.
-            inputs, classes = inputs.at(np.ones(count)), found and len(found[1].counts)
-        (m, n), row_pass, prior = inputs.shape, inputs.row_pass, inputs.prior_cov.matrix
-        weight = row_pass.matrix.weight
-        height = int(np.diff(row_pass.edges).max(initial=0))
-        block = height * weight.nbytes / max(m, 1)
-        copied = sources_to_stage(row_pass, band_limit(resources))
+        row_pass = inputs.row_pass
+        weight, copied = row_pass.matrix.weight, sources_to_stage(row_pass, band_limit(resources))
         band = weight.band_bytes
         for source in copied:
             if isinstance(source, Lazy):  # then a chunk, not a band, is the most that loads at once
                 band += np.prod(source.array.chunksize) * source.array.dtype.itemsize - source.weight.band_bytes
-        is_ready = isinstance(row_pass.matrix, Checked)
-        group = row_pass.largest_group
-        factored = group if group <= LONG_CHAIN else max(row_pass.noise.dense_sizes(), default=LONG_CHAIN)
+        sizes = cls.expected(
+            inputs.prior_cov,
+            inputs.obs_cov,
+            replace(weight, band_bytes=band),
+            height=int(np.diff(row_pass.edges).max(initial=0)),
+            group=row_pass.largest_group,
+            is_stored=isinstance(row_pass.matrix, Checked),
+        )
+        staged = sum(source.weight.nbytes for source in copied)
+        return replace(sizes, staged_bytes=staged, indefinite=tuple(inputs.indefinite))
+
+    @classmethod
+    def expected(
+        cls, prior_cov: Covariance, obs_cov: Covariance, weight: MatrixSize, height: int, group: int, is_stored: bool
+    ) -> Sizes:
+        """Return the sizes of a problem whose H need not exist yet.
+
+        H is read in blocks of `height` rows, and up to `group` observations have correlated errors.
+        """
+        prior, noise, m, n = prior_cov.matrix, obs_cov.matrix, len(obs_cov.space), len(prior_cov.space)
+        is_fixed = not len(prior_cov.lognormal) or is_correlation_fixed(prior)
+        classes: int | None = 1
+        if ones := dict.fromkeys([*varying.keys_of(prior), *varying.keys_of(noise)], 1.0):
+            found = classes_of(noise)
+            # The values decide no shape, and only shapes are read below.
+            prior, noise, classes = varying.at(prior, ones), varying.at(noise, ones), found and len(found[1].counts)
+        block, band = height * weight.nbytes / max(m, 1), weight.band_bytes
+        factored = group if group <= LONG_CHAIN else max(noise.dense_sizes(), default=LONG_CHAIN)
         return cls(
             observations=m,
             elements=n,
             entries=weight.entries,
             forward_bytes=weight.nbytes,
-            reading_bytes=(2 * band if is_ready else 2.5 * band + 4 * block) + 100 * height + 64 * n,
+            reading_bytes=(2 * band if is_stored else 2.5 * band + 4 * block) + 100 * height + 64 * n,
             whitening_bytes=0 if group == 1 else _whitening_bytes(group, factored, n, weight.entries / m, block),
-            staged_bytes=sum(source.weight.nbytes for source in copied),
+            staged_bytes=0,
             largest_group=group,
             largest_factored=factored,
             root_width=prior.root_width,
@@ -88,11 +113,12 @@ class Sizes:
             prior_flops=prior.flops,
             dense_sides=tuple(_dense_sides(prior)),
             is_prior_diagonal=isinstance(prior, Diagonal),
-            is_indefinite=bool(inputs.indefinite),
-            is_stored=is_ready,
-            flat=len(inputs.prior_cov.flat),
-            lognormal=len(inputs.prior_cov.lognormal),
-            unknowns=count,
+            is_prior_correlation_fixed=is_fixed,
+            indefinite=(),
+            is_stored=is_stored,
+            flat=len(prior_cov.flat),
+            lognormal=len(prior_cov.lognormal),
+            unknowns=len(ones),
             classes=classes,
         )
 
