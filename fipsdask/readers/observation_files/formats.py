@@ -11,9 +11,10 @@ import pandas as pd
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model.names import suggestion
+from fipsdask.readers import netcdf
 from fipsdask.readers.observation_files import gcwerks, icos, noaa, series, soundings, tabular
 from fipsdask.readers.observation_files.records import Layout, Records, check_matched
-from fipsdask.readers.tables.delimited import read_lines
+from fipsdask.readers.tables.delimited import TextFile
 from fipsdask.units import Gas
 
 NETCDF_STARTS = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
@@ -25,17 +26,17 @@ def read(path: str | PathLike[str], layout: Layout = PLAIN) -> Records:
     """Return the good rows of a file, and a count of the others. The format is told from its content."""
     path = Path(path)
     try:
-        with path.open("rb") as file:
-            is_netcdf = file.read(4) in NETCDF_STARTS
-        if layout.format in ("netcdf", "obspack"):
-            return series.read(path, layout)
-        if is_netcdf and not layout.format:
-            return soundings.read(path, layout) or series.read(path, layout)
-        lines = read_lines(path)
+        with path.open("rb") as raw:
+            is_netcdf = raw.read(4) in NETCDF_STARTS
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check its path and permissions.") from None
-    kind = layout.format or next((name for name, own in NETWORKS.items() if own.recognises(path, lines)), "csv")
-    return (tabular.read_csv if kind == "csv" else NETWORKS[kind].read)(path, lines, layout)
+    if layout.format in ("netcdf", "obspack") or (is_netcdf and not layout.format):
+        with netcdf.opened(path) as dataset:
+            columns = None if layout.format else soundings.read(path, dataset, layout)
+            return columns or series.read(path, dataset, layout)
+    file = TextFile.read(path)
+    kind = layout.format or next((name for name, own in NETWORKS.items() if own.recognises(file)), "csv")
+    return (tabular.read_csv if kind == "csv" else NETWORKS[kind].read)(file, layout)
 
 
 def observations(

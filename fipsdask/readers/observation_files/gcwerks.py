@@ -10,10 +10,9 @@ from fipsdask.errors import InputError
 from fipsdask.model.names import match
 from fipsdask.readers.observation_files import conventions, screening
 from fipsdask.readers.observation_files.records import Layout, Records, listed
-from fipsdask.readers.observation_files.tabular import Dialect, read_sheet
+from fipsdask.readers.observation_files.tabular import Dialect, read_table
 from fipsdask.readers.paths import PRECISIONS, precisions_of
-from fipsdask.readers.tables import delimited
-from fipsdask.readers.tables.delimited import SPACES, Sheet
+from fipsdask.readers.tables.delimited import SPACES, TextFile, TextTable
 
 SAMPLE_TIME = ("yyyy", "mm", "dd", "hh", "mi")  # not ryyy and so on, the time of the analysis
 TRAP_SECONDS = {"medusa": 1200.0, "gcms": 1200.0, "tof": 1200.0}  # the other chromatographs sample an instant
@@ -44,24 +43,25 @@ CODES = {
 }
 
 
-def recognises(path: Path, lines: list[str]) -> bool:
-    return path.name.endswith(PRECISIONS) or _table(path, lines) is not None
+def recognises(file: TextFile) -> bool:
+    return file.path.name.endswith(PRECISIONS) or _table(file) is not None
 
 
-def read(path: Path, lines: list[str], layout: Layout) -> Records:
-    if path.name.endswith(PRECISIONS):
+def read(file: TextFile, layout: Layout) -> Records:
+    if (path := file.path).name.endswith(PRECISIONS):
         raise InputError(f"{path} holds only precisions, which are read with the table beside it. Name that table.")
-    if (sheet := _table(path, lines)) is None:
+    if (table := _table(file)) is None:
         raise InputError(f"{path} lacks the rows that name the columns of a GCWerks table. Copy it again.")
-    return _chromatograph(sheet, layout) if "Flag" in sheet.header else _optical(sheet, layout)
+    layout = replace(layout, stamp="end" if layout.stamp == "end" else "middle")
+    return _chromatograph(table, layout) if "Flag" in table.header else _optical(table, layout)
 
 
-def _table(path: Path, lines: list[str]) -> Sheet | None:
-    for sheet in delimited.candidates(path, lines, SPACES):
-        if {*SAMPLE_TIME, "Flag"} <= set(sheet.header):
-            return sheet
-        if {"date", "time", "type", "C"} <= set(sheet.header):
-            return sheet.stacked()
+def _table(file: TextFile) -> TextTable | None:
+    for line, text in file.head.items():
+        if {*SAMPLE_TIME, "Flag"} <= set(text.split()):
+            return file.table(line, SPACES)
+        if {"date", "time", "type", "C"} <= set(text.split()):
+            return file.table(line, SPACES).stacked()
     return None
 
 
@@ -70,16 +70,11 @@ def _gas(path: Path, gases: list[str], layout: Layout) -> str:
     return (named and match(named[0], gases)) or conventions.choose_gas(path, gases, layout.species)
 
 
-def _stamp(layout: Layout) -> str:
-    """GCWerks stamps the middle of a sample, but a table does not say so, and a user can know better."""
-    return "end" if layout.stamp == "end" else "middle"
-
-
-def _optical(sheet: Sheet, layout: Layout) -> Records:
+def _optical(table: TextTable, layout: Layout) -> Records:
     """Each gas has the columns C, stdev and N. The file's name has the site, the period and the inlet."""
-    gas = _gas(sheet.path, [name.removesuffix(" C") for name in sheet.header if name.endswith(" C")], layout)
-    stated = conventions.in_name(sheet.path)
-    stated |= {"species": gas, "units": conventions.customary_units(gas), "stamp": _stamp(layout)}
+    gas = _gas(table.path, [name.removesuffix(" C") for name in table.header if name.endswith(" C")], layout)
+    stated = conventions.in_name(table.path)
+    stated |= {"species": gas, "units": conventions.customary_units(gas)}
     names = {"value": (f"{gas} C",), "std": (f"{gas} stdev",)}
     air = {} if match("type", layout.keep) else {"type": "air"}
     own = replace(
@@ -88,25 +83,24 @@ def _optical(sheet: Sheet, layout: Layout) -> Records:
         time_format=layout.time_format or "%y%m%d %H%M%S",
         keep={**air, **layout.keep},
     )
-    is_one_inlet = "height" in stated or "port" not in sheet.header or match("port", layout.keep)
-    return read_sheet(sheet, Dialect(names, stated=stated, uniform=() if is_one_inlet else ("port",)), own)
+    is_one_inlet = "height" in stated or "port" not in table.header or match("port", layout.keep)
+    return read_table(table, Dialect(names, stated=stated, uniform=() if is_one_inlet else ("port",)), own)
 
 
-def _chromatograph(sheet: Sheet, layout: Layout) -> Records:
+def _chromatograph(table: TextTable, layout: Layout) -> Records:
     """Each gas is followed by its flags, and has its scale and its units above it."""
-    path, header = sheet.path, sheet.header
+    path, header = table.path, table.header
     gases = [name for name, following in pairwise(header) if following == "Flag"]
     gas = _gas(path, gases, layout)
-    sheet = replace(sheet, header=[f"{header[k - 1]} Flag" if own == "Flag" else own for k, own in enumerate(header)])
+    table = replace(table, header=[f"{header[k - 1]} Flag" if own == "Flag" else own for k, own in enumerate(header)])
 
-    above = [words for words in map(str.split, sheet.lines[: sheet.start]) if words]
+    above = [text.split() for line, text in table.file.head.items() if line < table.line]
     rows = {words[0]: words for words in above if words[0] in ("Scale:", "Unit:")}
     for words in rows.values():
         if len(words) != len(header):
             raise InputError(f"{path} has a row {words[0]!r} that does not fit its columns. Export it again.")
     about = {name: words[header.index(gas)] for name, words in rows.items()}
     stated = {"species": gas, "units": conventions.said(about, "Unit:"), "scale": conventions.said(about, "Scale:")}
-    stated["stamp"] = _stamp(layout)
     titles = [words[0] for words in above if not words[0].endswith(":")]
     station, _, instrument = (titles[-1] if titles else path.name.split(".")[0]).partition("-")
     places = {
@@ -120,7 +114,7 @@ def _chromatograph(sheet: Sheet, layout: Layout) -> Records:
         lambda flag: flag.startswith("-"),  # the other characters tell the integration and pollution events
         stated | places,
     )
-    records = read_sheet(sheet, dialect, layout)
+    records = read_table(table, dialect, layout)
     if "std" not in layout.columns and precisions_of(path).is_file():
         frame = records.frame
         frame["std"] = _precisions(precisions_of(path), gas, frame["time"] + frame["duration"] / 2)
@@ -129,14 +123,13 @@ def _chromatograph(sheet: Sheet, layout: Layout) -> Records:
 
 def _precisions(path: Path, gas: str, times: pd.Series) -> pd.Series:
     """Return the scatter of the standard on each time's day, or on the last day before it that has one."""
-    lines = delimited.read_lines(path)
-    comments = "".join(delimited.leading_comments(lines)).rstrip()
-    sheet = delimited.sheet(path, lines, comments.count("\n"), SPACES) if comments else None
-    gases = delimited.sheet(path, lines, sheet.start - 1, SPACES).header if sheet else []
-    if sheet is None or sheet.header != ["Date", *["s", "n"] * len(gases)] or gas not in gases:
+    file = TextFile.read(path)
+    table = file.table(len(file.comments), SPACES)
+    gases = file.table(table.line - 1, SPACES).header
+    if table.header != ["Date", *["s", "n"] * len(gases)] or gas not in gases:
         raise InputError(f"{path} has no column of precisions for {gas}. Export it again, or move it away.")
     header = ["Date", *(name for own in gases for name in (own, f"{own} n"))]
-    columns = replace(sheet, header=header).columns(["Date", gas], comments=True)
+    columns = replace(table, header=header).columns(["Date", gas])
     days = pd.to_datetime(columns["Date"].cells, format="%y%m%d", errors="coerce")
     columns["Date"].refuse(days.isna(), "is no date. Write it like 240131")
     stds = screening.deviations(path, [(columns[gas].numbers(), None)], None, Layout())

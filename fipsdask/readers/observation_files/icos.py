@@ -2,16 +2,14 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
 from fipsdask import gases
 from fipsdask.errors import InputError
 from fipsdask.model.names import match
 from fipsdask.readers.observation_files import conventions, flags
 from fipsdask.readers.observation_files.records import Layout, Records, listed
-from fipsdask.readers.observation_files.tabular import Dialect, read_sheet
-from fipsdask.readers.tables import delimited
-from fipsdask.readers.tables.delimited import SPACES, Sheet
+from fipsdask.readers.observation_files.tabular import Dialect, read_table
+from fipsdask.readers.tables.delimited import SPACES, TextFile, TextTable
 
 NAMES = {
     "time": ("SamplingStart",),
@@ -27,21 +25,19 @@ DEGREES = re.compile(r"([+-]?\d+\.?\d*)\s*°?\s*([NESW]?)")
 OTHER_NAMES = {"d14c": "14c", "deltao2n2": "o2"}  # of a parameter's column
 
 
-def recognises(path: Path, lines: list[str]) -> bool:
-    comments = delimited.leading_comments(lines)
-    is_headed = any(re.match(r"#\s*Site;.*\b(?:Year|SamplingStart);", line) for line in comments)
-    return is_headed or _bare(path, lines) is not None
+def recognises(file: TextFile) -> bool:
+    is_headed = any(re.match(r"#\s*Site;.*\b(?:Year|SamplingStart);", line) for line in file.comments)
+    return is_headed or _bare(file) is not None
 
 
-def read(path: Path, lines: list[str], layout: Layout) -> Records:
-    comments = "".join(delimited.leading_comments(lines)).rstrip()
-    bare = _bare(path, lines)
-    sheet = bare or (delimited.sheet(path, lines, comments.count("\n"), ";") if comments else None)
-    if sheet is None or len(sheet.header) < 2:
+def read(file: TextFile, layout: Layout) -> Records:
+    path, comments, bare = file.path, "\n".join(file.comments), _bare(file)
+    table = bare or file.table(len(file.comments), ";")
+    if not (bare or comments) or len(table.header) < 2:
         raise InputError(f"{path} lacks the '#' line that names the columns of an ICOS file. Copy it again.")
     # Not by HEADER LINES, which is wrong once a file has been edited.
     said = dict(re.findall(r"(?m)^#[ \t]*([A-Z ]+):[ \t]*(.*[^\s;])", comments))
-    gas = said.get("PARAMETER") or _gas(sheet, layout)
+    gas = said.get("PARAMETER") or _gas(table, layout)
     about_time = re.search(r"(?i)values are reported at (.*)", comments)
     stated = {
         "site": said.get("STATION CODE"),
@@ -53,34 +49,33 @@ def read(path: Path, lines: list[str], layout: Layout) -> Records:
         "lat": _degrees(said.get("LATITUDE", "")),
         "lon": _degrees(said.get("LONGITUDE", "")),
         "timezone": "UTC",  # TIME ZONE is the station's
-        "stamp": (about_time and "SamplingStart" not in sheet.header and conventions.stamp_of(about_time[1]))
+        "stamp": (about_time and "SamplingStart" not in table.header and conventions.stamp_of(about_time[1]))
         or "start",
     }
     spellings = (gases.key(gas), OTHER_NAMES.get(gases.key(gas)))
-    names = {**NAMES, "value": (*(name for name in sheet.header if gas and gases.key(name) in spellings), "value")}
+    names = {**NAMES, "value": (*(name for name in table.header if gas and gases.key(name) in spellings), "value")}
     if "".join(listed(layout.columns.get("value"))).lower().endswith("-withoutspikes"):
         names["std"] = ("Stdev-WithoutSpikes",)
     known = conventions.in_name(path) if bare else {}
     known |= {role: value for role, value in stated.items() if value is not None}
     dialect = Dialect(names, is_good=flags.ICOS_GOOD.__contains__, stated=known, seconds=DAY)
-    return read_sheet(sheet, dialect, layout)
+    return read_table(table, dialect, layout)
 
 
-def _bare(path: Path, lines: list[str]) -> Sheet | None:
+def _bare(file: TextFile) -> TextTable | None:
     """Return a table with spaces, up to its flags. The remarks after those are blank where there are none."""
-    sheet = next(delimited.candidates(path, lines, SPACES), None)
-    if sheet is None or not {"Site", "Year", "NbPoints", "Flag"} <= set(sheet.header):
+    table = file.table(min(file.head, default=0), SPACES)
+    if not {"Site", "Year", "NbPoints", "Flag"} <= set(table.header):
         return None
-    width = next((k for k, name in enumerate(sheet.header) if name.endswith("DescriptiveFlag")), len(sheet.header))
-    cut = [" ".join(line.split()[:width]) + "\n" for line in lines]
-    return replace(sheet, lines=cut, header=sheet.header[:width])
+    width = next((k for k, name in enumerate(table.header) if name.endswith("DescriptiveFlag")), len(table.header))
+    return replace(table, header=table.header[:width], has_remarks=True)
 
 
-def _gas(sheet: Sheet, layout: Layout) -> str | None:
+def _gas(table: TextTable, layout: Layout) -> str | None:
     """Return the gas of a file whose header does not state it."""
-    held = [name for name in sheet.header if conventions.is_gas(name) or match(name, listed(layout.species))]
+    held = [name for name in table.header if conventions.is_gas(name) or match(name, listed(layout.species))]
     named = match("".join(listed(layout.columns.get("value"))), held)
-    return named or (conventions.choose_gas(sheet.path, held, layout.species) if held else None)
+    return named or (conventions.choose_gas(table.path, held, layout.species) if held else None)
 
 
 def _scales(text: str) -> str | None:

@@ -2,13 +2,12 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
 from fipsdask.errors import InputError
 from fipsdask.readers.observation_files import conventions, flags
 from fipsdask.readers.observation_files.records import Layout, Records
-from fipsdask.readers.observation_files.tabular import Dialect, read_sheet
-from fipsdask.readers.tables import delimited
+from fipsdask.readers.observation_files.tabular import Dialect, read_table
+from fipsdask.readers.tables.delimited import SPACES, TextFile, TextTable
 
 FIELDS = re.compile(r"#\s*data_fields\s*:")
 SIGNATURE = re.compile(r"#\s*(data_fields|number_of_header_lines|header_lines)\s*:")
@@ -30,26 +29,23 @@ PARTS = (
 )
 
 
-def recognises(path: Path, lines: list[str]) -> bool:
-    comments = delimited.leading_comments(lines)
-    header = "".join(lines[len(comments) : len(comments) + 1]).split()
-    return any(map(SIGNATURE.match, comments)) or {"year", "value", "qcflag"} <= set(header)
+def recognises(file: TextFile) -> bool:
+    header = next(iter(file.head.values()), "").split()
+    return any(map(SIGNATURE.match, file.comments)) or {"year", "value", "qcflag"} <= set(header)
 
 
-def read(path: Path, lines: list[str], layout: Layout) -> Records:
-    comments = delimited.leading_comments(lines)
-    start = next((place for place, line in enumerate(comments) if FIELDS.match(line)), len(comments))
-    if start == len(lines):
-        raise InputError(f"{path} ends before it names its columns. If it was cut short, copy it again.")
-    sheet = delimited.sheet(path, lines, start, delimited.SPACES)
-    sheet = replace(sheet, header=FIELDS.sub("", lines[start]).split())
-    said = dict(ATTRIBUTE.findall("".join(comments)))
+def read(file: TextFile, layout: Layout) -> Records:
+    headers = [*(line for line, text in enumerate(file.comments, 1) if FIELDS.match(text)), *file.head]
+    if not headers:
+        raise InputError(f"{file.path} ends before it names its columns. If it was cut short, copy it again.")
+    table = TextTable(file, headers[0], SPACES, FIELDS.sub("", file.top[headers[0]]).split())
+    said = dict(ATTRIBUTE.findall("\n".join(file.comments)))
     stated = conventions.in_attributes(said, layout.duration) | {"units": said.get("value:units")}
-    if "icos_datalevel" in sheet.header:  # ICOS copies the header from its NetCDF files, but writes ppm or ppb
+    if "icos_datalevel" in table.header:  # ICOS copies the header from its NetCDF files, but writes ppm or ppb
         stated["units"] = conventions.customary_units(stated.get("species") or "")
     about_time = " ".join(said.get(f"{name}:comment", "") for name in ("time_components", "year", "time", "datetime"))
     stated |= {"timezone": "UTC", "stamp": conventions.stamp_of(about_time)}
-    records = read_sheet(sheet, Dialect(NAMES, PARTS, flags.is_good, stated), layout)
-    if records.units is None and "analysis_value" in sheet.header:  # the older event files
+    records = read_table(table, Dialect(NAMES, PARTS, flags.is_good, stated), layout)
+    if records.units is None and "analysis_value" in table.header:  # the older event files
         return replace(records, units=conventions.customary_units(records.species or ""))
     return records

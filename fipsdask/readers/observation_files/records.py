@@ -42,7 +42,7 @@ class Layout:
     columns: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
     time_format: str | None = None
     timezone: str | None = None
-    stamp: str = "start"
+    stamp: str | None = None  # by default the format's, or else "start"
     duration: pd.Timedelta | None = None
     good_flags: Sequence[str] | None = None
     keep: Mapping[str, Any] = field(default_factory=dict)
@@ -53,8 +53,7 @@ class Layout:
 
     def __post_init__(self) -> None:
         _choose("stamp", self.stamp, tuple(STAMPS))
-        if self.format is not None:
-            _choose("format", self.format, FORMATS)
+        _choose("format", self.format, FORMATS)
         for role, names in self.columns.items():
             _choose("role in 'columns'", role, ROLES)
             if role != "time" and len(listed(names)) != 1:
@@ -87,8 +86,8 @@ def listed(values: Any) -> list[str]:
     return list(map(str, values if pd.api.types.is_list_like(values) else [values]))
 
 
-def _choose(what: str, name: str, known: Sequence[str]) -> None:
-    if name not in known:
+def _choose(what: str, name: str | None, known: Sequence[str]) -> None:
+    if name is not None and name not in known:
         raise InputError(f"{name!r} is not a {what}. {suggestion(str(name), known)}")
 
 

@@ -29,7 +29,7 @@ class Tally:
     unmatched: str | None = None  # as in `Records`
 
     def keep(self, good: pd.Series, reason: str) -> None:
-        kept = good.loc[self.rows].to_numpy(dtype=bool)
+        kept = good.reindex(self.rows).to_numpy(dtype=bool)
         if not kept.all():
             self.left_out[reason] = self.left_out.get(reason, 0) + int((~kept).sum())
             self.rows = self.rows[kept]
@@ -76,7 +76,10 @@ def heights(inlets: pd.Series) -> pd.Series:
 
 def unfilled(numbers: pd.Series, layout: Layout) -> pd.Series:
     """Return NaN in place of fill values and infinities."""
-    return numbers.where((numbers.abs() < HUGE) & ~_near(numbers, [*FILLS, *listed(layout.missing)]))
+    values = numbers.to_numpy(np.float64)
+    if not listed(layout.missing) and max(FILLS) < values.min(initial=0) and values.max(initial=0) < HUGE:
+        return numbers
+    return numbers.where((np.abs(values) < HUGE) & ~_near(numbers, [*FILLS, *listed(layout.missing)]))
 
 
 def without_fills(values: Floats) -> Floats:
@@ -103,29 +106,30 @@ def deviations(path: Path, stds: Iterable[tuple[pd.Series, str | None]], units: 
     return np.nan if found is None else found
 
 
-def frame(path: Path, rows: pd.Index, fields: Mapping[str, Any], stamp: str, layout: Layout) -> pd.DataFrame:
+def frame(path: Path, rows: pd.Index, fields: Mapping[str, Any], stamp: str | None, layout: Layout) -> pd.DataFrame:
     """Return the frame of `Records`, from columns or single values by role. `duration` is in seconds."""
-    given = pd.DataFrame(
-        {role: fields.get(role, np.nan) for role in ("time", "duration", "value", "std", *RANGES)}, rows
-    )
-    seconds = given["duration"].where(given["duration"].between(0, 1e9))
+
+    def within(role: str, least: float, most: float) -> Any:
+        given = np.asarray(own.reindex(rows) if isinstance(own := fields.get(role), pd.Series) else own, np.float64)
+        return np.where((given >= least) & (given <= most), given, np.nan)[()]
+
+    stamp, seconds = stamp or layout.stamp or "start", within("duration", 0, 1e9)
     if layout.duration is not None:
-        seconds = seconds.fillna(layout.duration.total_seconds())
-    if stamp == "end" and seconds.isna().any():
+        seconds = np.nan_to_num(seconds, nan=layout.duration.total_seconds())
+    if stamp == "end" and len(rows) and np.isnan(seconds).any():
         raise InputError(f'{path} is stamped at the ends of intervals. Give their length, like duration = "1h".')
-    duration = (seconds.fillna(0) * 1e9).round().astype(np.int64).astype("timedelta64[ns]")
+    duration = np.rint(np.nan_to_num(seconds) * 1e9).astype(np.int64).astype("m8[ns]")
     if layout.site and len(named := pd.Series(fields.get("site"), rows).dropna().unique()) > 1:
         raise InputError(
             f"{path} has the sites {list(named[:5])}, which 'site' would merge. "
             f'Choose one by its column, like keep = {{site = "{named[0]}"}}.'
         )
-    site = layout.site or fields.get("site", path.stem)
     columns = {
-        "site": pd.Series(site, rows, dtype=str),
-        "time": given["time"].astype("datetime64[ns]") - duration * STAMPS[stamp],
+        "site": pd.Series(layout.site or fields.get("site", path.stem), rows, dtype=str),
+        "time": fields["time"].reindex(rows).to_numpy("M8[ns]") - duration * STAMPS[stamp],
         "duration": duration,
-        "value": given["value"],
-        "std": given["std"],
+        "value": fields["value"],
+        "std": fields["std"],
     }
-    places = {role: given[role].where(given[role].between(*limits)) for role, limits in RANGES.items()}
-    return pd.DataFrame(columns | places).reset_index(drop=True)
+    places = {role: within(role, *limits) for role, limits in RANGES.items()}
+    return pd.DataFrame(columns | places, rows, copy=False).reset_index(drop=True)

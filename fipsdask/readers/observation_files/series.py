@@ -10,11 +10,10 @@ import pandas as pd
 
 from fipsdask import gases
 from fipsdask.errors import InputError
-from fipsdask.readers import netcdf
 from fipsdask.readers.observation_files import conventions, flags, screening
 from fipsdask.readers.observation_files.conventions import said
 from fipsdask.readers.observation_files.records import Layout, Records, listed
-from fipsdask.readers.observation_files.samples import Samples, attributes
+from fipsdask.readers.observation_files.variables import Variables, attributes
 from fipsdask.units import ratio
 
 # A name can hold that of the values, in place of {}.
@@ -31,9 +30,39 @@ COMPANION = re.compile(r"(.+)[ _](?:repeatability|variability|status_flag)")
 NOT_AIR = ("std", "standard", "tank", "target", "cal")
 
 
-def read(path: Path, layout: Layout) -> Records:
-    with netcdf.opened(path) as dataset:
-        return _records(Samples(path, dataset, _value(path, dataset, layout)), layout)
+def read(path: Path, dataset: netCDF4.Dataset, layout: Layout) -> Records:
+    table = Variables(path, dataset.variables, value := _value(path, dataset, layout))
+    about_file, about_value = attributes(dataset), attributes(table.variable(value))
+    if str(about_file.get("type")).lower() in NOT_AIR:
+        raise InputError(f"{path} holds samples of the type {about_file['type']!r}, not of air. Leave the file out.")
+    # OpenGHG gives isotope ratios the units "1", and says beside them what they are.
+    units = said(about_value, "units_description", "units") or said(about_file, "units")
+
+    roles = {role: found[0] for role, names in NAMES.items() if (found := _named(table, names))}
+    if "averaged_period" in about_file:  # OpenGHG's means keep the periods of their samples
+        roles.pop("duration", None)
+    roles |= {role: listed(names)[0] for role, names in layout.columns.items()}
+    roles.setdefault("time", _clock(table))
+    _check_dimensions(table, [*(roles[role] for role in ("time", "site", "height") if role in roles), *layout.keep])
+
+    fields = conventions.in_name(path) | conventions.in_attributes(about_file, layout.duration)
+    fields |= _places(table, roles, fields)
+    fields["value"] = screening.unfilled(table.column(value), layout)
+    fields["std"] = _std(table, units, layout)
+    stamp = _intervals(table, roles, fields, layout)
+
+    tally = screening.Tally(fields["value"].index)
+    for name, wanted in layout.keep.items():
+        tally.select(name, table.column(name), wanted)
+    _screen(table, tally, layout)
+    tally.keep(fields["value"].notna(), "no value")
+    tally.keep(fields["time"].notna(), "no time")
+    frame = screening.frame(path, tally.rows, fields, stamp, layout)
+    species = fields.get("species")
+    if conventions.is_gas(value) or (species is None and value in _gases(dataset, layout)):
+        species = value
+    scale = said(about_value, "calibration_scale", "scale") or fields.get("scale")
+    return Records(frame, units, species, tally.left_out, scale, tally.unmatched)
 
 
 def _value(path: Path, dataset: netCDF4.Dataset, layout: Layout) -> str:
@@ -55,63 +84,30 @@ def _gases(dataset: netCDF4.Dataset, layout: Layout) -> list[str]:
     return [name for name in dataset.variables if conventions.is_gas(name) or gases.key(name) in keys]
 
 
-def _records(samples: Samples, layout: Layout) -> Records:
-    path, value = samples.path, samples.value
-    about_file, about_value = attributes(samples.dataset), attributes(samples.variable(value))
-    if str(about_file.get("type")).lower() in NOT_AIR:
-        raise InputError(f"{path} holds samples of the type {about_file['type']!r}, not of air. Leave the file out.")
-    # OpenGHG gives isotope ratios the units "1", and says beside them what they are.
-    units = said(about_value, "units_description", "units") or said(about_file, "units")
-
-    roles = {role: found[0] for role, names in NAMES.items() if (found := _named(samples, names))}
-    roles |= {role: listed(names)[0] for role, names in layout.columns.items()}
-    roles.setdefault("time", _clock(samples))
-    _check_dimensions(samples, [*(roles[role] for role in ("time", "site", "height") if role in roles), *layout.keep])
-
-    fields = conventions.in_name(path) | conventions.in_attributes(about_file, layout.duration)
-    fields |= _places(samples, roles, fields)
-    fields["value"] = screening.unfilled(samples.column(value), layout)
-    fields["std"] = _std(samples, units, layout)
-    stamp = _intervals(samples, roles, fields, layout)
-
-    tally = screening.Tally(fields["value"].index)
-    for name, wanted in layout.keep.items():
-        tally.select(name, samples.column(name), wanted)
-    _screen(samples, tally, layout)
-    tally.keep(fields["value"].notna(), "no value")
-    tally.keep(fields["time"].notna(), "no time")
-    frame = screening.frame(path, tally.rows, fields, stamp or layout.stamp, layout)
-    species = fields.get("species")
-    if conventions.is_gas(value) or (species is None and value in _gases(samples.dataset, layout)):
-        species = value
-    scale = said(about_value, "calibration_scale", "scale") or fields.get("scale")
-    return Records(frame, units, species, tally.left_out, scale, tally.unmatched)
+def _named(table: Variables, names: tuple[str, ...]) -> list[str]:
+    return table.present(*(name.replace("{}", table.value) for name in names))
 
 
-def _named(samples: Samples, names: tuple[str, ...]) -> list[str]:
-    return samples.present(*(name.replace("{}", samples.value) for name in names))
+def _clock(table: Variables) -> str:
+    coordinates = table.present("time", *table.variable(table.value).dimensions)
+    return next((name for name in coordinates if " since " in (table.units(name) or "")), "time")
 
 
-def _clock(samples: Samples) -> str:
-    coordinates = samples.present("time", *samples.variable(samples.value).dimensions)
-    return next((name for name in coordinates if " since " in (samples.units(name) or "")), "time")
-
-
-def _check_dimensions(samples: Samples, labels: list[str]) -> None:
+def _check_dimensions(table: Variables, labels: list[str]) -> None:
     """Refuse values that neither their time, their site nor their inlet tells apart, since they would be averaged."""
-    labelled = {dimension for name in labels for dimension in samples.variable(name).dimensions}
-    rows = samples.variable(samples.value)
+    labelled = {dimension for name in labels for dimension in table.variable(name).dimensions}
+    rows = table.variable(table.value)
     for dimension, size in zip(rows.dimensions, rows.shape, strict=True):
         if size > 1 and dimension not in labelled:
             raise InputError(
-                f"{samples.path} has {samples.value!r} on the dimensions {rows.dimensions}. If {dimension!r} holds "
+                f"{table.path} has {table.value!r} on the dimensions {rows.dimensions}. If {dimension!r} holds "
                 "times, sites or inlets, name its variable in 'columns', under time, site or height."
             )
 
 
-def _places(samples: Samples, roles: dict[str, str], stated: dict[str, Any]) -> dict[str, Any]:
+def _places(table: Variables, roles: dict[str, str], stated: dict[str, Any]) -> dict[str, Any]:
     """Return each row's site, inlet and position, where the file has them as variables."""
-    found = {role: samples.column(roles[role]) for role in ("site", *screening.RANGES) if role in roles}
+    found = {role: table.column(roles[role]) for role in ("site", *screening.RANGES) if role in roles}
     if "site" in found and found["site"].dtype.kind == "f":  # a number, which is no match for the file's own code
         numbers = found.pop("site")
         if "site" not in stated or numbers.nunique() > 1:
@@ -119,41 +115,41 @@ def _places(samples: Samples, roles: dict[str, str], stated: dict[str, Any]) -> 
     if "height" in found and found["height"].dtype.kind != "f":
         found["height"] = screening.heights(found["height"])
     elif "height" in found:
-        found["height"] *= ratio(samples.units(roles["height"]) or "m", "m") or 1  # ICOS writes a sentence
+        found["height"] *= ratio(table.units(roles["height"]) or "m", "m") or 1  # ICOS writes a sentence
     return found
 
 
-def _std(samples: Samples, units: str | None, layout: Layout) -> Any:
+def _std(table: Variables, units: str | None, layout: Layout) -> Any:
     def deviations(names: list[str]) -> Any:
-        stds = [(samples.column(name), samples.units(name)) for name in names]
-        return screening.deviations(samples.path, stds, units, layout)
+        stds = [(table.column(name), table.units(name)) for name in names]
+        return screening.deviations(table.path, stds, units, layout)
 
     if "std" in layout.columns:
         return deviations(listed(layout.columns["std"]))
-    whole = deviations(_named(samples, STDS))
-    if not (shares := [deviations([name]) for name in _named(samples, SHARES)]):
+    whole = deviations(_named(table, STDS))
+    if not (shares := [deviations([name]) for name in _named(table, SHARES)]):
         return whole
     combined = np.sqrt((pd.concat(shares, axis=1) ** 2).sum(axis=1, min_count=1))
     return pd.Series(whole, combined.index).fillna(combined)
 
 
-def _intervals(samples: Samples, roles: dict[str, str], fields: dict[str, Any], layout: Layout) -> str | None:
+def _intervals(table: Variables, roles: dict[str, str], fields: dict[str, Any], layout: Layout) -> str | None:
     """Set the `time` and the `duration` of `fields`, and return where in its interval that time lies."""
-    if bounds := samples.bounds(roles["time"]):
+    if bounds := table.bounds(roles["time"]):
         fields["time"], fields["duration"] = bounds[0], (bounds[1] - bounds[0]).dt.total_seconds()
         return "start"
-    about = attributes(samples.variable(roles["time"]))
+    about = attributes(table.variable(roles["time"]))
     stamp = conventions.stamp_of(f"{about.get('label', '')} {about.get('comment', '')}")
-    times = fields["time"] = samples.times(roles["time"])
+    times = fields["time"] = table.times(roles["time"])
     usual = fields.get("duration") or conventions.seconds(
         said(about, "sampling_period_seconds", "sampling_time_seconds")
     )
     duration = pd.Series(np.nan, times.index)
-    if "duration" in roles and "averaged_period" not in samples.dataset.ncattrs():
-        duration = samples.column(roles["duration"]) * (ratio(samples.units(roles["duration"]) or "s", "s") or np.nan)
-    if "start_time" in samples.dataset.variables and "time" not in layout.columns:
-        starts = samples.times("start_time")
-        middles = samples.times("midpoint_time") if "midpoint_time" in samples.dataset.variables else None
+    if "duration" in roles:
+        duration = table.column(roles["duration"]) * (ratio(table.units(roles["duration"]) or "s", "s") or np.nan)
+    if "start_time" in table.found and "time" not in layout.columns:
+        starts = table.times("start_time")
+        middles = table.times("midpoint_time") if "midpoint_time" in table.found else None
         if middles is None and stamp in ("middle", None):
             middles = times.where(times > starts)
         if middles is not None:
@@ -164,19 +160,19 @@ def _intervals(samples: Samples, roles: dict[str, str], fields: dict[str, Any], 
     return stamp
 
 
-def _screen(samples: Samples, tally: screening.Tally, layout: Layout) -> None:
+def _screen(table: Variables, tally: screening.Tally, layout: Layout) -> None:
     """Leave out standards, and rows that any flag of the values rejects. `good_flags` judge the first flag."""
-    for name in samples.present("type", "sample_type"):
-        if name not in layout.keep and (types := samples.column(name)).dtype.kind != "f":
+    for name in table.present("type", "sample_type"):
+        if name not in layout.keep and (types := table.column(name)).dtype.kind != "f":
             tally.keep(~types.str.lower().isin(NOT_AIR), f"other {name}")
-    ancillary = samples.present(*str(attributes(samples.variable(samples.value)).get("ancillary_variables")).split())
+    ancillary = table.present(*str(attributes(table.variable(table.value)).get("ancillary_variables")).split())
     names = listed(layout.columns.get("flag"))
-    names += _named(samples, (*flags.NAMES, *(f"{{}}_{name}" for name in flags.NAMES)))
-    names += [name for name in ancillary if flags.is_quality(attributes(samples.variable(name)))]
+    names += _named(table, (*flags.NAMES, *(f"{{}}_{name}" for name in flags.NAMES)))
+    names += [name for name in ancillary if flags.is_quality(attributes(table.variable(name)))]
     names = list(dict.fromkeys(names))
     if listed(layout.good_flags):
-        tally.screen(samples.path, samples.column(names.pop(0), masked=False) if names else None, layout, None)
+        tally.screen(table.path, table.column(names.pop(0), masked=False) if names else None, layout, None)
     for name in names:
         if name not in layout.keep or name == "qcflag":
-            own = samples.column(name, masked=False)
-            tally.keep(flags.good(samples.path, own, attributes(samples.variable(name))), "flagged")
+            own = table.column(name, masked=False)
+            tally.keep(flags.good(table.path, own, attributes(table.variable(name))), "flagged")

@@ -2,20 +2,17 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from xarray.coding.times import decode_cf_datetime
 
 from fipsdask.errors import InputError
-from fipsdask.model.names import suggestion
 from fipsdask.readers import netcdf
 from fipsdask.readers.observation_files import screening
 from fipsdask.readers.observation_files.records import Layout, Records, listed
 from fipsdask.readers.observation_files.retrievals import KERNELS, Retrieval, first_of, variables
+from fipsdask.readers.observation_files.variables import Variables
 
 GASES = ("ch4", "co2", "co", "n2o")
 # TROPOMI's products, with the best corrected first.
@@ -29,19 +26,17 @@ NAMES = {
     "flag": ("x{}_quality_flag", "qa_value", "flag"),
 }
 SITES = ("site", "satellite", "platform", "Platform", "long_name")
-CLOCK = ("year", "month", "day", "hour", "minute", "second", "ms")
 LEAST_QA = 0.5
 CLAMPED = 2  # TCCON's flag, of either sign, for a kernel beyond its table
 WORST_COASTAL_FIT = 20_000  # the blended product's chi-squared
 
 
-def read(path: Path, layout: Layout) -> Records | None:
+def read(path: Path, file: Any, layout: Layout) -> Records | None:
     """Return the good soundings of a NetCDF file, or None if it holds no columns."""
-    with netcdf.opened(path) as file:
-        found = variables(file)
-        if (chosen := _chosen(file, found, layout)) is None:
-            return None
-        return _records(path, file, _Table(found, *chosen), layout)
+    if (chosen := _chosen(file, found := variables(file), layout)) is None:
+        return None
+    gas, value = chosen
+    return _records(file, Variables(path, found, value, finest="10us"), gas, layout)
 
 
 def _chosen(file: Any, found: Mapping[str, Any], layout: Layout) -> tuple[str, str] | None:
@@ -62,57 +57,9 @@ def _chosen(file: Any, found: Mapping[str, Any], layout: Layout) -> tuple[str, s
     return held.popitem()
 
 
-@dataclass(frozen=True)
-class _Table:
-    """A file's variables, each as a column with a row for each sounding."""
-
-    found: Mapping[str, Any]
-    gas: str
-    value: str
-
-    def variable(self, name: str) -> Any:
-        if name not in self.found:
-            raise InputError(f"There is no variable {name!r}. {suggestion(name, self.found)}")
-        return self.found[name]
-
-    def units(self, name: str) -> str | None:
-        return (netcdf.attribute(self.variable(name), "units") or "").strip() or None
-
-    def column(self, name: str) -> pd.Series:
-        source = self.variable(name)
-        if np.dtype(source.dtype).kind in "SU":
-            raise InputError(f"{name!r} holds text, where numbers are needed.")
-        return self.spread(name, netcdf.values(source).astype(np.float64))
-
-    def spread(self, name: str, values: np.ndarray) -> pd.Series:
-        """Give each pixel of a swath what holds for its scanline."""
-        shape = self.variable(self.value).shape
-        if values.shape != shape[: values.ndim]:
-            raise InputError(f"{name!r} has the shape {values.shape}, and {self.value!r} has {shape}.")
-        values = values.reshape(values.shape + (1,) * (len(shape) - values.ndim))
-        return pd.Series(np.broadcast_to(values, shape).ravel(), name=name)
-
-    def times(self, name: str) -> pd.Series:
-        source, clock = self.variable(name), self.units(name) or ""
-        shape = source.shape
-        if np.dtype(source.dtype).kind == "U":
-            times = pd.to_datetime(np.ravel(source[:]), format="ISO8601", utc=True, errors="coerce").tz_localize(None)
-            if times.isna().all() and "delta_time" in self.found:
-                return self.times("delta_time")
-        elif " since " in clock:
-            numbers = screening.unfilled(pd.Series(netcdf.values(source).ravel()), Layout())
-            dates = decode_cf_datetime(numbers.fillna(0).to_numpy(), clock, netcdf.attribute(source, "calendar"), False)
-            times = pd.DatetimeIndex(dates).where(numbers.notna()).round("10us")
-        elif source.ndim == 2 and shape[1] in (6, 7):  # SRON's rows run from the year to the second or millisecond
-            parts = dict(zip(CLOCK, netcdf.values(source).T, strict=False))
-            times, shape = pd.DatetimeIndex(pd.to_datetime(pd.DataFrame(parts), errors="coerce")), shape[:1]
-        else:
-            raise InputError(f"{name!r} is in {clock!r}. Give it units like 'seconds since 1970-01-01'.")
-        return self.spread(name, times.to_numpy("M8[ns]").reshape(shape))
-
-
-def _records(path: Path, file: Any, table: _Table, layout: Layout) -> Records:
-    names = {role: name for role, known in NAMES.items() if (name := first_of(table.found, known, table.gas))}
+def _records(file: Any, table: Variables, gas: str, layout: Layout) -> Records:
+    path = table.path
+    names = {role: name for role, known in NAMES.items() if (name := first_of(table.found, known, gas))}
     names |= {role: listed(given)[0] for role, given in layout.columns.items()}
     units = table.units(table.value)
     stds = [(table.column(names["std"]), table.units(names["std"]))] if "std" in names else []
@@ -122,6 +69,8 @@ def _records(path: Path, file: Any, table: _Table, layout: Layout) -> Records:
         "value": screening.unfilled(table.column(table.value), layout),
         "std": screening.deviations(path, stds, units, layout),
     }
+    if fields["time"].isna().all() and "delta_time" in table.found:  # some of TROPOMI's files leave time_utc empty
+        fields["time"] = table.times("delta_time")
     for role, attribute in (("lat", "latitude"), ("lon", "longitude")):
         stated = pd.to_numeric(netcdf.attribute(file, attribute) or "nan", errors="coerce")
         fields[role] = table.column(names[role]) if role in names else stated
@@ -129,7 +78,7 @@ def _records(path: Path, file: Any, table: _Table, layout: Layout) -> Records:
     tally = screening.Tally(fields["value"].index)
     for name, wanted in layout.keep.items():
         tally.select(name, table.column(name), wanted)
-    _screen(path, tally, table, names.get("flag"), layout)
+    _screen(tally, table, gas, names.get("flag"), layout)
     tally.keep(fields["value"].notna(), "no value")
     tally.keep(fields["time"].notna(), "no time")
     if "lat" in names and "lon" in names:
@@ -137,18 +86,18 @@ def _records(path: Path, file: Any, table: _Table, layout: Layout) -> Records:
         tally.keep(is_placed[0] & is_placed[1], "no position")
     retrieval = Retrieval(
         path,
-        table.gas,
+        gas,
         table.value,
         tally.rows.to_numpy(),
-        has_kernel=first_of(table.found, KERNELS, table.gas) is not None,
+        has_kernel=first_of(table.found, KERNELS, gas) is not None,
         is_reduced=table.value == REDUCED,
         max_level=float(pd.to_numeric(netcdf.attribute(file, "max_level") or "nan", errors="coerce")),
     )
-    frame = screening.frame(path, tally.rows, fields, layout.stamp, layout)
-    return Records(frame, units, table.gas or None, tally.left_out, unmatched=tally.unmatched, retrieval=retrieval)
+    frame = screening.frame(path, tally.rows, fields, None, layout)
+    return Records(frame, units, gas or None, tally.left_out, unmatched=tally.unmatched, retrieval=retrieval)
 
 
-def _instrument(path: Path, file: Any, table: _Table) -> str:
+def _instrument(path: Path, file: Any, table: Variables) -> str:
     """Return one name for all of an instrument's files, or each day would get an offset of its own."""
     if "dry_air_subcolumns" in table.found or netcdf.attribute(file, "sensor") == "TROPOMI":
         return "TROPOMI"
@@ -156,13 +105,13 @@ def _instrument(path: Path, file: Any, table: _Table) -> str:
     return next(filter(None, stated), None) or re.split(r"[-_.]?\d{6}", path.stem)[0] or "column"
 
 
-def _screen(path: Path, tally: screening.Tally, table: _Table, flag: str | None, layout: Layout) -> None:
+def _screen(tally: screening.Tally, table: Variables, gas: str, flag: str | None, layout: Layout) -> None:
     flags = None if flag is None else table.column(flag).round(2)  # qa_value is packed in hundredths
     if flags is None or listed(layout.good_flags):
-        tally.screen(path, flags, layout, None)
+        tally.screen(table.path, flags, layout, None)
     else:
         tally.keep(flags >= LEAST_QA if flag == "qa_value" else flags == 0, "flagged")
-    if (name := f"extrapolation_flags_ak_x{table.gas}") in table.found:
+    if (name := f"extrapolation_flags_ak_x{gas}") in table.found:
         tally.keep(table.column(name).abs() != CLAMPED, "flagged")
     if table.value == METHANE[0] and {"surface_classification", "chi_square_SWIR"} <= set(table.found):
         surface, fit = table.column("surface_classification") % 4, table.column("chi_square_SWIR")

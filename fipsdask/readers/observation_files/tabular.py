@@ -1,10 +1,9 @@
 """Observations in a text table: CSV files and instrument tables, and the columns of the networks' text formats."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, takewhile
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -14,13 +13,12 @@ from fipsdask.errors import InputError
 from fipsdask.model.names import match
 from fipsdask.readers.observation_files import screening
 from fipsdask.readers.observation_files.records import Layout, Records, listed
-from fipsdask.readers.tables import delimited, stamps
-from fipsdask.readers.tables.cells import NO_VALUE, Column
-from fipsdask.readers.tables.delimited import SEPARATORS, SPACES, Sheet
+from fipsdask.readers.tables import stamps
+from fipsdask.readers.tables.cells import BLANKS, Column
+from fipsdask.readers.tables.delimited import SEPARATORS, SPACES, TextFile, TextTable
 from fipsdask.units import Gas, ratio
 
 WITH_UNITS = re.compile(r"(.*?)\s*[(\[](.+)[)\]]")
-BLANKS = {"", "-", "NA", "na", "NaN", "NaT", "None", *NO_VALUE, *map(str.upper, NO_VALUE)}
 PLAIN = {
     "time": ("time", "datetime", "timestamp"),
     "date": ("date",),
@@ -58,69 +56,37 @@ class Dialect:
     uniform: Sequence[str] = ()  # columns in which the good rows must not differ
 
 
-def read_csv(path: Path, lines: list[str], layout: Layout) -> Records:
+def read_csv(file: TextFile, layout: Layout) -> Records:
     # Without a column "value", that of the gas serves. Errors and flags can be named after the values.
     values = listed(layout.columns.get("value")) or ["value", *listed(layout.species)]
     own = {role: [f"{value}_{name}" for value in values for name in PLAIN[role]] for role in ("std", "flag")}
     dialect = Dialect({**PLAIN, "value": values, **{role: (*PLAIN[role], *names) for role, names in own.items()}})
     given = [*chain(*map(listed, layout.columns.values())), *layout.keep]
-    wanted = [*given, *chain(*PLAIN.values(), values, *dialect.parts)]
-
-    def fit(sheet: Sheet) -> tuple[int, bool, int]:
-        return _count(wanted, sheet), _is_distinct(sheet.header), _count(given, sheet)
-
-    sheet = max(_headers(path, lines), key=fit, default=None)
-    if sheet is None or not _count(wanted, sheet):
+    usual = [*chain(*PLAIN.values(), values, *dialect.parts)]
+    if (table := file.search(given, usual, SEPARATORS + SPACES, _find)) is None:
         raise InputError(
-            f"{path} has no header that names columns of times and values. Head them 'time' and 'value', or give "
+            f"{file.path} has no header that names columns of times and values. Head them 'time' and 'value', or give "
             'their names, like columns = {time = "date", value = "co2"}.'
         )
-    return read_sheet(sheet, dialect, layout)
+    return read_table(table, dialect, layout)
 
 
-def _count(names: Sequence[str], sheet: Sheet) -> int:
-    """Return how many of the names a header has."""
-    text = " ".join(sheet.header).casefold()  # a quick look, which rules out the rows of data
-    likely = [name for name in names if all(word in text for word in name.casefold().replace("_", " ").split())]
-    return len({_find(name, sheet.header) for name in likely} - {None})
-
-
-def _headers(path: Path, lines: list[str]) -> Iterator[Sheet]:
-    """Yield the ways to read a header, the likeliest first."""
-    comments = len(delimited.leading_comments(lines))
-    for separators in (SEPARATORS, SPACES):
-        for sheet in delimited.candidates(path, lines, separators):
-            if len(sheet.header) < 2:
-                continue
-            ways = [way for way in (sheet, sheet.stacked()) if way]
-            yield from [way for way in ways if _is_distinct(way.header)] or ways
-        if comments:
-            yield from (delimited.sheet(path, lines, comments - 1, separator) for separator in separators)
-
-
-def _is_distinct(header: Sequence[str]) -> bool:
-    names = [name for name in header if name]
-    return len(set(names)) == len(names)
-
-
-def read_sheet(sheet: Sheet, dialect: Dialect, layout: Layout) -> Records:
-    path, roles = sheet.path, _roles(sheet, dialect, layout)
-    keep = {_require(name, sheet): wanted for name, wanted in layout.keep.items()}
+def read_table(table: TextTable, dialect: Dialect, layout: Layout) -> Records:
+    path, roles = table.path, _roles(table, dialect, layout)
+    keep = {_require(name, table): wanted for name, wanted in layout.keep.items()}
     used = list(dict.fromkeys(chain(*roles.values(), keep, dialect.uniform)))
-    others = (name for name in sheet.header if name not in used and sheet.header.count(name) == 1)
+    others = (name for name in table.header if name not in used and table.header.count(name) == 1)
     clocks = list(filter(stamps.CLOCK_NAME.search, others))
-    columns = sheet.columns([*used, *clocks], comments=True)
+    columns = table.columns([*used, *clocks])
     if "date" in roles and columns[roles["time"][0]].cells.str.fullmatch(stamps.TIME_OF_DAY).any():
         roles["time"] = [*roles["date"], *roles["time"]]
     tally = screening.Tally(columns[roles["value"][0]].cells.index)
-    blanks = BLANKS | set(listed(layout.missing))
 
     def column(name: str) -> Column:
-        return replace(columns[name], cells=columns[name].cells.loc[tally.rows])
+        return replace(columns[name], cells=columns[name].cells.reindex(tally.rows))
 
     def numbers(name: str) -> pd.Series:
-        own = column(name)
-        return replace(own, cells=own.cells.mask(own.cells.isin(blanks), "")).numbers()
+        return column(name).numbers([*BLANKS, *listed(layout.missing)])
 
     for name, wanted in keep.items():
         tally.select(name, columns[name].cells, wanted)
@@ -169,24 +135,24 @@ def read_sheet(sheet: Sheet, dialect: Dialect, layout: Layout) -> Records:
             (sites.cells == "") & (not layout.site), "names no site. Fill it in, or give one 'site' for all rows"
         )
         fields["site"] = sites.groups()
-    frame = screening.frame(path, tally.rows, fields, fields.get("stamp") or layout.stamp, layout)
+    frame = screening.frame(path, tally.rows, fields, fields.get("stamp"), layout)
     return Records(
         frame, fields.get("units"), fields.get("species"), tally.left_out, fields.get("scale"), tally.unmatched
     )
 
 
-def _roles(sheet: Sheet, dialect: Dialect, layout: Layout) -> dict[str, list[str]]:
+def _roles(table: TextTable, dialect: Dialect, layout: Layout) -> dict[str, list[str]]:
     """Return the columns of each role that has any. Only time and std can have several."""
 
     def present(names: Sequence[str]) -> list[str]:
-        return [found for name in names if (found := _find(name, sheet.header)) and found not in taken]
+        return [found for name in names if (found := _find(name, table.header)) and found not in taken]
 
-    given = {role: [_require(name, sheet) for name in listed(names)] for role, names in layout.columns.items()}
+    given = {role: [_require(name, table) for name in listed(names)] for role, names in layout.columns.items()}
     taken = set(chain(*given.values()))
     roles = {role: present(names)[: None if role == "std" else 1] for role, names in dialect.names.items()}
     parts = [found[0] for found in takewhile(bool, map(present, dialect.parts))]
     if len(parts) > 4 and parts[4].casefold() == "min":
-        hour, minute, *maximum = map(sheet.header.index, [*parts[3:5], *present(["max"])])
+        hour, minute, *maximum = map(table.header.index, [*parts[3:5], *present(["max"])])
         if abs(hour - minute) != 1 or minute + 1 in maximum:  # a minimum
             parts = parts[:4]
     if not roles.get("time"):
@@ -195,14 +161,14 @@ def _roles(sheet: Sheet, dialect: Dialect, layout: Layout) -> dict[str, list[str
     for role in ("time", "value"):
         if role not in roles:
             raise InputError(
-                f"{sheet.path} has no column of {role}s among {sheet.header}. Name it in 'columns', under {role!r}."
+                f"{table.path} has no column of {role}s among {table.header}. Name it in 'columns', under {role!r}."
             )
     return roles
 
 
-def _find(name: str, header: Sequence[str]) -> str | None:
+def _find(name: str, header: Collection[str]) -> str | None:
     """Return the column of this name, which can be followed by units of amount or by an offset from UTC in brackets."""
-    if found := match(name, header) or match(name, list(dict.fromkeys(header))):
+    if found := match(name, set(header)):
         return found
     bracketed = [parts for parts in map(WITH_UNITS.fullmatch, header) if parts and match(name, [parts[1]])]
     alike = [
@@ -211,10 +177,10 @@ def _find(name: str, header: Sequence[str]) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def _require(name: str, sheet: Sheet) -> str:
-    if (found := _find(name, sheet.header)) is None:
+def _require(name: str, table: TextTable) -> str:
+    if (found := _find(name, table.header)) is None:
         # All of them, since the nearest to "co2" can be "co2 N", a count.
-        raise InputError(f"{sheet.path} has no column {name!r}. Choose from {sheet.header}.")
+        raise InputError(f"{table.path} has no column {name!r}. Choose from {table.header}.")
     return found
 
 

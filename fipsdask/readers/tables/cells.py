@@ -1,22 +1,24 @@
 """Turn a column of typed text into numbers, times or group names. What could be read in two ways is refused."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
-import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fipsdask.errors import InputError
 
-THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+NUMBER = r"(?i)[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|nan|inf|infinity)"
+THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
 YEAR_LAST = re.compile(r"(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})\b")
 DATE_LENGTH = len("31/01/2024")
 NO_VALUE = {"n/a", "#n/a", "nan", "null"}  # not "NA", which is Namibia and North America
+BLANKS = {"", "-", "NA", "na", "NaN", "NaT", "None", *NO_VALUE, *map(str.upper, NO_VALUE)}
 
 
 @dataclass(frozen=True)
@@ -25,23 +27,19 @@ class Column:
     name: str
     cells: pd.Series  # text, indexed by line number
 
-    def numbers(self) -> pd.Series:
-        """Return floats, and NaN for empty cells. A comma is the decimal mark if some cell proves it."""
-        with suppress(ValueError):  # plain numbers, all at once
-            plain = np.where(self.cells == "", "nan", self.cells).astype(np.float64)
-            return pd.Series(plain, self.cells.index, name=self.name)
-        with_comma = self.cells[self.cells.str.contains(",")]
-        is_decimal = not all(map(THOUSANDS.fullmatch, with_comma)) and not self.cells.str.contains(r"\.").any()
-
-        def number(text: str) -> float:
-            if "," in text and not is_decimal:
-                raise ValueError("could have a decimal comma or a thousands separator. Write it like 1234.5")
-            try:
-                return float(text.replace(",", ".").replace("−", "-") or "nan")
-            except ValueError:
-                raise ValueError("is not a number. Write it like 1234.5") from None
-
-        return self._map(number).astype(np.float64)
+    def numbers(self, blanks: Collection[str] = ("",)) -> pd.Series:
+        """Return floats, and NaN for `blanks`. A comma is the decimal mark if some cell proves it."""
+        with suppress(ValueError):  # plain numbers
+            return _floats(self.cells.rename(self.name))
+        texts = self.cells.mask(self.cells.isin(blanks), "nan").rename(self.name)
+        with suppress(ValueError):
+            return _floats(texts)
+        has_comma = texts.str.contains(",")
+        if texts[has_comma].str.fullmatch(THOUSANDS).all() or texts.str.contains(r"\.").any():
+            self.refuse(has_comma, "could have a decimal comma or a thousands separator. Write it like 1234.5")
+        texts = texts.str.replace(",", ".").str.replace("\N{MINUS SIGN}", "-")
+        self.refuse(~texts.str.fullmatch(NUMBER), "is not a number. Write it like 1234.5")
+        return _floats(texts)
 
     def groups(self) -> pd.Series:
         """Return names, and NaN for empty cells."""
@@ -84,7 +82,7 @@ class Column:
         self.refuse(heads.isin(unclear), f"could have its day, month and year in another order. {advice}")
         order = r"\3-\2-\1" if day_first else r"\3-\1-\2"
         turned = {head: YEAR_LAST.sub(order, head) if head in dates else head for head in heads.unique()}
-        return heads.map(turned).astype(object) + self.cells.str[DATE_LENGTH:]
+        return heads.map(turned).astype("str") + self.cells.str[DATE_LENGTH:]
 
     def refuse(self, faulty: pd.Series, fault: str) -> None:
         """Raise for the first faulty cell, if there is one."""
@@ -95,13 +93,19 @@ class Column:
         return InputError(f"{self.path}, line {line}: {self.cells[line]!r} in column {self.name!r} {fault}.")
 
     def _map(self, convert: Callable[[str], Any]) -> pd.Series:
-        converted = {}
-        for line, text in self.cells.drop_duplicates().items():
+        """Convert each distinct cell once."""
+        codes, texts = self.cells.factorize()
+        converted = []
+        for text in texts:
             try:
-                converted[text] = convert(text)
+                converted.append(convert(text))
             except ValueError as error:
-                raise self._error(line, str(error)) from None
-        return self.cells.map(converted).rename(self.name)
+                raise self._error((self.cells == text).idxmax(), str(error)) from None
+        return pd.Series(pd.Series(converted).array.take(codes), self.cells.index, name=self.name)
+
+
+def _floats(texts: pd.Series) -> pd.Series:
+    return pd.Series(pa.chunked_array(texts).cast("float64").to_numpy(), texts.index, name=texts.name)
 
 
 def _folded(text: str) -> str:

@@ -1,122 +1,178 @@
-"""Split a text table into named columns of text, whatever lies above its header."""
+"""Find a table's header, whatever lies above it, and have pandas parse the rows below into columns of text."""
 
 import csv
-import io
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
-from operator import itemgetter
+from io import StringIO
+from itertools import islice, pairwise
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
+from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
 from fipsdask.errors import InputError
+from fipsdask.model.names import match
 from fipsdask.readers.tables.cells import Column
-from fipsdask.readers.tables.encoding import read_text
+from fipsdask.readers.tables.encoding import read_lines
 
 SEPARATORS = ",;\t|"
 SPACES = " "  # as a separator, any run of white space
+PADDING = ' \t\xa0\ufeff"'  # all that an empty cell can hold
 MOST_TITLE_LINES = 200
+AS_TEXT = {"header": None, "dtype": "str", "keep_default_na": False, "compression": None}
+
+type Finder = Callable[[str, set[str]], str | None]
 
 
 @dataclass(frozen=True)
-class Sheet:
+class TextFile:
     path: Path
-    lines: list[str]
-    start: int  # the header's place in `lines`
+    comments: list[str]  # the lines at the top, up to the last comment
+    head: dict[int, str]  # the first lines that are neither comments nor empty, by their numbers
+    top: dict[int, str]  # all lines down to those
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        top, head = dict[int, str](), dict[int, str]()
+        for number, line in enumerate(read_lines(path), 1):
+            top[number] = line
+            if line.strip() and line[0] != "#":
+                head[number] = line
+            if len(head) == MOST_TITLE_LINES:
+                break
+        comments = "".join(islice(top.values(), min(head, default=len(top) + 1) - 1))
+        return cls(path, comments.rstrip().split("\n"), head, top)
+
+    def table(self, line: int, separator: str) -> TextTable:
+        """Return the table whose header is on a line, where it can be written as a comment."""
+        text = self.top.get(line, "").lstrip("#")[: csv.field_size_limit()]
+        text = " ".join(text.split()) if separator == SPACES else text
+        cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+        return TextTable(self, line, separator, [cell.strip() for cell in cells])
+
+    def search(
+        self, names: Sequence[str], usual: Sequence[str] = (), separators: str = SEPARATORS, find: Finder = match
+    ) -> TextTable | None:
+        """Return the table whose header has most of some columns, or None if no line names any.
+
+        The user asked for `names`, so they count before the `usual` ones in a tie. `find` looks up a name in a header.
+        """
+        last_words = {name: re.split(r"[\s_]", name.casefold())[-1] for name in (*names, *usual)}
+        best, top_rank = None, (1, False, 0, False, 0)
+        for line in (*self.head, len(self.comments)):
+            text = self.top.get(line, "").casefold()
+            likely = [name for name, word in last_words.items() if word in text]
+            if (min(len(likely), 2), True, len(likely)) < top_rank[:3]:  # which rules out the rows of data quickly
+                continue
+            for table in self._ways(line, separators):
+                found = {name: own for name in likely if (own := find(name, set(table.header)))}
+                count, is_parted = len(set(found.values())), table.separator != SPACES and len(table.header) > 1
+                # The words of a title can name columns too, so they give way to cells between separators.
+                if (rank := (min(count, 2), is_parted, count, table.is_distinct, len(found.keys() & names))) > top_rank:
+                    best, top_rank = table, rank
+        return best
+
+    def _ways(self, line: int, separators: str) -> Iterator[TextTable]:
+        """Yield the ways to read a line as a header, alone or with the line above."""
+        for separator in separators:
+            table = self.table(line, separator)
+            ways = [way for way in (table, table.stacked()) if way]
+            yield from [way for way in ways if way.is_distinct] or ways
+
+
+@dataclass(frozen=True)
+class TextTable:
+    file: TextFile
+    line: int  # of the header
     separator: str
     header: list[str]
+    has_remarks: bool = False  # whether rows can have further cells, which nothing names
 
-    def columns(self, names: Collection[str], comments: bool = False) -> dict[str, Column]:
-        """Return the named columns, without empty rows, repeats of the header and, if asked, `#` comments."""
-        if any(self.header.count(name) > 1 for name in names):
-            raise InputError(
-                f"{self.path}, line {self.start + 1}: the header {self.header} repeats a name. "
-                "Give each column its own."
-            )
-        # One flat list of only the wanted cells, since a list per row is slow to collect and large.
-        pick = itemgetter(0, *map(self.header.index, names))
-        width = max(place for place, name in enumerate(self.header) if name) + 1
-        heading = _split(self.lines[self.start], self.separator)
-        numbers: list[int] = []
-        cells: list[str] = []
-        for line, row in self._rows(comments):
-            first = row[0].strip(" \t\xa0\ufeff") if row else ""
-            if (not first and not "".join(row).strip()) or (first == heading[0] and _stripped(row) == heading):
-                continue
-            if len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
-                raise InputError(
-                    f"{self.path}, line {line}: the cells {_stripped(row)} do not fit the header {self.header}. "
-                    f"Give one for each column, and put quotes around any that holds {self.separator!r}. "
-                    "If the file was cut short, copy it again."
-                )
-            numbers.append(line)
-            cells.extend(pick(row))
-        if not numbers:
-            raise InputError(f"{self.path} has no rows below its header. Give it some, or leave the file out.")
-        index = pd.Index(np.array(numbers))
-        return {
-            name: Column(self.path, name, pd.Series(_stripped(cells[place :: len(names) + 1]), index, dtype=object))
-            for place, name in enumerate(names, 1)
-        }
+    @property
+    def path(self) -> Path:
+        return self.file.path
 
-    def stacked(self) -> Sheet | None:
+    @property
+    def is_distinct(self) -> bool:
+        return len(set(self.header) - {""}) == len(self.header) - self.header.count("")
+
+    def stacked(self) -> Self | None:
         """Return the table with a header of two rows, such as "co2" above "stdev", if the row above fits."""
-        above = _split(self.lines[self.start - 1].lstrip("#"), self.separator) if self.start else []
+        above = self.file.table(self.line - 1, self.separator).header
         if len(above) != len(self.header):
             return None
         pairs = zip(above, self.header, strict=True)
         return replace(self, header=[f"{top} {name}" if top.strip("-") else name for top, name in pairs])
 
-    def _rows(self, comments: bool) -> Iterator[tuple[int, list[str]]]:
-        """Yield the line number and the cells of each row below the header."""
-        above = self.start + 1
-        body = self.lines[above:]
-        if comments:
-            body = ["" if line[0] == "#" and not line.startswith("#N/A") else line for line in body]
-        if self.separator == SPACES:
-            yield from enumerate(map(str.split, body), above + 1)
-            return
-        reader = csv.reader(body, delimiter=self.separator, skipinitialspace=True)
-        done = 0
+    def columns(self, names: Collection[str], comments: bool = True) -> dict[str, Column]:
+        """Return the named columns, without empty rows, repeats of the header and, unless told, `#` comments."""
+        if any(self.header.count(name) > 1 for name in names):
+            raise InputError(
+                f"{self.path}, line {self.line}: the header {self.header} repeats a name. Give each column its own."
+            )
+        places = {name: self.header.index(name) for name in names}
+        used = sorted({0, *places.values()})
+        if (cells := self._regular(used)) is None:
+            rows = self._rows(comments)
+            cells = self._parsed(StringIO("\n".join(rows.tolist())), used, skipinitialspace=True).set_axis(rows.index)
+        return {name: Column(self.path, name, cells[place]) for name, place in places.items()}
+
+    def _parsed(self, source: Path | StringIO, used: list[int], **options: Any) -> pd.DataFrame:
+        cells = pd.read_csv(source, sep=self.separator, usecols=used, **AS_TEXT, **options).set_axis(used, axis=1)
+        return pd.DataFrame({place: cells[place].str.strip() for place in used})
+
+    def _regular(self, used: list[int]) -> pd.DataFrame | None:
+        """Parse a table straight from its file, if each line is a row like the header."""
+        with self.path.open("rb") as raw, mmap(raw.fileno(), 0, access=ACCESS_READ) as data:
+            if self.separator == SPACES or not self.header[-1] or data.find(b'"') >= 0:
+                return None
+        with suppress(ValueError):
+            cells = self._parsed(self.path, used, engine="pyarrow", skiprows=self.line - 1, skip_blank_lines=False)
+            cells = cells.set_axis(pd.RangeIndex(len(cells)) + self.line).iloc[1:]
+            is_no_data = cells[0].isin(["", self._names[0]]) | cells[0].str.startswith(("#", "\ufeff"))
+            if len(cells) and not is_no_data.any():
+                return cells
+        return None
+
+    @property
+    def _names(self) -> list[str]:
+        """The header as its own line has it."""
+        return self.file.table(self.line, self.separator).header
+
+    def _rows(self, comments: bool) -> pd.Series:
+        """Return the text of each row of data by its line, and refuse one that does not fit the header."""
+        mark, lines = self.separator, islice(read_lines(self.path), self.line, None)
+        texts = [" ".join(line.split()) if mark == SPACES else line.rstrip("\n") for line in lines]
+        rows = pd.Series(texts, pd.RangeIndex(len(texts)) + self.line + 1, "str")
+        rows = self._joined(rows[~rows.str.startswith("#") | rows.str.startswith("#N/A")] if comments else rows)
+        mark, padding = re.escape(mark), f"[{PADDING}]*"
+        heading = f"{padding}{mark}{padding}".join(map(re.escape, self._names))
+        rows = rows[~rows.str.fullmatch(f"{padding}(?:{heading})?[{PADDING}{mark}]*")]
+        if rows.empty:
+            raise InputError(f"{self.path} has no rows below its header. Give it some, or leave the file out.")
+        bare = rows.str.replace(f'(^|{mark}) *"(?:[^"]|"")+"', r"\1x", regex=True)  # without the quoted separators
+        last = max(place for place, name in enumerate(self.header) if name)
+        marks, inner = bare.str.count(mark), bare.str.rstrip(PADDING + self.separator).str.count(mark)
+        if (is_ragged := (marks < last) | ((inner > last) & (not self.has_remarks))).any():
+            raise InputError(
+                f"{self.path}, line {is_ragged.idxmax()}: the cells {rows[is_ragged.idxmax()]!r} do not fit the header "
+                f"{self.header}. Give one for each column, and put quotes around any that holds {self.separator!r}. "
+                "If the file was cut short, copy it again."
+            )
+        return rows
+
+    def _joined(self, rows: pd.Series) -> pd.Series:
+        """Put each row on one line, where a quoted cell runs over several."""
+        if not rows.str.contains(f'(?:^|{re.escape(self.separator)}) *"(?:[^"]|"")*$').any():
+            return rows
+        lines, starts = rows.tolist(), [0]
+        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
         try:
-            for row in reader:
-                if reader.line_num > done + 1:  # a stray quote would swallow the rows that follow it
-                    list(csv.reader(body[done : reader.line_num], reader.dialect, strict=True))
-                done = reader.line_num
-                yield above + done, row
+            starts.extend(reader.line_num for _ in reader)
         except csv.Error as error:
-            raise InputError(f"{self.path}, line {above + done + 1}: {error}. Look for an unclosed quote.") from None
-
-
-def read_lines(path: Path) -> list[str]:
-    return io.StringIO(read_text(path)).readlines()
-
-
-def sheet(path: Path, lines: list[str], start: int, separator: str) -> Sheet:
-    """Return the table whose header is `lines[start]`, which can be written as a comment."""
-    return Sheet(path, lines, start, separator, _split(lines[start].lstrip("#"), separator))
-
-
-def candidates(path: Path, lines: list[str], separators: str = SEPARATORS) -> Iterator[Sheet]:
-    """Yield a table for each early line that is no comment and each separator, for the caller to know its header."""
-    starts = (start for start, line in enumerate(lines) if line.strip() and not line.startswith("#"))
-    for start in islice(starts, MOST_TITLE_LINES):
-        for separator in separators:
-            yield sheet(path, lines, start, separator)
-
-
-def leading_comments(lines: list[str]) -> list[str]:
-    """Return the comments and empty lines above the first other line."""
-    return lines[: next((k for k, line in enumerate(lines) if line.strip() and line[0] != "#"), len(lines))]
-
-
-def _split(line: str, separator: str) -> list[str]:
-    if separator == SPACES:
-        return line.split()
-    return _stripped(next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)))
-
-
-def _stripped(cells: list[str]) -> list[str]:
-    return list(map(str.strip, cells))
+            line = rows.index[starts[-1]]
+            raise InputError(f"{self.path}, line {line}: {error}. Look for an unclosed quote.") from None
+        return pd.Series([" ".join(lines[start:end]) for start, end in pairwise(starts)], rows.index[starts[:-1]])

@@ -3,23 +3,25 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 from zoneinfo import available_timezones
 
 import pandas as pd
+import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
 from fipsdask.errors import InputError
 from fipsdask.readers.tables.cells import Column
 
 PARTS = {"year": (1678, 2261), "month": (1, 12), "day": (1, 31), "hour": (0, 24), "minute": (0, 59), "second": (0, 60)}
+YEARS = pd.to_datetime(["1678", "2262"], utc=True)  # which nanoseconds can count
 ZONE = r" ?(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)"
 CLOCK = r"[T ,]+\d\d?(?::?\d\d(?::?\d\d(?:\.\d+)?)?)?(?: ?[AaPp][Mm])?"
 DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d{8}|\d\d?[- ][A-Za-z]{3,9}[- ]\d{4}|[A-Za-z]{3,9} \d\d?,? \d{4}"
 # pandas alone would read "12:30" as today and "2014.5" as May.
 WHOLE_TIME = rf"(?:{DATE})(?:{CLOCK}(?:{ZONE})?)?"
-ZEROS = str.maketrans("123456789", "0" * 9)  # which leaves a million stamps with a few forms
 END_OF_DAY = r"(?<=[T ])24:00(?=(?::00)?(?:$|[^:\d]))"
 TIME_OF_DAY = r"\d\d?:\d\d.*"
 ANY_CLOCK = rf"{TIME_OF_DAY}|\d{{1,6}}|[012]?\d\.\d+"
@@ -44,8 +46,8 @@ def times(columns: Sequence[Column], time_format: str | None, timezone: str | No
         clocks = [other.cells if time_format else _padded(other.cells) for other in others]
         column = replace(column, cells=first.cells.str.cat(clocks, sep=" ")) if others else column
         read = _formatted(column, time_format) if time_format else _unformatted(column)
-        column.refuse(~read.dt.year.between(*PARTS["year"]), f"is not a time. {ADVICE}")
-        read = read.dt.tz_localize(None).astype("datetime64[ns]")
+        column.refuse(~read.between(*YEARS), f"is not a time. {ADVICE}")
+        read = read.dt.tz_convert(None).astype("datetime64[ns]")
     timezone = timezone or _offset(OFFSET.search(column.name))
     is_silent = zones is None and not LOCAL.search(column.name)
     if timezone == "UTC" or (timezone is None and is_silent) or "%z" in (time_format or "").lower():
@@ -137,14 +139,16 @@ def _formatted(column: Column, time_format: str) -> pd.Series:
 
 
 def _unformatted(column: Column) -> pd.Series:
-    texts, joined = column.cells, "\0".join(column.cells.tolist())
-    if not all(re.fullmatch(WHOLE_TIME, form) for form in set(joined.translate(ZEROS).split("\0"))):
+    texts = column.cells
+    for zone in (None, "UTC"):
+        with suppress(ValueError):  # strict ISO 8601, which Arrow reads several times as fast
+            strict = pa.chunked_array(texts).cast(pa.timestamp("ns", zone))
+            return strict.cast(pa.timestamp("ns", "UTC")).to_pandas().set_axis(texts.index)
+    if not texts.str.fullmatch(WHOLE_TIME).all():
         texts = column.year_first(ADVICE)
         column.refuse(~texts.str.fullmatch(WHOLE_TIME), f"is not a date with its time. {ADVICE}")
-    is_midnight = pd.Series(False, texts.index)
-    if " 24:00" in joined or "T24:00" in joined:
-        is_midnight = texts.str.contains("[T ]24:00")
-        texts = texts.mask(is_midnight, texts[is_midnight].str.replace(END_OF_DAY, "00:00", regex=True))
+    is_midnight = texts.str.contains("[T ]24:00")
+    texts = texts.mask(is_midnight, texts[is_midnight].str.replace(END_OF_DAY, "00:00", regex=True))
     read = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
     # The general parser would take 2024-31-01 for a date.
     worded = texts[read.isna()].loc[lambda own: own.str.contains(r"[A-Za-z]{2}")]

@@ -1,8 +1,6 @@
 """The problem of a run file's [regression] section."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +9,8 @@ import pandas as pd
 from fipsdask.api import Flat, Independent, InputError, Operator, Problem, Space, Vector
 from fipsdask.model.covariance import CovarianceModel
 from fipsdask.model.names import match, suggestion
-from fipsdask.readers.observation_files.tabular import BLANKS
-from fipsdask.readers.tables import delimited
-from fipsdask.readers.tables.cells import Column
+from fipsdask.readers.tables.cells import BLANKS, Column
+from fipsdask.readers.tables.delimited import TextFile
 from fipsdask.study.built import Built
 from fipsdask.study.settings.assembled import Regression
 from fipsdask.study.settings.unknowns import UnknownFactor
@@ -64,7 +61,7 @@ def _noise(settings: Regression) -> CovarianceModel:
 
 
 def _numbers(column: Column) -> pd.Series:
-    numbers = replace(column, cells=column.cells.mask(column.cells.isin(BLANKS), "")).numbers()
+    numbers = column.numbers(BLANKS)
     column.refuse(np.isinf(numbers), "is infinite. Write a number, or leave the cell empty")
     return numbers
 
@@ -80,25 +77,14 @@ def _refuse_totals(numbers: pd.DataFrame, path: Path) -> None:
 
 
 def _columns(path: Path, names: Sequence[str]) -> dict[str, Column]:
-    """Return columns under the names by which they were asked for, from below the line that has most of those."""
-    lines = delimited.read_lines(path)
-    last_comment = len(delimited.leading_comments(lines)) - 1  # where numpy.savetxt puts a header
-    sheets = chain(
-        delimited.candidates(path, lines),
-        (delimited.sheet(path, lines, last_comment, mark) for mark in delimited.SEPARATORS if last_comment >= 0),
-    )
-
-    def found(sheet: delimited.Sheet) -> dict[str, str]:
-        return {name: own for name in names if (own := match(name, set(sheet.header)))}
-
-    best = max(sheets, key=lambda sheet: len(found(sheet)), default=None)
-    if best is None or not (own := found(best)):
+    """Return columns under the names by which they were asked for."""
+    if (table := TextFile.read(path).search(names)) is None:
         raise InputError(
             f"{path} has no header that names the columns {list(names)}. Give it one, with commas, semicolons or "
             "tabs between the names."
         )
-    for name in names:
-        if name not in own:
-            raise InputError(f"{path} has no column {name!r}. {suggestion(name, best.header)}")
-    columns = best.columns(list(dict.fromkeys(own.values())), comments=True)
+    own = {name: match(name, set(table.header)) or "" for name in names}
+    if absent := [name for name in names if not own[name]]:
+        raise InputError(f"{path} has no column {absent[0]!r}. {suggestion(absent[0], table.header)}")
+    columns = table.columns(set(own.values()))
     return {name: columns[own[name]] for name in names}

@@ -9,7 +9,7 @@ import pandas as pd
 from fipsdask.errors import InputError
 from fipsdask.model.names import match, suggestion
 from fipsdask.readers.tables.cells import Column
-from fipsdask.readers.tables.delimited import candidates, read_lines
+from fipsdask.readers.tables.delimited import TextFile
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,10 @@ class Table:
 
 
 def _columns(path: Path, levels: Collection[str]) -> dict[str, Column]:
-    """Return the columns below the first line that names a level and some other column."""
-    for sheet in candidates(path, read_lines(path)):
-        names = [name for name in sheet.header if name]
-        if {match(name, levels) is None for name in names} == {True, False}:
-            return sheet.columns(names)
+    if table := TextFile.read(path).search(list(levels)):
+        names = [name for name in table.header if name]
+        if not all(match(name, levels) for name in names):
+            return table.columns(names, comments=False)  # a label can start with "#"
     raise InputError(
         f"{path} has no header that names a level of the state and a column of groups or weights, with commas, "
         f"semicolons or tabs between them. The levels are {list(levels)}."

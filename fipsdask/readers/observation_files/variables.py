@@ -1,5 +1,6 @@
 """The variables of a NetCDF file as columns, with an entry for each measured value."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,12 @@ from xarray.coding.times import decode_cf_datetime
 
 from fipsdask.errors import InputError
 from fipsdask.model.names import match, suggestion
+from fipsdask.readers import netcdf
 from fipsdask.readers.observation_files import screening
 from fipsdask.readers.observation_files.conventions import said
 from fipsdask.readers.observation_files.records import Layout
+
+CLOCK = ("year", "month", "day", "hour", "minute", "second", "ms")
 
 
 def attributes(holder: Any) -> dict[str, Any]:
@@ -21,19 +25,20 @@ def attributes(holder: Any) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Samples:
+class Variables:
     path: Path
-    dataset: netCDF4.Dataset
+    found: Mapping[str, netCDF4.Variable]
     value: str  # the variable whose entries are the rows
+    finest: str = "1ms"  # to which times are rounded
 
     def variable(self, name: str) -> netCDF4.Variable:
-        if name not in self.dataset.variables:
-            raise InputError(f"{self.path} has no variable {name!r}. {suggestion(name, self.dataset.variables)}")
-        return self.dataset.variables[name]
+        if name not in self.found:
+            raise InputError(f"{self.path} has no variable {name!r}. {suggestion(name, self.found)}")
+        return self.found[name]
 
     def present(self, *names: str) -> list[str]:
         """Return the variables of these names, in any case and with spaces for underscores."""
-        return list(dict.fromkeys(found for name in names if (found := match(name, self.dataset.variables))))
+        return list(dict.fromkeys(found for name in names if (found := match(name, self.found))))
 
     def units(self, name: str) -> str | None:
         return said(attributes(self.variable(name)), "units")
@@ -54,6 +59,13 @@ class Samples:
         return pd.Series(self._spread(name, np.asarray(values), dimensions), name=name)
 
     def times(self, name: str) -> pd.Series:
+        """Return times that are counted from a date, written in ISO 8601, or split into a row of parts."""
+        variable = self.variable(name)
+        if np.dtype(variable.dtype).kind in "SU":
+            return pd.to_datetime(self.column(name), format="ISO8601", utc=True, errors="coerce").dt.tz_localize(None)
+        if variable.shape[1:] in ((6,), (7,)) and " since " not in (self.units(name) or ""):  # as SRON writes them
+            times = pd.to_datetime(dict(zip(CLOCK, netcdf.values(variable).T, strict=False)), errors="coerce")
+            return pd.Series(self._spread(name, times.to_numpy("M8[ns]"), variable.dimensions[:1]))
         return self._decoded(self.column(name), name)
 
     def bounds(self, name: str) -> tuple[pd.Series, pd.Series] | None:
@@ -94,5 +106,5 @@ class Samples:
         counts = np.append(known.to_numpy(), [largest, np.nextafter(largest, largest + largest + 1)])
         times = decode_cf_datetime(counts, units, getattr(variable, "calendar", None), False)
         step = times[-1] - times[-2]
-        resolution = next((size for size in ("1ms", "1s", "1min", "10min") if step < pd.Timedelta(size)), "1h")
+        resolution = next((size for size in (self.finest, "1s", "1min", "10min") if step < pd.Timedelta(size)), "1h")
         return pd.Series(times[:-2], known.index, "datetime64[ns]").dt.round(resolution).reindex(numbers.index)
