@@ -36,7 +36,7 @@ def as_keys(by: Any, space: Space | None = None) -> tuple[Key, ...]:
             if key.shape != (space.size,):
                 raise InputError(f"The mask has shape {key.shape}, but the space has {space.size:,} labels.")
             key = pd.Series(key, space.index)
-        if not isinstance(key, Key):
+        if not isinstance(key, Key.__value__):
             raise TypeError(
                 f"Cannot group by {type(key).__name__}. Give level names, a pd.Grouper, a pd.IntervalIndex, "
                 "or a Series or DataArray that maps labels to groups."
