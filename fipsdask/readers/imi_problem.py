@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Run:
+class ImiRun:
     arguments: Mapping[str, Any]  # of a Problem, whose errors do not hold gamma
     gamma: float
     folder: Folder
@@ -111,7 +111,7 @@ def read_run(
     workdir: npz.Workdir = None,
     memo: Memo = FORGETFUL,
     adjust: Callable[[CovarianceModel], CovarianceModel] = lambda model: model,
-) -> Run:
+) -> ImiRun:
     """The `memo` spares opening orbit files that were seen before. `adjust` changes the covariance of `flux`."""
     folder = Folder.open(path)
     domain, config = Domain.read(folder), folder.config
@@ -164,7 +164,7 @@ def read_run(
     }
     notes += _settings(folder, errors, prior, is_lognormal)
     left_out = {key: count for key, count in left_out.items() if count}
-    return Run(arguments, errors.gamma, folder, domain, (start, end), left_out, notes)
+    return ImiRun(arguments, errors.gamma, folder, domain, (start, end), left_out, notes)
 
 
 def _is_background(rows: SuperObservations, folder: Folder) -> bool:

@@ -70,7 +70,45 @@ def official(path):
     swath(**layers()).to_netcdf(path, "a", group="PRODUCT/SUPPORT_DATA/INPUT_DATA")
 
 
-@pytest.mark.parametrize("write", [lite, tccon, blended, official])
+def sron(path):
+    """Groups, amounts in molecules, and a row of numbers for each time."""
+    air, prior = (6.022e19 * layers()[name] for name in ("dry_air_subcolumns", "methane_profile_apriori"))
+    product = rows(xch4=VALUES + 9, xch4_corrected=VALUES, xch4_column_averaging_kernel=A[:, ::-1])
+    product["xch4_corrected"].attrs["units"] = "ppb"
+    product.update(rows(ch4_profile_apriori=prior))
+    clock = np.array([[*time.timetuple()[:6], time.microsecond // 1000] for time in TIMES])
+    groups = {
+        "instrument": rows(latitude_center=np.arange(6.0)).assign(time=(("n", "ntime"), clock)),
+        "target_product": product,
+        "meteo": rows(dry_air_subcolumns=air),
+        "diagnostics": rows(qa_value=1 - 0.6 * IS_BAD),
+    }
+    xr.DataTree.from_dict(groups).to_netcdf(path)
+
+
+def wfmd(path):
+    """The pressures are those of the layers' edges."""
+    data = rows(time=TIMES, xch4=VALUES, xch4_quality_flag=1 * IS_BAD, xco=VALUES)
+    data.update(rows(pressure_weight=W, xch4_averaging_kernel=A, ch4_profile_apriori=PRIOR))
+    data["pressure_levels"] = ("n", "edge"), np.tile([1000.0, 700, 400, 100, 0], (6, 1))
+    placed(data, "xch4").to_netcdf(path)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("prior", "levels"),
+    [([400, 401, 402], {"plev": [9e4, 5e4, 1e4]}), ([400, 401, 402], {"altitude": [1, 5, 15]}), ([19, 18, 14], {})],
+)
+def test_levels_count_from_the_surface_in_either_order(tmp_path, prior, levels, order):
+    profiles = {"pressure_weights": [0.5, 0.3, 0.2], "xch4_averaging_kernel": [1, 1, 1], "ch4_profile_apriori": prior}
+    data = rows(time=TIMES, xch4=VALUES).assign(
+        {name: ("lev", own[::order]) for name, own in (profiles | levels).items()}
+    )
+    placed(data, "xch4").to_netcdf(path := tmp_path / "columns.nc")
+    np.testing.assert_allclose(fd.readers.observations(path, max_level=2)["prior_terms"], 0.2 * prior[2])
+
+
+@pytest.mark.parametrize("write", [lite, tccon, blended, official, sron, wfmd])
 def test_products(tmp_path, monkeypatch, write):
     monkeypatch.setattr(retrievals, "SLAB", 4)
     write(path := tmp_path / "columns.nc")

@@ -111,6 +111,33 @@ def test_values_may_have_lost_their_prior_terms(run):
     np.testing.assert_allclose(run(obs=table(), obs_keys=f"{keys}\nkernel_sum = 0.5").problem.offset.values, 950)
 
 
+def test_openghgs_reduced_columns_need_no_key(run):
+    obs = xr.Dataset(
+        {"mf": ("time", [1450.0, 1451, 1452], {"units": "1e-9"}), "mf_prior_factor": ("time", [54.0] * 3)},
+        {"time": TIMES},
+        {"site": "SAT", "species": "CH4", "max_level": 2},
+    )
+    problem = run(obs=obs, background=BOUNDARY).problem
+    np.testing.assert_allclose(problem.obs.values, [1450, 1451, 1452])
+    np.testing.assert_allclose(problem.offset.values, KERNEL_SUM * 1900)
+    with pytest.raises(fd.InputError, match="'max_level' 1"):
+        run(obs=obs.assign_attrs(max_level=1), background=BOUNDARY)
+
+
+def test_soundings_meet_x_stilts_columns(run, built, tmp_path):
+    run()
+    (tmp_path / "SAT-BRAZIL_202007.nc").unlink()
+    for k, lat in enumerate(LATS, 1):
+        foot = xr.DataArray(np.full((2, 2), k / 4), GRID, name="foot", attrs={"units": "ppm (umol-1 m2 s)"})
+        foot.to_netcdf(tmp_path / f"SAT_202007101200_1.2_{lat}_X_CH4_foot.nc")
+    path = tmp_path / "run.toml"
+    path.write_text(path.read_text().replace('"SAT*.nc"', '"SAT*.nc"\nmax_level = 2'))
+    problem = built(path).problem
+    np.testing.assert_allclose(problem.obs.values, [1800, 1801, 1802])
+    np.testing.assert_allclose((problem.forward @ problem.prior).values, [1, 2, 3])
+    np.testing.assert_allclose(problem.offset.values, TERMS + KERNEL_SUM * 1900)
+
+
 def test_a_gap_in_a_profile_is_counted(run):
     (obs := soundings())["ch4_profile_apriori"][1, 2] = -9999.99
     assert run(obs=obs).built.left_out["observations", "a gap in its kernel or prior profile"] == 1

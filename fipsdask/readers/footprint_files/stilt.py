@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fipsdask import gases
 from fipsdask.errors import InputError
 from fipsdask.readers import netcdf
 from fipsdask.readers.footprint_files import pystilt
@@ -18,7 +19,7 @@ NUMBER = r"-?\d+(?:\.\d*)?(?:e-?\d+)?"
 # A height, or a column with its bottom and top. Either is above the ground unless it ends in "msl".
 LEVEL = rf"(?P<level>(?:(?P<height>{NUMBER})|X(?:{NUMBER}-(?P<top>{NUMBER}))?)(?P<msl>msl)?)"
 RECEPTOR = rf"(?:^|_)(?P<time>\d{{12}})_(?P<lon>{NUMBER})_(?P<lat>{NUMBER})_{LEVEL}"
-PLACED = re.compile(rf"{RECEPTOR}(?:(?:_.*)?_foot\.\w+|\.parquet)$", re.IGNORECASE)
+PLACED = re.compile(rf"{RECEPTOR}(?:(?:_(?P<tag>.*))?_foot\.\w+|\.parquet)$", re.IGNORECASE)
 # PYSTILT's other names, whose files know more than they do.
 SAVED = re.compile(rf"{RECEPTOR}\.\w+$|_multi_|\.parquet$", re.IGNORECASE)
 TIMED = re.compile(r"^(\d{12}|\d{10})(?!\d)|_(\d{12})_.*_foot\.\w+$")
@@ -36,8 +37,10 @@ def receptors(path: Path) -> Receptors | None:
         lon, lat, height, top = (float(placed[key] or "nan") for key in ("lon", "lat", "height", "top"))
         level = placed["level"] if placed["msl"] or placed["top"] else None
         height, top = (np.nan, np.nan) if placed["msl"] else (height, top)
-        time = _time(path, placed["time"])
-        return Receptors(time, None, lat, lon, height, level, is_column=not placed["height"], top=top)
+        time, is_column = _time(path, placed["time"]), not placed["height"]
+        # X-STILT names the gas whose kernel it applied, where one run has several.
+        species = placed["tag"] if is_column and gases.key(placed["tag"]) in gases.KNOWN else None
+        return Receptors(time, None, lat, lon, height, level, is_column=is_column, top=top, species=species)
     if portal := PORTAL.search(path.name):
         lat, lon = (float(portal[k]) * (-1 if portal[k + 1] in "SW" else 1) for k in (2, 4))
         return Receptors(_time(path, portal[1].replace("x", "")), None, lat, lon, float(portal[6]))
@@ -60,9 +63,8 @@ def describe(path: Path, time: np.datetime64) -> tuple[Grid, Spans]:
         return pystilt.describe(path, time)
     with netcdf.opened(path) as file:
         source = netcdf.variable(file, VARIABLES)
-        return netcdf.grid_of(file, source.dimensions)[0], _spans(file, source, time, pystilt.stated_in(file, source))[
-            0
-        ]
+        spans, _ = _spans(file, source, time, pystilt.stated_in(file, source))
+        return netcdf.grid_of(file, source.dimensions)[0], spans
 
 
 def _spans(file: Any, source: Any, time: np.datetime64, stated: pystilt.Stated | None) -> tuple[Spans, list[str]]:

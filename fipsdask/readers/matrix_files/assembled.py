@@ -45,7 +45,7 @@ def operator(
     """
     path = Path(path).expanduser().absolute()
     if has_dimensions(path):
-        return Layout.find(path, variable, rows).operator(labels, obs_block, block)
+        return Flattening.find(path, variable, rows).operator(labels, obs_block, block)
     if rows is not None or labels:
         raise InputError(f"{path} has no named dimensions, so it takes neither rows nor labels. Leave them out.")
     matrix = bare_matrix(path, variable, workdir)
@@ -118,7 +118,7 @@ def variable_in(data: xr.Dataset, path: Path, name: str) -> xr.Variable:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Flattening:
     """Which of a variable's dimensions flatten into the rows of H, and which into its columns."""
 
     path: Path
@@ -127,7 +127,7 @@ class Layout:
     across: Mapping[str, int]
 
     @classmethod
-    def find(cls, path: Path, variable: str | None, rows: str | Sequence[str] | None) -> Layout:
+    def find(cls, path: Path, variable: str | None, rows: str | Sequence[str] | None) -> Flattening:
         with opened(path) as data:
             variable = variable or _chosen(path, None, [str(name) for name in data if data[name].ndim > 1])
             array = variable_in(data, path, variable)
@@ -188,7 +188,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class _Chunks:
-    layout: Layout
+    layout: Flattening
     steps: Mapping[str, int]
     source: WatchedFile | WatchedZarr
 

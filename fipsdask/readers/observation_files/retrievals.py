@@ -21,6 +21,9 @@ from fipsdask.readers.observation_files.screening import HUGE
 KERNELS = ("x{}_averaging_kernel", "ak_x{}", "x{}_column_averaging_kernel", "column_averaging_kernel")
 PRIORS = ("{}_profile_apriori", "prior_{}", "methane_profile_apriori")
 WEIGHTS = ("pressure_weights", "pressure_weight", "integration_operator", "dry_air_subcolumns")
+PRESSURES = ("pressure_levels", "pressure_level", "pressure", "pressure_grid", "air_pressure", "plev", "sigma_levels")
+HEIGHTS = ("altitude_levels", "altitude", "height")
+SURFACE_EXCESS = 1.15  # a prior's ratio between its two ends which shows that the larger is at the surface
 SLAB = 2**15  # soundings whose profiles are in memory at a time
 LOWEST = -90.0  # below which lie the fills -99, -999 and -9999.99
 WEIGHT_GAP = 0.02  # the most by which the pressure weights of a whole column miss 1
@@ -128,9 +131,12 @@ class _Slab:
         return Profiles(weights[:, order], kernel[:, order], prior[:, order])
 
     def is_top_first(self, prior: Floats) -> bool:
-        if "pressure_levels" in self.found:
-            return bool(np.nansum(np.diff(self.read("pressure_levels"), axis=1)) > 0)
-        return bool(np.nansum(prior[:, -1] - 2 * prior[:, 0]) > 0)  # far less methane is aloft than at the surface
+        """Ask the levels' pressures or heights, and without them the prior, which for most gases is lower aloft."""
+        along = set(self.found[self.retrieval.variable].dimensions)
+        for name in (*PRESSURES, *HEIGHTS):
+            if name in self.found and len(set(self.found[name].dimensions) - along) == 1:
+                return bool(np.nansum(np.diff(self.read(name), axis=1)) > 0) == (name in PRESSURES)
+        return bool(np.nansum(prior[:, -1] - SURFACE_EXCESS * prior[:, 0]) > 0)
 
     def name(self, names: tuple[str, ...]) -> str:
         if (name := first_of(self.found, names, self.retrieval.gas)) is None:

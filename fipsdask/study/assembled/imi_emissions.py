@@ -11,7 +11,7 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.readers import netcdf
 from fipsdask.readers.gridded.grid import Grid
 from fipsdask.readers.gridded.masks import Mask
-from fipsdask.readers.imi_problem import Run
+from fipsdask.readers.imi_problem import ImiRun
 from fipsdask.readers.imi_run.prior import SOIL, TOTAL
 from fipsdask.readers.paths import expand
 from fipsdask.study.fluxes.emissions import Emissions
@@ -34,7 +34,7 @@ class Scaled(Inventory):
         return self.scale * (super().mean(period) - (self.sink.mean(period) if self.sink else 0))
 
 
-def emissions_of(run: Run, prior: Vector, settings: RunFile) -> tuple[Emissions | None, list[str]]:
+def emissions_of(run: ImiRun, prior: Vector, settings: RunFile) -> tuple[Emissions | None, list[str]]:
     """Return what the state means in emissions, from the run file's inventory or else the run's own, and notes."""
     section, folder, config = settings.imi, run.folder, run.folder.config
     assert section is not None
@@ -68,7 +68,7 @@ def emissions_of(run: Run, prior: Vector, settings: RunFile) -> tuple[Emissions 
     return emissions, [*notes, *emissions.notes()]
 
 
-def _without_inventory(run: Run, settings: RunFile) -> str:
+def _without_inventory(run: ImiRun, settings: RunFile) -> str:
     """Say why there are no totals, which is an error if the run file counts on them."""
     if run.domain.is_cubed:
         reason = f"{run.folder.state_vector} is on GCHP's cubed sphere, on which only scale factors can be given"
@@ -88,7 +88,7 @@ def _variables(path: Path) -> set[str]:
         return set(file.variables)
 
 
-def _period(run: Run, inventory: Inventory, path: Path) -> Period:
+def _period(run: ImiRun, inventory: Inventory, path: Path) -> Period:
     (start, end), line = run.period, inventory.timeline
     if line.is_timeless and None in (start, end):
         raise InputError(f"{path} does not say what period it is for. Add a start and an end under [state].")
@@ -97,7 +97,7 @@ def _period(run: Run, inventory: Inventory, path: Path) -> Period:
     return period
 
 
-def _kalman_scale(run: Run, grid: Grid) -> Floats:
+def _kalman_scale(run: ImiRun, grid: Grid) -> Floats:
     scale = np.ones(grid.size)
     if (path := run.folder.kalman_scale) is not None:
         cells = run.domain.cells

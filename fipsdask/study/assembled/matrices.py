@@ -75,7 +75,7 @@ def _named(settings: Matrices) -> _Source:
             f"In {settings.file}, {settings.obs!r} has the dimensions {list(obs.dims)} and {settings.forward!r} has "
             f"{list(forward.dims)}. H needs those of the observations, and at least one more for the state."
         )
-    layout = assembled.Layout.find(settings.file, settings.forward, list(map(str, obs.dims)))
+    layout = assembled.Flattening.find(settings.file, settings.forward, list(map(str, obs.dims)))
     operator = layout.operator([*settings.obs_labels, *settings.state_labels], "obs", "flux")
     return _Source(
         operator, partial(layout.values, sizes=layout.down), partial(layout.values, sizes=layout.across), own
