@@ -24,6 +24,8 @@ class Figures:
     seconds_left: float | None = None  # in this stage
     stages: Mapping[str, float] = field(default_factory=dict)  # the seconds in each so far
 
+    convergence: str = ""  # how far iterations or chains are from their goal
+
     observations_read: int = 0  # in all passes
 
     # Of the pass over the observations that is under way, or else of the last one.

@@ -66,6 +66,9 @@ class Tracker:
     def enter_span(self, span: str) -> None:
         self._stage.span = span
 
+    def report_convergence(self, words: str) -> None:
+        self.note(convergence=words)
+
     def count_rows(self, span: str, task: str, rows: int) -> None:
         """Note all that a task has read so far. Tasks of other spans belong to earlier stages, or to other runs."""
         with self._lock:
@@ -110,6 +113,8 @@ def _words(figures: Figures, earlier: str) -> dict[str, tuple[str, str]]:
         words["observations"] = f"{figures.observations_done:,}", whole + earlier
     if (rate := figures.throughput) is not None:
         words["throughput"] = f"{rate:,.{0 if rate >= 10 else 2}f}", "observations/s"
+    if figures.convergence:
+        words["convergence"] = figures.convergence, ""
     if figures.seconds_left:
         words["time left"] = duration(figures.seconds_left), "in this stage"
     if figures.memory and figures.planned_memory:

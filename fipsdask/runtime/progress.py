@@ -29,29 +29,37 @@ def report(stage: str, done: int, total: int) -> None:
 
 
 @runtime_checkable
-class RowWatcher(Protocol):
-    """A watcher that also follows the rows that tasks count, as `tally` has them do."""
+class Follower(Protocol):
+    """A watcher that also follows what happens within stages: the rows that tasks count, and convergence."""
 
     def expect_rows(self, stage: str, count: int) -> None: ...
 
     def enter_span(self, span: str) -> None: ...
 
+    def report_convergence(self, words: str) -> None: ...
 
-def _row_watchers() -> list[RowWatcher]:
+
+def _followers() -> list[Follower]:
     watchers: tuple[object, ...] = _watchers.get()
-    return [watcher for watcher in watchers if isinstance(watcher, RowWatcher)]
+    return [watcher for watcher in watchers if isinstance(watcher, Follower)]
 
 
 def expect_rows(stage: str, count: int) -> None:
     """Say how many rows of H a stage will read when it next runs."""
-    for watcher in _row_watchers():
+    for watcher in _followers():
         watcher.expect_rows(stage, count)
 
 
 def enter_span(span: str) -> None:
     """Say which of Dask's spans holds the tasks of the stage that was last reported."""
-    for watcher in _row_watchers():
+    for watcher in _followers():
         watcher.enter_span(span)
+
+
+def report_convergence(words: str) -> None:
+    """Say how far iterations or chains are from converging. The text is empty once they have."""
+    for watcher in _followers():
+        watcher.report_convergence(words)
 
 
 @dataclass(eq=False)

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from fipsdask.monitor.tracker import Tracker
+from fipsdask.runtime import progress
 from fipsdask.terminal.console import Lines
 
 
@@ -31,6 +32,14 @@ def reading(clock):
     for task, rows in [("a", 100), ("b", 150), ("a", 250)]:
         tracker.count_rows("reduce", task, rows)
     return tracker
+
+
+def test_convergence_is_shown_until_it_is_reached(reading):
+    with progress.watching(reading):
+        progress.report_convergence("R-hat 1.032")
+        assert reading.figures().facts["convergence"] == "R-hat 1.032"
+        progress.report_convergence("")
+        assert "convergence" not in reading.figures().facts
 
 
 def test_rows_give_the_pace_before_any_task_has_ended(reading):
