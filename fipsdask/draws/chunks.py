@@ -1,7 +1,7 @@
 """The graphs of draws: one task makes each chunk, and each later stage maps a chunk to a chunk."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 from numbers import Integral
 from typing import Any
@@ -75,17 +75,25 @@ def next_stage(
     origin: Origin,
     unknowns: Sequence[Parameter] = (),
     height: int = 0,
+    salt: Callable[[], int] | None = None,
 ) -> da.Array:
-    """Return lazy draw x `size`. The step's streams hold the values of `unknowns`, and it works on `height` rows."""
+    """Return lazy draw x `size`. The step's streams hold the values of `unknowns`, and it works on `height` rows.
+
+    One task calls `salt` before the others start, and each of its 64-bit results gives other streams.
+    """
     most = max(CHUNK_ENTRIES // max(size, height, 1), 1)
     if data.chunksize[0] > most:
         data = data.rechunk({0: tuple(part for whole in data.chunks[0] for part in _split(whole, most))})
-    name, held, values = task_name(stage), origin.scratch.share(step), origin.values_of(Parameters(unknowns))
+    name, held, values = task_name(stage), origin.scratch.share((step, salt)), origin.values_of(Parameters(unknowns))
     noises = (RandomStreams(origin.seed, draws, values[draws]) for draws in spans(offsets(data.chunks[0])))
-    tasks = {
-        (name, k, 0): Task((name, k, 0), _advance, held, TaskRef((data.name, k, 0)), noise, origin.scratch)
+    seeding = Task(task_name("seed"), _salted_seed, held, origin.seed)
+    seed = origin.seed if salt is None else seeding.ref()
+    tasks: dict[Any, Task] = {
+        (name, k, 0): Task((name, k, 0), _advance, held, TaskRef((data.name, k, 0)), noise, seed, origin.scratch)
         for k, noise in enumerate(noises)
     }
+    if salt is not None:
+        tasks[seeding.key] = seeding
     _folders[name] = origin.scratch
     return da.Array(on_top_of([data], name, tasks), name, (data.chunks[0], (size,)), meta=np.empty((0, 0)))
 
@@ -126,5 +134,13 @@ def _draw(sample: ValueOrRef[Sample], noise: RandomStreams, _keeps_files: Scratc
     return fetch(sample)(noise).T
 
 
-def _advance(step: ValueOrRef[Step], chunk: Floats, noise: RandomStreams, _keeps_files: Scratch) -> Floats:
-    return fetch(step)(chunk.T, noise).T
+def _salted_seed(held: ValueOrRef[tuple[Step, Callable[[], int]]], seed: int) -> int:
+    _, salt = fetch(held)
+    return seed << 64 | salt()
+
+
+def _advance(
+    held: ValueOrRef[tuple[Step, object]], chunk: Floats, noise: RandomStreams, seed: int, _keeps_files: Scratch
+) -> Floats:
+    step, _ = fetch(held)
+    return step(chunk.T, replace(noise, seed=seed)).T

@@ -1,6 +1,6 @@
 """New observations y = Hx + c + e for each draw: at rows that are given, generated or bootstrapped."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from fipsdask import limits
 from fipsdask.draws.chunks import Origin, Sample, Step, fingerprint, next_stage, whole_number
@@ -18,7 +17,6 @@ from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import Floats, Positions, as_run
 from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.linalg.structures import CovarianceMatrix
-from fipsdask.model import matrices
 from fipsdask.model.blockwise import Subset, as_model, check_errors
 from fipsdask.model.covariance import Role
 from fipsdask.model.matrices import Matrix
@@ -106,7 +104,7 @@ def predict(
     else:
         rows = design.observed(origin, given["obs_cov"], given["offset"]) if forward is None else design.new(**given)
     if forward is not None:
-        purpose += f" at {fingerprint(rows.space, design.state, rows.offset, *_numbers_in(rows.forward))}"
+        purpose += f" at {fingerprint(rows.space, design.state, rows.offset)}"
     step: Step
     space, parameters = rows.space, rows.parameters
     if bootstrap is not False:
@@ -122,14 +120,10 @@ def predict(
         errors = None if rows.error is None else deviates(rows.error, parameters, purpose, origin.scratch)
         step = partial(_fixed, replace(rows, error=None), errors)
     height = rows.space.size if rows.error is None else max(rows.error.panel_height, rows.error.root_width)
-    return next_stage("predict", step, data, space.size, origin, parameters, height), space
-
-
-def _numbers_in(forward: Matrix) -> Iterator[np.ndarray]:
-    """Yield the entries that are in memory, which tell apart rows that merely share their labels."""
-    for values in map(matrices.held_array, matrices.leaves(forward)):
-        if values is not None:
-            yield from (values.data, values.indices, values.indptr) if sparse.issparse(values) else [values]
+    # Rows that merely share their labels need noise of their own. Only a task may read them, since the call is lazy.
+    is_random = design.noise or bootstrap is not False or source is not None
+    salt = rows.forward.checksum if forward is not None and is_random else None
+    return next_stage("predict", step, data, space.size, origin, parameters, height, salt), space
 
 
 def _fixed(rows: Rows, errors: Sample | None, states: Floats, noise: RandomStreams) -> Floats:

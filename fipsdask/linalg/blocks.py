@@ -23,6 +23,7 @@ from fipsdask.linalg.arrays import (
 
 # Below this share of non-zeros CSR is at most half the size of the dense rows, and faster to multiply.
 SPARSE_BELOW = 0.25
+DROPPED_BITS = 29  # that a float64 has beyond a float32's precision
 
 
 @dataclass(frozen=True)
@@ -153,6 +154,20 @@ class Block:
         for rows, values in self._in_float64(panel):
             np.matmul(values, panel, out=out[rows])
         return out
+
+    def row_hashes(self, weights: Ints) -> Ints:
+        """Return H @ weights modulo 2⁶⁴, with each entry's bits taken as a whole number.
+
+        Whole numbers add exactly, so the result is the same however the rows are stored. Entries count to single
+        precision, since a computed one may differ in its last bits from one reading to the next.
+        """
+        numbers = np.add(self.values.data if self.is_sparse else self.values, 0.0, dtype=np.float64)  # no -0.0
+        bits = numbers.view(np.uint64)
+        bits += 1 << (DROPPED_BITS - 1)
+        bits >>= DROPPED_BITS
+        if self.is_sparse:
+            bits = sparse.csr_array((bits, self.values.indices, self.values.indptr), self.values.shape)
+        return np.asarray(bits @ weights[self.columns])
 
     def add_transposed_times(self, out: Floats, panel: Floats) -> None:
         """Add Hᵀ @ panel to `out`."""

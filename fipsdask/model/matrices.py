@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import xxhash
 from scipy import sparse
 
 from fipsdask.linalg.arrays import (
@@ -87,6 +88,17 @@ class Matrix(ABC):
         out = np.empty((self.shape[0], panel.shape[1]))
         for rows, block in self.blocks():
             out[rows] = block.times(panel)
+        return out
+
+    def checksum(self) -> int:
+        """Return 64 bits that depend on the entries and their places, but not on chunks or on where they are kept."""
+        weights = np.random.PCG64(0).random_raw(self.shape[1])
+        return xxhash.xxh3_64_intdigest(self.row_hashes(weights).tobytes())
+
+    def row_hashes(self, weights: Ints) -> Ints:
+        out = np.empty(self.shape[0], np.uint64)
+        for rows, block in self.blocks():
+            out[rows] = block.row_hashes(weights)
         return out
 
     def whole(self) -> Block:
@@ -229,6 +241,10 @@ class Arranged(Matrix):
         out = self.base.times(panel if self.places is None else panel[self.places])
         return out if self.rows is None else out[self.rows]
 
+    def row_hashes(self, weights: Ints) -> Ints:
+        out = self.base.row_hashes(weights if self.places is None else weights[self.places])
+        return out if self.rows is None else out[self.rows]
+
     def map_leaves(self, change: Callable[[Matrix], Matrix]) -> Matrix:
         return replace(self, base=self.base.map_leaves(change))
 
@@ -257,12 +273,6 @@ def leaves(matrix: Matrix) -> list[Matrix]:
 
     matrix.map_leaves(note)
     return found
-
-
-def held_array(matrix: Matrix) -> Any:
-    """Return the NumPy or SciPy array that a matrix wraps, or None."""
-    block = matrix.block if isinstance(matrix, Array) else None
-    return block.values if isinstance(block, Block) and block.values.shape == matrix.shape else None
 
 
 def zeros(height: int, width: int) -> Matrix:

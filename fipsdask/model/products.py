@@ -50,5 +50,8 @@ class Product(Matrix):
     def times(self, panel: Floats) -> Floats:
         return self.left.times(self.right.times(panel))
 
+    def row_hashes(self, weights: Ints) -> Ints:
+        return self.left.row_hashes(self.right.row_hashes(weights))
+
     def map_leaves(self, change: Callable[[Matrix], Matrix]) -> Matrix:
         return Product(self.left.map_leaves(change), self.right.map_leaves(change))

@@ -1,10 +1,12 @@
 """Prior draws and predictions against their dense distributions."""
 
 import dask
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+import zarr
+from scipy import sparse, stats
 
 import fipsdask as fd
 from fipsdask.draws import chunks
@@ -96,6 +98,40 @@ def test_predictions_share_no_noise_with_each_other_or_the_state(draws):
     assert_gaussian(np.hstack(noises), np.eye(22))
 
 
+HOLDERS = {
+    "numpy": np.asarray,
+    "single precision": np.float32,
+    "sparse": sparse.csr_array,
+    "dask by row": lambda values: da.from_array(values, (1, 4)),
+    "dask by column": lambda values: da.from_array(values, (3, 1)),
+    "zarr": lambda values: zarr.array(values, chunks=(2, 3)),
+}
+ENTRIES = np.array([[1e9, -0.0, 0.1, 0], [0, 0, 0, 0], [-2, 3, 0, 1e-20]])
+
+
+def noise_at(draws, data, cols=SPACE):
+    return noise_of(draws, fd.Operator(data, NEW, cols), fd.Independent())
+
+
+@pytest.mark.parametrize("hold", HOLDERS.values(), ids=HOLDERS)
+def test_noise_depends_on_the_entries_and_not_on_what_holds_them(draws, hold):
+    other = ENTRIES.copy()
+    other[2, 3] *= 2
+    noises = [noise_at(draws, hold(values)) for values in (ENTRIES, other, -ENTRIES, ENTRIES[::-1])]
+    backwards = fd.Space({"x": [3, 2, 1, 0]})
+    noises.append(noise_at(draws, hold(ENTRIES), cols=backwards))
+    assert_gaussian(np.hstack(noises), np.eye(15))
+    for same in (noise_at(draws, ENTRIES), noise_at(draws, hold(ENTRIES[:, ::-1]), cols=backwards)):
+        np.testing.assert_allclose(same, noises[0], atol=1e-5)
+
+
+def test_lazy_products_and_bootstraps_have_noise_of_their_own(draws):
+    factors = [fd.Operator(da.full((4, 4), value), SPACE, SPACE) for value in (1.0, 2.0)]
+    for options in ({}, {"bootstrap": True}):
+        noises = [noise_of(draws, new_rows() @ right, fd.Independent(), **options) for right in factors]
+        assert_gaussian(np.hstack(noises), np.eye(6))
+
+
 def test_a_new_instrument_takes_its_error_from_the_prior():
     error = fd.Independent().with_std(fd.Unknown("error", stats.uniform(1, 1), by="label"))
     draws = problem_on(SPACE, fd.Independent(), error).draws(4000, seed=1)
@@ -133,7 +169,8 @@ def every_stage(chunk):
     model = COVARIANCES["unknown scale"](SIZE, SCALE)
     draws = problem_on(SPACE, model, model).draws(70, seed=3, chunk=chunk)
     wider = draws.extend(fd.Vector(0, fd.Space({"x": [7]})))
-    return [wider, wider.predict(), draws.predict(bootstrap=5), draws.predict(generated)]
+    lazy = fd.Operator(da.from_array(ENTRIES[:, ::-1] / 1e9, (chunk or 90) // 30), NEW, SPACE)
+    return [wider, wider.predict(), draws.predict(bootstrap=5), draws.predict(generated), draws.predict(lazy, model)]
 
 
 def test_stages_are_lazy_and_do_not_depend_on_chunks(monkeypatch):
