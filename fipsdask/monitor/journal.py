@@ -10,6 +10,7 @@ import psutil
 
 from fipsdask.errors import StoreError
 from fipsdask.monitor.figures import Figures
+from fipsdask.runtime.files import replacing
 
 FILE, REPORT = "status.json", "performance.html"
 SILENT_SECONDS = 120  # after which a run on another host counts as killed; NFS may show a file a minute late
@@ -17,8 +18,8 @@ CLOCK_SLACK = 5.0
 
 
 def write(folder: Path, figures: Figures) -> None:
-    (draft := folder / f"{FILE}.partial").write_text(json.dumps(asdict(figures)), "utf-8")
-    draft.replace(folder / FILE)
+    with replacing(folder / FILE) as draft:
+        draft.write_text(json.dumps(asdict(figures)), "utf-8")
 
 
 def read(folder: Path) -> Figures | None:

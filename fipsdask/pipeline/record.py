@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 import fipsdask
 from fipsdask.errors import InputError
 from fipsdask.readers.paths import expand, precisions_of, stamps_below
+from fipsdask.runtime.files import replacing
 from fipsdask.store.manifest import Reader, checksum
 from fipsdask.study.settings.schema import RunFile
 
@@ -27,8 +28,8 @@ class Record(BaseModel):
         return cls()
 
     def write(self, path: Path) -> None:
-        (draft := path.with_suffix(".partial")).write_text(self.model_dump_json())
-        draft.replace(path)
+        with replacing(path) as draft:
+            draft.write_text(self.model_dump_json())
 
 
 def of_inputs(settings: RunFile) -> str:

@@ -11,6 +11,8 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from fipsdask.runtime.files import replacing
+
 FOLDER = ".fipsdask-switch"
 
 
@@ -29,11 +31,11 @@ def switch(folder: Path, changes: Mapping[Path, Path | None]) -> None:
             for target, draft in changes.items():  # a file system without links allows nothing better
                 target.unlink() if draft is None else draft.replace(target)
             return
-        (work / "list").write_text(json.dumps([os.path.relpath(target, folder) for target in changes]))
-        (work / "list").replace(work / "targets")
+        with replacing(work / "targets") as listing:
+            listing.write_text(json.dumps([os.path.relpath(target, folder) for target in changes]))
         for number, target in enumerate(changes):
-            (work / "link").symlink_to(os.path.relpath(work / "current" / str(number), target.parent))
-            (work / "link").replace(target)
+            with replacing(target, work / "link") as link:
+                link.symlink_to(os.path.relpath(work / "current" / str(number), target.parent))
         (work / "next").replace(work / "current")
     finally:
         settle(folder)

@@ -1,6 +1,5 @@
 """Commit a write. In a folder, writers take turns under a lock. On S3 they race, and only one can win."""
 
-import json
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -10,19 +9,20 @@ from uuid import uuid4
 from filelock import FileLock
 
 from fipsdask.errors import BusyError, StoreError
+from fipsdask.runtime.files import replacing
 from fipsdask.store.arrays import Entry
 from fipsdask.store.manifest import (
-    FORMAT,
     GROUP_NAME,
     LOCK_FILE,
     ROOT_FILE,
     Writer,
     arrays_in,
     check_free,
-    checksum,
     flush,
+    group_file,
     is_whole,
     peek,
+    sealed,
     tidying,
 )
 from fipsdask.store.places import Location, locate
@@ -40,10 +40,6 @@ def writing(location: Location, kind: str, overwrite: bool) -> AbstractContextMa
     return _taking_turns(store, group, kind, overwrite)
 
 
-def _group_file(**attributes: Entry) -> bytes:
-    return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
-
-
 def _named(content: object) -> set[str]:
     return {entry["array"] for entry in arrays_in(content)}
 
@@ -53,8 +49,7 @@ def _root_file(writer: Writer, kind: str, replaced: Entry | None) -> bytes:
     groups = {name.partition("/")[0] for name in _named(writer.content) - _named(replaced)}
     if any(map(GROUP_NAME.fullmatch, groups - {writer.group})):
         raise StoreError(f"The store {writer.store} was overwritten after it was opened. Open it again.")
-    manifest = {"format": FORMAT, "kind": kind, "group": writer.group}
-    return _group_file(fipsdask=manifest | {"xxh3": checksum(writer.content), "content": writer.content})
+    return group_file(fipsdask={"kind": kind, "group": writer.group, **sealed(writer.content)})
 
 
 @contextmanager
@@ -70,12 +65,13 @@ def _taking_turns(store: Path, group: str, kind: str, overwrite: bool) -> Iterat
         with lock, tidying(store):
             replaced = check_free(store, kind, overwrite)
             (store / group).mkdir()
-            (store / group / ROOT_FILE).write_bytes(_group_file())
+            (store / group / ROOT_FILE).write_bytes(group_file())
             yield writer
-            (draft := store / group / "manifest.partial").write_bytes(_root_file(writer, kind, replaced))
-            if replaced is not None:  # a power cut must not find the old data deleted and the new still in the cache
-                flush(store / group)
-            draft.replace(store / ROOT_FILE)
+            with replacing(store / ROOT_FILE, store / group / "manifest.partial") as draft:
+                draft.write_bytes(_root_file(writer, kind, replaced))
+                # A power cut must not find the old data deleted and the new still in the cache.
+                if replaced is not None:
+                    flush(store / group)
     finally:
         if is_new and [path.name for path in store.glob("*")] in ([], [LOCK_FILE]):
             shutil.rmtree(store, ignore_errors=True)
@@ -113,8 +109,8 @@ def _racing(store: S3Path, group: str, kind: str, overwrite: bool) -> Iterator[W
 
 def _start(group: S3Path) -> None:
     """Create a group, and try on it that the server keeps to conditions. Some ignore them without a word."""
-    group.write_files({ROOT_FILE: _group_file()})
-    if any((group / ROOT_FILE).write_if(version, _group_file()) for version in (None, f'"{"0" * 32}"')):
+    group.write_files({ROOT_FILE: group_file()})
+    if any((group / ROOT_FILE).write_if(version, group_file()) for version in (None, f'"{"0" * 32}"')):
         raise StoreError(
             f"The server of {group.parent} ignores conditional writes (If-Match and If-None-Match), so two writers "
             "could lose data. Upgrade it, or write the store to a folder and copy that."

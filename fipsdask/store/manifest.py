@@ -33,6 +33,16 @@ def checksum(content: object) -> str:
     return xxhash.xxh3_64_hexdigest(json.dumps(content, sort_keys=True).encode())
 
 
+def sealed(content: Entry) -> Entry:
+    """Return content with the format's version, and the checksum that `is_whole` tests."""
+    return {"format": FORMAT, "xxh3": checksum(content), "content": content}
+
+
+def group_file(**attributes: object) -> bytes:
+    """Return the metadata of a Zarr group."""
+    return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
+
+
 def is_whole(manifest: Entry) -> bool:
     return bool(manifest.get("xxh3") == checksum(manifest.get("content", {})))
 

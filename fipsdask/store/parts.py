@@ -13,7 +13,17 @@ from pathlib import Path
 from uuid import uuid4
 
 from fipsdask.store.arrays import Entry
-from fipsdask.store.manifest import FORMAT, PART_NAME, ROOT_FILE, Reader, Writer, arrays_in, checksum
+from fipsdask.store.manifest import (
+    FORMAT,
+    PART_NAME,
+    ROOT_FILE,
+    Reader,
+    Writer,
+    arrays_in,
+    group_file,
+    is_whole,
+    sealed,
+)
 
 
 @dataclass(frozen=True)
@@ -29,8 +39,7 @@ def writing_part(store: Path) -> Iterator[Writer]:
     folder.mkdir(parents=True)
     try:
         yield writer
-        about = {"format": FORMAT, "xxh3": checksum(writer.content), "content": writer.content}
-        (folder / ROOT_FILE).write_text(json.dumps({"zarr_format": 3, "node_type": "group", "attributes": about}))
+        (folder / ROOT_FILE).write_bytes(group_file(**sealed(writer.content)))
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
@@ -42,7 +51,7 @@ def read_parts(store: Path) -> list[Part]:
     for folder in _folders(store):
         with suppress(OSError, ValueError, KeyError, TypeError):
             about = json.loads((folder / ROOT_FILE).read_bytes())["attributes"]
-            if about["format"] == FORMAT and about["xxh3"] == checksum(about["content"]):
+            if about["format"] == FORMAT and is_whole(about):
                 parts.append(Part(folder.name, about["content"]))
     return parts
 
