@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from threading import Event, Lock, Thread
 from typing import Any, Self
@@ -13,6 +14,7 @@ from distributed import Client
 from fipsdask.errors import FipsdaskError
 from fipsdask.monitor import journal, performance, plugin
 from fipsdask.monitor.figures import Figures
+from fipsdask.monitor.performance import ask
 from fipsdask.monitor.tracker import Tracker
 from fipsdask.runtime import progress, tally
 from fipsdask.solvers.planning.plan import Plan
@@ -90,9 +92,10 @@ class Monitor:
         while not self._ended.wait(pause):
             if (client := self._client) is not None:
                 with _harmless("tell the scheduler"):
-                    workers = _ask(client, "identity", n_workers=-1)["workers"].values()
+                    workers = ask(client, ANSWER_SECONDS, partial(client.scheduler.identity, n_workers=-1))["workers"]
                     pause = TICK_SECONDS * min(max(len(workers) / WORKERS_PER_TICK, 1), MOST_TICKS)
-                    self._tracker.note_memory(max((each["metrics"].get("memory", 0) for each in workers), default=0))
+                    memory = (each["metrics"].get("memory", 0) for each in workers.values())
+                    self._tracker.note_memory(max(memory, default=0))
                     self._tell(client, self.figures())
             self._write()
             for listener in list(self.listeners):
@@ -109,11 +112,7 @@ class Monitor:
     def _tell(self, client: Client, figures: Figures) -> None:
         # Others may share the scheduler, and an error's text may be private.
         message = asdict(replace(figures, reason="")) | {"client": client.id}
-        _ask(client, "log_event", topic=plugin.TOPIC, msg=message)
-
-
-def _ask(client: Client, what: str, **arguments: Any) -> Any:
-    return client.sync(getattr(client.scheduler, what), callback_timeout=ANSWER_SECONDS, **arguments)
+        ask(client, ANSWER_SECONDS, client.log_event, plugin.TOPIC, message)
 
 
 def _outcome(error: BaseException | None) -> dict[str, Any]:

@@ -1,11 +1,14 @@
 """Dask's performance report, without the two parts that could hold a secret: the calling code and the log."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from distributed import Client, Scheduler
+
+from fipsdask.runtime.files import replacing
 
 LEAST_SECONDS = 30.0  # of a run that gets a report, since drawing one takes a second or two
 MOST_SECONDS = 60.0  # that drawing may take
@@ -31,14 +34,17 @@ class Recording:
             scheduler: Any = WithoutLog()
             return await Scheduler.performance_report(scheduler, *since, code="fipsdask run", mode="inline")
 
-        page = self.client.sync(_run, self.client, draw, self.since, callback_timeout=MOST_SECONDS)
-        (draft := self.path.with_suffix(".partial")).write_text(page, "utf-8")
-        draft.replace(self.path)
+        with replacing(self.path) as draft:
+            draft.write_text(ask(self.client, MOST_SECONDS, self.client.run_on_scheduler, draw, self.since), "utf-8")
 
 
-async def _run(client: Client, *call: Any) -> Any:
-    """On the client's own loop its methods return coroutines, which can be given a time limit."""
-    return await client.run_on_scheduler(*call)
+def ask(client: Client, seconds: float, method: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a method of the client with a time limit. On the client's own loop its methods return coroutines."""
+
+    async def call() -> Any:
+        return await method(*arguments)
+
+    return client.sync(call, callback_timeout=seconds)
 
 
 def start(client: Client, path: Path) -> Recording:

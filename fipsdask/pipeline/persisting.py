@@ -22,7 +22,7 @@ def _reading(array: da.Array, chunks: np.ndarray) -> da.Array:
     name = task_name("fetch")
     reads = {(name, *place): Task((name, *place), _read, chunk) for place, chunk in np.ndenumerate(chunks)}
     # No task of the original is needed any more, but its layers tell `summarize` where scratch files go.
-    return da.Array(on_top_of([array], name, reads), name, array.chunks, meta=array._meta)
+    return da.Array(on_top_of([array], name, reads), name, array.chunks, meta=array)
 
 
 def _read(held: Any) -> np.ndarray:

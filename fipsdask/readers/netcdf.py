@@ -9,7 +9,9 @@ from typing import Any
 import netCDF4
 import numpy as np
 from scipy.io import netcdf_file
-from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
+from xarray import Variable
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK  # not public, but xarray may be reading in another thread
+from xarray.coders import CFDatetimeCoder
 
 from fipsdask import units
 from fipsdask.errors import InputError
@@ -192,3 +194,9 @@ def _clock(text: str, calendar: str) -> tuple[float, float]:
         ) from None
     first, second = np.asarray(netCDF4.date2num(dates, "seconds since 1970-01-01", calendar))
     return float(first), float(second - first)
+
+
+def decoded_times(counts: Floats, clock: str, calendar: str | None) -> np.ndarray:
+    """Return the dates of some counts in units such as 'hours since 2020-01-01'."""
+    attributes = {"units": clock, "calendar": calendar or "standard"}
+    return CFDatetimeCoder(use_cftime=False).decode(Variable("time", counts, attributes)).to_numpy()

@@ -3,23 +3,27 @@
 import asyncio
 import re
 import signal
+import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from distributed import Status
 
 # Importing it sets a handler for SIGINT, which fails off the main thread and makes Ctrl-C exit with success on it.
-with mock.patch.object(signal, "signal"):
+_set_handler, signal.signal = signal.signal, lambda *_: None  # type: ignore[assignment]
+try:
     from dask_jobqueue import JobQueueCluster as JobQueueCluster
     from dask_jobqueue.core import Job
     from dask_jobqueue.pbs import PBSJob
     from dask_jobqueue.slurm import SLURMJob
+finally:
+    signal.signal = _set_handler
 
 ATTEMPTS = 3
 FIRST_QUERY_SECONDS, LAST_QUERY_SECONDS = 2, 120
+QUERY_SECONDS = 30  # that the batch system is given to answer
 LOG_LINES = 8
 
 
@@ -77,9 +81,13 @@ class _Followed(Job):
 
     async def _is_over(self) -> bool:
         try:
-            return not (await self._call([*self.query, self.job_id])).strip()
-        except (OSError, RuntimeError) as error:
-            return bool(self.ended.search(str(error)))  # any other error says nothing of the job
+            said = await asyncio.to_thread(
+                subprocess.run, [*self.query, self.job_id], capture_output=True, errors="replace", timeout=QUERY_SECONDS
+            )
+        except OSError, subprocess.TimeoutExpired:
+            return False
+        # Any other error says nothing of the job.
+        return bool(self.ended.search(said.stdout + said.stderr)) if said.returncode else not said.stdout.strip()
 
     def _log(self) -> str:
         path = self.logs / f"{self.job_id}.log"

@@ -73,7 +73,7 @@ class Resources:
         if client in promised:
             return promised[client]
         client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
-        workers = list(client.scheduler_info(n_workers=-1)["workers"].values())
+        workers = list(client.scheduler_info()["workers"].values())
         memory = min(worker["memory_limit"] or MEMORY_LIMIT / len(workers) for worker in workers)
         return cls(len(workers), max(worker["nthreads"] for worker in workers), memory)
 

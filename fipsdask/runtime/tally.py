@@ -19,7 +19,7 @@ def counted[Item](items: Iterable[Item], height: Callable[[Item], int]) -> Itera
     try:
         worker = distributed.get_worker()
         task = worker.state.tasks[worker.get_current_task()]
-    except ValueError, AttributeError, KeyError:
+    except ValueError, AttributeError, KeyError:  # no worker, no task in this thread, or one that was cancelled
         yield from items
         return
     if getattr(_thread, "attempt", None) != (attempt := (task.key, task.run_id)):
