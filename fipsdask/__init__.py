@@ -1,32 +1,84 @@
 """Exact Bayesian linear inversions too large for memory, on Dask and Zarr."""
 
-from importlib import import_module
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+# Each name loads on first use, so that the command line starts quickly.
+lazy from fipsdask import readers
+lazy from fipsdask.draws.draws import Draws, quantiles
+lazy from fipsdask.draws.summary import summarize
+lazy from fipsdask.errors import (
+    BusyError,
+    ClusterError,
+    FipsdaskError,
+    InputError,
+    NotGaussianError,
+    PlanError,
+    SolveError,
+    StoreError,
+    StoreExistsError,
+)
+lazy from fipsdask.model import aggregate
+lazy from fipsdask.model.blockwise import Lognormal
+lazy from fipsdask.model.correlation import Constant, Exponential, Gaussian, Independent, Matern
+lazy from fipsdask.model.covariance import Covariance
+lazy from fipsdask.model.kronecker import Kronecker
+lazy from fipsdask.model.operator import Operator
+lazy from fipsdask.model.space import Space
+lazy from fipsdask.model.unknown import Flat, Unknown
+lazy from fipsdask.model.vector import Vector
+lazy from fipsdask.pipeline.run import Run
+lazy from fipsdask.posterior.calibration import calibrate
+lazy from fipsdask.posterior.checks import check
+lazy from fipsdask.posterior.posterior import Posterior
+lazy from fipsdask.posterior.sampled import SampledPosterior
+lazy from fipsdask.posterior.solving import open_posterior, plan, solve
+lazy from fipsdask.problem import Problem, append, open_problem
+lazy from fipsdask.report import figures
+lazy from fipsdask.report.inference import to_arviz
+lazy from fipsdask.solvers.planning.plan import Plan
+lazy from fipsdask.store.verification import verify
 
-if TYPE_CHECKING:
-    from fipsdask import readers as readers
-    from fipsdask.api import *  # noqa: F403
-    from fipsdask.pipeline.run import Run as Run
-    from fipsdask.report import figures as figures
+__version__ = "0.4.0"
 
-_MODULES = {"figures": "fipsdask.report.figures", "readers": "fipsdask.readers"}
-
-
-def __getattr__(name: str) -> Any:
-    if name == "__version__":
-        return import_module("importlib.metadata").version(__name__)
-    if name == "Run":
-        return import_module("fipsdask.pipeline.run").Run
-    if name in _MODULES:
-        return import_module(_MODULES[name])
-    # `from fipsdask import limits` asks here first, and must not import the API, which imports those who ask.
-    if (name.isidentifier() and not name.startswith("_") and not find_spec(f"{__name__}.{name}")) or name == "__all__":
-        api = import_module("fipsdask.api")
-        if name in (*api.__all__, "__all__"):
-            return getattr(api, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return [*__getattr__("__all__"), *_MODULES, "Run", "__version__"]
+__all__ = [
+    "BusyError",
+    "ClusterError",
+    "Constant",
+    "Covariance",
+    "Draws",
+    "Exponential",
+    "FipsdaskError",
+    "Flat",
+    "Gaussian",
+    "Independent",
+    "InputError",
+    "Kronecker",
+    "Lognormal",
+    "Matern",
+    "NotGaussianError",
+    "Operator",
+    "Plan",
+    "PlanError",
+    "Posterior",
+    "Problem",
+    "Run",
+    "SampledPosterior",
+    "SolveError",
+    "Space",
+    "StoreError",
+    "StoreExistsError",
+    "Unknown",
+    "Vector",
+    "aggregate",
+    "append",
+    "calibrate",
+    "check",
+    "figures",
+    "open_posterior",
+    "open_problem",
+    "plan",
+    "quantiles",
+    "readers",
+    "solve",
+    "summarize",
+    "to_arviz",
+    "verify",
+]

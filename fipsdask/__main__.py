@@ -1,12 +1,11 @@
 """The program: `fipsdask`, or `python -m fipsdask`."""
 
 from fipsdask.runtime.signals import stoppable
+lazy from fipsdask import cli  # so that Ctrl-C is handled while it loads
 
 
 def main() -> None:
     with stoppable():
-        from fipsdask import cli
-
         cli.main()
 
 

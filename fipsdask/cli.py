@@ -1,19 +1,22 @@
-"""The command line. Each command imports what it needs, so that `--help` and a faulty run file answer at once."""
+"""The command line. Large modules load on first use, so that `--help` and a faulty run file answer at once."""
 
 import gc
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import fipsdask
 from fipsdask.terminal import console
-
-if TYPE_CHECKING:
-    from fipsdask.pipeline.results import Results
-    from fipsdask.pipeline.run import Run
-    from fipsdask.study.settings.schema import RunFile
+lazy from fipsdask.demo import folder, methane
+lazy from fipsdask.pipeline.job import prepare
+lazy from fipsdask.pipeline.results import Results
+lazy from fipsdask.pipeline.run import Run
+lazy from fipsdask.runtime.cluster import warm_up
+lazy from fipsdask.study.settings.loading import load
+lazy from fipsdask.terminal.status import show_status
+lazy from fipsdask.terminal.summary import show_results
 
 app = typer.Typer(
     help=fipsdask.__doc__,
@@ -23,6 +26,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+WORKERS_MODULES = [
+    "fipsdask.posterior.calibration",  # which imports every solver, the stores and the draws
+    "fipsdask.draws.summary",
+    "fipsdask.report.page",
+    "matplotlib.figure",
+    "matplotlib.backends.backend_svg",
+]
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A TOML run file.")]
 Kind = Annotated[
@@ -61,9 +72,7 @@ def init(file: Annotated[Path, typer.Argument(metavar="[FILE]", help="The file t
 def plan(file: File, cluster: Kind = None, address: Address = None) -> None:
     """Check a run file, and show what solving it would take."""
     with console.reporting():
-        settings = _load(file, cluster, address)
-        from fipsdask.pipeline.job import prepare
-
+        settings = load(file, cluster, address)
         console.say(str(prepare(settings).plan))
 
 
@@ -77,12 +86,10 @@ def run(
 ) -> None:
     """Solve a run file's problem and write the results, doing only what earlier runs have left to do."""
     with console.reporting():
-        settings = _load(file, cluster, address)
+        settings = load(file, cluster, address)
         if settings.cluster.kind == "local":
             _warm_up()
-        from fipsdask.terminal.summary import show_results
-
-        with fipsdask.Run(settings, wait, force) as started:
+        with Run(settings, wait, force) as started:
             if started.is_current:
                 console.say(f"Nothing has changed. The results in {settings.output} are up to date.")
                 return
@@ -94,8 +101,6 @@ def run(
 def status(file: File) -> None:
     """Show how far a run has come or how the last one ended, and whether the results are up to date."""
     with console.reporting():
-        from fipsdask.terminal.status import show_status
-
         show_status(file)
 
 
@@ -111,33 +116,22 @@ def demo() -> None:
     """Write a synthetic methane problem in ./fipsdask-demo, and run it."""
     with console.reporting():
         _warm_up()
-        from fipsdask.demo import folder, methane
-        from fipsdask.terminal.summary import show_results
-
         console.say(methane.DESCRIPTION)
         world = methane.simulate()
         file = folder.write(world, Path("fipsdask-demo"))
-        with fipsdask.Run(file, force=True) as started:
+        with Run(file, force=True) as started:
             truth = folder.truth_of(started.job, world)
             results = _publish(started)
         show_results(started.job, results, truth)
         console.say(f"Next, edit {file} and run it with: fipsdask run {file}")
 
 
-def _load(file: Path, cluster: str | None = None, address: str | None = None) -> RunFile:
-    from fipsdask.study.settings.loading import load
-
-    return load(file, cluster, address)
-
-
 def _warm_up() -> None:
-    from fipsdask.runtime.cluster import warm_up
-
-    warm_up(["fipsdask.api", "fipsdask.report.page", "matplotlib.figure", "matplotlib.backends.backend_svg", __name__])
+    warm_up([*WORKERS_MODULES, __name__])
 
 
 def _publish(started: Run) -> Results:
-    console.say(f"{started.job.plan}\n")
+    console.say(f"{started.plan}\n")
     if started.settings.cluster.dashboard:
         standard = started.client.dashboard_link
         console.say(f"Dashboard: {started.monitor.figures().dashboard or standard}")

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+lazy from cf_units import Unit, suppress_errors
+lazy from molmass import Formula
+
 from fipsdask import gases
 from fipsdask.errors import InputError
 from fipsdask.gases import FORMULAS
@@ -43,8 +46,6 @@ MASS_RATIO = re.compile(r"\s*[kmuµn]?g\s*(?:/\s*[km]?g|[ .*][km]?g(?:\^|\*\*)?-
 
 @lru_cache(maxsize=256)
 def _parse(text: str) -> Any:
-    from cf_units import Unit, suppress_errors  # slow to import
-
     if MASS_RATIO.fullmatch(text) or TONS.search(text):
         return None
     for pattern, spelling in SPELLINGS.items():
@@ -140,8 +141,6 @@ class Gas:
 
     @property
     def grams(self) -> float:
-        from molmass import Formula  # slow to import
-
         formula = FORMULAS.get(gases.key(self.name))
         known = float(Formula(formula).mass) if formula else None
         if (grams := self.molar_mass or known) is None:
@@ -197,8 +196,6 @@ class Gas:
 
     def _share_of(self, element: str, what: str) -> tuple[int, float]:
         """Return the moles and the grams of an element in a mole of the gas."""
-        from molmass import Formula
-
         parts = Formula(FORMULAS.get(gases.key(self.name), "")).composition()
         if element not in parts:
             raise InputError(f"{what} counts the element {element}, which {self.name!r} is not known to hold.")

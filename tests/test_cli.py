@@ -119,6 +119,11 @@ def test_a_missing_file_is_named(tmp_path):
     assert fipsdask("run", "no.toml", cwd=tmp_path).stderr == "Error: no.toml: No such file or directory.\n"
 
 
+def test_every_public_name_loads_but_matplotlib_waits_for_a_figure():
+    code = "import sys; from fipsdask import *; from fipsdask.readers import *; print('matplotlib' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
 def test_help_imports_nothing_heavy():
     code = "import sys, fipsdask.cli; print({'numpy', 'dask', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

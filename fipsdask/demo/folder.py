@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fipsdask.api import StoreExistsError, Vector
 from fipsdask.demo.methane import World
+from fipsdask.errors import StoreExistsError
+from fipsdask.model.vector import Vector
 from fipsdask.pipeline.job import Job
 from fipsdask.store.manifest import check_free
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage, sparse
 
-import fipsdask.api as fd
+import fipsdask as fd
 from fipsdask.linalg.arrays import Floats
 
 DESCRIPTION = """\

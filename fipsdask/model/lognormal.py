@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 from scipy import special
+lazy from scipy.stats import qmc
 
 from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import Floats, Ints
@@ -73,8 +74,6 @@ def _overwhelms(parameter: Parameter, parameters: Parameters, logs: CovarianceMa
 def _nodes(count: int) -> tuple[Floats, Floats]:
     """Return points in the unit cube, and their weights. Gauss-Hermite points reach far into the tails."""
     if count not in NODES:
-        from scipy.stats import qmc  # slow to import
-
         return qmc.Sobol(count, rng=0).random(SCATTERED_NODES), np.full(SCATTERED_NODES, 1 / SCATTERED_NODES)
     points, weights = np.polynomial.hermite_e.hermegauss(NODES[count])
     grid = np.array(list(product(range(len(points)), repeat=count)), int)

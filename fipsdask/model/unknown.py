@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import special
+lazy from scipy import integrate
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints
@@ -92,8 +93,6 @@ class Unknown:
         if self._log_mass == 0:
             return float(self.prior.mean()), float(self.prior.var() + self.prior.mean() ** 2)
         # Over the quantiles and in medians: an integral over the values would miss a prior in small or large units.
-        from scipy import integrate  # slow to import
-
         median = float(self.quantile(0.5))
         mean, square = (integrate.quad(lambda u, k=k: (self.quantile(u) / median) ** k, 0, 1)[0] for k in (1, 2))
         return median * mean, median**2 * square

@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 from distributed import Scheduler
 from tornado import web
+lazy from distributed.dashboard.scheduler import template_variables  # Bokeh is slow to import, and may be absent
 
 from fipsdask.monitor.figures import Figures
 
@@ -89,12 +90,9 @@ class _Handler(web.RequestHandler):
 def add_page(scheduler: Scheduler, runs: Mapping[str, History]) -> bool:
     """Serve the page beside Dask's and link it from their navigation, if the scheduler has a dashboard."""
     server = scheduler.http_application
-    # Bokeh is slow to import, and may be absent.
     dashboard: Any = next((each for each in server.applications if hasattr(each, "app_paths")), None)
     if dashboard is None:
         return False
-    from distributed.dashboard.scheduler import template_variables
-
     frame = template_variables(scheduler)  # memoized, so all of Dask's pages share its list of pages
     frame["pages"].insert(1, PAGE)
     routes = {PAGE: "inversion.html", f"{PAGE}/runs": "runs.html"}

@@ -9,10 +9,11 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from fipsdask.api import InputError, Space
+from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.model import labels
 from fipsdask.model.names import suggestion
+from fipsdask.model.space import Space
 from fipsdask.pipeline import rows
 from fipsdask.runtime.graphs import task_name
 from fipsdask.study.settings.schema import Derived

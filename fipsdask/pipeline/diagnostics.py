@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fipsdask.api import Operator, Posterior, Space, calibrate
+from fipsdask.model.operator import Operator
+from fipsdask.model.space import Space
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.sheets import Sheet, labels_of
+from fipsdask.posterior.calibration import calibrate
+from fipsdask.posterior.posterior import Posterior
 from fipsdask.posterior.sampled import SampledPosterior
 from fipsdask.report.fit import Fit
 from fipsdask.report.rounding import with_error

@@ -10,8 +10,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from fipsdask.api import InputError, Posterior, StoreError, StoreExistsError
+from fipsdask.errors import InputError, StoreError, StoreExistsError
 from fipsdask.pipeline.switching import settle, switch
+from fipsdask.posterior.posterior import Posterior
 from fipsdask.store.manifest import ROOT_FILE, adopting, check_free, flush
 from fipsdask.study.settings.output import OWN
 

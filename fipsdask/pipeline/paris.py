@@ -12,9 +12,12 @@ from scipy import sparse
 
 import fipsdask
 from fipsdask import units
-from fipsdask.api import Operator, Posterior, Space, summarize
+from fipsdask.draws.summary import summarize
 from fipsdask.linalg.arrays import Floats, Sparse, cut
+from fipsdask.model.operator import Operator
+from fipsdask.model.space import Space
 from fipsdask.pipeline.job import Job
+from fipsdask.posterior.posterior import Posterior
 from fipsdask.study.fluxes.emissions import Emissions
 from fipsdask.study.steps import Period
 from fipsdask.study.tables.totals import Regions

@@ -11,12 +11,12 @@ from importlib.metadata import version
 import numpy as np
 import xarray as xr
 
-from fipsdask.api import Posterior
 from fipsdask.model.labels import counted
 from fipsdask.pipeline.diagnostics import dofs_of_interest, doubts, figures
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.sheets import Sheet
 from fipsdask.pipeline.simulation import Simulated
+from fipsdask.posterior.posterior import Posterior
 from fipsdask.posterior.sampled import SampledPosterior
 from fipsdask.report import maps, page, residuals, totals
 from fipsdask.report.fit import Z95, Fit

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import xarray as xr
 
-from fipsdask.api import Posterior
 from fipsdask.pipeline import diagnostics, paris
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.output import REPORT, Files
 from fipsdask.pipeline.reporting import report
 from fipsdask.pipeline.sheets import Sheet, labels_of
 from fipsdask.pipeline.simulation import simulate
+from fipsdask.posterior.posterior import Posterior
 from fipsdask.report.totals import moments
 
 logger = logging.getLogger(__name__)

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fipsdask.api import InputError, Space
+from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Ints, as_indices
 from fipsdask.model import grouping, labels
 from fipsdask.model.names import match, suggestion
-from fipsdask.model.space import BLOCK
+from fipsdask.model.space import BLOCK, Space
 
 SINGLE = pd.Index(["total"], name="aggregate")  # the label of a row that has no levels
 POOL, PART = "all", "former block"  # the block and the level that stand for several blocks taken as one

@@ -7,8 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from fipsdask.api import Space
-from fipsdask.model.space import BLOCK
+from fipsdask.model.space import BLOCK, Space
 from fipsdask.report.rounding import rounded
 
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.

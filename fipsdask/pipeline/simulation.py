@@ -10,12 +10,14 @@ import dask.array as da
 import pandas as pd
 import xarray as xr
 
-from fipsdask.api import Draws, Posterior, Vector, summarize
+from fipsdask.draws.draws import Draws
+from fipsdask.draws.summary import summarize
 from fipsdask.linalg.arrays import Floats
+from fipsdask.model.vector import Vector
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.persisting import persisted
 from fipsdask.pipeline.sheets import Sheet, labels_of
-from fipsdask.posterior.posterior import Sample
+from fipsdask.posterior.posterior import Posterior, Sample
 from fipsdask.report import fit, maps
 from fipsdask.report.inference import MOST_DRAWS, Export, Quantities
 from fipsdask.runtime.scratch import Scratch

@@ -5,10 +5,10 @@ import re
 import threading
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from matplotlib import dates, rc_context
+lazy from matplotlib.figure import Figure
 
 WIDTH = 10.0  # inches, like every length here
 INK, RULE, PRIOR, POSTERIOR = "#1c2530", "#c5ccd3", "#d9822b", "#1f6fb2"
@@ -29,8 +29,6 @@ def panels(
     count: int, columns: int, height: float, left: float = 0.75, below: float = 0.55, right: float = 0.15
 ) -> tuple[Figure, list[Any]]:
     """Return a figure with rows of panels, each `height` high and with these margins, under a strip for a legend."""
-    from matplotlib.figure import Figure
-
     columns, above, strip = min(columns, count), 0.28, 0.25
     width, step = WIDTH / columns, height + above + below
     total = strip + step * -(-count // columns)
@@ -65,8 +63,6 @@ def legend(figure: Figure) -> None:
 
 
 def date_axis(axes: Any) -> None:
-    from matplotlib import dates
-
     locator = dates.AutoDateLocator(minticks=3, maxticks=7)
     axes.xaxis.set_major_locator(locator)
     axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
@@ -75,8 +71,6 @@ def date_axis(axes: Any) -> None:
 
 def svg(draw: Callable[[], Figure]) -> bytes:
     """Draw a figure, and return it as SVG. Its text stays text, so that a browser shows every script."""
-    from matplotlib import rc_context
-
     file = io.BytesIO()
     with _saving, rc_context({"svg.fonttype": "none", "svg.hashsalt": "fipsdask"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|AutoDateLocator")

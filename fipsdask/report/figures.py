@@ -1,9 +1,8 @@
 """The report's figures, as Matplotlib Figures. None touches pyplot or Matplotlib's settings."""
 
-from typing import TYPE_CHECKING
-
 import pandas as pd
 import xarray as xr
+lazy from matplotlib.figure import Figure
 
 from fipsdask.errors import InputError
 from fipsdask.model import aggregate
@@ -14,9 +13,6 @@ from fipsdask.report import maps as _maps
 from fipsdask.report import residuals as _residuals
 from fipsdask.report import totals as _totals
 from fipsdask.report.fit import Fit, fit
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 __all__ = ["maps", "residuals", "series", "totals"]
 

@@ -1,10 +1,11 @@
 """Maps of the prior, the posterior, their difference and the reduction of uncertainty."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
+lazy from matplotlib.figure import Figure
 
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model import labels
@@ -12,9 +13,6 @@ from fipsdask.model.grids import LEAST_FILL, SMALL_GRID
 from fipsdask.model.space import Space
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.report import canvas, levels
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 TOP = 99.5  # the percentile at which colours end, so that one hot spot does not hide the rest
 

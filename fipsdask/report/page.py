@@ -4,15 +4,16 @@ from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+lazy from matplotlib.figure import Figure
 
 from fipsdask.linalg.arrays import fetch
 from fipsdask.report import canvas
 from fipsdask.runtime.scratch import Scratch
 
-if TYPE_CHECKING:
-    from jinja2 import Template
-    from matplotlib.figure import Figure
+type Drawing = Callable[[], Figure]  # as a dataclass's own annotation, this would load Matplotlib
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Part:
 
     title: str = ""
     text: str = ""
-    draw: Callable[[], Figure] | None = None
+    draw: Drawing | None = None
     table: Table | None = None
     items: Sequence[str] = ()
     code: str = ""
@@ -67,7 +68,5 @@ def html(page: Page, images: Mapping[Part, str]) -> str:
 
 @cache
 def _template() -> Template:
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
     options: dict[str, Any] = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
     return Environment(loader=PackageLoader(__package__, "."), autoescape=True, **options).get_template("page.html")

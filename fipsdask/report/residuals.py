@@ -1,17 +1,15 @@
 """Figures of a Fit: series, residuals and the predictive check."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from fipsdask.linalg.arrays import Floats
 from fipsdask.report import canvas, levels
 from fipsdask.report.canvas import INK, POSTERIOR, PRIOR
 from fipsdask.report.fit import Z95, Fit
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 MOST_SERIES, MOST_BLOCKS = 12, 3
 LONGEST_GAP = 0.05  # the share of a series' span that a line may bridge

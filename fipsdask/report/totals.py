@@ -1,9 +1,10 @@
 """Aggregates before and after, with their intervals."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from fipsdask.model.operator import Operator
 from fipsdask.model.space import Space
@@ -11,9 +12,6 @@ from fipsdask.posterior.posterior import Posterior
 from fipsdask.posterior.sampled import SampledPosterior
 from fipsdask.report import canvas, levels
 from fipsdask.report.fit import Z95
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 MOST_BARS, MOST_SERIES, MOST_BLOCKS = 20, 6, 3
 ENDS, PRIOR_DRAWS = [0.025, 0.975], 2000

@@ -20,6 +20,7 @@ from fipsdask.runtime.cluster import LOOPBACK, dashboard_options, serving_dashbo
 from fipsdask.runtime.remote import security_from
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.scratch import Scratch
+lazy from fipsdask.runtime.jobs import JOBS, JobQueueCluster  # which needs an extra
 
 logger = logging.getLogger(__name__)
 
@@ -98,8 +99,6 @@ def batch_cluster(batch: Batch, shared: Path, dashboard: bool, dashboard_address
     """Submit the jobs, and cancel them afterwards. The keys are kept in `shared`, which the nodes must see."""
     if not all(map(find_spec, ["dask_jobqueue", *["cryptography"] * batch.tls])):
         raise ClusterError(f"Jobs on {batch.system} need an extra. In fipsdask's folder, run: pip install '.[cluster]'")
-    from fipsdask.runtime.jobs import JOBS, JobQueueCluster
-
     kind: Any = JOBS[batch.system]
     if shutil.which(kind.submit_command) is None:
         raise ClusterError(

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+lazy from multiprocessing import forkserver
 
 import dask
 from dask.system import CPU_COUNT
@@ -45,8 +46,6 @@ def warm_up(modules: Sequence[str]) -> None:
     The workers then share one import, which runs while the caller reads and checks its inputs.
     """
     if START_METHOD == "forkserver":
-        from multiprocessing import forkserver
-
         # BLAS and malloc read these when they load, which is now before a nanny could set them.
         environment = dask.config.get("distributed.nanny.pre-spawn-environ")
         os.environ.update({name: str(value) for name, value in environment.items() if value is not None})

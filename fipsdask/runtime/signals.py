@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+lazy from multiprocessing import resource_tracker
 
 PATIENCE_SECONDS = 10  # after which another signal ends the program without tidying up
 RETRY_SECONDS = 0.05
@@ -84,8 +85,6 @@ def sheltering_children() -> Iterator[None]:
     if sys.platform == "win32":
         yield
         return
-    from multiprocessing import resource_tracker
-
     resource_tracker.ensure_running()  # which unblocks signals when it first starts
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:

@@ -6,17 +6,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
+lazy from rich import progress
 
 from fipsdask.errors import BusyError, FipsdaskError
 from fipsdask.runtime.progress import watching
-
-if TYPE_CHECKING:
-    from fipsdask.monitor.figures import Figures
-    from fipsdask.monitor.monitor import Monitor
+lazy from fipsdask.monitor.figures import Figures
+lazy from fipsdask.monitor.monitor import Monitor
 
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 BUSY = 75  # the exit code that means "try again later"
@@ -85,8 +83,6 @@ def showing_progress(monitor: Monitor) -> Iterator[None]:
 
 @contextmanager
 def _bars() -> Iterator[None]:
-    from rich import progress
-
     columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
     bars, tasks = progress.Progress("{task.description}", *columns, console=out), dict[str, progress.Task]()
 

@@ -7,6 +7,9 @@ from fipsdask.monitor import journal
 from fipsdask.monitor.figures import Figures
 from fipsdask.study.settings.output import OWN, output_of
 from fipsdask.terminal.console import moment, say
+lazy from fipsdask.pipeline import record
+lazy from fipsdask.pipeline.output import Output
+lazy from fipsdask.study.settings.loading import load
 
 LATE_SECONDS = 30
 
@@ -23,10 +26,6 @@ def show_status(file: Path) -> None:
 
 
 def _freshness(file: Path) -> str:
-    from fipsdask.pipeline import record
-    from fipsdask.pipeline.output import Output
-    from fipsdask.study.settings.loading import load
-
     settings = load(file)
     output = Output(settings.output, settings.inputs)
     last, results = record.Record.read(output.own / record.FILE), output.results()

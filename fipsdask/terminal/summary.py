@@ -7,8 +7,8 @@ import numpy as np
 from rich import box
 from rich.table import Table
 
-from fipsdask.api import Vector
 from fipsdask.model.labels import counted
+from fipsdask.model.vector import Vector
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.results import Results
 from fipsdask.pipeline.sheets import Sheet
