@@ -35,7 +35,7 @@ _folders: WeakValueDictionary[str, Scratch] = WeakValueDictionary()  # by the na
 
 
 @dataclass(frozen=True, eq=False)
-class Origin:
+class Generation:
     """What all Draws that derive from one generation share."""
 
     inputs: Inputs
@@ -54,7 +54,7 @@ class Origin:
         return np.array([columns[p] for p in wanted]).reshape(len(wanted), count).T
 
 
-def first_stage(sample: Sample, size: int, chunk: int, origin: Origin) -> da.Array:
+def first_stage(sample: Sample, size: int, chunk: int, origin: Generation) -> da.Array:
     """Return lazy draw x `size`, of which `sample` makes up to `chunk` at a time."""
     name, held, sizes = task_name("draw"), origin.scratch.share(sample), _split(len(origin.unknowns), chunk)
     tasks = {
@@ -72,7 +72,7 @@ def next_stage(
     step: Step,
     data: da.Array,
     size: int,
-    origin: Origin,
+    origin: Generation,
     unknowns: Sequence[Parameter] = (),
     height: int = 0,
     salt: Callable[[], int] | None = None,

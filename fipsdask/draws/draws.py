@@ -11,7 +11,7 @@ import xarray as xr
 
 from fipsdask import limits
 from fipsdask.draws import extension, prediction
-from fipsdask.draws.chunks import Origin, Sample, first_stage, next_stage, whole_number
+from fipsdask.draws.chunks import Generation, Sample, first_stage, next_stage, whole_number
 from fipsdask.draws.population import Population
 from fipsdask.draws.reduction import reduce_draws
 from fipsdask.errors import InputError
@@ -29,7 +29,7 @@ from fipsdask.runtime.scratch import Scratch
 class Draws:
     """Joint draws of the elements of `space`. Nothing is computed until a summary asks."""
 
-    def __init__(self, data: da.Array, space: Space, origin: Origin, population: Population | None = None) -> None:
+    def __init__(self, data: da.Array, space: Space, origin: Generation, population: Population | None = None) -> None:
         self.data = data  # draw x element, chunked along draws alone
         self.space = space
         self.origin = origin
@@ -96,9 +96,9 @@ class Draws:
         """
         if forward is None:
             self._require_state("predict the observed rows")
-        design = prediction.Design(self.space, self.origin.gamma, noise, self.origin.inputs.offset is not None)
+        maker = prediction.RowMaker(self.space, self.origin.gamma, noise, self.origin.inputs.offset is not None)
         given = {"forward": forward, "obs_cov": obs_cov, "offset": offset}
-        return Draws(*prediction.predict(self.data, design, self.origin, given, bootstrap, replicate), self.origin)
+        return Draws(*prediction.predict(self.data, maker, self.origin, given, bootstrap, replicate), self.origin)
 
     def extend(self, prior: Vector, std: Any = None) -> Draws:
         """Return draws in which blocks have new labels after their old ones. `prior` is the new labels' prior mean.
@@ -173,5 +173,5 @@ def generate(
     count, chunk = whole_number(count, "count of draws", most=limits.DRAWS), whole_number(chunk, "chunk")
     entropy: Any = np.random.SeedSequence(None if seed is None else whole_number(seed, "seed", 0)).entropy
     sample, unknowns = source(entropy, count)
-    origin, space = Origin(inputs, entropy, unknowns, scratch, gamma), inputs.prior.space
+    origin, space = Generation(inputs, entropy, unknowns, scratch, gamma), inputs.prior.space
     return Draws(first_stage(sample, space.size, chunk, origin), space, origin, Population(inputs.prior))

@@ -13,7 +13,7 @@ import dask.array as da
 import numpy as np
 from scipy import sparse
 
-from fipsdask.draws.chunks import Origin, Sample, fingerprint, next_stage
+from fipsdask.draws.chunks import Generation, Sample, fingerprint, next_stage
 from fipsdask.draws.deviates import Stds, deviates, for_each_draw, peel
 from fipsdask.draws.logs import Logs
 from fipsdask.draws.population import Population
@@ -60,7 +60,7 @@ class _Newcomers:
         return self.logs[1].states(away, noise) if self.logs else self.mean[new, None] + away
 
 
-def extend(data: da.Array, before: Space, population: Population, origin: Origin) -> da.Array:
+def extend(data: da.Array, before: Space, population: Population, origin: Generation) -> da.Array:
     """Return draws on a population's labels, from draws on `before`, with which each of its blocks starts."""
     after = population.mean.space
     priors = {b: population.structure(b) for b in after.blocks if len(after[b]) > len(before[b])}

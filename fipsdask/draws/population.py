@@ -11,7 +11,7 @@ from fipsdask.errors import InputError
 from fipsdask.linalg.structures import CovarianceMatrix
 from fipsdask.model import labels
 from fipsdask.model.blockwise import Lognormal, PerBlock, Unbounded
-from fipsdask.model.covariance import Covariance, CovarianceModel, Inferred, Role, Scaled, Sum
+from fipsdask.model.covariance import Covariance, CovarianceModel, Inferred, Role, ScaledModel, SumModel
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.space import BLOCK, Space
 from fipsdask.model.vector import Vector, per_label, require, within_blocks
@@ -88,7 +88,7 @@ def _of_block(model: CovarianceModel, space: Space, block: str) -> CovarianceMod
             )
         case PerBlock():
             return _of_block(model.models[block], space.only(block), block)
-        case Scaled(std=std) if not isinstance(std, float | pd.Series) or BLOCK in _levels(std):
+        case ScaledModel(std=std) if not isinstance(std, float | pd.Series) or BLOCK in _levels(std):
             own = Vector(per_label(within_blocks(std, space), space, "the std"), space)[block]
             model = replace(model, std=float(own.iloc[0]) if own.nunique() == 1 else own)
     return _map_parts(model, lambda part: _of_block(part, space, block))
@@ -125,20 +125,20 @@ def _covering(
     return continued(model)
 
 
-def _scaled_terms(model: CovarianceModel) -> Iterator[Scaled]:
-    if isinstance(model, Scaled):
+def _scaled_terms(model: CovarianceModel) -> Iterator[ScaledModel]:
+    if isinstance(model, ScaledModel):
         yield model
     for part in (
         model.terms
-        if isinstance(model, Sum)
+        if isinstance(model, SumModel)
         else [model.model]
-        if isinstance(model, Scaled | Inferred | Lognormal)
+        if isinstance(model, ScaledModel | Inferred | Lognormal)
         else []
     ):
         yield from _scaled_terms(part)
 
 
 def _map_parts(model: CovarianceModel, change: Callable[[CovarianceModel], CovarianceModel]) -> CovarianceModel:
-    if isinstance(model, Sum):
-        return Sum(tuple(map(change, model.terms)))
-    return replace(model, model=change(model.model)) if isinstance(model, Scaled | Inferred | Lognormal) else model
+    if isinstance(model, SumModel):
+        return SumModel(tuple(map(change, model.terms)))
+    return replace(model, model=change(model.model)) if isinstance(model, ScaledModel | Inferred | Lognormal) else model

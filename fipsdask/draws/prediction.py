@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fipsdask import limits
-from fipsdask.draws.chunks import Origin, Sample, Step, fingerprint, next_stage, whole_number
+from fipsdask.draws.chunks import Generation, Sample, Step, fingerprint, next_stage, whole_number
 from fipsdask.draws.deviates import deviates, for_each_draw, require_semidefinite
 from fipsdask.errors import InputError
 from fipsdask.linalg import composites, varying
@@ -29,7 +29,7 @@ ARGUMENTS = ("forward", "obs_cov", "offset")
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class PredictedRows:
     """What is observed of a state."""
 
     space: Space
@@ -49,15 +49,15 @@ class Rows:
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
-    """Makes Rows on the elements `state` from the arguments of `predict`."""
+class RowMaker:
+    """Makes PredictedRows on the elements `state` from the arguments of `predict`."""
 
     state: Space
     gamma: float
     noise: bool
     needs_offset: bool
 
-    def observed(self, origin: Origin, obs_cov: Any, offset: Any) -> Rows:
+    def observed(self, origin: Generation, obs_cov: Any, offset: Any) -> PredictedRows:
         inputs = origin.inputs
         space, columns = inputs.obs.space, inputs.prior.space.locate(self.state, "the state", "the draws")
         whole, used = inputs.given.obs.space, ~np.isnan(inputs.given.obs.values)
@@ -66,14 +66,14 @@ class Design:
         if obs_cov is not None and not used.all():
             obs_cov = Subset(as_model(obs_cov, "obs_cov"), whole, used)
         error = self._error(inputs.obs_cov if obs_cov is None else obs_cov, space)
-        return Rows(space, inputs.forward.matrix, self._offset(offset, space), error, as_run(columns))
+        return PredictedRows(space, inputs.forward.matrix, self._offset(offset, space), error, as_run(columns))
 
-    def new(self, forward: Any = None, obs_cov: Any = None, offset: Any = None) -> Rows:
+    def new(self, forward: Any = None, obs_cov: Any = None, offset: Any = None) -> PredictedRows:
         if not isinstance(forward, Operator):
             raise TypeError(f"forward must be an Operator or a function that makes one, not {type(forward).__name__}.")
         space, everything = forward.rows, slice(0, self.state.size)
         matrix = forward.on(space, self.state, "the forward operator", "", "the draws")
-        return Rows(space, matrix, self._offset(offset, space), self._error(obs_cov, space), everything)
+        return PredictedRows(space, matrix, self._offset(offset, space), self._error(obs_cov, space), everything)
 
     def _offset(self, offset: Any, space: Space) -> Floats:
         if offset is None and self.needs_offset:
@@ -94,17 +94,22 @@ class Design:
 
 
 def predict(
-    data: da.Array, design: Design, origin: Origin, given: Mapping[str, Any], bootstrap: int | bool, replicate: int
+    data: da.Array,
+    maker: RowMaker,
+    origin: Generation,
+    given: Mapping[str, Any],
+    bootstrap: int | bool,
+    replicate: int,
 ) -> tuple[da.Array, Space]:
     """Return predictions from the states in `data`, and their labels. `given` holds the ARGUMENTS."""
     forward, purpose = given["forward"], f"prediction {whole_number(replicate, 'replicate', 0)}"
-    source = partial(_generated_rows, design, given) if callable(forward) else None
+    source = partial(_generated_rows, maker, given) if callable(forward) else None
     if source is not None:
         rows = source(np.random.default_rng(0))  # a sample, to learn the labels from
     else:
-        rows = design.observed(origin, given["obs_cov"], given["offset"]) if forward is None else design.new(**given)
+        rows = maker.observed(origin, given["obs_cov"], given["offset"]) if forward is None else maker.new(**given)
     if forward is not None:
-        purpose += f" at {fingerprint(rows.space, design.state, rows.offset)}"
+        purpose += f" at {fingerprint(rows.space, maker.state, rows.offset)}"
     step: Step
     space, parameters = rows.space, rows.parameters
     if bootstrap is not False:
@@ -121,19 +126,19 @@ def predict(
         step = partial(_fixed, replace(rows, error=None), errors)
     height = rows.space.size if rows.error is None else max(rows.error.panel_height, rows.error.root_width)
     # Rows that merely share their labels need noise of their own. Only a task may read them, since the call is lazy.
-    is_random = design.noise or bootstrap is not False or source is not None
+    is_random = maker.noise or bootstrap is not False or source is not None
     salt = rows.forward.checksum if forward is not None and is_random else None
     return next_stage("predict", step, data, space.size, origin, parameters, height, salt), space
 
 
-def _fixed(rows: Rows, errors: Sample | None, states: Floats, noise: RandomStreams) -> Floats:
+def _fixed(rows: PredictedRows, errors: Sample | None, states: Floats, noise: RandomStreams) -> Floats:
     out = rows.modeled(states)
     if errors is not None:
         out += errors(noise)
     return out
 
 
-def _bootstrapped(rows: Rows, count: int, purpose: str, states: Floats, noise: RandomStreams) -> Floats:
+def _bootstrapped(rows: PredictedRows, count: int, purpose: str, states: Floats, noise: RandomStreams) -> Floats:
     picked = np.column_stack([rng.integers(rows.space.size, size=count) for rng in noise.generators(purpose)])
     out = np.take_along_axis(rows.modeled(states), picked, axis=0)
     if rows.error is not None:
@@ -143,16 +148,16 @@ def _bootstrapped(rows: Rows, count: int, purpose: str, states: Floats, noise: R
     return out
 
 
-def _generated_rows(design: Design, given: Mapping[str, Any], rng: np.random.Generator) -> Rows:
+def _generated_rows(maker: RowMaker, given: Mapping[str, Any], rng: np.random.Generator) -> PredictedRows:
     made = given["forward"](rng)
     made = made if isinstance(made, Mapping) else {"forward": made}
     if others := set(made) - set(ARGUMENTS):
         raise InputError(f"The function that makes rows returned {sorted(others)}. It may return only {ARGUMENTS}.")
-    return design.new(**{**given, **made})
+    return maker.new(**{**given, **made})
 
 
 def _generated(
-    source: Callable[[np.random.Generator], Rows],
+    source: Callable[[np.random.Generator], PredictedRows],
     space: Space,
     parameters: Parameters,
     purpose: str,

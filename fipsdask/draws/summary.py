@@ -15,7 +15,7 @@ from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.linalg.sampling import quantiles_in_place
 
-type Quantity = xr.DataArray | Draws
+type Drawn = xr.DataArray | Draws
 type Levels = float | Sequence[float]
 
 QUANTILES = (0.025, 0.5, 0.975)
@@ -24,11 +24,11 @@ BEYOND_CHANCE = 4  # standard errors of the correlation between successive draws
 
 
 @overload
-def summarize(draws: Quantity, quantiles: Levels = ...) -> xr.Dataset: ...
+def summarize(draws: Drawn, quantiles: Levels = ...) -> xr.Dataset: ...
 @overload
-def summarize(draws: Sequence[Quantity], quantiles: Levels = ...) -> list[xr.Dataset]: ...
+def summarize(draws: Sequence[Drawn], quantiles: Levels = ...) -> list[xr.Dataset]: ...
 @overload
-def summarize(draws: Mapping[Any, Quantity], quantiles: Levels = ...) -> dict[Any, xr.Dataset]: ...
+def summarize(draws: Mapping[Any, Drawn], quantiles: Levels = ...) -> dict[Any, xr.Dataset]: ...
 def summarize(draws: Any, quantiles: Levels = QUANTILES) -> Any:
     """Compute `mean`, `std` and `quantiles` along `draw`, and their errors `mcse`, `std_mcse` and `quantiles_mcse`.
 

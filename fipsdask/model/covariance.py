@@ -60,10 +60,10 @@ class CovarianceModel(ABC):
             return Inferred(self._proper(), std)
         if isinstance(std, xr.DataArray):
             std = grids.flatten(std) if std.ndim else std.item()
-        return Scaled(self._proper(), std.copy() if isinstance(std, pd.Series) else _detached(std))
+        return ScaledModel(self._proper(), std.copy() if isinstance(std, pd.Series) else _detached(std))
 
     def __add__(self, other: CovarianceModel) -> CovarianceModel:
-        return Sum((self._proper(), other._proper())) if isinstance(other, CovarianceModel) else NotImplemented
+        return SumModel((self._proper(), other._proper())) if isinstance(other, CovarianceModel) else NotImplemented
 
     def _proper(self) -> CovarianceModel:
         """Return this model, which must have no flat block, to be scaled or added to."""
@@ -82,7 +82,7 @@ def _detached(std: Any) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class Scaled(CovarianceModel):
+class ScaledModel(CovarianceModel):
     model: CovarianceModel
     std: Any
 
@@ -108,7 +108,7 @@ class Inferred(CovarianceModel):
 
 
 @dataclass(frozen=True, eq=False)
-class Sum(CovarianceModel):
+class SumModel(CovarianceModel):
     terms: tuple[CovarianceModel, ...]
 
     def structure(self, space: Space, role: Role) -> CovarianceMatrix:

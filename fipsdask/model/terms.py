@@ -10,7 +10,7 @@ from fipsdask.linalg.arrays import Floats, Ints, as_indices, as_run, inverse_ord
 from fipsdask.linalg.structures import CovarianceMatrix, Diagonal
 from fipsdask.model.blockwise import PerBlock, Subset
 from fipsdask.model.correlation import Correlation, Independent, is_white
-from fipsdask.model.covariance import Covariance, CovarianceModel, Inferred, Role, Scaled, Sum
+from fipsdask.model.covariance import Covariance, CovarianceModel, Inferred, Role, ScaledModel, SumModel
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Unknown
 from fipsdask.model.vector import per_label, within_blocks
@@ -72,9 +72,9 @@ def split(model: CovarianceModel, space: Space) -> tuple[list[Term], CovarianceM
         case Correlation():
             blocks = ((block, as_indices(own)) for block, own in space.slices.items())
             return [Term(model, block, rows, np.ones(len(rows))) for block, rows in blocks if len(rows)], None
-        case Scaled(std=float(0.0)):
+        case ScaledModel(std=float(0.0)):
             return [], None
-        case Scaled():
+        case ScaledModel():
             terms, rest = split(model.model, space)
             std = per_label(within_blocks(model.std, space), space, "the std")
             return [replace(t, std=t.std * std[t.rows]) for t in terms], rest and replace(model, model=rest)
@@ -82,7 +82,7 @@ def split(model: CovarianceModel, space: Space) -> tuple[list[Term], CovarianceM
             terms, rest = split(model.model, space)
             terms = [replace(term, unknowns=(*term.unknowns, model.unknown)) for term in terms]
             return terms, rest and replace(model, model=rest)
-        case Sum():
+        case SumModel():
             parts = [split(part, space) for part in model.terms]
             return [term for terms, _ in parts for term in terms], _sum([rest for _, rest in parts if rest])
         case PerBlock():
@@ -127,7 +127,7 @@ def assemble(terms: Sequence[Term], rest: CovarianceModel | None, space: Space) 
         return rest or NOTHING
     models = {block: _on_block([t for t in terms if t.block == block], space, block) for block in space.blocks}
     whole = PerBlock(models) if len(models) > 1 else models[terms[0].block]
-    return whole if rest is None else Sum((whole, rest))
+    return whole if rest is None else SumModel((whole, rest))
 
 
 def _on_block(terms: Sequence[Term], space: Space, block: str) -> CovarianceModel:
@@ -161,8 +161,8 @@ def _on_run(terms: Sequence[Term], run: slice) -> CovarianceModel:
 def _padded(term: Term, run: slice) -> CovarianceModel:
     std, inside = np.zeros(run.stop - run.start), (term.rows >= run.start) & (term.rows < run.stop)
     std[term.rows[inside] - run.start] = term.std[inside]
-    return Scaled(term.correlation, float(std[0]) if (std == std[0]).all() else std)
+    return ScaledModel(term.correlation, float(std[0]) if (std == std[0]).all() else std)
 
 
 def _sum(models: Sequence[CovarianceModel]) -> CovarianceModel | None:
-    return Sum(tuple(models)) if len(models) > 1 else next(iter(models), None)
+    return SumModel(tuple(models)) if len(models) > 1 else next(iter(models), None)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self
 
-type State = Literal["running", "finished", "failed", "killed"]
+type RunState = Literal["running", "finished", "failed", "killed"]
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Figures:
     process: int
     started: float  # in seconds since 1970
     elapsed: float = 0.0
-    state: State = "running"
+    state: RunState = "running"
     reason: str = ""  # why it failed or was killed
     dashboard: str = ""  # the address of the Inversion page
 

@@ -6,7 +6,7 @@ from typing import get_args
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from fipsdask.monitor.figures import Figures, State
+from fipsdask.monitor.figures import Figures, RunState
 
 # By name: the figure, and what it means.
 GAUGES = {
@@ -40,7 +40,7 @@ class Metrics(Collector):
         stages = _family("stage", "1 for the stage that the run is in", "stage")
         seconds = _family("stage_seconds", "The time spent in each stage", "stage")
         for run in runs:
-            for state in get_args(State.__value__):
+            for state in get_args(RunState.__value__):
                 states.add_metric([run.output, state], state == run.state)
             for stage, spent in run.stages.items():
                 stages.add_metric([run.output, stage], stage == run.stage and run.state == "running")

@@ -9,11 +9,11 @@ from scipy import sparse
 from fipsdask.model.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.pipeline.job import Job
-from fipsdask.pipeline.sheets import Sheet, labels_of
+from fipsdask.pipeline.sheets import ResultTable, labels_of
 from fipsdask.posterior.calibration import calibrate
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.posterior.sampled import SampledPosterior
-from fipsdask.report.fit import Fit
+from fipsdask.report.fit import ObservationFit
 from fipsdask.report.rounding import with_error
 from fipsdask.solvers.gaussian.protocol import Estimate
 from fipsdask.study.settings.schema import Calibration, Checks, Draws
@@ -21,24 +21,27 @@ from fipsdask.study.settings.schema import Calibration, Checks, Draws
 DOUBTFUL_CHI2, LEAST_DOFS = 16, 1e-3
 
 
-def tables(job: Job, posterior: Posterior) -> Iterator[tuple[str, Sheet]]:
+def tables(job: Job, posterior: Posterior) -> Iterator[tuple[str, ResultTable]]:
     settings = job.settings
     if job.problem.parameters:
         yield (
             "unknowns",
-            Sheet.of(
+            ResultTable.of(
                 posterior.unknowns.join([] if isinstance(posterior, SampledPosterior) else posterior.best_evidence)
             ),
         )
     if settings.gamma_sweep is not None:
         sweep = posterior.gamma_sweep(settings.gamma_sweep)
-        yield "gamma_sweep", Sheet.of(sweep, f"the evidence is highest at gamma = {sweep.log_evidence.idxmax():g}")
+        yield (
+            "gamma_sweep",
+            ResultTable.of(sweep, f"the evidence is highest at gamma = {sweep.log_evidence.idxmax():g}"),
+        )
     if settings.checks is not None and settings.draws is not None:
         yield "checks", _checks(posterior, settings.checks, settings.draws)
     if settings.cross_validation is not None:
         yield (
             "cross_validation",
-            Sheet.of(posterior.cross_validate(job.held_out), "each group, predicted by the others"),
+            ResultTable.of(posterior.cross_validate(job.held_out), "each group, predicted by the others"),
         )
     if settings.calibration is not None:
         yield "calibration", _calibration(job, settings.calibration)
@@ -74,7 +77,7 @@ def figures(posterior: Posterior, interest: np.ndarray | None = None) -> dict[st
     }
 
 
-def doubts(posterior: Posterior, fitted: Fit | None) -> Iterator[str]:
+def doubts(posterior: Posterior, fitted: ObservationFit | None) -> Iterator[str]:
     """Yield the signs that an input is not what it was taken for."""
     if fitted is None:
         return
@@ -90,15 +93,15 @@ def doubts(posterior: Posterior, fitted: Fit | None) -> Iterator[str]:
         yield "The observations say next to nothing of the state. Check the units of H and of the prior."
 
 
-def _checks(posterior: Posterior, settings: Checks, draws: Draws) -> Sheet:
+def _checks(posterior: Posterior, settings: Checks, draws: Draws) -> ResultTable:
     found = {
         against: posterior.check(settings.statistics, count=draws.count, seed=draws.seed, prior=against == "prior")
         for against in settings.against
     }
-    return Sheet.of(pd.concat(found, names=["against"]), "a tail probability near 0 or 1 is a misfit")
+    return ResultTable.of(pd.concat(found, names=["against"]), "a tail probability near 0 or 1 is a misfit")
 
 
-def _calibration(job: Job, settings: Calibration) -> Sheet:
+def _calibration(job: Job, settings: Calibration) -> ResultTable:
     """Test all the aggregates on the same simulated problems, as the rows of one operator."""
     chosen = {name: job.aggregates[name] for name in settings.aggregates or job.aggregates}
     matrix = sparse.vstack([W.matrix.whole().csr() for W in chosen.values()], format="csr")
@@ -116,6 +119,6 @@ def _calibration(job: Job, settings: Calibration) -> Sheet:
     if job.problem.parameters:
         labels["unknowns"] = job.problem.parameters.labels.to_frame(index=False)
     joined = pd.concat(labels, names=["table", None]).reset_index("table", allow_duplicates=True)
-    return Sheet(
+    return ResultTable(
         joined.fillna("").reset_index(drop=True), found.reset_index(drop=True), "how often intervals hold the truth"
     )

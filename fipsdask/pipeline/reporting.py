@@ -14,13 +14,13 @@ import xarray as xr
 from fipsdask.model.labels import counted
 from fipsdask.pipeline.diagnostics import dofs_of_interest, doubts, figures
 from fipsdask.pipeline.job import Job
-from fipsdask.pipeline.sheets import Sheet
+from fipsdask.pipeline.sheets import ResultTable
 from fipsdask.pipeline.simulation import Simulated
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.posterior.sampled import SampledPosterior
 from fipsdask.report import maps, page, residuals, totals
-from fipsdask.report.fit import Z95, Fit
-from fipsdask.report.page import Headline, Page, Part, Table
+from fipsdask.report.fit import Z95, ObservationFit
+from fipsdask.report.page import Exhibit, Headline, Page, PageTable
 from fipsdask.report.rounding import form_for
 from fipsdask.runtime.progress import Stopwatch, timing
 from fipsdask.runtime.scratch import Scratch
@@ -31,14 +31,14 @@ PACKAGES = ("fipsdask", "numpy", "scipy", "pandas", "xarray", "dask", "zarr", "m
 
 
 def report(
-    job: Job, posterior: Posterior, tables: Mapping[str, Sheet], simulated: Simulated, fluxes: xr.Dataset | None
+    job: Job, posterior: Posterior, tables: Mapping[str, ResultTable], simulated: Simulated, fluxes: xr.Dataset | None
 ) -> str:
     """Return the page. Its figures are drawn on the current client."""
     results = [*job.aggregates, *job.derived]
     with timing() as stopwatch, Scratch(job.settings.workdir) as scratch:
         sections = {
-            "Warnings": [Part(text=doubt) for doubt in doubts(posterior, simulated.fitted)],
-            "Scope": [Part(items=job.built.notes)] if job.built.notes else [],
+            "Warnings": [Exhibit(text=doubt) for doubt in doubts(posterior, simulated.fitted)],
+            "Scope": [Exhibit(items=job.built.notes)] if job.built.notes else [],
             "Totals": list(_totals(job, posterior, tables)),
             "Maps": list(_maps(posterior, simulated, fluxes)),
             "Fit to the observations": list(_fit(job, simulated.fitted)),
@@ -60,7 +60,7 @@ def report(
     return page.html(Page(title, subtitle, list(_headlines(job, posterior, tables)), sections), images)
 
 
-def _headlines(job: Job, posterior: Posterior, tables: Mapping[str, Sheet]) -> Iterator[Headline]:
+def _headlines(job: Job, posterior: Posterior, tables: Mapping[str, ResultTable]) -> Iterator[Headline]:
     for name in [name for name in job.aggregates if len(tables[name].values) == 1][:2]:
         row, labels = tables[name].values.iloc[0], tables[name].head(1)[0].iloc[0]
         form, title = form_for(row.posterior_std), ", ".join(dict.fromkeys([name, *labels]))
@@ -83,24 +83,24 @@ def _with_units(name: str, units: str) -> str:
     return f"{name} ({units})" if units else name
 
 
-def _table(sheet: Sheet, where: str = "") -> Table:
+def _table(sheet: ResultTable, where: str = "") -> PageTable:
     labels, figures = sheet.head(MOST_ROWS)
     more = len(sheet.values) - len(labels)
     headings = [*map(str, labels), *(name.replace("_", " ") for name in figures)]
     note = f"… and {counted(more, 'more row')}{where}." if more else ""
-    return Table(headings, np.hstack([labels, figures]).tolist(), labels.shape[1], note)
+    return PageTable(headings, np.hstack([labels, figures]).tolist(), labels.shape[1], note)
 
 
-def _part(job: Job, name: str, sheet: Sheet, draw: partial | None = None) -> Part:
+def _part(job: Job, name: str, sheet: ResultTable, draw: partial | None = None) -> Exhibit:
     caption = sheet.caption and f"{sheet.caption[0].upper()}{sheet.caption[1:]}."
-    return Part(_with_units(name, sheet.units), caption, draw, _table(sheet, f" in {job.output.table(name).name}"))
+    return Exhibit(_with_units(name, sheet.units), caption, draw, _table(sheet, f" in {job.output.table(name).name}"))
 
 
-def _totals(job: Job, posterior: Posterior, tables: Mapping[str, Sheet]) -> Iterator[Part]:
+def _totals(job: Job, posterior: Posterior, tables: Mapping[str, ResultTable]) -> Iterator[Exhibit]:
     kind = (
         "between quantiles of draws" if isinstance(posterior, SampledPosterior) else f"of ± {Z95} standard deviations"
     )
-    yield Part(text=f"Figures show means with 95% intervals {kind}. Tables show the mean ± one standard deviation.")
+    yield Exhibit(text=f"Figures show means with 95% intervals {kind}. Tables show the mean ± one standard deviation.")
     for k, (name, W) in enumerate(job.aggregates.items()):
         sheet = tables[name]
         if k < MOST_FIGURES and W.rows.size:
@@ -111,7 +111,7 @@ def _totals(job: Job, posterior: Posterior, tables: Mapping[str, Sheet]) -> Iter
     yield from (_part(job, name, tables[name]) for name in job.settings.derived)
 
 
-def _maps(posterior: Posterior, simulated: Simulated, fluxes: xr.Dataset | None) -> Iterator[Part]:
+def _maps(posterior: Posterior, simulated: Simulated, fluxes: xr.Dataset | None) -> Iterator[Exhibit]:
     if fluxes is not None:
         fields = {"Total flux": maps.of_fluxes(fluxes)}
     else:
@@ -121,12 +121,12 @@ def _maps(posterior: Posterior, simulated: Simulated, fluxes: xr.Dataset | None)
     for name, own in fields.items():
         reduction = " The reduction is that of the standard deviation of one cell in one step"
         reduction += f", estimated from {simulated.variance_draws:,} draws." if simulated.variance_draws else "."
-        yield Part(name, text + ("" if own.reduction is None else reduction), partial(maps.draw, own))
+        yield Exhibit(name, text + ("" if own.reduction is None else reduction), partial(maps.draw, own))
 
 
-def _fit(job: Job, fit: Fit | None) -> Iterator[Part]:
+def _fit(job: Job, fit: ObservationFit | None) -> Iterator[Exhibit]:
     if fit is None:
-        yield Part(text="There are no observations, so the posterior is the prior.")
+        yield Exhibit(text="There are no observations, so the posterior is the prior.")
         return
     units, shown, used = job.built.obs_units, fit.space.size, len(job.problem.obs)
     text = f"This section rests on a sample of {shown:,} of the {used:,} observations. " if shown < used else ""
@@ -136,36 +136,36 @@ def _fit(job: Job, fit: Fit | None) -> Iterator[Part]:
     else:
         text += f"Intervals include the observation error, and come from {len(fit.replicated):,} draws."
         check += " Where the observed percentiles leave their band, data simulated from the posterior are unlike them."
-    yield Part("Observed and modelled", text, partial(residuals.series, replace(fit, replicated=None), units))
-    yield Part("Residuals and predictive check", check, partial(residuals.residuals, fit, units))
-    scores = _table(Sheet.of(fit.scores()))
-    yield Part(_with_units("Errors", units), "A bias is the mean of modelled less observed.", table=scores)
+    yield Exhibit("Observed and modelled", text, partial(residuals.series, replace(fit, replicated=None), units))
+    yield Exhibit("Residuals and predictive check", check, partial(residuals.residuals, fit, units))
+    scores = _table(ResultTable.of(fit.scores()))
+    yield Exhibit(_with_units("Errors", units), "A bias is the mean of modelled less observed.", table=scores)
 
 
-def _diagnostics(posterior: Posterior) -> Part:
+def _diagnostics(posterior: Posterior) -> Exhibit:
     rows = figures(posterior) | {"Gamma, which divides the observation error covariance": f"{posterior.gamma:g}"}
-    return Part(table=Table((), list(rows.items())))
+    return Exhibit(table=PageTable((), list(rows.items())))
 
 
-def _left_out(job: Job) -> Part:
+def _left_out(job: Job) -> Exhibit:
     rows = [(what, reason, f"{count:,}") for (what, reason), count in job.built.left_out.items() if count]
-    return Part(table=Table(("what", "reason", "count"), rows, 2)) if rows else Part(text="Nothing.")
+    return Exhibit(table=PageTable(("what", "reason", "count"), rows, 2)) if rows else Exhibit(text="Nothing.")
 
 
-def _provenance(job: Job, posterior: Posterior, stopwatch: Stopwatch) -> list[Part]:
+def _provenance(job: Job, posterior: Posterior, stopwatch: Stopwatch) -> list[Exhibit]:
     times = {**stopwatch.seconds, "in all, up to this report": stopwatch.elapsed}
     settings = job.settings.model_dump(exclude_none=True, warnings=False)
-    plan = Table((), list(posterior.plan.facts.items()), 2)
+    plan = PageTable((), list(posterior.plan.facts.items()), 2)
     return [
-        *([Part("Run file", code=job.text)] if job.text else []),
-        Part(
+        *([Exhibit("Run file", code=job.text)] if job.text else []),
+        Exhibit(
             "Settings, with their defaults",
             code=json.dumps(settings, indent=2, default=str, ensure_ascii=False),
             is_folded=True,
         ),
-        Part("Plan, as projected", table=plan, is_folded=True),
-        Part("Timings", table=Table(("stage", "seconds"), [(stage, f"{s:,.2f}") for stage, s in times.items()])),
-        Part("Versions", ", ".join(f"{name} {number}" for name, number in _versions().items())),
+        Exhibit("Plan, as projected", table=plan, is_folded=True),
+        Exhibit("Timings", table=PageTable(("stage", "seconds"), [(stage, f"{s:,.2f}") for stage, s in times.items()])),
+        Exhibit("Versions", ", ".join(f"{name} {number}" for name, number in _versions().items())),
     ]
 
 

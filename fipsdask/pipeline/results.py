@@ -12,7 +12,7 @@ from fipsdask.pipeline import diagnostics, paris
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.output import REPORT, Files
 from fipsdask.pipeline.reporting import report
-from fipsdask.pipeline.sheets import Sheet, labels_of
+from fipsdask.pipeline.sheets import ResultTable, labels_of
 from fipsdask.pipeline.simulation import simulate
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.report.totals import moments
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Results:
-    tables: Mapping[str, Sheet]
+    tables: Mapping[str, ResultTable]
     files: Files  # everything to publish beside the posterior, the tables too
     figures: Mapping[str, str]  # that judge the whole solve
 
@@ -33,7 +33,7 @@ def collect(job: Job, posterior: Posterior) -> Results:
     for name, W in job.aggregates.items():
         values = moments(posterior, W, job.shifts.get(name, 0.0)).reset_index(drop=True)
         values = values.join(simulated.quantiles.get(name, []))
-        tables[name] = Sheet(labels_of(W.rows), values, units=job.units.get(name, ""))
+        tables[name] = ResultTable(labels_of(W.rows), values, units=job.units.get(name, ""))
     tables |= simulated.tables | dict(diagnostics.tables(job, posterior))
     for doubt in diagnostics.doubts(posterior, simulated.fitted):
         logger.warning("%s", doubt)

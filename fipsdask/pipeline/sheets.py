@@ -15,7 +15,7 @@ FORMULA = r"^(?![+-]?\d*\.?\d+(?:e[+-]?\d+)?$)(?=\s*[=+@-])"
 
 
 @dataclass(frozen=True)
-class Sheet:
+class ResultTable:
     labels: pd.DataFrame  # text
     values: pd.DataFrame  # numbers, row by row with the labels
     caption: str = ""  # how to read it
@@ -23,7 +23,7 @@ class Sheet:
     units: str = ""
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, caption: str = "") -> Sheet:
+    def of(cls, frame: pd.DataFrame, caption: str = "") -> ResultTable:
         """Label the rows by the frame's index."""
         return cls(_text(frame.index).fillna(""), frame.reset_index(drop=True), caption)
 

@@ -16,7 +16,7 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.model.vector import Vector
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.persisting import persisted
-from fipsdask.pipeline.sheets import Sheet, labels_of
+from fipsdask.pipeline.sheets import ResultTable, labels_of
 from fipsdask.posterior.posterior import Posterior, Sample
 from fipsdask.report import fit, maps
 from fipsdask.report.inference import MOST_DRAWS, Export, Quantities
@@ -29,11 +29,11 @@ SMOOTH_DRAWS = 500  # give a std to 3%, which a map does not show
 
 @dataclass(frozen=True)
 class Simulated:
-    fitted: fit.Fit | None = None  # unless there are no observations
+    fitted: fit.ObservationFit | None = None  # unless there are no observations
     variances: Floats | None = None  # of the state, for maps
     variance_draws: int = 0  # from how many draws those are estimated, if they are not the posterior's own
     quantiles: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # of each aggregate
-    tables: dict[str, Sheet] = field(default_factory=dict)
+    tables: dict[str, ResultTable] = field(default_factory=dict)
     draws: xr.DataTree | None = None
 
 
@@ -79,7 +79,7 @@ def _for_figures(job: Job, posterior: Posterior, count: int) -> Simulated:
 
 
 def _figured(job: Job, posterior: Posterior, sample: Sample, replicated: Any, squares: Any, count: int) -> Simulated:
-    fitted = fit.Fit.of(posterior, sample, replicated) if len(sample.rows) else None
+    fitted = fit.ObservationFit.of(posterior, sample, replicated) if len(sample.rows) else None
     if squares is not None:
         return Simulated(fitted, squares / count, count)
     return Simulated(fitted, posterior.variances.values if _maps_state(job) and _has_variances(posterior, 0) else None)
@@ -120,23 +120,25 @@ def _figures(mean: xr.DataArray, std: xr.DataArray, quantiles: xr.DataArray) -> 
     return pd.DataFrame({"mean": mean, "std": std}).join(_by_quantile(quantiles))
 
 
-def _derived(job: Job, name: str, summary: xr.Dataset) -> Sheet:
+def _derived(job: Job, name: str, summary: xr.Dataset) -> ResultTable:
     settings, values = job.settings.derived[name], _figures(summary["mean"], summary["std"], summary["quantiles"])
     errors = _figures(summary["mcse"], summary["std_mcse"], summary["quantiles_mcse"]).add_suffix("_error")
     if settings.exceedance is not None and settings.factor == 1:
         shown = {"mean": "probability", "mean_error": "probability_error"}
     else:
         shown = {column: column for column in values} | {"mean_error": "mcse"}
-    return Sheet(labels_of(job.derived[name].space), values.join(errors), shown=shown)
+    return ResultTable(labels_of(job.derived[name].space), values.join(errors), shown=shown)
 
 
-def _prediction(obs: Vector, summaries: Mapping[bool, xr.Dataset]) -> Sheet:
+def _prediction(obs: Vector, summaries: Mapping[bool, xr.Dataset]) -> ResultTable:
     values = pd.DataFrame({"observed": obs.values})
     for noise, summary in summaries.items():
         figures = _figures(summary["mean"], summary["std"], summary["quantiles"])
         values = values.join(figures.add_prefix(f"{PREDICTIONS[noise]}_"))
     shown = {column: column for column in values if "_q" not in column}
-    return Sheet(labels_of(obs.space), values, _coverage(obs, summaries[True]) if True in summaries else "", shown)
+    return ResultTable(
+        labels_of(obs.space), values, _coverage(obs, summaries[True]) if True in summaries else "", shown
+    )
 
 
 def _coverage(obs: Vector, predicted: xr.Dataset) -> str:

@@ -12,7 +12,7 @@ from fipsdask.posterior.posterior import Posterior
 from fipsdask.report import maps as _maps
 from fipsdask.report import residuals as _residuals
 from fipsdask.report import totals as _totals
-from fipsdask.report.fit import Fit, fit
+from fipsdask.report.fit import ObservationFit, fit
 
 __all__ = ["maps", "residuals", "series", "totals"]
 
@@ -72,7 +72,7 @@ def residuals(posterior: Posterior, *, units: str = "", seed: int = 0) -> Figure
     return _residuals.residuals(_fit(posterior, seed), units)
 
 
-def _fit(posterior: Posterior, seed: int) -> Fit:
+def _fit(posterior: Posterior, seed: int) -> ObservationFit:
     if not len(posterior.problem.obs):
         raise InputError("The problem has no observations, so there is no fit to draw.")
     return fit(posterior, seed)

@@ -25,13 +25,13 @@ Z95 = 1.96
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class ObservationFit:
     space: Space
     table: pd.DataFrame  # `observed`, `prior`, `posterior`, `error_std` and `predictive_std`, in the order of `space`
     replicated: Floats | None  # draw x observation, unless nothing can be drawn
 
     @classmethod
-    def of(cls, posterior: Posterior, sample: Sample, replicated: Floats | None) -> Fit:
+    def of(cls, posterior: Posterior, sample: Sample, replicated: Floats | None) -> ObservationFit:
         problem, rows = posterior.problem, sample.rows
         errors = problem.obs_cov.matrix
         if problem.parameters:
@@ -101,9 +101,9 @@ def enough_draws(posterior: Posterior) -> int:
     return FEW_DRAWS if posterior.method == "iterative" or posterior.space.size > LARGE_STATE else DRAWS
 
 
-def fit(posterior: Posterior, seed: int) -> Fit:
+def fit(posterior: Posterior, seed: int) -> ObservationFit:
     """Return the fit of a problem that has observations, from draws of its own."""
     sample = thinned(posterior, count := enough_draws(posterior))
     if posterior.problem.indefinite:
-        return Fit.of(posterior, sample, None)
-    return Fit.of(posterior, sample, replications(posterior.draws(count, seed), sample).compute())
+        return ObservationFit.of(posterior, sample, None)
+    return ObservationFit.of(posterior, sample, replications(posterior.draws(count, seed), sample).compute())

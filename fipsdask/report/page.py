@@ -17,7 +17,7 @@ type Drawing = Callable[[], Figure]  # as a dataclass's own annotation, this wou
 
 
 @dataclass(frozen=True)
-class Table:
+class PageTable:
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
     labels: int = 1  # how many of the first columns hold text
@@ -25,13 +25,13 @@ class Table:
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class Exhibit:
     """Shown in this order, without what is empty."""
 
     title: str = ""
     text: str = ""
     draw: Drawing | None = None
-    table: Table | None = None
+    table: PageTable | None = None
     items: Sequence[str] = ()
     code: str = ""
     is_folded: bool = False
@@ -49,10 +49,10 @@ class Page:
     title: str
     subtitle: str
     headlines: Sequence[Headline] = ()
-    sections: Mapping[str, Sequence[Part]] = field(default_factory=dict)
+    sections: Mapping[str, Sequence[Exhibit]] = field(default_factory=dict)
 
 
-def images(parts: Sequence[Part], scratch: Scratch) -> dict[Part, str]:
+def images(parts: Sequence[Exhibit], scratch: Scratch) -> dict[Exhibit, str]:
     """Draw the parts' figures, each as a task, and return them as data URLs."""
     drawn = [part for part in parts if part.draw is not None]
     return dict(zip(drawn, scratch.map("figures", _image, [scratch.share(part.draw) for part in drawn]), strict=True))
@@ -62,7 +62,7 @@ def _image(draw: Any) -> str:
     return "data:image/svg+xml;base64," + b64encode(canvas.svg(fetch(draw))).decode()
 
 
-def html(page: Page, images: Mapping[Part, str]) -> str:
+def html(page: Page, images: Mapping[Exhibit, str]) -> str:
     return _template().render(page=page, images=images)
 
 

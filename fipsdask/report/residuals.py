@@ -1,4 +1,4 @@
-"""Figures of a Fit: series, residuals and the predictive check."""
+"""Figures of the fit to the observations: series, residuals and the predictive check."""
 
 from typing import Any
 
@@ -9,13 +9,13 @@ lazy from matplotlib.figure import Figure
 from fipsdask.linalg.arrays import Floats
 from fipsdask.report import canvas, levels
 from fipsdask.report.canvas import INK, POSTERIOR, PRIOR
-from fipsdask.report.fit import Z95, Fit
+from fipsdask.report.fit import Z95, ObservationFit
 
 MOST_SERIES, MOST_BLOCKS = 12, 3
 LONGEST_GAP = 0.05  # the share of a series' span that a line may bridge
 
 
-def series(fit: Fit, units: str = "") -> Figure:
+def series(fit: ObservationFit, units: str = "") -> Figure:
     """Draw observed and modelled values, in a panel for each of the sites or blocks that have the most."""
     groups = list(fit.groups())
     most = np.sort(np.argsort([-len(rows) for _, rows, _ in groups], kind="stable")[:MOST_SERIES])
@@ -62,7 +62,7 @@ def _one_series(axes: Any, x: np.ndarray, table: pd.DataFrame, in_time: bool) ->
         canvas.date_axis(axes)
 
 
-def residuals(fit: Fit, units: str = "") -> Figure:
+def residuals(fit: ObservationFit, units: str = "") -> Figure:
     """Draw for each block modelled against observed values, the residuals, and the data among their replications."""
     blocks = [(block, own) for block, own in fit.space.slices.items() if own.stop > own.start][:MOST_BLOCKS]
     columns, suffix = 2 if fit.replicated is None else 3, f" ({units})" if units else ""

@@ -14,7 +14,7 @@ from fipsdask.linalg.structures import Diagonal
 from fipsdask.model import grouping
 from fipsdask.model.blockwise import Lognormal, PerBlock, Subset, Unbounded
 from fipsdask.model.correlation import DECAYS, Constant, Exponential, Gaussian, Independent, Matern, is_white
-from fipsdask.model.covariance import Covariance, CovarianceModel, Inferred, Scaled, Sum
+from fipsdask.model.covariance import Covariance, CovarianceModel, Inferred, ScaledModel, SumModel
 from fipsdask.model.kronecker import Kronecker
 from fipsdask.model.terms import Joined
 from fipsdask.model.unknown import Flat, Unknown
@@ -54,14 +54,14 @@ def write_model(writer: Writer, name: str, model: CovarianceModel) -> Entry:
             # A reader that knows no `across` would take those levels for independent, so it must not know this kind.
             kind = "crossed" if model.crossed and any(map(is_white, model.parts)) else "kronecker"
             return {"kind": kind, "parts": each(model.parts)}
-        case Sum():
+        case SumModel():
             return {"kind": "sum", "parts": each(model.terms)}
         case PerBlock():
             return {"kind": "blocks", "blocks": list(model.models), "parts": each(model.models.values())}
         case Joined():
             spaces = [labels.write_space(writer, f"{name}-labels-{k}", own) for k, own in enumerate(model.spaces)]
             return {"kind": "joined", "spaces": spaces, "parts": each(model.models)}
-        case Scaled():
+        case ScaledModel():
             return {
                 "kind": "scaled",
                 "std": _write_std(writer, f"{name}-std", model.std),
@@ -97,13 +97,13 @@ def read_model(reader: Reader, entry: Entry) -> CovarianceModel:
         case "kronecker" | "crossed":
             return Kronecker(*parts)
         case "sum":
-            return Sum(tuple(parts))
+            return SumModel(tuple(parts))
         case "blocks":
             return PerBlock(dict(zip(entry["blocks"], parts, strict=True)))
         case "joined":
             return Joined(tuple(parts), tuple(labels.read_space(reader, own) for own in entry["spaces"]))
         case "scaled":
-            return Scaled(parts[0], _read_std(reader, entry["std"]))
+            return ScaledModel(parts[0], _read_std(reader, entry["std"]))
         case "subset":
             return Subset(parts[0], labels.read_space(reader, entry["space"]), reader.array(entry["used"]))
         case "built":

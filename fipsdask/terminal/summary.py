@@ -11,7 +11,7 @@ from fipsdask.model.labels import counted
 from fipsdask.model.vector import Vector
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.results import Results
-from fipsdask.pipeline.sheets import Sheet
+from fipsdask.pipeline.sheets import ResultTable
 from fipsdask.terminal.console import out, plain, say
 
 MOST_ROWS = 20
@@ -40,7 +40,7 @@ def show_results(job: Job, results: Results, truth: Mapping[str, Vector] | None 
     say(f"Wrote {', '.join(files)} in {job.output.folder}")
 
 
-def _table(sheet: Sheet, truth: Vector | None) -> Table:
+def _table(sheet: ResultTable, truth: Vector | None) -> Table:
     if truth is not None:
         values = sheet.values.copy()
         values.insert(values.columns.get_loc("reduction"), "truth", truth.values)
