@@ -67,8 +67,10 @@ def attribute(holder: Any, name: str) -> str | None:
 
 
 def attributes(holder: Any, *names: str) -> list[str]:
-    """Return those of some attributes that are present and not empty."""
-    return [text for name in names if (text := attribute(holder, name))]
+    """Return those of some attributes that are present, in any letter case, and not empty."""
+    present = holder.ncattrs()
+    found = (own for name in dict.fromkeys(map(str.lower, names)) for own in present if own.lower() == name)
+    return [text for own in found if (text := str(holder.getncattr(own)))]
 
 
 def prose(holder: Any, *names: str) -> str:

@@ -49,6 +49,8 @@ def period(start, end):
         {"standard_name": "tendency_of_atmosphere_mass_content_of_nitrous_oxide_due_to_emission"},
         {"long_name": "Emissions of N2O - "},
         {"substance": "N2O"},
+        {"description": "N2O emissions"},
+        {"about": {"Gas": "N2O"}},
         {"about": {"species": "['n2o', 'N2O']"}},
         {"file": "v6.0_N2O_2015_TOTALS.0.1x0.1.nc"},
     ],
@@ -66,6 +68,8 @@ def test_another_gas_is_refused_wherever_it_is_named(write, keys):
     [
         ({"positive": "down"}, -1),
         ({"positive": "Up"}, 1),
+        ({"Positive": "down"}, -1),
+        ({"about": {"positive": "down"}}, -1),
         ({"standard_name": "surface_downward_mole_flux_of_carbon_dioxide"}, -1),
         ({"standard_name": "surface_upward_mole_flux_of_carbon_dioxide"}, 1),
         ({"standard_name": "gross_primary_productivity_of_biomass"}, -1),

@@ -59,10 +59,11 @@ def test_release_1_scales_the_first_days_emissions_with_their_sink(tmp_path):
     np.testing.assert_allclose(weights, np.r_[in_tg_per_year(2 * run.flux)[INTEREST].ravel(), [0] * 4])
 
 
-def test_an_inventory_and_a_period_of_the_users_own(tmp_path):
+@pytest.mark.parametrize(("sign", "key"), [(1, ""), (-1, 'positive = "down"')])
+def test_an_inventory_and_a_period_of_the_users_own(tmp_path, sign, key):
     run = write_imi(tmp_path / "imi")
-    write_map(tmp_path / "own.nc", oil=3 * run.flux)
-    found = results(tmp_path, 'inventory = "own.nc"\n[state]\nstart = 2020-05-02')
+    write_map(tmp_path / "own.nc", oil=3 * sign * run.flux)
+    found = results(tmp_path, f'inventory = "own.nc"\n{key}\n[state]\nstart = 2020-05-02')
     weights = in_tg_per_year(3 * run.flux)[INTEREST].ravel()
     assert total(found) == pytest.approx(weights @ posterior_mean(run, slice(80, None))[:16])
 

@@ -13,6 +13,7 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.readers import netcdf
 from fipsdask.readers.gridded.signs import SIGNS, direction
 
+SPECIES = ("species", "substance", "gas", "compound", "molecule")  # the attributes that name a gas
 FRACTIONS = {"land": "sftlf", "sea": "sftof"}  # CMIP's names for the share of a cell that is of each kind
 SHORT = {"co", "cos", "h2", "rn", "apo"}  # gases whose names are also words, as in "co-located" and "cos(lat)"
 PER_CELL = re.compile(r"(?:/| per )\s*(?:grid[ _-]?)?(?:cell|box)\b|\s(?:grid[ _-]?)?(?:cell|box)\^?-1")
@@ -45,13 +46,14 @@ class Meaning:
     @classmethod
     def of(cls, path: Path, file: Any, source: Any, positive: str | None = None) -> Meaning:
         """`positive` replaces the direction that the file states."""
-        own = netcdf.attributes(source, "species", "substance")
+        own = netcdf.attributes(source, *SPECIES)
         names = netcdf.attributes(source, "standard_name", "long_name")
         # The closer a text lies to the numbers, the more it counts. A file of several gases has one in each variable.
         mentioned = next(filter(None, map(gases.mentioned, [source.name, *names])), set())
-        declared = own if own or mentioned else netcdf.attributes(file, "species", "substance")
+        declared = own if own or mentioned else netcdf.attributes(file, *SPECIES)
         species = next(filter(gases.stated, declared), None)
-        around = [gases.mentioned(text) - SHORT for text in netcdf.attributes(file, "title", "description")]
+        remarks = netcdf.attributes(source, "description") + netcdf.attributes(file, "title", "description")
+        around = [gases.mentioned(text) - SHORT for text in remarks]
         mentioned = mentioned or gases.mentioned(path.stem) or set().union(*around)
         described = " ".join([*names, *own, *re.findall(r"(?i)gwp[_-]?\d+", path.stem)])
         try:

@@ -70,6 +70,7 @@ def direction(file: Any, source: Any) -> str:
 def _said(holder: Any) -> set[str]:
     """Return the directions that the attributes of a variable or a file call positive."""
     text = netcdf.prose(holder, *(name for name in holder.ncattrs() if name.lower() not in ("history", "references")))
+    text += f"; positive {netcdf.prose(holder, 'positive')}"
     text = ASIDES.sub(";", text.replace("+ve", "positive").replace("-ve ", "negative "))
     found = (each for sentence in SENTENCES for each in sentence.finditer(text))
     return {"down" if bool(each["inward"]) == (each["sign"] == "positive") else "up" for each in found}
