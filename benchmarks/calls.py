@@ -18,7 +18,7 @@ def calls(setting: Setting) -> None:
     sites, hours = [f"site {k}" for k in range(side)], pd.date_range("2024", periods=1_000, freq="h")
     series = pd.Series(1.0, pd.MultiIndex.from_product([sites, hours], names=["site", "time"]), name="value")
     shuffled, space = series.sample(frac=1, random_state=rng).swaplevel(), fd.Space({"value": series.index})
-    series.to_csv(folder / "table.csv")
+    pd.DataFrame(rng.random((len(series), 2)), series.index, ["value", "std"]).round(3).to_csv(folder / "table.csv")
     grid = {"lat": np.linspace(-60, 60, side), "lon": np.linspace(-100, 100, 1_000)}
     xr.DataArray(rng.integers(200, size=(side, 1_000)), grid, name="region").to_netcdf(folder / "map.nc")
 
@@ -29,6 +29,7 @@ def calls(setting: Setting) -> None:
         "match shuffled labels": lambda: fd.Vector(fd.Vector.from_series(shuffled), space),
         "sum by site and day": lambda: fd.aggregate.sum(space, ["site", pd.Grouper(key="time", freq="D")]),
         "readers.observations": partial(fd.readers.observations, folder / "table.csv"),
+        "pandas.read_csv": partial(pd.read_csv, folder / "table.csv", parse_dates=["time"]),
         "readers.flux": partial(fd.readers.flux, folder / "map.nc"),
         "readers.regions": partial(fd.readers.regions, folder / "map.nc"),
         "import fipsdask": partial(python, "-c", "import fipsdask"),

@@ -151,12 +151,39 @@ def test_agage_changes_inlet_and_period_by_row(tmp_path):
         {"qc_flag": ["O", "K", "U"]},
         {"flag": ("time", [1, 0, 1], {"flag_values": [0, 1], "flag_meanings": "not_good good"})},
         {"qc": ("time", [1, 2, 1], {"comment": "1 = valid, 2 = invalid"})},
+        {"qc": ("time", [0, 1, 0], {"comment": "bad=1 good=0"})},
+        {"flag_ch4": ("time", [2, 0, 2], {"comment": "Flags: 0 bad, 2 good"}), "flag_co2": [1, 1, 1]},
+        {"QC Flags": ["O", "N", "U"]},
         {"type": ["air", "std", "air"]},
     ],
 )
 @pytest.mark.parametrize("layout", [{}, {"columns": {"value": "ch4"}}])
 def test_netcdf_flags_are_obeyed(tmp_path, flags, layout):
     assert observations(archive(tmp_path / "a.nc", **flags), **layout)["value"].tolist() == [1900, 1902]
+
+
+@pytest.mark.parametrize("value", ["xch4", "ch4_dry", "mf"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"status_flag": [0, 1, 0]},
+        {"ch4_status_flag": [0, 1, 0]},
+        {"flag": ["O", "N", "U"]},
+        {"flag": ("time", [1, 0, 1], {"comment": "0 = bad, 1 = good"})},
+        {"flag": ("time", [1, 2, 1], {"flag_values": [1, 2], "flag_meanings": "good suspect"})},
+    ],
+)
+def test_flags_are_obeyed_whatever_the_values_are_called(tmp_path, value, flags):
+    path = archive(tmp_path / "a.nc", {"species": "ch4"} if value == "mf" else {}, value, **flags)
+    found = observations(path, columns={"value": value})
+    assert (found["value"].tolist(), found.attrs["species"]) == ([1900, 1902], "ch4")
+
+
+@pytest.mark.parametrize("value", ["ch4", "xch4"])
+def test_zero_is_not_taken_for_good_against_the_file(tmp_path, value):
+    flag = {f"{value}_quality_flag": ("time", [1, 0, 1], {"comment": "0 = bad, 1 = best"})}
+    with pytest.raises(InputError, match="does not say which are good"):
+        observations(archive(tmp_path / "a.nc", value=value, **flag))
 
 
 def test_flags_of_unknown_meaning_are_asked_for(tmp_path):
@@ -178,6 +205,9 @@ def test_times_keep_their_milliseconds(tmp_path_factory, milliseconds, unit):
 def test_a_table_states_its_gas_by_a_column_or_by_its_name(tmp_path):
     path = written(tmp_path / "a.csv", "time,species,value\n2020-01-01,CO2,410\n2020-01-01,CH4,1900\n")
     assert observations(path, species="methane")["value"].tolist() == [1900]
+    path = written(tmp_path / "c.csv", "time,CO2/ppm,ch4_ppb,ch4_std_ppm\n2020-01-01,410,1900,0.002\n")
+    assert observations(path, species="co2").attrs["units"] == "ppm"
+    assert observations(path, species="ch4")[["value", "std"]].to_numpy().tolist() == [[1900, pytest.approx(2)]]
     path = written(tmp_path / "b.csv", "time,co2,ch4_dry\n2020-01-01,410,1900\n")
     assert observations(path, species="co2")["value"].tolist() == [410]
     with pytest.raises(InputError, match=r"b\.csv holds ch4, but the species is 'co2'"):

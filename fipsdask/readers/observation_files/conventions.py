@@ -21,13 +21,13 @@ PERIODS = {"minutely": 60.0, "1minute": 60.0, "hourly": 3600.0, "1hour": 3600.0,
 ABUNDANT = ("co2", "ch4", "n2o", "co", "h2")  # which every network reports in the same units
 # The attributes of ObsPack, OpenGHG and AGAGE files, in lower case.
 TEXTS = {
-    "site": ("site_code", "site"),
+    "site": ("site_code", "site", "station_code"),
     "species": ("dataset_parameter", "species"),
     "scale": ("dataset_calibration_scale", "calibration_scale", "scale"),
 }
 DEGREES = {
-    "lat": ("site_latitude", "inlet_latitude", "station_latitude"),
-    "lon": ("site_longitude", "inlet_longitude", "station_longitude"),
+    "lat": ("site_latitude", "inlet_latitude", "station_latitude", "latitude"),
+    "lon": ("site_longitude", "inlet_longitude", "station_longitude", "longitude"),
 }
 INLETS = ("inlet_height_magl", "inlet_magl", "inlet_height", "inlet", "sampling_height")
 NO_STATEMENT = {"", "-", "--", "na", "n/a", "nan", "none", "not_set", "unknown", "multiple"}
@@ -43,7 +43,7 @@ def in_attributes(attributes: Mapping[str, Any], duration: pd.Timedelta | None) 
     """Return by role what a file's attributes say of all its rows. `duration` is the one that the user gave."""
     stated: dict[str, Any] = {role: said(attributes, *names) for role, names in TEXTS.items()}
     stated |= {role: number(said(attributes, *names)) for role, names in DEGREES.items()}
-    stated["height"] = metres(said(attributes, *INLETS))
+    stated["height"] = next((own for name in INLETS if (own := metres(said(attributes, name))) is not None), None)
     stated["duration"] = seconds(said(attributes, "averaged_period")) or seconds(
         said(attributes, "sampling_period"), said(attributes, "sampling_period_unit")
     )
@@ -74,7 +74,7 @@ def number(text: str | None) -> float | None:
 
 def metres(text: str | None) -> float | None:
     """Return the height in an inlet's name, such as "185", "10m_tower" or "90.0 m agl"."""
-    found = re.fullmatch(r"(\d+(?:\.\d*)?) ?(?:m(?: ?agl|eters|etres|_.*)?)?", text or "")
+    found = re.fullmatch(r"(?i)(\d+(?:\.\d*)?) ?(?:m(?:[ _]?a\.?g\.?l\.?|eters|etres|_.*)?)?", text or "")
     return float(found[1]) if found else None
 
 
@@ -102,6 +102,11 @@ def scale_key(name: str) -> str:
 
 def is_gas(name: str) -> bool:
     return gases.key(name) in gases.KNOWN
+
+
+def gas_in(name: str) -> str | None:
+    """Return the one gas that a name such as "co2_dry" speaks of."""
+    return named.pop() if len(named := gases.mentioned(name)) == 1 else None
 
 
 def choose_gas(path: Path, held: Collection[str], species: str | None) -> str:

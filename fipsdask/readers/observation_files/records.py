@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from fipsdask import durations
 from fipsdask.errors import InputError
 from fipsdask.model.names import suggestion
 
@@ -93,10 +94,6 @@ def _choose(what: str, name: str | None, known: Sequence[str]) -> None:
 
 def _duration(given: Any) -> pd.Timedelta:
     try:
-        # pandas would take a bare number for nanoseconds.
-        duration = pd.NaT if str(given).replace(".", "").isdigit() else pd.Timedelta(given)
+        return pd.Timedelta(given if given == pd.Timedelta(0) else durations.duration(given))
     except ValueError:
-        duration = pd.NaT
-    if not duration >= pd.Timedelta(0):
-        raise InputError(f'The duration {given!r} is not a length of time. Write it like "1h" or "10min".')
-    return duration
+        raise InputError(f'The duration {given!r} is not a length of time. Write it like "1h" or "10min".') from None

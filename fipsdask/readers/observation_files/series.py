@@ -24,8 +24,9 @@ NAMES = {
     "lon": ("longitude", "lon"),
     "duration": ("time_interval", "sampling_period", "{}_sampling_period"),
 }
-STDS = ("{}_unc", "{}_std_dev", "{}_combined_uncertainty", "{}_uncertainty", "std", "stdev", "sd")  # the first given
-SHARES = ("{}_repeatability", "{}_variability", "{}_mean_stdev")  # or else these, which are independent
+# Of STDS, the first that a row has counts. Without one, the SHARES are added, since they are independent.
+STDS = ("{}_unc", "{}_std_dev", "{}_combined_uncertainty", "{}_uncertainty", "{}_std", "{}_stdev", "std", "stdev", "sd")
+SHARES = ("{}_repeatability", "{}_variability", "{}_mean_stdev")
 COMPANION = re.compile(r"(.+)[ _](?:repeatability|variability|status_flag)")
 NOT_AIR = ("std", "standard", "tank", "target", "cal")
 
@@ -38,7 +39,7 @@ def read(path: Path, dataset: netCDF4.Dataset, layout: Layout) -> Records:
     # OpenGHG gives isotope ratios the units "1", and says beside them what they are.
     units = said(about_value, "units_description", "units") or said(about_file, "units")
 
-    roles = {role: found[0] for role, names in NAMES.items() if (found := _named(table, names))}
+    roles = {role: found[0] for role, names in NAMES.items() if (found := table.present(*names))}
     if "averaged_period" in about_file:  # OpenGHG's means keep the periods of their samples
         roles.pop("duration", None)
     roles |= {role: listed(names)[0] for role, names in layout.columns.items()}
@@ -51,16 +52,21 @@ def read(path: Path, dataset: netCDF4.Dataset, layout: Layout) -> Records:
     fields["std"] = _std(table, units, layout)
     stamp = _intervals(table, roles, fields, layout)
 
-    tally = screening.Tally(fields["value"].index)
-    for name, wanted in layout.keep.items():
-        tally.select(name, table.column(name), wanted)
-    _screen(table, tally, layout)
-    tally.keep(fields["value"].notna(), "no value")
-    tally.keep(fields["time"].notna(), "no time")
-    frame = screening.frame(path, tally.rows, fields, stamp, layout)
     species = fields.get("species")
     if conventions.is_gas(value) or (species is None and value in _gases(dataset, layout)):
         species = value
+    species = species or conventions.gas_in(value)
+
+    tally = screening.Tally(fields["value"].index)
+    for name, wanted in layout.keep.items():
+        tally.select(name, table.column(name), wanted)
+    for name in table.present("type", "sample_type"):
+        if name not in layout.keep and (types := table.column(name)).dtype.kind != "f":
+            tally.keep(~types.str.lower().isin(NOT_AIR), f"other {name}")
+    flags.screen(table, tally, layout, species)
+    tally.keep(fields["value"].notna(), "no value")
+    tally.keep(fields["time"].notna(), "no time")
+    frame = screening.frame(path, tally.rows, fields, stamp, layout)
     scale = said(about_value, "calibration_scale", "scale") or fields.get("scale")
     return Records(frame, units, species, tally.left_out, scale, tally.unmatched)
 
@@ -82,10 +88,6 @@ def _gases(dataset: netCDF4.Dataset, layout: Layout) -> list[str]:
     names = [found[1] for found in map(COMPANION.fullmatch, dataset.variables) if found and found[1] != "mf"]
     keys = {gases.key(name) for name in (*names, said(attributes(dataset), "species"), layout.species)}
     return [name for name in dataset.variables if conventions.is_gas(name) or gases.key(name) in keys]
-
-
-def _named(table: Variables, names: tuple[str, ...]) -> list[str]:
-    return table.present(*(name.replace("{}", table.value) for name in names))
 
 
 def _clock(table: Variables) -> str:
@@ -126,8 +128,8 @@ def _std(table: Variables, units: str | None, layout: Layout) -> Any:
 
     if "std" in layout.columns:
         return deviations(listed(layout.columns["std"]))
-    whole = deviations(_named(table, STDS))
-    if not (shares := [deviations([name]) for name in _named(table, SHARES)]):
+    whole = deviations(table.present(*STDS))
+    if not (shares := [deviations([name]) for name in table.present(*SHARES)]):
         return whole
     combined = np.sqrt((pd.concat(shares, axis=1) ** 2).sum(axis=1, min_count=1))
     return pd.Series(whole, combined.index).fillna(combined)
@@ -158,21 +160,3 @@ def _intervals(table: Variables, roles: dict[str, str], fields: dict[str, Any], 
             fields["time"], stamp = starts, "start"
     fields["duration"] = duration.where(duration >= 0, np.nan if usual is None else usual)
     return stamp
-
-
-def _screen(table: Variables, tally: screening.Tally, layout: Layout) -> None:
-    """Leave out standards, and rows that any flag of the values rejects. `good_flags` judge the first flag."""
-    for name in table.present("type", "sample_type"):
-        if name not in layout.keep and (types := table.column(name)).dtype.kind != "f":
-            tally.keep(~types.str.lower().isin(NOT_AIR), f"other {name}")
-    ancillary = table.present(*str(attributes(table.variable(table.value)).get("ancillary_variables")).split())
-    names = listed(layout.columns.get("flag"))
-    names += _named(table, (*flags.NAMES, *(f"{{}}_{name}" for name in flags.NAMES)))
-    names += [name for name in ancillary if flags.is_quality(attributes(table.variable(name)))]
-    names = list(dict.fromkeys(names))
-    if listed(layout.good_flags):
-        tally.screen(table.path, table.column(names.pop(0), masked=False) if names else None, layout, None)
-    for name in names:
-        if name not in layout.keep or name == "qcflag":
-            own = table.column(name, masked=False)
-            tally.keep(flags.good(table.path, own, attributes(table.variable(name))), "flagged")

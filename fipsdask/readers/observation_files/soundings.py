@@ -5,14 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from fipsdask.errors import InputError
 from fipsdask.readers import netcdf
-from fipsdask.readers.observation_files import screening
+from fipsdask.readers.observation_files import flags, screening
 from fipsdask.readers.observation_files.records import Layout, Records, listed
 from fipsdask.readers.observation_files.retrievals import KERNELS, Retrieval, first_of, variables
-from fipsdask.readers.observation_files.variables import Variables
+from fipsdask.readers.observation_files.variables import Variables, attributes
 
 GASES = ("ch4", "co2", "co", "n2o")
 # TROPOMI's products, with the best corrected first.
@@ -72,8 +70,7 @@ def _records(file: Any, table: Variables, gas: str, layout: Layout) -> Records:
     if fields["time"].isna().all() and "delta_time" in table.found:  # some of TROPOMI's files leave time_utc empty
         fields["time"] = table.times("delta_time")
     for role, attribute in (("lat", "latitude"), ("lon", "longitude")):
-        stated = pd.to_numeric(netcdf.attribute(file, attribute) or "nan", errors="coerce")
-        fields[role] = table.column(names[role]) if role in names else stated
+        fields[role] = table.column(names[role]) if role in names else netcdf.number(file, attribute)
 
     tally = screening.Tally(fields["value"].index)
     for name, wanted in layout.keep.items():
@@ -91,7 +88,7 @@ def _records(file: Any, table: Variables, gas: str, layout: Layout) -> Records:
         tally.rows.to_numpy(),
         has_kernel=first_of(table.found, KERNELS, gas) is not None,
         is_reduced=table.value == REDUCED,
-        max_level=float(pd.to_numeric(netcdf.attribute(file, "max_level") or "nan", errors="coerce")),
+        max_level=netcdf.number(file, "max_level"),
     )
     frame = screening.frame(path, tally.rows, fields, None, layout)
     return Records(frame, units, gas or None, tally.left_out, unmatched=tally.unmatched, retrieval=retrieval)
@@ -106,11 +103,20 @@ def _instrument(path: Path, file: Any, table: Variables) -> str:
 
 
 def _screen(tally: screening.Tally, table: Variables, gas: str, flag: str | None, layout: Layout) -> None:
-    flags = None if flag is None else table.column(flag).round(2)  # qa_value is packed in hundredths
-    if flags is None or listed(layout.good_flags):
-        tally.screen(table.path, flags, layout, None)
+    """A product's own flag is good at 0 unless it says otherwise. Other flags follow the rules of surface files."""
+    about = attributes(table.variable(flag)) if flag else {}
+    own = table.column(flag) if flag else None
+    if own is None or own.dtype.kind != "f":
+        flag = None
+    elif listed(layout.good_flags):
+        tally.screen(table.path, own.round(2), layout, None)  # qa_value is packed in hundredths
+    elif flag == "qa_value":
+        tally.keep(own.round(2) >= LEAST_QA, "flagged")
+    elif not flags.zero_may_be_good(about):
+        flag = None
     else:
-        tally.keep(flags >= LEAST_QA if flag == "qa_value" else flags == 0, "flagged")
+        tally.keep(own.isin(flags.stated_good(about) or [0]), "flagged")
+    flags.screen(table, tally, layout, gas, judged=flag)
     if (name := f"extrapolation_flags_ak_x{gas}") in table.found:
         tally.keep(table.column(name).abs() != CLAMPED, "flagged")
     if table.value == METHANE[0] and {"surface_classification", "chi_square_SWIR"} <= set(table.found):

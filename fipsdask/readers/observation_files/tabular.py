@@ -11,14 +11,14 @@ import pandas as pd
 from fipsdask import gases
 from fipsdask.errors import InputError
 from fipsdask.model.names import match
-from fipsdask.readers.observation_files import screening
+from fipsdask.readers.observation_files import conventions, screening
 from fipsdask.readers.observation_files.records import Layout, Records, listed
 from fipsdask.readers.tables import stamps
 from fipsdask.readers.tables.cells import BLANKS, Column
 from fipsdask.readers.tables.delimited import SEPARATORS, SPACES, TextFile, TextTable
 from fipsdask.units import Gas, ratio
 
-WITH_UNITS = re.compile(r"(.*?)\s*[(\[](.+)[)\]]")
+WITH_UNITS = re.compile(r"(.*?)(?:\s*[(\[](.+)[)\]]|[ _/]+(pp[mbt]))")  # co2 (ppm), co2 [ppm], co2_ppm or co2/ppm
 PLAIN = {
     "time": ("time", "datetime", "timestamp"),
     "date": ("date",),
@@ -111,8 +111,7 @@ def read_table(table: TextTable, dialect: Dialect, layout: Layout) -> Records:
         _single(column(name))
     if units := _units(roles["value"][0]):
         fields["units"] = units
-    if len(named := gases.mentioned(roles["value"][0])) == 1 and not fields.get("species"):
-        fields["species"] = named.pop()
+    fields["species"] = fields.get("species") or conventions.gas_in(roles["value"][0])
     fields |= {
         role: _single(column(roles[role][0])) or fields.get(role) for role in ("units", "species") if role in roles
     }
@@ -167,12 +166,14 @@ def _roles(table: TextTable, dialect: Dialect, layout: Layout) -> dict[str, list
 
 
 def _find(name: str, header: Collection[str]) -> str | None:
-    """Return the column of this name, which can be followed by units of amount or by an offset from UTC in brackets."""
+    """Return the column of this name, which can be followed by units of amount or by an offset from UTC."""
     if found := match(name, set(header)):
         return found
-    bracketed = [parts for parts in map(WITH_UNITS.fullmatch, header) if parts and match(name, [parts[1]])]
+    parted = {own: _name_and_units(own) for own in header}
     alike = [
-        parts[0] for parts in bracketed if parts[2] == "m" or stamps.OFFSET.fullmatch(parts[2]) or ratio(parts[2], "1")
+        own
+        for own, (stem, unit) in parted.items()
+        if unit and match(name, [stem]) and (unit == "m" or stamps.OFFSET.fullmatch(unit) or ratio(unit, "1"))
     ]
     return alike[0] if len(alike) == 1 else None
 
@@ -184,9 +185,14 @@ def _require(name: str, table: TextTable) -> str:
     return found
 
 
+def _name_and_units(name: str) -> tuple[str, str]:
+    found = WITH_UNITS.fullmatch(name)
+    return (found[1], found[2] or found[3]) if found else (name, "")
+
+
 def _units(name: str) -> str | None:
-    parts = WITH_UNITS.fullmatch(name)
-    return parts[2] if parts and not parts[2].isdigit() and ratio(parts[2], "1") else None
+    unit = _name_and_units(name)[1]
+    return unit if unit and not unit.isdigit() and ratio(unit, "1") else None
 
 
 def _are_other_gases(column: Column, species: str) -> pd.Series:

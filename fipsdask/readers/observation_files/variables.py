@@ -8,7 +8,6 @@ from typing import Any
 import netCDF4
 import numpy as np
 import pandas as pd
-from xarray.coding.times import decode_cf_datetime
 
 from fipsdask.errors import InputError
 from fipsdask.model.names import match, suggestion
@@ -37,8 +36,9 @@ class Variables:
         return self.found[name]
 
     def present(self, *names: str) -> list[str]:
-        """Return the variables of these names, in any case and with spaces for underscores."""
-        return list(dict.fromkeys(found for name in names if (found := match(name, self.found))))
+        """Return the variables of these names, in any case and with spaces for underscores. {} stands for the value."""
+        found = (match(name.replace("{}", self.value), self.found) for name in names)
+        return list(dict.fromkeys(filter(None, found)))
 
     def units(self, name: str) -> str | None:
         return said(attributes(self.variable(name)), "units")
@@ -104,7 +104,7 @@ class Variables:
         # A float can fall just short of the hour that it stands for, so round to what its type can tell apart.
         largest = np.array(known.abs().max(), variable.dtype if variable.dtype.kind == "f" else np.float64)
         counts = np.append(known.to_numpy(), [largest, np.nextafter(largest, largest + largest + 1)])
-        times = decode_cf_datetime(counts, units, getattr(variable, "calendar", None), False)
+        times = netcdf.decoded_times(counts, units, netcdf.attribute(variable, "calendar"))
         step = times[-1] - times[-2]
         resolution = next((size for size in (self.finest, "1s", "1min", "10min") if step < pd.Timedelta(size)), "1h")
         return pd.Series(times[:-2], known.index, "datetime64[ns]").dt.round(resolution).reindex(numbers.index)

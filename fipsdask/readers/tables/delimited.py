@@ -11,7 +11,10 @@ from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fipsdask.errors import InputError
 from fipsdask.model.names import match
@@ -132,41 +135,36 @@ class TextTable:
         with suppress(ValueError):
             cells = self._parsed(self.path, used, engine="pyarrow", skiprows=self.line - 1, skip_blank_lines=False)
             cells = cells.set_axis(pd.RangeIndex(len(cells)) + self.line).iloc[1:]
-            is_no_data = cells[0].isin(["", self._names[0]]) | cells[0].str.startswith(("#", "\ufeff"))
-            if len(cells) and not is_no_data.any():
+            first, heading = cells[0], self.file.table(self.line, self.separator).header[0]
+            if len(first) and not (first.isin(["", heading]) | first.str.startswith(("#", "\ufeff"))).any():
                 return cells
         return None
 
-    @property
-    def _names(self) -> list[str]:
-        """The header as its own line has it."""
-        return self.file.table(self.line, self.separator).header
-
     def _rows(self, comments: bool) -> pd.Series:
         """Return the text of each row of data by its line, and refuse one that does not fit the header."""
-        mark, lines = self.separator, islice(read_lines(self.path), self.line, None)
-        texts = [" ".join(line.split()) if mark == SPACES else line.rstrip("\n") for line in lines]
+        mark, lines = self.separator, islice(read_lines(self.path), self.line - 1, None)
+        heading, *texts = (" ".join(line.split()) if mark == SPACES else line.rstrip("\n") for line in lines)
         rows = pd.Series(texts, pd.RangeIndex(len(texts)) + self.line + 1, "str")
-        rows = self._joined(rows[~rows.str.startswith("#") | rows.str.startswith("#N/A")] if comments else rows)
-        mark, padding = re.escape(mark), f"[{PADDING}]*"
-        heading = f"{padding}{mark}{padding}".join(map(re.escape, self._names))
-        rows = rows[~rows.str.fullmatch(f"{padding}(?:{heading})?[{PADDING}{mark}]*")]
-        if rows.empty:
+        bare = rows = rows[~rows.str.startswith("#") | rows.str.startswith("#N/A")] if comments else rows
+        if any('"' in text for text in texts):
+            rows = self._joined(rows)
+            bare = rows.str.replace(f'(^|[{mark}]) *"(?:[^"]|"")+"', r"\1x", regex=True)  # hides quoted separators
+        is_data = ~rows.str.strip(PADDING + mark).isin(["", heading.lstrip("#").strip(PADDING + mark)])
+        if not is_data.any():
             raise InputError(f"{self.path} has no rows below its header. Give it some, or leave the file out.")
-        bare = rows.str.replace(f'(^|{mark}) *"(?:[^"]|"")+"', r"\1x", regex=True)  # without the quoted separators
         last = max(place for place, name in enumerate(self.header) if name)
-        marks, inner = bare.str.count(mark), bare.str.rstrip(PADDING + self.separator).str.count(mark)
-        if (is_ragged := (marks < last) | ((inner > last) & (not self.has_remarks))).any():
+        is_long = _count(bare.str.rstrip(PADDING + mark), mark) > last
+        if (is_ragged := is_data & ((_count(bare, mark) < last) | (is_long & (not self.has_remarks)))).any():
             raise InputError(
                 f"{self.path}, line {is_ragged.idxmax()}: the cells {rows[is_ragged.idxmax()]!r} do not fit the header "
                 f"{self.header}. Give one for each column, and put quotes around any that holds {self.separator!r}. "
                 "If the file was cut short, copy it again."
             )
-        return rows
+        return rows[is_data]
 
     def _joined(self, rows: pd.Series) -> pd.Series:
         """Put each row on one line, where a quoted cell runs over several."""
-        if not rows.str.contains(f'(?:^|{re.escape(self.separator)}) *"(?:[^"]|"")*$').any():
+        if not rows.str.contains(f'(?:^|[{self.separator}]) *"(?:[^"]|"")*$').any():
             return rows
         lines, starts = rows.tolist(), [0]
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
@@ -176,3 +174,7 @@ class TextTable:
             line = rows.index[starts[-1]]
             raise InputError(f"{self.path}, line {line}: {error}. Look for an unclosed quote.") from None
         return pd.Series([" ".join(lines[start:end]) for start, end in pairwise(starts)], rows.index[starts[:-1]])
+
+
+def _count(texts: pd.Series, mark: str) -> np.ndarray:
+    return np.asarray(pc.count_substring(pa.chunked_array(texts), mark))  # pandas would run a regular expression
