@@ -10,6 +10,8 @@ import pandas as pd
 
 from fipsdask import gases
 from fipsdask.errors import InputError
+from fipsdask.model.names import match
+from fipsdask.readers.observation_files.records import Layout, listed
 from fipsdask.units import Gas, ratio
 
 STAMP_WORDS = {
@@ -109,8 +111,11 @@ def gas_in(name: str) -> str | None:
     return named.pop() if len(named := gases.mentioned(name)) == 1 else None
 
 
-def choose_gas(path: Path, held: Collection[str], species: str | None) -> str:
-    """Return the file's own name for the wanted gas."""
+def choose_gas(path: Path, held: Collection[str], layout: Layout) -> str:
+    """Return the file's own name for the gas of the layout's column of values, or else for its species."""
+    named, species = "".join(listed(layout.columns.get("value"))).replace("_", " ").split(), layout.species
+    if named and (own := match(named[0], held)):
+        return own
     for gas in held:
         if gases.key(gas) == gases.key(species) if species else len(held) == 1:
             return gas

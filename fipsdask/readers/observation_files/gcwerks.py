@@ -9,7 +9,7 @@ import pandas as pd
 from fipsdask.errors import InputError
 from fipsdask.model.names import match
 from fipsdask.readers.observation_files import conventions, screening
-from fipsdask.readers.observation_files.records import Layout, Records, listed
+from fipsdask.readers.observation_files.records import Layout, Records
 from fipsdask.readers.observation_files.tabular import Dialect, read_table
 from fipsdask.readers.paths import PRECISIONS, precisions_of
 from fipsdask.readers.tables.delimited import SPACES, TextFile, TextTable
@@ -65,14 +65,9 @@ def _table(file: TextFile) -> TextTable | None:
     return None
 
 
-def _gas(path: Path, gases: list[str], layout: Layout) -> str:
-    named = "".join(listed(layout.columns.get("value"))).replace("_", " ").split()
-    return (named and match(named[0], gases)) or conventions.choose_gas(path, gases, layout.species)
-
-
 def _optical(table: TextTable, layout: Layout) -> Records:
     """Each gas has the columns C, stdev and N. The file's name has the site, the period and the inlet."""
-    gas = _gas(table.path, [name.removesuffix(" C") for name in table.header if name.endswith(" C")], layout)
+    gas = conventions.choose_gas(table.path, [name[:-2] for name in table.header if name.endswith(" C")], layout)
     stated = conventions.in_name(table.path)
     stated |= {"species": gas, "units": conventions.customary_units(gas)}
     names = {"value": (f"{gas} C",), "std": (f"{gas} stdev",)}
@@ -91,7 +86,7 @@ def _chromatograph(table: TextTable, layout: Layout) -> Records:
     """Each gas is followed by its flags, and has its scale and its units above it."""
     path, header = table.path, table.header
     gases = [name for name, following in pairwise(header) if following == "Flag"]
-    gas = _gas(path, gases, layout)
+    gas = conventions.choose_gas(path, gases, layout)
     table = replace(table, header=[f"{header[k - 1]} Flag" if own == "Flag" else own for k, own in enumerate(header)])
 
     above = [text.split() for line, text in table.file.head.items() if line < table.line]

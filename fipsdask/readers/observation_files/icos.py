@@ -37,7 +37,8 @@ def read(file: TextFile, layout: Layout) -> Records:
         raise InputError(f"{path} lacks the '#' line that names the columns of an ICOS file. Copy it again.")
     # Not by HEADER LINES, which is wrong once a file has been edited.
     said = dict(re.findall(r"(?m)^#[ \t]*([A-Z ]+):[ \t]*(.*[^\s;])", comments))
-    gas = said.get("PARAMETER") or _gas(table, layout)
+    held = [name for name in table.header if conventions.is_gas(name) or match(name, listed(layout.species))]
+    gas = said.get("PARAMETER") or (conventions.choose_gas(path, held, layout) if held else None)
     about_time = re.search(r"(?i)values are reported at (.*)", comments)
     stated = {
         "site": said.get("STATION CODE"),
@@ -69,13 +70,6 @@ def _bare(file: TextFile) -> TextTable | None:
         return None
     width = next((k for k, name in enumerate(table.header) if name.endswith("DescriptiveFlag")), len(table.header))
     return replace(table, header=table.header[:width], has_remarks=True)
-
-
-def _gas(table: TextTable, layout: Layout) -> str | None:
-    """Return the gas of a file whose header does not state it."""
-    held = [name for name in table.header if conventions.is_gas(name) or match(name, listed(layout.species))]
-    named = match("".join(listed(layout.columns.get("value"))), held)
-    return named or (conventions.choose_gas(table.path, held, layout.species) if held else None)
 
 
 def _scales(text: str) -> str | None:

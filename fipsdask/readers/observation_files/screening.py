@@ -12,7 +12,7 @@ from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model.names import MOST_CHOICES
 from fipsdask.readers.observation_files.conventions import metres
-from fipsdask.readers.observation_files.records import STAMPS, Layout, listed
+from fipsdask.readers.observation_files.records import STAMPS, Layout, Records, listed
 from fipsdask.units import ratio
 
 FILLS = (-99, -99.9, -99.99, -999, -999.9, -999.99, -999.999, -9999, -9999.9, -9999.99, -9999.999, -99999, -999999)
@@ -106,14 +106,15 @@ def deviations(path: Path, stds: Iterable[tuple[pd.Series, str | None]], units: 
     return np.nan if found is None else found
 
 
-def frame(path: Path, rows: pd.Index, fields: Mapping[str, Any], stamp: str | None, layout: Layout) -> pd.DataFrame:
-    """Return the frame of `Records`, from columns or single values by role. `duration` is in seconds."""
+def records(path: Path, tally: Tally, fields: Mapping[str, Any], layout: Layout) -> Records:
+    """Return the rows that remain, from columns or single values by role. `duration` is in seconds."""
+    rows = tally.rows
 
     def within(role: str, least: float, most: float) -> Any:
         given = np.asarray(own.reindex(rows) if isinstance(own := fields.get(role), pd.Series) else own, np.float64)
         return np.where((given >= least) & (given <= most), given, np.nan)[()]
 
-    stamp, seconds = stamp or layout.stamp or "start", within("duration", 0, 1e9)
+    stamp, seconds = fields.get("stamp") or layout.stamp or "start", within("duration", 0, 1e9)
     if layout.duration is not None:
         seconds = np.nan_to_num(seconds, nan=layout.duration.total_seconds())
     if stamp == "end" and len(rows) and np.isnan(seconds).any():
@@ -132,4 +133,6 @@ def frame(path: Path, rows: pd.Index, fields: Mapping[str, Any], stamp: str | No
         "std": fields["std"],
     }
     places = {role: within(role, *limits) for role, limits in RANGES.items()}
-    return pd.DataFrame(columns | places, rows, copy=False).reset_index(drop=True)
+    frame = pd.DataFrame(columns | places, rows, copy=False).reset_index(drop=True)
+    units, species, scale = map(fields.get, ("units", "species", "scale"))
+    return Records(frame, units, species, tally.left_out, scale, tally.unmatched)

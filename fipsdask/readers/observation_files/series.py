@@ -50,7 +50,7 @@ def read(path: Path, dataset: netCDF4.Dataset, layout: Layout) -> Records:
     fields |= _places(table, roles, fields)
     fields["value"] = screening.unfilled(table.column(value), layout)
     fields["std"] = _std(table, units, layout)
-    stamp = _intervals(table, roles, fields, layout)
+    fields["stamp"] = _intervals(table, roles, fields, layout)
 
     species = fields.get("species")
     if conventions.is_gas(value) or (species is None and value in _gases(dataset, layout)):
@@ -66,9 +66,8 @@ def read(path: Path, dataset: netCDF4.Dataset, layout: Layout) -> Records:
     flags.screen(table, tally, layout, species)
     tally.keep(fields["value"].notna(), "no value")
     tally.keep(fields["time"].notna(), "no time")
-    frame = screening.frame(path, tally.rows, fields, stamp, layout)
     scale = said(about_value, "calibration_scale", "scale") or fields.get("scale")
-    return Records(frame, units, species, tally.left_out, scale, tally.unmatched)
+    return screening.records(path, tally, fields | {"units": units, "species": species, "scale": scale}, layout)
 
 
 def _value(path: Path, dataset: netCDF4.Dataset, layout: Layout) -> str:
@@ -76,7 +75,7 @@ def _value(path: Path, dataset: netCDF4.Dataset, layout: Layout) -> str:
     if named := listed(layout.columns.get("value")) or [name for name in ("value", "mf") if name in dataset.variables]:
         return named[0]
     if held := _gases(dataset, layout):
-        return conventions.choose_gas(path, held, layout.species)
+        return conventions.choose_gas(path, held, layout)
     raise InputError(
         f"{path} has no variable of mole fractions that is known by its name, among {list(dataset.variables)}. "
         'Name it, like columns.value = "co2".'

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -90,8 +91,8 @@ def _records(file: Any, table: Variables, gas: str, layout: Layout) -> Records:
         is_reduced=table.value == REDUCED,
         max_level=netcdf.number(file, "max_level"),
     )
-    frame = screening.frame(path, tally.rows, fields, None, layout)
-    return Records(frame, units, gas or None, tally.left_out, unmatched=tally.unmatched, retrieval=retrieval)
+    records = screening.records(path, tally, fields | {"units": units, "species": gas or None}, layout)
+    return replace(records, retrieval=retrieval)
 
 
 def _instrument(path: Path, file: Any, table: Variables) -> str:

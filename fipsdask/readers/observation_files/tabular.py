@@ -92,7 +92,7 @@ def read_table(table: TextTable, dialect: Dialect, layout: Layout) -> Records:
         tally.select(name, columns[name].cells, wanted)
     if "species" in roles and layout.species:
         tally.keep(~_are_other_gases(column(roles["species"][0]), layout.species), "other gas")
-    flags = columns[roles["flag"][0]].cells.rename(roles["flag"][0]) if "flag" in roles else None
+    flags = columns[roles["flag"][0]].cells if "flag" in roles else None
     tally.screen(path, flags, layout, dialect.is_good)
     value = screening.unfilled(numbers(roles["value"][0]), layout)
     tally.keep(value.notna(), "no value")
@@ -109,8 +109,7 @@ def read_table(table: TextTable, dialect: Dialect, layout: Layout) -> Records:
             _single(inlets)
     for name in dialect.uniform:
         _single(column(name))
-    if units := _units(roles["value"][0]):
-        fields["units"] = units
+    fields["units"] = _units(roles["value"][0]) or fields.get("units")
     fields["species"] = fields.get("species") or conventions.gas_in(roles["value"][0])
     fields |= {
         role: _single(column(roles[role][0])) or fields.get(role) for role in ("units", "species") if role in roles
@@ -134,10 +133,7 @@ def read_table(table: TextTable, dialect: Dialect, layout: Layout) -> Records:
             (sites.cells == "") & (not layout.site), "names no site. Fill it in, or give one 'site' for all rows"
         )
         fields["site"] = sites.groups()
-    frame = screening.frame(path, tally.rows, fields, fields.get("stamp"), layout)
-    return Records(
-        frame, fields.get("units"), fields.get("species"), tally.left_out, fields.get("scale"), tally.unmatched
-    )
+    return screening.records(path, tally, fields, layout)
 
 
 def _roles(table: TextTable, dialect: Dialect, layout: Layout) -> dict[str, list[str]]:

@@ -30,9 +30,9 @@ class Column:
     def numbers(self, blanks: Collection[str] = ("",)) -> pd.Series:
         """Return floats, and NaN for `blanks`. A comma is the decimal mark if some cell proves it."""
         with suppress(ValueError):  # plain numbers
-            return _floats(self.cells.rename(self.name))
-        texts = self.cells.mask(self.cells.isin(blanks), "nan").rename(self.name)
-        with suppress(ValueError):
+            return _floats(self.cells)
+        texts = self.cells.mask(self.cells.isin(blanks), "nan")
+        with suppress(ValueError):  # and blanks
             return _floats(texts)
         has_comma = texts.str.contains(",")
         if texts[has_comma].str.fullmatch(THOUSANDS).all() or texts.str.contains(r"\.").any():

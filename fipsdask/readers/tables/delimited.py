@@ -7,11 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from io import StringIO
 from itertools import islice, pairwise
-from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -116,21 +114,21 @@ class TextTable:
             raise InputError(
                 f"{self.path}, line {self.line}: the header {self.header} repeats a name. Give each column its own."
             )
-        places = {name: self.header.index(name) for name in names}
-        used = sorted({0, *places.values()})
+        used = sorted({0, *map(self.header.index, names)})
         if (cells := self._regular(used)) is None:
             rows = self._rows(comments)
             cells = self._parsed(StringIO("\n".join(rows.tolist())), used, skipinitialspace=True).set_axis(rows.index)
-        return {name: Column(self.path, name, cells[place]) for name, place in places.items()}
+        return {name: Column(self.path, name, cells[self.header.index(name)].rename(name)) for name in names}
 
     def _parsed(self, source: Path | StringIO, used: list[int], **options: Any) -> pd.DataFrame:
         cells = pd.read_csv(source, sep=self.separator, usecols=used, **AS_TEXT, **options).set_axis(used, axis=1)
         return pd.DataFrame({place: cells[place].str.strip() for place in used})
 
     def _regular(self, used: list[int]) -> pd.DataFrame | None:
-        """Parse a table straight from its file, if each line is a row like the header."""
-        with self.path.open("rb") as raw, mmap(raw.fileno(), 0, access=ACCESS_READ) as data:
-            if self.separator == SPACES or not self.header[-1] or data.find(b'"') >= 0:
+        """Parse a table straight from its file, if it has no quotes and each line is a row like the header."""
+        with self.path.open("rb") as raw:
+            is_quoted = (b'"' in piece for piece in iter(lambda: raw.read(2**20), b""))
+            if self.separator == SPACES or not self.header[-1] or any(is_quoted):
                 return None
         with suppress(ValueError):
             cells = self._parsed(self.path, used, engine="pyarrow", skiprows=self.line - 1, skip_blank_lines=False)
@@ -153,8 +151,9 @@ class TextTable:
         if not is_data.any():
             raise InputError(f"{self.path} has no rows below its header. Give it some, or leave the file out.")
         last = max(place for place, name in enumerate(self.header) if name)
-        is_long = _count(bare.str.rstrip(PADDING + mark), mark) > last
-        if (is_ragged := is_data & ((_count(bare, mark) < last) | (is_long & (not self.has_remarks)))).any():
+        ends = (bare, bare.str.rstrip(PADDING + mark))  # since empty cells can follow the last name
+        marks, inner = (pc.count_substring(pa.chunked_array(own), mark).to_numpy() for own in ends)
+        if (is_ragged := is_data & ((marks < last) | ((inner > last) & (not self.has_remarks)))).any():
             raise InputError(
                 f"{self.path}, line {is_ragged.idxmax()}: the cells {rows[is_ragged.idxmax()]!r} do not fit the header "
                 f"{self.header}. Give one for each column, and put quotes around any that holds {self.separator!r}. "
@@ -174,7 +173,3 @@ class TextTable:
             line = rows.index[starts[-1]]
             raise InputError(f"{self.path}, line {line}: {error}. Look for an unclosed quote.") from None
         return pd.Series([" ".join(lines[start:end]) for start, end in pairwise(starts)], rows.index[starts[:-1]])
-
-
-def _count(texts: pd.Series, mark: str) -> np.ndarray:
-    return np.asarray(pc.count_substring(pa.chunked_array(texts), mark))  # pandas would run a regular expression
