@@ -154,6 +154,7 @@ def test_agage_changes_inlet_and_period_by_row(tmp_path):
         {"qc": ("time", [0, 1, 0], {"comment": "bad=1 good=0"})},
         {"flag_ch4": ("time", [2, 0, 2], {"comment": "Flags: 0 bad, 2 good"}), "flag_co2": [1, 1, 1]},
         {"QC Flags": ["O", "N", "U"]},
+        {"qual_flag": ("time", [1, 0, 1], {"description": "1 = good, 0 = bad"})},
         {"type": ["air", "std", "air"]},
     ],
 )
