@@ -22,7 +22,7 @@ from fipsdask.linalg.varying import VaryingStd
 from fipsdask.model.unknown import Parameters
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.gaussian.factorization import root_of
-from fipsdask.solvers.unknowns.conditional import small_root
+from fipsdask.solvers.gaussian.prior import small_root
 
 
 @dataclass(frozen=True, eq=False)

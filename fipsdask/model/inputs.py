@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from fipsdask.errors import InputError, NotPositiveError
 from fipsdask.linalg import composites, varying
-from fipsdask.linalg.arrays import Floats, Ints
+from fipsdask.linalg.arrays import Floats, Ints, inverse_order
 from fipsdask.linalg.explicit import Explicit
 from fipsdask.linalg.structures import CovarianceMatrix
 from fipsdask.model.blockwise import Subset, as_model, check_errors
@@ -43,11 +42,79 @@ class Given:
         return out
 
 
-class Inputs:
+@dataclass(frozen=True, eq=False, repr=False)
+class Aligned:
     """The model y = Hx + c + e, with x ~ N(prior, prior_cov) and e ~ N(0, obs_cov).
 
     Every member follows the order of the prior and of the observations, without those that are NaN.
     """
+
+    prior: Vector
+    prior_cov: Covariance
+    obs: Vector
+    obs_cov: Covariance
+    forward: Operator
+    offset: Vector | None
+    parameters: Parameters
+    _like: RowPass | None = None  # one of the same H and y, whose order is to be kept
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The count of observations and of state elements."""
+        return self.forward.shape
+
+    def at(self, numbers: Floats) -> Aligned:
+        """Return the model with a value for each of `parameters`."""
+        values = self.parameters.values(numbers)
+        spread = Covariance(varying.at(self.prior_cov.matrix, values), self.prior.space, self.prior_cov.model)
+        noise = Covariance(varying.at(self.obs_cov.matrix, values), self.obs.space)
+        return Aligned(self.prior, spread, self.obs, noise, self.forward, self.offset, Parameters([]), self.row_pass)
+
+    def on_rows(self, rows: Ints, row_pass: RowPass) -> Aligned:
+        """Return the model of some rows, ascending, with their H from a pass over all. It keeps each Unknown."""
+        space = self.obs.space.where(np.bincount(rows, minlength=len(self.obs)) > 0)
+        obs, noise = (
+            Vector(row_pass.values[rows], space),
+            Covariance(composites.submatrix(self.obs_cov.matrix, rows), space),
+        )
+        forward = Operator(arrange(row_pass.matrix, inverse_order(row_pass.order)[rows]), space, self.prior.space)
+        return Aligned(self.prior, self.prior_cov, obs, noise, forward, None, self.parameters)
+
+    @cached_property
+    def row_pass(self) -> RowPass:
+        """The order and the blocks in which H is read."""
+        if self._like is not None:
+            return self._like.with_noise(self.obs_cov.matrix)
+        values = self.obs.values if self.offset is None else self.obs.values - self.offset.values
+        return RowPass.over(self.forward.matrix, values, self.obs_cov.matrix)
+
+    @property
+    def improper(self) -> list[str]:
+        """The names of the blocks and the Unknowns whose prior is Flat()."""
+        unknowns = [name for name, unknown in self.parameters.unknowns.items() if unknown.is_flat]
+        return [*self.prior_cov.blocks_of("flat", self.prior.space), *unknowns]
+
+    @cached_property
+    def indefinite(self) -> list[str]:
+        """The names of the explicit covariances that are not positive semidefinite."""
+        named = {"prior covariance (prior_cov)": self.prior_cov, "observation error (obs_cov)": self.obs_cov}
+        return [name for name, covariance in named.items() if is_indefinite(covariance.matrix)]
+
+    @contextmanager
+    def naming_faults(self) -> Iterator[None]:
+        """Give labels to the faults that tasks, which see only positions, find in H and R."""
+        try:
+            with naming_entries("The forward operator", self.obs.space, self.prior.space):
+                yield
+        except NotPositiveError as error:
+            raise InputError(
+                f"The observation error is singular: the error of {self.obs.space.quote([error.position])} follows "
+                "from those of other observations.\nAdd an independent part: obs_cov + Independent().with_std(s)."
+            ) from None
+
+
+class Inputs(Aligned):
+    """The model as a user gives it, which this checks and aligns by label."""
 
     def __init__(
         self, prior: Vector, prior_cov: Any, obs: Vector, obs_cov: Any, forward: Operator, offset: Any = None
@@ -77,67 +144,27 @@ class Inputs:
             offset = None if offset is None else offset[kept]
         noise = errors.structure(obs.space, Role("the observation error", "the observation vector"))
         check_errors(given.obs_cov, obs.space)
-        self.parameters = Parameters([*varying.keys_of(spread), *varying.keys_of(noise)])
-        if shared := set(self.parameters.unknowns) & set(prior.space.blocks):
+        parameters = Parameters([*varying.keys_of(spread), *varying.keys_of(noise)])
+        if shared := set(parameters.unknowns) & set(prior.space.blocks):
             raise InputError(f"{shared.pop()!r} names both a block and an Unknown. Give each its own name.")
         std, least = np.sqrt(np.abs(noise.diagonal())), 1 / LARGEST_STD  # below it, weights overflow
         require(~(std < least), std, obs.space, "the std of the observation error", f"above zero ({least:g} or more)")
 
-        self.given = given
-        self.prior, self.prior_cov = prior, Covariance(spread, prior.space, given.prior_cov, prior.values)
-        _check_lognormal(prior, self.prior_cov)
-        self.obs, self.obs_cov = obs, Covariance(noise, obs.space, errors)
-        self.forward = Operator(arrange(matrix, kept), obs.space, prior.space)
-        self.offset = None if offset is None else Vector(offset, obs.space)
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The count of observations and of state elements."""
-        return self.forward.shape
-
-    def at(self, numbers: Floats) -> Inputs:
-        """Return these inputs for solvers, with a value for each of `parameters`. They cannot be stored."""
-        fixed, values = copy(self), self.parameters.values(numbers)
-        fixed.parameters = Parameters([])
-        fixed.prior_cov = Covariance(varying.at(self.prior_cov.matrix, values), self.prior.space, self.given.prior_cov)
-        fixed.obs_cov = Covariance(varying.at(self.obs_cov.matrix, values), self.obs.space)
-        fixed.row_pass = self.row_pass.with_noise(fixed.obs_cov.matrix)
-        return fixed
+        self.given, prior_cov = given, Covariance(spread, prior.space, given.prior_cov, prior.values)
+        _check_lognormal(prior, prior_cov)
+        forward = Operator(arrange(matrix, kept), obs.space, prior.space)
+        offset = None if offset is None else Vector(offset, obs.space)
+        super().__init__(prior, prior_cov, obs, Covariance(noise, obs.space, errors), forward, offset, parameters)
 
     @property
     def left_out(self) -> Space:
         """The labels of the observations that are NaN, and so not used."""
         return self.given.obs.space.where(np.isnan(self.given.obs.values))
 
-    @cached_property
-    def row_pass(self) -> RowPass:
-        """The order and the blocks in which H is read."""
-        values = self.obs.values if self.offset is None else self.obs.values - self.offset.values
-        return RowPass.over(self.forward.matrix, values, self.obs_cov.matrix)
-
-    @property
-    def improper(self) -> list[str]:
-        """The names of the blocks and the Unknowns whose prior is Flat()."""
-        unknowns = [name for name, unknown in self.parameters.unknowns.items() if unknown.is_flat]
-        return [*self.prior_cov.blocks_of("flat", self.prior.space), *unknowns]
-
-    @cached_property
-    def indefinite(self) -> list[str]:
-        """The names of the explicit covariances that are not positive semidefinite."""
-        named = {"prior covariance (prior_cov)": self.prior_cov, "observation error (obs_cov)": self.obs_cov}
-        return [name for name, covariance in named.items() if _is_indefinite(covariance.matrix)]
-
-    @contextmanager
-    def naming_faults(self) -> Iterator[None]:
-        """Give labels to the faults that tasks, which see only positions, find in H and R."""
-        try:
-            with naming_entries("The forward operator", self.obs.space, self.prior.space):
-                yield
-        except NotPositiveError as error:
-            raise InputError(
-                f"The observation error is singular: the error of {self.obs.space.quote([error.position])} follows "
-                "from those of other observations.\nAdd an independent part: obs_cov + Independent().with_std(s)."
-            ) from None
+    def with_obs(self, values: Floats) -> Self:
+        """Return the same model with other values of the observations that are used."""
+        obs = Vector(values, self.obs.space)
+        return type(self)(self.prior, self.given.prior_cov, obs, self.obs_cov, self.forward, self.offset)
 
 
 def _check_lognormal(prior: Vector, covariance: Covariance) -> None:
@@ -159,5 +186,5 @@ def _check_lognormal(prior: Vector, covariance: Covariance) -> None:
         )
 
 
-def _is_indefinite(structure: CovarianceMatrix) -> bool:
+def is_indefinite(structure: CovarianceMatrix) -> bool:
     return any(isinstance(part, Explicit) and not part.is_semidefinite for part in composites.walk(structure))

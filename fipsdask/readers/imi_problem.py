@@ -30,7 +30,7 @@ from fipsdask.readers.imi_run.orbits import read_orbits, with_references
 from fipsdask.readers.imi_run.prior import Prior
 from fipsdask.readers.imi_run.rows import SuperObservations
 from fipsdask.readers.matrix_files import npz
-from fipsdask.store.memo import FORGETFUL, Memo
+from fipsdask.store.checkpoints import NO_CHECKPOINTS, Checkpoints
 
 logger = logging.getLogger(__name__)
 
@@ -109,10 +109,10 @@ def read_run(
     path: Path,
     choices: Choices,
     workdir: npz.Workdir = None,
-    memo: Memo = FORGETFUL,
+    checkpoints: Checkpoints = NO_CHECKPOINTS,
     adjust: Callable[[CovarianceModel], CovarianceModel] = lambda model: model,
 ) -> ImiRun:
-    """The `memo` spares opening orbit files that were seen before. `adjust` changes the covariance of `flux`."""
+    """The `checkpoints` spares opening orbit files that were seen before. `adjust` changes the covariance of `flux`."""
     folder = Folder.open(path)
     domain, config = Domain.read(folder), folder.config
     start, end = choices.start or folder.period[0], choices.end or folder.period[1]
@@ -126,7 +126,7 @@ def read_run(
         orbits = with_references(current, folder)
         left_out["orbit files", "outside the period"] = len(folder.orbits) - len(current)
         left_out["orbit files", "not in the reference run"] = len(current) - len(orbits)
-        rows, source = read_orbits(orbits, folder, domain, choices, memo), counted(len(orbits), "orbit file")
+        rows, source = read_orbits(orbits, folder, domain, choices, checkpoints), counted(len(orbits), "orbit file")
     height, width = rows.forward.shape
     prior = Prior.read(folder, domain, width if height else None)
     notes = [f"K was read from {source}. Its columns were taken for {_columns(prior)}."]

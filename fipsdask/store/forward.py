@@ -11,7 +11,7 @@ from scipy import sparse
 
 from fipsdask.linalg.arrays import Ints, Sparse, offsets
 from fipsdask.linalg.blocks import Block
-from fipsdask.model.inputs import Inputs
+from fipsdask.model.inputs import Aligned, Inputs
 from fipsdask.model.matrices import Arranged, MatrixSize, leaves
 from fipsdask.model.row_pass import Checked, RowPass
 from fipsdask.runtime.progress import expect_rows
@@ -102,7 +102,7 @@ def _nbytes(entry: object) -> int:
     return prod(entry["shape"]) * np.dtype(entry["dtype"]).itemsize if isinstance(entry, dict) else 0
 
 
-def source_of(inputs: Inputs) -> tuple[StoredForward | None, Ints]:
+def source_of(inputs: Aligned) -> tuple[StoredForward | None, Ints]:
     """Return the stored blocks that H consists of, if its columns are in their order, and each observation's row."""
     matrix = inputs.forward.matrix
     source, rows, places = (

@@ -4,7 +4,7 @@ from dask.callbacks import Callback
 
 import fipsdask as fd
 from fipsdask.draws import reduction
-from fipsdask.solvers.gaussian.state import StateSolution
+from fipsdask.solvers.gaussian.state.solution import StateSolution
 from tests.solvers.problems import towers
 
 

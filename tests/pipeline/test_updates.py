@@ -4,6 +4,7 @@ import os
 import shutil
 from collections import Counter
 from contextlib import nullcontext
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,7 +18,7 @@ from fipsdask.pipeline.record import of_inputs
 from fipsdask.readers.footprint_files.layers import Layers
 from fipsdask.readers.imi_run import orbits
 from fipsdask.readers.paths import stamps_below
-from fipsdask.solvers.planning import choice
+from fipsdask.solvers.methods import METHODS
 from fipsdask.store.forward import StoredForward
 from fipsdask.study.footprints import ingest
 from fipsdask.study.settings.loading import load
@@ -140,7 +141,7 @@ def test_auto_leaves_a_method_that_would_lose_digits_and_a_later_run_keeps_its_m
 
     campaign.write(EARLY[:2])
     with monkeypatch.context() as patch:
-        patch.setitem(choice.HANDICAPS, "state", (1e3, 1))
+        patch.setitem(METHODS, "state", replace(METHODS["state"], handicap=(1e3, 1)))
         assert (method(sector='std = "1e8%"'), method()) == ("state", "observation")
     (campaign.folder / "result/nations.csv").unlink()
     assert method() == "observation"

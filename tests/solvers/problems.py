@@ -7,7 +7,8 @@ from scipy import linalg, sparse
 
 import fipsdask as fd
 from fipsdask.model import matrices
-from fipsdask.solvers.gaussian import factorization, prior_in_observations
+from fipsdask.solvers.gaussian import factorization
+from fipsdask.solvers.gaussian.observation import modeled_covariance
 from fipsdask.solvers.planning import projections
 from tests.reference import Dense
 
@@ -22,7 +23,7 @@ def shrink(monkeypatch):
     monkeypatch.setattr(projections, "WIDEST_PANEL", 17)
     monkeypatch.setattr(matrices, "BLOCK_BYTES", 4000)
     monkeypatch.setattr(matrices, "BLOCK_ROWS", 11)
-    monkeypatch.setattr(prior_in_observations, "PANEL_ROWS", (5, 9))
+    monkeypatch.setattr(modeled_covariance, "PANEL_ROWS", (5, 9))
     monkeypatch.setattr(factorization, "DENSE_ROOT_SIZE", 10)
     monkeypatch.setattr(factorization, "ROOT_TILE", 29)
 

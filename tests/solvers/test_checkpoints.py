@@ -11,11 +11,12 @@ import fipsdask as fd
 from fipsdask.model import matrices
 from fipsdask.posterior import solving
 from fipsdask.runtime.scratch import Scratch
-from fipsdask.solvers.gaussian import factorization, prior_in_observations, protocol
-from fipsdask.solvers.planning.choice import solver_for
+from fipsdask.solvers.gaussian import factorization, protocol
+from fipsdask.solvers.gaussian.observation import modeled_covariance
 from fipsdask.solvers.statistics import reduction
+from fipsdask.solvers.statistics.passes import Pass
+from fipsdask.store.checkpoints import Checkpoints
 from fipsdask.store.forward import StoredForward
-from fipsdask.store.memo import Memo
 
 STATE = fd.Space({"flux": pd.Index(np.arange(30.0), name="km")})
 RNG = np.random.default_rng(0)
@@ -113,7 +114,7 @@ def test_an_interrupted_pass_goes_on_under_any_plan(store, blocks_read, monkeypa
     assert blocks_read() == 0
 
 
-@pytest.mark.parametrize(("module", "name"), [(prior_in_observations, "_strip"), (factorization, "_factor_tile")])
+@pytest.mark.parametrize(("module", "name"), [(modeled_covariance, "_strip"), (factorization, "_factor_tile")])
 def test_the_observation_method_goes_on(store, monkeypatch, module, name):
     monkeypatch.setattr(protocol, "LONG_FACTORIZATION", 0)
     monkeypatch.setattr(solving, "plan", lambda *a, **k: replace(fd.plan(*a, **k), tile=200))
@@ -146,8 +147,8 @@ def test_solves_that_share_checkpoints_take_turns(store, monkeypatch):
 
     def gram(std):
         own = fd.Problem(stored.prior, stored.prior_cov, stored.obs, fd.Independent().with_std(std), stored.forward)
-        solver = solver_for(own, fd.plan(own, "state"), Scratch(), checkpoints=store.parent / "kept")
-        return reduction.reduce_observations(solver).gram.times(np.eye(30))
+        data = Pass(own, fd.plan(own, "state"), Scratch(), checkpoints=store.parent / "kept")
+        return reduction.reduce_observations(data).grams[0].times(np.eye(30))
 
     def meanwhile(*arguments):
         monkeypatch.setattr(reduction, "_runs", runs)
@@ -160,6 +161,6 @@ def test_solves_that_share_checkpoints_take_turns(store, monkeypatch):
         np.testing.assert_allclose([gram(1.0), 4 * others[0].result()], 2 * [H[:600].T @ H[:600]])
 
 
-def test_a_memo_that_another_replaced_still_computes(tmp_path):
-    replaced, _ = Memo.start(tmp_path, "a"), Memo.start(tmp_path, "b")
+def test_checkpoints_that_others_replaced_still_compute(tmp_path):
+    replaced, _ = Checkpoints.start(tmp_path, "a"), Checkpoints.start(tmp_path, "b")
     assert replaced.get("ones", lambda: np.ones(2)).tolist() == [1, 1]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fipsdask as fd
-from fipsdask.solvers.gaussian import iterative
+from fipsdask.solvers.gaussian.iterative import solver as iterative
 from tests.cases import labelled, small
 from tests.reference import Dense
 

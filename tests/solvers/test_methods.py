@@ -11,8 +11,9 @@ import pytest
 from scipy import sparse
 
 import fipsdask as fd
-from fipsdask.solvers.gaussian import iterative
-from fipsdask.solvers.planning import choice, projections
+from fipsdask.solvers.gaussian.iterative import solver as iterative
+from fipsdask.solvers.methods import METHODS
+from fipsdask.solvers.planning import projections
 from tests.reference import Dense
 from tests.solvers.problems import assert_close, assert_solves, shrink, towers
 
@@ -50,8 +51,8 @@ def test_the_state_method_reads_each_chunk_once(correlated, monkeypatch):
 
 def test_several_passes_give_the_same_triangle(monkeypatch):
     shrink(monkeypatch)
-    in_three = (lambda *given: replace(projections.state(*given), patch_count=3), choice.METHODS["state"][1])
-    monkeypatch.setitem(choice.METHODS, "state", in_three)
+    in_three = replace(METHODS["state"], project=lambda *given: replace(projections.state(*given), patch_count=3))
+    monkeypatch.setitem(METHODS, "state", in_three)
     problem, arrays = towers()
     posterior = fd.solve(problem, "state")
     assert len(posterior.plan.patches) == 3
@@ -78,7 +79,7 @@ def test_a_close_fit_keeps_the_digits_of_its_misfit():
 
 
 def test_a_vague_prior_moves_a_wide_problem_to_the_state_method(monkeypatch):
-    monkeypatch.setitem(choice.HANDICAPS, "state", (100, 1))
+    monkeypatch.setitem(METHODS, "state", replace(METHODS["state"], handicap=(100, 1)))
     rng = np.random.default_rng(0)
     H, y, std = rng.random((20, 60)), rng.random(20), np.append(1e8, np.ones(59))
     assert fd.plan(plain(H, y, std)).method == fd.solve(plain(H, y)).method == "observation"

@@ -3,7 +3,7 @@ import pytest
 
 import fipsdask as fd
 from fipsdask.runtime.scratch import Scratch
-from fipsdask.solvers.gaussian import iterative
+from fipsdask.solvers.gaussian.iterative import solver as iterative
 from tests.reference import Dense
 from tests.solvers.problems import assert_close, assert_solves, shrink, towers
 

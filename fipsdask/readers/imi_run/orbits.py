@@ -21,8 +21,8 @@ from fipsdask.readers.observation_files.screening import without_fills
 from fipsdask.readers.paths import stamp
 from fipsdask.runtime.graphs import map_tasks
 from fipsdask.store.arrays import digest
+from fipsdask.store.checkpoints import Checkpoints
 from fipsdask.store.manifest import checksum
-from fipsdask.store.memo import Memo
 
 COLUMNS = ["observed", "simulated", "lon", "lat", "count"]
 WIDTH = len(COLUMNS) + 1  # the column of a scan that holds the width of K
@@ -133,7 +133,7 @@ def _number(path: Path) -> str:
     return parts[-4] if len(parts) > 4 and parts[-4].isdigit() else _name(path)
 
 
-def _scan(task: tuple[Orbit, str], factors: Floats, memo: Memo) -> Floats:
+def _scan(task: tuple[Orbit, str], factors: Floats, checkpoints: Checkpoints) -> Floats:
     """Return for each row its COLUMNS, whether its K is known, the width of K, and its digest."""
 
     def scan() -> Floats:
@@ -141,17 +141,17 @@ def _scan(task: tuple[Orbit, str], factors: Floats, memo: Memo) -> Floats:
         width = np.full(len(table), values.shape[1])
         return np.column_stack([table, is_known, width, digest_of(values, len(factors))])
 
-    return memo.get(task[1], scan)
+    return checkpoints.get(task[1], scan)
 
 
 def read_orbits(
-    orbits: Sequence[Orbit], folder: Folder, domain: Domain, choices: Choices, memo: Memo
+    orbits: Sequence[Orbit], folder: Folder, domain: Domain, choices: Choices, checkpoints: Checkpoints
 ) -> SuperObservations:
-    """Read each file in a task, unless the `memo` has all of it but K."""
+    """Read each file in a task, unless the `checkpoints` have all of it but K."""
     factors, release = rescaling(folder, domain.elements), version("fipsdask")
     keys = [checksum([orbit.key(factors), release]) for orbit in orbits]
-    memo.keep_only(keys)
-    scanned = map_tasks("scan orbits", _scan, zip(orbits, keys, strict=True), factors, memo)
+    checkpoints.keep_only(keys)
+    scanned = map_tasks("scan orbits", _scan, zip(orbits, keys, strict=True), factors, checkpoints)
     scans = {orbit: scan for orbit, scan in zip(orbits, scanned, strict=True) if len(scan)}
     _check_together(scans)
     rows = np.vstack(list(scans.values()) or [np.zeros((0, WIDTH + 2))])

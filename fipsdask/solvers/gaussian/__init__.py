@@ -1,1 +1,1 @@
-"""The methods that give a Gaussian posterior, with a module for each."""
+"""The posterior of a linear Gaussian problem, with a folder for each method."""

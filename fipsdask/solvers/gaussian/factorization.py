@@ -16,7 +16,7 @@ from fipsdask.linalg.structures import CovarianceMatrix
 from fipsdask.linalg.tiles import Lower, TileSource, lower_triangle
 from fipsdask.runtime.graphs import run_in_order, task_name
 from fipsdask.runtime.scratch import Scratch, release_pages
-from fipsdask.store.memo import FORGETFUL, Memo
+from fipsdask.store.checkpoints import NO_CHECKPOINTS, Checkpoints
 
 DENSE_ROOT_SIZE = 1200  # up to here the client takes a root itself
 ROOT_TILE = 1024  # fixed, so that a prior's root, and with it every draw, is the same on any cluster
@@ -25,7 +25,7 @@ Done = ValueOrRef[Floats] | None
 
 
 def cholesky_graph(
-    source: ValueOrRef[TileSource], edges: list[int], scratch: Scratch, stage: str, memo: Memo = FORGETFUL
+    source: ValueOrRef[TileSource], edges: list[int], scratch: Scratch, stage: str, kept: Checkpoints = NO_CHECKPOINTS
 ) -> dict[tuple, Task]:
     """Return a left-looking factorization: one task finishes each tile, from the tiles to its left."""
     name, parts, graph = task_name(stage), spans(edges), {}
@@ -33,16 +33,16 @@ def cholesky_graph(
     for i, j in sorted(lower_triangle(len(parts)), key=lambda t: (t[1] - (t[0] == t[1]), t[0], t[1])):
         own, above = (List(*(TaskRef((name, row, k)) for k in range(j))) for row in (i, j))
         pivot = None if i == j else TaskRef((name, j, j))
-        graph[name, i, j] = Task((name, i, j), _finish, memo, scratch, source, parts[i], parts[j], own, above, pivot)
+        graph[name, i, j] = Task((name, i, j), _finish, kept, scratch, source, parts[i], parts[j], own, above, pivot)
     return graph
 
 
 def cholesky(
-    source: TileSource, edges: list[int], scratch: Scratch, stage: str = "cholesky", memo: Memo = FORGETFUL
+    source: TileSource, edges: list[int], scratch: Scratch, stage: str = "cholesky", kept: Checkpoints = NO_CHECKPOINTS
 ) -> Lower:
     """Return C with CCᵀ = source. Zero tiles that stay zero cost nothing."""
     with Scratch(scratch) as passing:
-        graph = cholesky_graph(passing.share(source), edges, scratch, stage, memo)
+        graph = cholesky_graph(passing.share(source), edges, scratch, stage, kept)
         tiles = dict(zip((key[1:] for key in graph), run_in_order(stage, graph), strict=True))
     for tile in tiles.values():
         if isinstance(tile, NotPositiveError):
@@ -51,9 +51,9 @@ def cholesky(
 
 
 def _finish(
-    memo: Memo, scratch: Scratch, source: ValueOrRef[TileSource], rows: slice, columns: slice, *earlier: Any
+    kept: Checkpoints, scratch: Scratch, source: ValueOrRef[TileSource], rows: slice, columns: slice, *earlier: Any
 ) -> Done | NotPositiveError:
-    tile = memo.get(f"{rows.start}-{columns.start}", lambda: _factor_tile(source, rows, columns, *earlier))
+    tile = kept.get(f"{rows.start}-{columns.start}", lambda: _factor_tile(source, rows, columns, *earlier))
     return scratch.put(tile) if isinstance(tile, np.ndarray) else tile
 
 

@@ -1,35 +1,18 @@
 """Choose a method for a problem and a cluster, or say why none fits."""
 
 import shutil
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from fipsdask.errors import InputError, PlanError
 from fipsdask.model.inputs import Inputs
 from fipsdask.runtime.resources import Resources, in_bytes
-from fipsdask.runtime.scratch import Scratch, nearest_existing
-from fipsdask.solvers.gaussian.indefinite import IndefiniteSolver
-from fipsdask.solvers.gaussian.iterative import IterativeSolver
-from fipsdask.solvers.gaussian.observation import ObservationSolver
-from fipsdask.solvers.gaussian.protocol import Solver
-from fipsdask.solvers.gaussian.state import StateSolver
-from fipsdask.solvers.lognormal.solver import LognormalSolver
+from fipsdask.runtime.scratch import nearest_existing
+from fipsdask.solvers.methods import METHODS
 from fipsdask.solvers.planning import projections
 from fipsdask.solvers.planning.plan import Plan
 from fipsdask.solvers.planning.sizes import Sizes
-from fipsdask.solvers.unknowns.solver import MixtureSolver
 
-METHODS: dict[str, tuple[Callable[[Sizes, Resources], Plan], type[Solver]]] = {
-    "state": (projections.state, StateSolver),
-    "observation": (projections.observation, ObservationSolver),
-    "iterative": (projections.iterative, IterativeSolver),
-}
-# The state method keeps its digits on any problem, and gives everything exactly and cheaply afterwards. The
-# iterative one must estimate some results, and its projected time is only a guess for the mean alone. So each is
-# charged as if it took this many seconds more, and this many times as long.
-HANDICAPS = {"state": (0, 1), "observation": (1, 1.5), "iterative": (3600, 100)}
 LITTLE_DISK = 1e9  # a disk with less is full, which must not change the method and with it the draws
 
 
@@ -41,26 +24,27 @@ def fastest(sizes: Sizes, method: str, resources: Resources, scratch: Path | Non
     """Return the fastest plan that fits the memory, and the free space of the folder `scratch` if one is given."""
     if method != "auto" and method not in METHODS:
         raise InputError(f"The method must be 'auto' or one of {list(METHODS)}, not {method!r}.")
-    # An indefinite covariance has no root, and only the state method has a form without one.
-    names = ["state"] if sizes.is_indefinite else list(METHODS) if method == "auto" else [method]
+    names = list(METHODS) if method == "auto" else [method]
+    if sizes.is_indefinite:  # which decides the method, whichever was asked for
+        names = [name for name in METHODS if METHODS[name].indefinite]
     if sizes.is_indefinite and (sizes.unknowns or sizes.flat):
         raise InputError(f"The {sizes.indefinite[0]} is not positive semidefinite, so nothing may be Flat or Unknown.")
     if sizes.lognormal:
         _check_lognormal(sizes, method)
-        names = ["state"]
-    if sizes.unknowns and names == ["iterative"]:
-        raise PlanError("Unknowns need the exact evidence, which only the state and observation methods give.")
-    if sizes.unknowns > 2 and not sizes.lognormal:
-        if "state" not in names or projections.dense_fit(sizes, resources) is None:
-            raise PlanError(
-                f"Sampling {sizes.unknowns} Unknowns takes thousands of solves, so each must be a small one by the "
-                f"state method, within one task of {resources}. Keep two Unknowns at most, or coarsen the state."
-            )
-        names = ["state"]
-    plans = [project(name, sizes, resources) for name in names if not (sizes.unknowns and name == "iterative")]
+    if sizes.unknowns and not (names := [name for name in names if METHODS[name].is_exact]):
+        exact = " and ".join(name for name in METHODS if METHODS[name].is_exact)
+        raise PlanError(f"Unknowns need the exact evidence, which only the {exact} methods give.")
+    if sizes.lognormal or sizes.unknowns > 2:
+        names = [name for name in names if METHODS[name].from_statistics]
+    if sizes.unknowns > 2 and not sizes.lognormal and (not names or projections.dense_fit(sizes, resources) is None):
+        raise PlanError(
+            f"Sampling {sizes.unknowns} Unknowns takes thousands of solves, so each must be a small one by the "
+            f"state method, within one task of {resources}. Keep two Unknowns at most, or coarsen the state."
+        )
+    plans = [project(name, sizes, resources) for name in names]
     free = float("inf") if scratch is None else shutil.disk_usage(nearest_existing(scratch)).free
     fitting = [p for p in plans if p.task_bytes <= resources.task_bytes and p.disk_bytes <= max(free, LITTLE_DISK)]
-    best = min(fitting, key=lambda p: HANDICAPS[p.method][0] + HANDICAPS[p.method][1] * p.seconds, default=None)
+    best = min(fitting, key=lambda p: METHODS[p.method].charge(p.seconds), default=None)
     if best is None or best.disk_bytes > free:
         reasons = "\n".join(_reason(plan, free, scratch) for plan in (plans if best is None else [best]))
         raise PlanError(f"The problem does not fit {resources} each.\n{reasons}")
@@ -70,7 +54,7 @@ def fastest(sizes: Sizes, method: str, resources: Resources, scratch: Path | Non
 def _check_lognormal(sizes: Sizes, method: str) -> None:
     if sizes.is_indefinite:
         raise InputError(f"The {sizes.indefinite[0]} is not positive semidefinite, so no block may be Lognormal.")
-    if method not in ("auto", "state"):
+    if method != "auto" and not METHODS[method].from_statistics:
         raise PlanError(
             f"A Lognormal block is sampled from the statistics of the state method, so it cannot be {method!r}."
         )
@@ -90,11 +74,11 @@ def _check_lognormal(sizes: Sizes, method: str) -> None:
 
 def project(method: str, sizes: Sizes, resources: Resources) -> Plan:
     """Return one method's plan, whether it fits or not."""
-    plan = METHODS[method][0](sizes, resources)
+    plan = METHODS[method].project(sizes, resources)
     if sizes.lognormal:
         return projections.with_chains(plan)
     if sizes.classes not in (1, None) and plan.task_bytes > resources.task_bytes:
-        plan = METHODS[method][0](replace(sizes, classes=None), resources)
+        plan = METHODS[method].project(replace(sizes, classes=None), resources)
     return projections.with_unknowns(plan) if sizes.unknowns else plan
 
 
@@ -111,10 +95,3 @@ def _reason(plan: Plan, free: float, scratch: Path | None) -> str:
     if tried.disk_bytes > free or not needs:
         needs.append(f"a workdir with {in_bytes(tried.disk_bytes)} free ({scratch} has {in_bytes(free)})")
     return f"The {plan.method} method needs {' and '.join(needs)}."
-
-
-def solver_for(inputs: Inputs, plan: Plan, scratch: Scratch, **options: Any) -> Solver:
-    if len(inputs.prior_cov.lognormal):
-        return LognormalSolver(inputs, plan, scratch, **options)
-    kind = IndefiniteSolver if inputs.indefinite else MixtureSolver if inputs.parameters else METHODS[plan.method][1]
-    return kind(inputs, plan, scratch, **options)

@@ -27,6 +27,8 @@ class Plan:
     flops: float
     passes: int  # over H
     seconds: float
+    panel_height: int  # the most rows of a panel
+    is_iterated: bool = False  # so that its passes are a guess
     gram_tile: int = 1  # the most rows of a tile of HᵀR⁻¹H
     patch_count: int = 1  # the parts in which that is accumulated, each in a pass
     batch_entries: int = 0  # of sparse rows that are grouped at a time
@@ -35,11 +37,6 @@ class Plan:
     def peak_bytes(self) -> float:
         """The most memory that a worker uses."""
         return self.resources.peak(self.task_bytes)
-
-    @property
-    def panel_height(self) -> int:
-        """The most rows of a panel."""
-        return self.sizes.panel_height if self.method == "state" else self.sizes.longest
 
     @property
     def edges(self) -> list[int]:
@@ -67,9 +64,7 @@ class Plan:
             "peak memory": f"{in_bytes(self.peak_bytes)} per worker",
             "scratch disk": in_bytes(self.disk_bytes),
             "work": f"{self.flops:.2g} floating-point operations",
-            "passes over H": f"{self.passes:,}"
-            if self.method != "iterative"
-            else f"one an iteration, perhaps {self.passes}",
+            "passes over H": f"{self.passes:,}" if not self.is_iterated else f"one an iteration, perhaps {self.passes}",
             "time": f"about {duration(self.seconds)}",
         }
 

@@ -128,6 +128,7 @@ def state(sizes: Sizes, resources: Resources) -> Plan:
         passes=passes,
         seconds=(pass_seconds + whitening / BLAS_FLOPS + 2 * written / DISK_BYTES) / slots
         + _factoring_seconds(factoring, width / tile, slots),
+        panel_height=sizes.panel_height,
         gram_tile=gram_tile,
         patch_count=passes,
         batch_entries=batch,
@@ -211,6 +212,7 @@ def observation(sizes: Sizes, resources: Resources) -> Plan:
         disk_bytes=written + sizes.staged_bytes,
         flops=flops + factoring,
         passes=3,
+        panel_height=sizes.longest,
         seconds=(flops / BLAS_FLOPS + (sizes.forward_bytes + 3 * triangle + 3 * root_bytes) / DISK_BYTES) / slots
         + 2 * sizes.forward_bytes / DISK_BYTES
         + _factoring_seconds(factoring, m / tile, slots),
@@ -239,6 +241,8 @@ def iterative(sizes: Sizes, resources: Resources) -> Plan:
         disk_bytes=root_bytes + sizes.staged_bytes + (0 if sizes.is_ready_to_iterate else whitened),
         flops=flops,
         passes=TYPICAL_ITERATIONS,
+        panel_height=sizes.longest,
+        is_iterated=True,
         seconds=TYPICAL_ITERATIONS * (iteration / resources.slots + 2 * sizes.prior_flops / BLAS_FLOPS)
         + _root_flops(sizes) / BLAS_FLOPS / resources.slots,
     )

@@ -17,7 +17,7 @@ from fipsdask.model.matrices import MatrixSize
 from fipsdask.model.row_pass import Checked
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.staging import band_limit, sources_to_stage
-from fipsdask.solvers.unknowns.classes import classes_of
+from fipsdask.solvers.statistics.classes import classes_of
 
 
 @dataclass(frozen=True)

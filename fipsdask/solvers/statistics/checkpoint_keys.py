@@ -5,7 +5,7 @@ from pandas.util import hash_array, hash_pandas_object
 
 from fipsdask.linalg.arrays import Floats, Ints, spans
 from fipsdask.linalg.structures import CovarianceMatrix, Diagonal
-from fipsdask.model.inputs import Inputs
+from fipsdask.model.inputs import Aligned
 from fipsdask.model.space import Space
 from fipsdask.store.arrays import digest
 from fipsdask.store.forward import source_of
@@ -26,7 +26,7 @@ def probed(matrix: CovarianceMatrix, probe: Floats) -> Floats:
     return matrix.diagonal() if isinstance(matrix, Diagonal) else matrix.times(probe[:, None])[:, 0]
 
 
-def block_keys(inputs: Inputs, names: np.ndarray, classes: Ints | None = None) -> list[str] | None:
+def block_keys(inputs: Aligned, names: np.ndarray, classes: Ints | None = None) -> list[str] | None:
     """Return a key for each block of the pass: of its rows of H, its values and its errors. H must be stored."""
     (stored, rows), row_pass = source_of(inputs), inputs.row_pass
     if stored is None:
@@ -46,7 +46,7 @@ def block_keys(inputs: Inputs, names: np.ndarray, classes: Ints | None = None) -
     ]
 
 
-def whole_key(inputs: Inputs) -> str | None:
+def whole_key(inputs: Aligned) -> str | None:
     """Return a key of all the inputs, in their order."""
     names = names_of(inputs.prior.space)
     if (keys := block_keys(inputs, names)) is None:

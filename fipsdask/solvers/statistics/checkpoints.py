@@ -4,182 +4,139 @@ A checkpoint names its blocks by their content and its columns by their labels. 
 those blocks, whatever its other observations, its prior and its other elements are.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from filelock import BaseFileLock, FileLock
 from scipy import sparse
 
 from fipsdask.errors import StoreError
-from fipsdask.linalg.arrays import Floats, Ints, Ref, ValueOrRef, fetch, members, spans
+from fipsdask.linalg.arrays import Floats, Ints, Ref, members, spans
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.tiles import Symmetric, Tile, lower_triangle
 from fipsdask.runtime.scratch import Scratch
-from fipsdask.solvers.gaussian.protocol import Solver
-from fipsdask.solvers.statistics import checkpoint_keys, sample
-from fipsdask.solvers.statistics.normal_equations import NormalEquations
-from fipsdask.solvers.statistics.state_pass import Pass, Reduced
-from fipsdask.store.arrays import Entry, StoredArray, digest
+from fipsdask.solvers.statistics.checkpoint_keys import block_keys, names_of
+from fipsdask.solvers.statistics.passes import Pass
+from fipsdask.solvers.statistics.reducer import Reduction
+from fipsdask.solvers.statistics.sample import RowSample
+from fipsdask.solvers.statistics.values import Statistics
+from fipsdask.store.arrays import digest
+from fipsdask.store.checkpoints import Checkpoint, read_checkpoints, write_checkpoint
 from fipsdask.store.covariances import CSR_PARTS
-from fipsdask.store.manifest import LOCK_FILE, Writer, checksum
-from fipsdask.store.parts import Part, keep_parts, read_parts, remove_parts, writing_part
+from fipsdask.store.manifest import checksum
 
 # Moving statistics to another prior mean subtracts. Where that leaves less than this share, they are made anew.
 CANCELLATION = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
-class Checkpoint:
+class Kept:
     """A checkpoint as the problem at hand sees it."""
 
     name: str
     blocks: Ints  # of the pass
     tiles: set[Tile] | None  # that it covers, if not all
-    reduced: Reduced
+    statistics: Statistics
 
     def covers(self, patch: Sequence[Tile]) -> bool:
         return self.tiles is None or self.tiles.issuperset(patch)
 
-    def within(self, patch: Sequence[Tile]) -> Reduced:
+    def within(self, patch: Sequence[Tile]) -> Statistics:
         """Return what a task with this patch would have given."""
-        is_first, classes = (0, 0) in patch, []
-        for each in self.reduced.classes:
-            gram = Symmetric(
-                each.gram.edges, {place: each.gram.tiles[place] for place in patch if place in each.gram.tiles}
-            )
-            classes.append(
-                replace(each, gram=gram) if is_first else NormalEquations(gram, np.zeros(0), np.zeros(1), 0.0, 0.0)
-            )
-        return Reduced(classes, self.reduced.picked if is_first else self.reduced.picked.thinned(0))
+        whole = self.statistics
+        grams = [Symmetric(g.edges, {at: g.tiles[at] for at in patch if at in g.tiles}) for g in whole.grams]
+        vectors = whole if (0, 0) in patch else Statistics.zeros(len(grams), grams[0].edges, whole.reference)
+        return replace(vectors, grams=grams)
 
 
 @dataclass(frozen=True, eq=False)
-class Checkpoints:
+class Keeper:
+    """Writes and reads the checkpoints of one reduction."""
+
     folder: Path
     keys: Sequence[str]  # of the pass's blocks
     starts: Ints  # of their rows
     names: np.ndarray  # of the state's elements
-    setting: Pass
+    setting: Reduction
 
     @classmethod
-    def of(cls, solver: Solver, setting: Pass) -> Checkpoints | None:
-        if solver.checkpoints is None:
+    def of(cls, data: Pass, setting: Reduction) -> Keeper | None:
+        if data.checkpoints is None:
             return None
-        names = checkpoint_keys.names_of(solver.inputs.prior.space)
-        if (keys := checkpoint_keys.block_keys(solver.inputs, names, setting.classes)) is None:
+        names = names_of(data.inputs.prior.space)
+        if (keys := block_keys(data.inputs, names, setting.classes)) is None:
             return None
         # Two blocks can hold the same numbers, and each must count.
         keys = [f"{key}-{k}" for key, k in zip(keys, pd.Series(keys).groupby(keys).cumcount(), strict=True)]
-        return cls(solver.checkpoints / "statistics", keys, solver.inputs.row_pass.edges, names, setting)
+        return cls(data.checkpoints / "statistics", keys, data.inputs.row_pass.edges, names, setting)
 
     @cached_property
     def _layout(self) -> str:
         return checksum([digest(self.names), self.setting.edges, digest(self.setting.reference)])
 
-    def lock(self) -> BaseFileLock:
-        """Solves take turns, since each removes the checkpoints that it does not use."""
-        return FileLock(self.folder / LOCK_FILE)
-
-    def usable(self, scratch: Scratch) -> list[Checkpoint]:
+    def usable(self, scratch: Scratch) -> list[Kept]:
         """Return those whose blocks are all in the problem and whose chunks are whole, the largest first."""
         keys = set(self.keys)
-        parts = [
-            part
-            for part in read_parts(self.folder)
-            if keys.issuperset(part.content["keys"])
-            and (part.content["tiles"] is None or part.content["layout"] == self._layout)
+        fitting = [
+            one
+            for one in read_checkpoints(self.folder)
+            if keys.issuperset(one.about["keys"])
+            and (one.about["tiles"] is None or one.about["layout"] == self._layout)
         ]
-        found = scratch.map("check statistics", _checked, parts, self)
+        found = scratch.map("check statistics", _checked, fitting, self)
         return sorted(filter(None, found), key=lambda one: (-len(one.blocks), int(one.blocks[0])))
 
-    def keep(self, names: Iterable[str]) -> None:
-        keep_parts(self.folder, names)
-
-    def write(self, blocks: Ints, patch: Sequence[Tile], reduced: Reduced, last: Checkpoint | None) -> Checkpoint:
-        """Write a checkpoint, and then remove the `last`, which it holds."""
-        is_whole = len(patch) == len(lower_triangle(len(self.setting.edges) - 1))
-        with writing_part(self.folder) as writer:
-            tiles = [_write_tile(item, writer) for item in _tiles(reduced)]
-            self._describe(writer, blocks, None if is_whole else patch, reduced, tiles)
-        remove_parts(self.folder, [] if last is None else [last.name])
-        return self.open(Part(writer.group, writer.content))
-
-    def write_from_scratch(self, blocks: Ints, reduced: Reduced, scratch: Scratch) -> str:
-        with writing_part(self.folder) as writer:
-            tiles = scratch.map("keep statistics", _write_tile, _tiles(reduced), Writer(writer.store, writer.group))
-            self._describe(writer, blocks, None, reduced, tiles)
-        return writer.group
-
-    def _describe(
-        self, writer: Writer, blocks: Ints, patch: Sequence[Tile] | None, reduced: Reduced, tiles: list[Entry]
-    ) -> None:
-        places, rows = reduced.picked.places, reduced.picked.block.csr()
+    def write(
+        self, blocks: Ints, patch: Sequence[Tile], found: Statistics, scratch: Scratch | None = None
+    ) -> Checkpoint:
+        """Write the statistics of some blocks on a patch of the tiles: with a scratch folder, by tasks."""
+        assert found.sample is not None
+        places, rows = found.sample.places, found.sample.block.csr()
         block_of = np.searchsorted(self.starts, places, "right") - 1
-        vectors = [np.append(each.gradient, [each.squares, each.log_det]) for each in reduced.classes]
         arrays = {
+            **found.to_arrays(),
             "names": self.names,
-            "reference": self.setting.reference,
-            "vectors": np.array(vectors),
             "sampled": np.array([np.searchsorted(blocks, block_of), places - self.starts[block_of]]),
-            "ranks": reduced.picked.ranks,
+            "ranks": found.sample.ranks,
             **{part: getattr(rows, part) for part in CSR_PARTS},
         }
-        writer.content.update(
-            {name: writer.array(name, values) for name, values in arrays.items()},
-            keys=[self.keys[block] for block in blocks],
-            tiles=patch,
-            layout=self._layout,
-            edges=self.setting.edges,
-            gram=tiles,
-        )
+        is_whole = len(patch) == len(lower_triangle(len(self.setting.edges) - 1))
+        about = {"keys": [self.keys[k] for k in blocks], "tiles": None if is_whole else patch, "layout": self._layout}
+        return write_checkpoint(self.folder, arrays, about, scratch)
 
-    def open(self, part: Part) -> Checkpoint:
+    def open(self, checkpoint: Checkpoint) -> Kept:
         """Raises StoreError if it is damaged, or too far from this problem's prior mean."""
-        content, setting = part.content, self.setting
-        names, reference, vectors, (block_of, within), ranks, *csr = (
-            np.array(StoredArray(self.folder, content[name]).load())
-            for name in ("names", "reference", "vectors", "sampled", "ranks", *CSR_PARTS)
+        arrays, setting = checkpoint.arrays, self.setting
+        names, (block_of, within), ranks, *csr = (
+            np.array(arrays[name].load()) for name in ("names", "sampled", "ranks", *CSR_PARTS)
         )
         theirs, ours = pd.Index(names).get_indexer(self.names), pd.Index(self.names).get_indexer(names)
-        shift = np.where(ours >= 0, setting.reference[ours] - reference, 0.0)
-        is_alike = np.array_equal(names, self.names) and content["edges"] == setting.edges
-        classes = []
-        for k in range(setting.count):  # a class that came later has nothing here
-            *_, squares, log_det = vector = vectors[k] if k < len(vectors) else np.zeros(vectors.shape[1])
-            stored = {(i, j): StoredArray(self.folder, entry) for c, i, j, entry in content["gram"] if c == k}
-            gram = Symmetric(content["edges"], stored)
-            gradient = vector[:-2] - (gram.times(shift[:, None])[:, 0] if shift.any() else 0.0)
-            moved = float(squares - shift @ (vector[:-2] + gradient))
-            if moved < CANCELLATION * squares:
-                raise StoreError("The prior mean has moved too far.")
-            gram = gram if is_alike else _rearranged(gram, theirs, setting.edges)
-            classes.append(NormalEquations(gram, np.zeros(0), np.append(gradient, 0.0)[theirs], moved, float(log_det)))
-        blocks = pd.Index(self.keys).get_indexer(content["keys"])
+        stored = Statistics.from_arrays(arrays)
+        assert stored is not None
+        moved = stored.about(np.where(ours >= 0, setting.reference[ours], stored.reference))
+        if (moved.squares < CANCELLATION * stored.squares).any():
+            raise StoreError("The prior mean has moved too far.")
+        # A class or an element that came later has nothing here.
+        found, count = setting.nothing, min(setting.count, len(moved.grams))
+        found.gradients[:count] = np.where(theirs >= 0, moved.gradients[:count, theirs], 0.0)
+        found.squares[:count], found.log_dets[:count] = moved.squares[:count], moved.log_dets[:count]
+        is_alike = np.array_equal(names, self.names) and moved.grams[0].edges == setting.edges
+        grams = [gram if is_alike else _rearranged(gram, theirs, setting.edges) for gram in moved.grams[:count]]
+        blocks = pd.Index(self.keys).get_indexer(checkpoint.about["keys"])
         rows = Block.of(sparse.csr_array(tuple(csr), (len(within), len(names)))).moved(ours, len(self.names))
-        picked = sample.Picked(self.starts[blocks[block_of]] + within, ranks, rows).thinned(setting.share)
-        tiles = content["tiles"] and {(i, j) for i, j in content["tiles"]}
-        return Checkpoint(part.name, blocks, tiles, Reduced(classes, picked))
+        sample = RowSample(self.starts[blocks[block_of]] + within, ranks, rows).thinned(setting.share)
+        tiles = checkpoint.about["tiles"] and {(i, j) for i, j in checkpoint.about["tiles"]}
+        return Kept(checkpoint.name, blocks, tiles, replace(found, grams=[*grams, *found.grams[count:]], sample=sample))
 
 
-def _tiles(reduced: Reduced) -> list[tuple[int, Tile, ValueOrRef[Floats]]]:
-    return [(k, place, tile) for k, each in enumerate(reduced.classes) for place, tile in each.gram.tiles.items()]
-
-
-def _write_tile(item: tuple[int, Tile, ValueOrRef[Floats]], writer: Writer) -> Any:
-    k, (i, j), tile = item
-    return [k, i, j, writer.array(f"gram-{k}-{i}-{j}", fetch(tile))]
-
-
-def _checked(part: Part, checkpoints: Checkpoints) -> Checkpoint | None:
+def _checked(checkpoint: Checkpoint, keeper: Keeper) -> Kept | None:
     try:
-        for *_, entry in part.content["gram"]:
-            StoredArray(checkpoints.folder, entry).load()
-        return checkpoints.open(part)
+        for array in checkpoint.arrays.values():
+            array.load()
+        return keeper.open(checkpoint)
     except StoreError:
         return None
 

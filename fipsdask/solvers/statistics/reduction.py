@@ -7,19 +7,22 @@ from math import ceil
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
 from fipsdask.linalg.arrays import Ints, as_indices
-from fipsdask.linalg.tiles import Symmetric, Tile
+from fipsdask.linalg.tiles import Tile, lower_triangle
 from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime import progress
 from fipsdask.runtime.scratch import Scratch, discard
-from fipsdask.solvers.gaussian.protocol import Solver
 from fipsdask.solvers.planning.plan import Plan
 from fipsdask.solvers.planning.projections import DISK_BYTES
-from fipsdask.solvers.statistics import sample
-from fipsdask.solvers.statistics.checkpoints import Checkpoint, Checkpoints
-from fipsdask.solvers.statistics.normal_equations import NormalEquations, total
-from fipsdask.solvers.statistics.state_pass import Pass, Reduced, Reducer
+from fipsdask.solvers.statistics.checkpoints import Keeper, Kept
+from fipsdask.solvers.statistics.passes import Pass
+from fipsdask.solvers.statistics.reducer import Reducer, Reduction
+from fipsdask.solvers.statistics.sample import RowSample, share_of
+from fipsdask.solvers.statistics.values import Statistics
+from fipsdask.store.manifest import LOCK_FILE
+from fipsdask.store.parts import keep_parts, remove_parts
 
 STAGE = "reduce observations"
 MOST_KEPT = 8  # checkpoints. With more, a changed block spoils less, but every solve has more to add up.
@@ -33,65 +36,47 @@ def pieces(row_pass: RowPass, plan: Plan) -> list[Piece]:
     return [(as_indices(share), patch) for share in row_pass.shares(plan.shares) for patch in plan.patches]
 
 
-def reduce_observations(solver: Solver) -> NormalEquations:
-    """Return the statistics of all observations."""
-    return reduce_by_class(solver, None, 1)[0]
+def reduce_observations(data: Pass, classes: Ints | None = None, count: int = 1) -> Statistics:
+    """Return the statistics of each class of observations about the prior mean, with a sample of the rows."""
+    row_pass, plan = data.inputs.row_pass, data.plan
+    batch = plan.batch_entries // count
+    setting = Reduction(data.inputs.prior.values, plan.edges, batch, classes, count, share_of(row_pass))
+    if (keeper := Keeper.of(data, setting)) is None:
+        return _sum(_run(data, pieces(row_pass, plan), _reduce, setting, data.scratch), setting, data.scratch)
+    with FileLock(keeper.folder / LOCK_FILE):  # solves take turns, since each removes the checkpoints it does not use
+        return _resume(data, keeper)
 
 
-def reduce_by_class(solver: Solver, classes: Ints | None, count: int) -> list[NormalEquations]:
-    """Return the statistics of each class of observations. Only the sum of their log determinants has a meaning."""
-    row_pass, plan, scratch = solver.inputs.row_pass, solver.plan, solver.scratch
-    setting = Pass(
-        solver.inputs.prior.values, plan.edges, plan.batch_entries // count, classes, count, sample.share_of(row_pass)
-    )
-    if (checkpoints := Checkpoints.of(solver, setting)) is not None:
-        with checkpoints.lock():
-            found = _resume(solver, checkpoints)
-    else:
-        parts = _run(solver, pieces(row_pass, plan), _reduce, setting, scratch)
-        found = _sum(parts, setting, scratch)
-    solver.picked = found.picked
-    return list(found.classes)
-
-
-def _run[T](solver: Solver, tasks: Sequence[Piece], function: Callable[..., T], *common: Any) -> list[T]:
-    heights = np.diff(solver.inputs.row_pass.edges)
+def _run[T](data: Pass, tasks: Sequence[Piece], function: Callable[..., T], *common: Any) -> list[T]:
+    heights = np.diff(data.inputs.row_pass.edges)
     progress.expect_rows(STAGE, int(sum(heights[blocks].sum() for blocks, _ in tasks)))
-    return solver.scratch.map(STAGE, function, tasks, solver.row_pass, *common) if tasks else []
+    return data.scratch.map(STAGE, function, tasks, data.row_pass, *common) if tasks else []
 
 
-def _sum(parts: Sequence[Reduced], setting: Pass, scratch: Scratch, copy: bool = False) -> Reduced:
+def _sum(parts: Sequence[Statistics], setting: Reduction, scratch: Scratch, copy: bool = False) -> Statistics:
     """Return the sum, and remove the written tiles that it does not use."""
-    width = len(setting.reference)
-    nothing = NormalEquations(Symmetric(setting.edges, {}), setting.reference, np.zeros(width), 0.0, 0.0)
-    classes = [total([nothing, *(part.classes[k] for part in parts)], scratch, copy=copy) for k in range(setting.count)]
-    kept = {id(tile) for each in classes for tile in each.gram.tiles.values()}
-    discard(t for part in parts for each in part.classes for t in each.gram.tiles.values() if id(t) not in kept)
-    return Reduced(classes, sample.Picked.join([part.picked for part in parts], width))
+    total = Statistics.total([setting.nothing, *parts]).computed(scratch, copy)
+    used = set(map(id, total.tiles))
+    discard(tile for part in parts for tile in part.tiles if id(tile) not in used)
+    return replace(total, sample=RowSample.join([part.sample for part in parts if part.sample], len(total.reference)))
 
 
-def _reduce(task: Piece, row_pass: RowPass, setting: Pass, scratch: Scratch) -> Reduced:
+def _reduce(task: Piece, row_pass: RowPass, setting: Reduction, scratch: Scratch) -> Statistics:
     reducer = Reducer(task[1], row_pass, setting)
     for _ in reducer.add(task[0]):
         pass
     found = reducer.so_far()
-    written: list[Any] = [
-        {place: scratch.put(tile) for place, tile in each.gram.tiles.items()} for each in found.classes
-    ]
-    classes = [
-        replace(each, gram=Symmetric(setting.edges, tiles)) for each, tiles in zip(found.classes, written, strict=True)
-    ]
-    return replace(found, classes=classes)
+    return found.with_tiles(map(scratch.put, found.tiles))
 
 
-def _resume(solver: Solver, checkpoints: Checkpoints) -> Reduced:
+def _resume(data: Pass, keeper: Keeper) -> Statistics:
     """Add up the checkpoints that still hold, reduce the other blocks, and leave a few checkpoints of everything."""
-    plan, scratch, setting = solver.plan, solver.scratch, checkpoints.setting
-    found = checkpoints.usable(scratch)
+    plan, scratch, setting = data.plan, data.scratch, keeper.setting
+    found = keeper.usable(scratch)
     tasks: list[Piece] = []
-    chosen: list[tuple[Checkpoint, Sequence[Tile]]] = []
+    chosen: list[tuple[Kept, Sequence[Tile]]] = []
     for patch in plan.patches:
-        is_done = np.zeros(len(checkpoints.keys), bool)
+        is_done = np.zeros(len(keeper.keys), bool)
         for one in found:
             if one.covers(patch) and not is_done[one.blocks].any():
                 is_done[one.blocks] = True
@@ -99,7 +84,7 @@ def _resume(solver: Solver, checkpoints: Checkpoints) -> Reduced:
         left = np.flatnonzero(~is_done)
         count = ceil(max(plan.shares * len(left) / max(len(is_done), 1), plan.resources.slots / plan.patch_count))
         tasks += [(blocks, patch) for blocks in np.array_split(left, count) if len(blocks)]
-    chosen += zip(_run(solver, tasks, _reduce_and_keep, checkpoints), (patch for _, patch in tasks), strict=True)
+    chosen += zip(_run(data, tasks, _reduce_and_keep, keeper), (patch for _, patch in tasks), strict=True)
     chosen.sort(key=lambda pair: int(pair[0].blocks[0]))
     triangle = 4.0 * len(setting.reference) ** 2 * setting.count
     most = 1 if plan.patch_count > 1 else int(np.clip(plan.sizes.forward_bytes / triangle, 1, MOST_KEPT))
@@ -111,14 +96,14 @@ def _resume(solver: Solver, checkpoints: Checkpoints) -> Reduced:
         else:
             sums.append(_sum([one.within(patch) for one, patch in run], setting, scratch))
             blocks = np.unique(np.concatenate([one.blocks for one, _ in run]))
-            kept.append(checkpoints.write_from_scratch(blocks, sums[-1], scratch))
+            kept.append(keeper.write(blocks, lower_triangle(len(setting.edges) - 1), sums[-1], scratch).name)
     # The result is a copy, since a later solve may remove these checkpoints while this one's posterior lives.
     result = _sum(sums, setting, scratch, copy=True)
-    checkpoints.keep(kept)
+    keep_parts(keeper.folder, kept)
     return result
 
 
-def _runs[T](chosen: Sequence[tuple[Checkpoint, T]], most: int) -> list[list[tuple[Checkpoint, T]]]:
+def _runs[T](chosen: Sequence[tuple[Kept, T]], most: int) -> list[list[tuple[Kept, T]]]:
     """Join the neighbours with the fewest blocks until there are at most `most` runs."""
     runs, sizes = [[pair] for pair in chosen], [len(one.blocks) for one, _ in chosen]
     while len(runs) > most:
@@ -127,14 +112,16 @@ def _runs[T](chosen: Sequence[tuple[Checkpoint, T]], most: int) -> list[list[tup
     return runs
 
 
-def _reduce_and_keep(task: Piece, row_pass: RowPass, checkpoints: Checkpoints) -> Checkpoint:
+def _reduce_and_keep(task: Piece, row_pass: RowPass, keeper: Keeper) -> Kept:
     """Reduce some blocks into a checkpoint. Now and then, write one of those done so far in place of the last."""
-    (blocks, patch), setting = task, checkpoints.setting
+    (blocks, patch), setting = task, keeper.setting
     reducer, last, written = Reducer(patch, row_pass, setting), None, time.monotonic()
     tile_bytes = 8.0 * setting.count * np.diff(setting.edges).max() ** 2
     interval = max(LEAST_SECONDS, len(patch) * tile_bytes / DISK_BYTES / WRITING_SHARE)
     for done in reducer.add(blocks):
         if done == len(blocks) or time.monotonic() - written >= interval:
-            last, written = checkpoints.write(blocks[:done], patch, reducer.so_far(), last), time.monotonic()
+            new = keeper.write(blocks[:done], patch, reducer.so_far())
+            remove_parts(keeper.folder, [] if last is None else [last.name])
+            last, written = new, time.monotonic()
     assert last is not None
-    return last
+    return keeper.open(last)

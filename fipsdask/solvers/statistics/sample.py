@@ -16,23 +16,23 @@ GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
-class Picked:
+class RowSample:
     places: Ints  # among the rows of a pass
     ranks: Floats  # a row is in every sample whose share exceeds its rank
     block: Block
 
     @classmethod
-    def join(cls, parts: Sequence[Picked], width: int) -> Picked:
+    def join(cls, parts: Sequence[RowSample], width: int) -> RowSample:
         if not (parts := [part for part in parts if len(part.places)]):
             return cls(np.zeros(0, int), np.zeros(0), Block.zeros(0, width))
         places, ranks = (np.concatenate([getattr(part, name) for part in parts]) for name in ("places", "ranks"))
         return cls(places, ranks, stack_rows([part.block for part in parts]))
 
-    def take(self, which: Ints) -> Picked:
+    def take(self, which: Ints) -> RowSample:
         """Return a copy of some rows."""
-        return Picked(self.places[which], self.ranks[which], self.block.take(which))
+        return RowSample(self.places[which], self.ranks[which], self.block.take(which))
 
-    def thinned(self, share: float) -> Picked:
+    def thinned(self, share: float) -> RowSample:
         return self.take(np.flatnonzero(self.ranks < share))
 
 
@@ -41,10 +41,12 @@ def share_of(row_pass: RowPass) -> float:
     return min(1.0, MOST_ROWS / max(len(row_pass.order), 1), MOST_ENTRIES / max(row_pass.matrix.weight.entries, 1))
 
 
-def pick(rows: slice, block: Block, share: float) -> Picked:
+def pick(rows: slice, block: Block, share: float) -> RowSample:
     """Return rows that spread evenly over any run of rows, and over every k-th of them."""
-    return Picked(as_indices(rows), as_indices(rows) * GOLDEN % 1, block).thinned(share)
+    return RowSample(as_indices(rows), as_indices(rows) * GOLDEN % 1, block).thinned(share)
 
 
-def pick_all(blocks: slice, row_pass: RowPass, share: float) -> Picked:
-    return Picked.join([pick(rows, block, share) for rows, block in stream(row_pass, blocks)], row_pass.matrix.shape[1])
+def pick_all(blocks: slice, row_pass: RowPass, share: float) -> RowSample:
+    return RowSample.join(
+        [pick(rows, block, share) for rows, block in stream(row_pass, blocks)], row_pass.matrix.shape[1]
+    )

@@ -12,12 +12,14 @@ from fipsdask.linalg.tiles import Symmetric, Tile
 from fipsdask.linalg.whitening import Whitened
 from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime.staging import stream
-from fipsdask.solvers.statistics.normal_equations import NormalEquations
-from fipsdask.solvers.statistics.sample import Picked, pick
+from fipsdask.solvers.statistics.sample import RowSample, pick
+from fipsdask.solvers.statistics.values import Statistics
 
 
 @dataclass(frozen=True, eq=False)
-class Pass:
+class Reduction:
+    """What all the tasks of a pass agree on."""
+
     reference: Floats
     edges: list[int]
     batch_entries: int
@@ -25,28 +27,26 @@ class Pass:
     count: int  # of classes
     share: float  # of the rows to sample
 
-
-@dataclass(frozen=True, eq=False)
-class Reduced:
-    classes: Sequence[NormalEquations]
-    picked: Picked
+    @property
+    def nothing(self) -> Statistics:
+        return Statistics.zeros(self.count, self.edges, self.reference)
 
 
 class Reducer:
     """Adds blocks of rows to a patch of the tiles. The patch with the first tile also sums the vectors."""
 
-    def __init__(self, patch: Sequence[Tile], row_pass: RowPass, setting: Pass) -> None:
-        buffer, self._row_pass, self._setting, self._is_first = Buffers(), row_pass, setting, (0, 0) in patch
+    def __init__(self, patch: Sequence[Tile], row_pass: RowPass, setting: Reduction) -> None:
+        buffer, self._sweep, self._setting, self._is_first = Buffers(), row_pass, setting, (0, 0) in patch
         self._grams = [Gram(setting.edges, patch, setting.batch_entries, buffer) for _ in range(setting.count)]
         self._gradients, self._sums = np.zeros((setting.count, len(setting.reference))), np.zeros((setting.count, 2))
-        self._picked: list[Picked] = []
+        self._picked: list[RowSample] = []
 
     def add(self, blocks: Ints) -> Iterator[int]:
         """Add some blocks, which are in ascending order, and yield the count done after each."""
         runs = np.split(blocks, np.flatnonzero(np.diff(blocks) > 1) + 1)
-        read = (item for run in runs for item in stream(self._row_pass, slice(int(run[0]), int(run[-1]) + 1)))
+        read = (item for run in runs for item in stream(self._sweep, slice(int(run[0]), int(run[-1]) + 1)))
         for done, (rows, block) in enumerate(read, 1):
-            for whole in self._row_pass.whiten(rows, block):
+            for whole in self._sweep.whiten(rows, block):
                 for k, part in whole.by_class(self._setting.classes):
                     self._add(k, part)
             if self._is_first:
@@ -65,10 +65,8 @@ class Reducer:
         else:
             self._grams[k].add(part.block, part.weights)
 
-    def so_far(self) -> Reduced:
+    def so_far(self) -> Statistics:
         """Return the sums, whose arrays the next block changes."""
-        classes = [
-            NormalEquations(Symmetric(self._setting.edges, gram.finish()), np.zeros(0), gradient, *sums.tolist())
-            for gram, gradient, sums in zip(self._grams, self._gradients, self._sums, strict=True)
-        ]
-        return Reduced(classes, Picked.join(self._picked, len(self._setting.reference)))
+        grams = [Symmetric(self._setting.edges, gram.finish()) for gram in self._grams]
+        sample = RowSample.join(self._picked, len(self._setting.reference))
+        return Statistics(grams, self._setting.reference, self._gradients, self._sums[:, 0], self._sums[:, 1], sample)

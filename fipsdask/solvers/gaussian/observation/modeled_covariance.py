@@ -13,9 +13,9 @@ from fipsdask.model.matrices import Array, Grid, Matrix
 from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime.scratch import Scratch, release_pages
 from fipsdask.runtime.staging import stream
-from fipsdask.solvers.gaussian.protocol import Solver, Statistics
+from fipsdask.solvers.statistics.passes import Pass
 from fipsdask.store.arrays import digest
-from fipsdask.store.memo import Memo
+from fipsdask.store.checkpoints import Arrays, Checkpoints
 
 TASKS_PER_SLOT = 4
 PANEL_ROWS = 96, 256  # fewer multiply poorly; more widen the window for little gain
@@ -25,47 +25,47 @@ Panels = list[ValueOrRef[list[Panel | None]]]
 
 
 @dataclass(frozen=True, eq=False)
-class Signal:
+class ModeledCovariance:
     """HBHᵀ, the covariance that the prior gives the observations."""
 
     matrix: Strips
     order: Ints  # the observation in each row
 
-    def to_arrays(self) -> Statistics:
+    def to_arrays(self) -> Arrays:
         strips = {f"signal-{k}": strip for k, strip in enumerate(self.matrix.strips)}
         return {**strips, "edges": np.array(self.matrix.edges), "order": self.order}
 
     @classmethod
-    def from_arrays(cls, arrays: Statistics) -> Signal:
+    def from_arrays(cls, arrays: Arrays) -> ModeledCovariance:
         edges = fetch(arrays["edges"]).tolist()
         return cls(
             Strips(edges, [arrays[f"signal-{k}"] for k in range(len(edges) - 1)]), np.array(fetch(arrays["order"]))
         )
 
 
-def signal_covariance(solver: Solver, prior: CovarianceMatrix) -> Signal:
+def modeled_covariance(data: Pass, prior: CovarianceMatrix) -> ModeledCovariance:
     """Return HBHᵀ from one pass over H."""
-    if not solver.inputs.shape[0]:
-        return Signal(Strips([0], []), np.zeros(0, int))
-    with Scratch(solver.scratch) as passing:
-        terms = passing.call("choose windows", _choose_terms, solver.row_pass, prior, passing)
-        scans = solver.by_shares("scan observations", _scan, terms, passing)
+    if not data.inputs.shape[0]:
+        return ModeledCovariance(Strips([0], []), np.zeros(0, int))
+    with Scratch(data.scratch) as passing:
+        terms = passing.call("choose windows", _choose_terms, data.row_pass, prior, passing)
+        scans = data.by_shares("scan observations", _scan, terms, passing)
         cells, windows, entries = zip(*(block for scan in scans for block in scan), strict=True)
         forward, seen = Grid([[cell] for cell in cells]), np.concatenate(windows)
         widths = np.array([0 if term.cells is None else term.cell_count for term in fetch(terms)])
         leading = int((np.maximum(np.diff(seen), 0)[..., 0].sum(axis=0) * widths).argmax())
         order = np.lexsort(seen[:, leading].T[::-1])
-        room = solver.plan.panel * solver.plan.panel_height
+        room = data.plan.panel * data.plan.panel_height
         edges = _panel_edges(seen[order], np.concatenate(entries)[order], widths, leading, room)
         tasks = [(order[rows], seen[order[rows]]) for rows in spans(edges)]
         panels = passing.map("pack panels", _pack, tasks, forward, terms, passing)
         # Early panels meet more others than late ones, so the panels are dealt out in turn.
-        hands = min(TASKS_PER_SLOT * solver.plan.resources.slots, len(panels))
+        hands = min(TASKS_PER_SLOT * data.plan.resources.slots, len(panels))
         dealt = [range(k, len(panels), hands) for k in range(hands)]
-        memo = solver.memo("signal", digest(order), edges)
-        done = passing.map("multiply panels", _strips, dealt, panels, edges, terms, memo, solver.scratch)
+        kept = data.checkpoints_of("signal", digest(order), edges)
+        done = passing.map("multiply panels", _strips, dealt, panels, edges, terms, kept, data.scratch)
         strips = [done[k % hands][k // hands] for k in range(len(panels))]
-    return Signal(Strips(edges, strips), solver.inputs.row_pass.order[order])
+    return ModeledCovariance(Strips(edges, strips), data.inputs.row_pass.order[order])
 
 
 def _choose_terms(row_pass: RowPass, prior: CovarianceMatrix, scratch: Scratch) -> ValueOrRef[list[Term]]:
@@ -74,7 +74,7 @@ def _choose_terms(row_pass: RowPass, prior: CovarianceMatrix, scratch: Scratch) 
 
 
 def _scan(share: slice, row_pass: RowPass, terms: list[Term], scratch: Scratch) -> list[tuple[Matrix, Ints, Ints]]:
-    """Write each block, so that any rows of it are cheap. Also return each row's windows and entries."""
+    """Write each block to scratch, so that any rows of it are cheap. Also return each row's windows and entries."""
     return [
         (
             Array.of(block, lambda block: scratch.put(block, inline_bytes=0)),
@@ -111,10 +111,10 @@ def _pack(
 
 
 def _strips(
-    numbers: range, panels: Panels, edges: list[int], terms: list[Term], memo: Memo, scratch: Scratch
+    numbers: range, panels: Panels, edges: list[int], terms: list[Term], kept: Checkpoints, scratch: Scratch
 ) -> list[ValueOrRef[Floats]]:
     buffer = Buffers()
-    return [scratch.put(memo.get(str(k), partial(_strip, panels[k:], edges[k:], terms, buffer))) for k in numbers]
+    return [scratch.put(kept.get(str(k), partial(_strip, panels[k:], edges[k:], terms, buffer))) for k in numbers]
 
 
 def _strip(panels: Panels, edges: list[int], terms: list[Term], buffer: Buffers) -> Floats:

@@ -1,8 +1,9 @@
 """The state method for an explicit covariance that has no root: Ŝ = (I + γBG)⁻¹B, by LU on one worker."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -11,12 +12,20 @@ from fipsdask.linalg.arrays import Floats, ValueOrRef, fetch, spans
 from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.linalg.structures import CovarianceMatrix, stacks
 from fipsdask.linalg.tiles import Symmetric
+from fipsdask.model.inputs import is_indefinite
 from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.runtime.staging import stream
-from fipsdask.solvers.gaussian.protocol import Estimate, Solution, Solver, Statistics
-from fipsdask.solvers.statistics.normal_equations import NormalEquations
+from fipsdask.solvers.gaussian.protocol import (
+    Estimate,
+    Solution,
+    Solved,
+    Solver,
+)
 from fipsdask.solvers.statistics.reduction import reduce_observations
+from fipsdask.solvers.statistics.sample import RowSample
+from fipsdask.solvers.statistics.values import Statistics
+from fipsdask.store.checkpoints import Arrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,38 +42,54 @@ class IndefiniteSolution(Solution):
         return self.covariance_times(self.gamma * self.gram.times(panel))
 
 
+@dataclass(frozen=True, eq=False)
 class IndefiniteSolver(Solver):
+    statistics: Statistics | None = None  # if they need not be reduced from H
+
     @cached_property
-    def equations(self) -> NormalEquations:
-        if self.saved is not None:
-            return NormalEquations.from_arrays(self.saved)
-        prior = self.inputs.prior.values
-        if any("obs_cov" in name for name in self.inputs.indefinite):
-            return self.scratch.call("reduce observations", _reduce_by_lu, self.row_pass, prior, self.scratch)
-        return reduce_observations(self)
+    def reduced(self) -> Statistics:
+        data = self.data
+        if self.statistics is None and is_indefinite(data.inputs.obs_cov.matrix):
+            return data.scratch.call(
+                "reduce observations", _reduce_by_lu, data.row_pass, data.inputs.prior.values, data.scratch
+            )
+        return self.statistics or reduce_observations(data)
 
-    def statistics(self) -> Statistics:
-        return self.equations.to_arrays()
+    @property
+    def sample(self) -> RowSample:
+        return self.reduced.sample or self.data.sample
 
-    def solve(self, gamma: float) -> Solution:
-        scratch = Scratch(self.scratch)
-        prior = self.inputs.prior_cov.matrix
-        covariance, shift, log_det, dofs = scratch.call("solve", _solve, self.equations, prior, gamma, scratch)
-        return IndefiniteSolution(gamma, shift, scratch, covariance, self.equations.gram, log_det, dofs)
+    def to_arrays(self) -> Arrays:
+        return self.reduced.to_arrays()
 
-    def sampler(self, solution: IndefiniteSolution) -> Callable[[RandomStreams], Floats]:
-        raise InputError(
-            f"The {self.inputs.indefinite[0]} is not positive semidefinite, so there is no distribution to draw from."
-        )
+    def restored(self, arrays: Arrays) -> Self:
+        return replace(self, statistics=Statistics.from_arrays(arrays))
 
-    def dofs(self, solution: IndefiniteSolution) -> Estimate:
-        return Estimate(solution.dofs)
+    def solve(self, gamma: float) -> IndefiniteSolved:
+        scratch, prior = Scratch(self.data.scratch), self.prior.covariance.matrix
+        covariance, shift, log_det, dofs = scratch.call("solve", _solve, self.reduced, prior, gamma, scratch)
+        solution = IndefiniteSolution(gamma, shift, scratch, covariance, self.reduced.grams[0], log_det, dofs)
+        return IndefiniteSolved(self, solution)
 
-    def log_det(self, solution: IndefiniteSolution) -> Estimate:
-        return Estimate(self.noise_log_det(self.equations.log_det, solution.gamma) + solution.log_det)
 
-    def misfit(self, solution: IndefiniteSolution) -> float:
-        return solution.gamma * float(self.equations.squares - self.equations.gradient @ solution.shift)
+@dataclass(frozen=True, eq=False)
+class IndefiniteSolved(Solved):
+    solver: IndefiniteSolver
+    solution: IndefiniteSolution
+
+    def sampler(self) -> Callable[[RandomStreams], Floats]:
+        name = self.data.inputs.indefinite[0]
+        raise InputError(f"The {name} is not positive semidefinite, so there is no distribution to draw from.")
+
+    def dofs(self) -> Estimate:
+        return Estimate(self.solution.dofs)
+
+    def log_det(self) -> Estimate:
+        return Estimate(self._noise_log_det(self.solver.reduced.log_det) + self.solution.log_det)
+
+    def misfit(self) -> float:
+        reduced = self.solver.reduced
+        return self.solution.gamma * float(reduced.squares[0] - reduced.gradients[0] @ self.solution.shift)
 
 
 def _log_det(matrices: Floats) -> float:
@@ -73,7 +98,7 @@ def _log_det(matrices: Floats) -> float:
     return float(np.sum(logs)) if np.all(signs > 0) else np.nan
 
 
-def _reduce_by_lu(row_pass: RowPass, reference: Floats, scratch: Scratch) -> NormalEquations:
+def _reduce_by_lu(row_pass: RowPass, reference: Floats, scratch: Scratch) -> Statistics:
     size = len(reference)
     total, log_det = np.zeros((size + 1, size + 1)), 0.0
     for rows, block in stream(row_pass):
@@ -88,19 +113,19 @@ def _reduce_by_lu(row_pass: RowPass, reference: Floats, scratch: Scratch) -> Nor
             total += augmented[stack.ravel()].T @ weighted.reshape(stack.size, -1)
             log_det += _log_det(noise)
     gram = Symmetric([0, size], {(0, 0): scratch.put(total[:-1, :-1].copy())})
-    return NormalEquations(gram, reference, total[:-1, -1].copy(), float(total[-1, -1]), log_det)
+    return Statistics([gram], reference, total[None, :-1, -1].copy(), total[-1:, -1].copy(), np.array([log_det]))
 
 
 def _solve(
-    equations: NormalEquations, prior: CovarianceMatrix, gamma: float, scratch: Scratch
+    reduced: Statistics, prior: CovarianceMatrix, gamma: float, scratch: Scratch
 ) -> tuple[ValueOrRef[Floats], Floats, float, float]:
     everything = np.arange(prior.size)
     spread = prior.entries(everything, everything)
-    gram = gamma * np.hstack([equations.gram.columns(part) for part in spans(equations.gram.edges)])
+    gram = gamma * np.hstack([reduced.grams[0].columns(part) for part in spans(reduced.grams[0].edges)])
     system = np.eye(prior.size) + spread @ gram
     try:
         covariance = np.linalg.solve(system, spread)
     except np.linalg.LinAlgError:
         raise SolveError("With a covariance that is not positive semidefinite, this problem is singular.") from None
-    shift = covariance @ (gamma * equations.gradient)
+    shift = covariance @ (gamma * reduced.gradients[0])
     return scratch.put(covariance), shift, _log_det(system), float(np.vdot(covariance, gram))

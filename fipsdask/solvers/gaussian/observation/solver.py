@@ -6,33 +6,35 @@ Flat elements are estimated by generalized least squares under S, which adds a t
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from fipsdask.errors import NotPositiveError, SolveError
 from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, column_dots, even_edges, fetch, unit_panel
 from fipsdask.linalg.blocks import Block
-from fipsdask.linalg.composites import map_leaves
 from fipsdask.linalg.quadratic import quadratic_forms
 from fipsdask.linalg.roots import Root
 from fipsdask.linalg.sampling import RandomStreams
-from fipsdask.linalg.structures import STRIP_WIDTH, CovarianceMatrix, Diagonal, Kernel
+from fipsdask.linalg.structures import CovarianceMatrix, Diagonal
 from fipsdask.linalg.tiles import Lower, solve_checked
 from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.runtime.staging import stream
 from fipsdask.solvers.gaussian.factorization import root_of
 from fipsdask.solvers.gaussian.flat import check_determined
-from fipsdask.solvers.gaussian.prior_in_observations import Signal, signal_covariance
+from fipsdask.solvers.gaussian.observation.modeled_covariance import ModeledCovariance, modeled_covariance
 from fipsdask.solvers.gaussian.protocol import (
     LAST_AMPLIFICATION,
     SAFE_AMPLIFICATION,
     Estimate,
     Solution,
+    Solved,
     Solver,
-    Statistics,
 )
+from fipsdask.solvers.statistics.passes import Pass
 from fipsdask.store.arrays import digest
+from fipsdask.store.checkpoints import Arrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,103 +130,100 @@ class _ConditionedDraws:
         return draws
 
 
+@dataclass(frozen=True, eq=False)
 class ObservationSolver(Solver):
-    @cached_property
-    def prior(self) -> CovarianceMatrix:
-        """B, with the columns of its large kernels computed once for all tasks."""
-
-        def computed(part: CovarianceMatrix) -> CovarianceMatrix:
-            if not isinstance(part, Kernel) or part.size <= STRIP_WIDTH or not part.uses_strips:
-                return part
-            strips = range(len(part.strip_columns))
-            return part.with_strips(self.scratch.map("compute kernel", _kernel_strip, strips, part, self.scratch))
-
-        return map_leaves(self.inputs.prior_cov.matrix, computed)
+    covariance: ModeledCovariance | None = None  # if it need not be computed from H
 
     @cached_property
-    def signal(self) -> Signal:
-        return signal_covariance(self, self.prior) if self.saved is None else Signal.from_arrays(self.saved)
-
-    def statistics(self) -> Statistics:
-        return self.signal.to_arrays()
-
-    def solve(self, gamma: float) -> Solution:
-        scratch, order = Scratch(self.scratch), self.signal.order
-        total = _Total(self.signal, self.inputs.obs_cov.matrix, gamma)
-        try:
-            factor = self.factor(total, even_edges(len(order), self.plan.tile), gamma, scratch, digest(order))
-        except NotPositiveError as error:
-            raise self._too_exact(f"at {self.inputs.obs.space.quote([order[error.position]])}") from None
-        flat = self.inputs.prior_cov.flat
-        columns = (
-            scratch.call("whiten flat elements", _flat_columns, factor, self.row_pass, order, flat)
-            if len(flat)
-            else None
-        )
-        if columns is not None:
-            check_determined(columns, self.inputs)
-        basis, triangle = np.linalg.qr(np.zeros((len(order), 0)) if columns is None else columns)
-        unsolved = ObservationSolution(
-            gamma, np.zeros(0), scratch, self.prior, self.row_pass, order, factor, flat, basis, triangle
-        )
-        shift, log_det, misfit, growth = scratch.call("solve", _solve, unsolved, self.inputs.prior.values, total)
-        if self.has_fallback:  # Ŝ is a difference, which cancels as far as the signal outweighs the errors
-            growth = max(growth, scratch.call("check signal", _signal_to_noise, total))
-        if not growth <= (SAFE_AMPLIFICATION if self.has_fallback else LAST_AMPLIFICATION):
-            raise self._too_exact("to within rounding")
-        return replace(unsolved, shift=shift, log_det=log_det, misfit=misfit)
-
-    def _too_exact(self, where: str) -> SolveError:
-        return SolveError(
-            f"HBHᵀ + R is singular {where}, so the observation method cannot solve this problem. Use "
-            "method='state', or tighten the widest prior stds and loosen the smallest observation errors."
-        )
-
-    def sampler(self, solution: ObservationSolution) -> Callable[[RandomStreams], Floats]:
-        return _ConditionedDraws(solution, self.prior_root, self.noise_root)
+    def modeled(self) -> ModeledCovariance:
+        return self.covariance or modeled_covariance(self.data, self.prior.matrix)
 
     @cached_property
     def noise_root(self) -> Root:
-        return root_of(self.inputs.obs_cov.matrix, self.scratch)
+        return root_of(self.data.inputs.obs_cov.matrix, self.data.scratch)
 
-    def spreads(self, solution: ObservationSolution, weights: Block) -> Floats:
+    def to_arrays(self) -> Arrays:
+        return self.modeled.to_arrays()
+
+    def restored(self, arrays: Arrays) -> Self:
+        return replace(self, covariance=ModeledCovariance.from_arrays(arrays) if arrays else None)
+
+    def with_errors(self, data: Pass) -> Self:
+        return replace(self, data=data, covariance=self.modeled)
+
+    def solve(self, gamma: float) -> ObservationSolved:
+        inputs, scratch, order = self.data.inputs, Scratch(self.data.scratch), self.modeled.order
+        total = _Total(self.modeled, inputs.obs_cov.matrix, gamma)
+        try:
+            factor = self.factor(total, even_edges(len(order), self.data.plan.tile), gamma, scratch, digest(order))
+        except NotPositiveError as error:
+            raise _too_exact(f"at {inputs.obs.space.quote([order[error.position]])}") from None
+        row_pass, flat, columns = self.data.row_pass, self.prior.covariance.flat, np.zeros((len(order), 0))
+        if len(flat):
+            columns = scratch.call("whiten flat elements", _flat_columns, factor, row_pass, order, flat)
+            check_determined(columns, inputs)
+        basis, triangle = np.linalg.qr(columns)
+        unsolved = ObservationSolution(
+            gamma, np.zeros(0), scratch, self.prior.matrix, row_pass, order, factor, flat, basis, triangle
+        )
+        shift, log_det, misfit, growth = scratch.call("solve", _solve, unsolved, inputs.prior.values, total)
+        if self.has_fallback:  # Ŝ is a difference, which cancels as far as the signal outweighs the errors
+            growth = max(growth, scratch.call("check signal", _signal_to_noise, total))
+        if not growth <= (SAFE_AMPLIFICATION if self.has_fallback else LAST_AMPLIFICATION):
+            raise _too_exact("to within rounding")
+        return ObservationSolved(self, replace(unsolved, shift=shift, log_det=log_det, misfit=misfit))
+
+
+def _too_exact(where: str) -> SolveError:
+    return SolveError(
+        f"HBHᵀ + R is singular {where}, so the observation method cannot solve this problem. Use "
+        "method='state', or tighten the widest prior stds and loosen the smallest observation errors."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class ObservationSolved(Solved):
+    solver: ObservationSolver
+    solution: ObservationSolution
+
+    def sampler(self) -> Callable[[RandomStreams], Floats]:
+        return _ConditionedDraws(self.solution, self.solver.prior.root, self.solver.noise_root)
+
+    def spreads(self, weights: Block) -> Floats:
+        solution, data = self.solution, self.data
         if weights.height <= solution.factor.size:
-            return super().spreads(solution, weights)
-        before = self.scratch.call("prior variances", quadratic_forms, self.prior, weights.csr(), self.plan.panel)
-        explained = self.squares(_explained, solution.factor.size, solution, weights)
-        return _with_digits(before, before - explained + self.squares(_added, len(solution.flat), solution, weights))
+            return super().spreads(weights)
+        before = data.scratch.call("prior variances", quadratic_forms, solution.prior, weights.csr(), data.plan.panel)
+        explained = self._squares(_explained, solution.factor.size, weights)
+        return _with_digits(before, before - explained + self._squares(_added, len(solution.flat), weights))
 
-    def dofs(self, solution: ObservationSolution) -> Estimate:
-        noise = self.inputs.obs_cov.matrix
-        return Estimate(sum(self.by_panels("degrees of freedom", _dofs, noise.size, solution, noise), 0.0))
+    def dofs(self) -> Estimate:
+        noise = self.data.inputs.obs_cov.matrix
+        return Estimate(sum(self.data.by_panels("degrees of freedom", _dofs, noise.size, self.solution, noise), 0.0))
 
-    def log_det(self, solution: ObservationSolution) -> Estimate:
-        return Estimate(solution.log_det)
+    def log_det(self) -> Estimate:
+        return Estimate(self.solution.log_det)
 
-    def misfit(self, solution: ObservationSolution) -> float:
-        return solution.misfit
+    def misfit(self) -> float:
+        return self.solution.misfit
 
 
 @dataclass(frozen=True, eq=False)
 class _Total:
     """HBHᵀ + R / gamma."""
 
-    signal: Signal
+    modeled: ModeledCovariance
     noise: CovarianceMatrix
     gamma: float
 
     def __call__(self, rows: slice, columns: slice) -> Floats | None:
-        tile = self.signal.matrix.block(rows, columns)
-        down, across = self.signal.order[rows], self.signal.order[columns]
+        tile = self.modeled.matrix.block(rows, columns)
+        down, across = self.modeled.order[rows], self.modeled.order[columns]
         if not isinstance(self.noise, Diagonal):
             tile += self.noise.entries(down, across) / self.gamma
         elif rows == columns:
             np.einsum("ii->i", tile)[:] += self.noise.variances[down] / self.gamma
         return tile if rows == columns or tile.any() else None
-
-
-def _kernel_strip(k: int, kernel: Kernel, scratch: Scratch) -> ValueOrRef[Floats]:
-    return scratch.put(kernel.strip(k))
 
 
 def _solve(solution: ObservationSolution, prior: Floats, total: _Total) -> tuple[Floats, float, float, float]:
@@ -244,8 +243,8 @@ def _flat_columns(factor: Lower, row_pass: RowPass, order: Ints, flat: Ints) -> 
 
 
 def _signal_to_noise(total: _Total) -> float:
-    diagonal = [np.diagonal(fetch(strip)).copy() for strip in total.signal.matrix.strips]
-    return float((total.gamma * np.concatenate(diagonal) / total.noise.diagonal()[total.signal.order]).sum())
+    diagonal = [np.diagonal(fetch(strip)).copy() for strip in total.modeled.matrix.strips]
+    return float((total.gamma * np.concatenate(diagonal) / total.noise.diagonal()[total.modeled.order]).sum())
 
 
 def _explained(solution: ObservationSolution, columns: slice) -> Floats:

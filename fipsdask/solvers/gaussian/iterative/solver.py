@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
@@ -19,8 +20,16 @@ from fipsdask.model.row_pass import Checked, RowPass
 from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.runtime.staging import stream, stream_whitened
-from fipsdask.solvers.gaussian.flat import determined_triangle, with_flat
-from fipsdask.solvers.gaussian.protocol import LAST_AMPLIFICATION, Estimate, Solution, Solver, Statistics
+from fipsdask.solvers.gaussian.flat import determined_triangle
+from fipsdask.solvers.gaussian.prior import with_flat
+from fipsdask.solvers.gaussian.protocol import (
+    LAST_AMPLIFICATION,
+    Estimate,
+    Solution,
+    Solved,
+    Solver,
+)
+from fipsdask.store.checkpoints import Arrays
 
 EXACT_SIZE = 256  # up to here solving for every column costs no more than an estimate
 VARIANCE_DRAWS = 128
@@ -40,7 +49,6 @@ class IterativeSolution(Solution):
     row_pass: ValueOrRef[RowPass]  # with independent errors
     curvature: Floats  # an estimate of diag LᵀHᵀR⁻¹HL
     stop: Convergence
-    prior_misfit: float = 0.0
 
     def gram_times(self, panel: Floats) -> Floats:
         return self.gamma * _gram_times(None, fetch(self.row_pass), panel)
@@ -73,75 +81,73 @@ class IterativeSolution(Solution):
         return self.root @ self.solve(np.sqrt(self.gamma) * right + self.prior_noise(noise))
 
 
+@dataclass(frozen=True, eq=False)
 class IterativeSolver(Solver):
-    @cached_property
-    def stop(self) -> Convergence:
-        if self.saved is None:
-            return self.convergence
-        tolerance, iterations = fetch(self.saved["convergence"]).tolist()
-        return Convergence(tolerance, int(iterations))
+    def to_arrays(self) -> Arrays:
+        return {"convergence": np.array([self.convergence.tolerance, self.convergence.max_iterations])}
 
-    def statistics(self) -> Statistics:
-        return {"convergence": np.array([self.stop.tolerance, self.stop.max_iterations])}
+    def restored(self, arrays: Arrays) -> Self:
+        tolerance, iterations = fetch(arrays["convergence"]).tolist()
+        return replace(self, convergence=Convergence(tolerance, int(iterations)))
 
     @cached_property
     def whitened(self) -> tuple[ValueOrRef[RowPass], float]:
         """A pass that is cheap to repeat, and log det R. Blocks not stored in that form are written in it."""
-        given = self.inputs.row_pass
-        if not given.count or self.plan.sizes.is_ready_to_iterate:
-            return self.row_pass, float(np.log(given.noise.diagonal()).sum())
-        shares = self.by_shares("whiten observations", _whiten, self.scratch)
+        given = self.data.inputs.row_pass
+        if not given.count or self.data.plan.sizes.is_ready_to_iterate:
+            return self.data.row_pass, float(np.log(given.noise.diagonal()).sum())
+        shares = self.data.by_shares("whiten observations", _whiten, self.data.scratch)
         blocks, rows, weights, values, log_dets = zip(*(block for share in shares for block in share), strict=True)
         order, weight = np.concatenate(rows), np.concatenate(weights)
         back = np.argsort(order)
-        matrix = _InScratch(blocks, given.edges, given.matrix.shape[1], given.matrix.weight)
+        matrix = _OnScratch(blocks, given.edges, given.matrix.shape[1], given.matrix.weight)
         row_pass = RowPass(
             matrix, order, given.edges, (np.concatenate(values) / weight)[back], Diagonal(weight[back] ** -2), None
         )
-        return self.scratch.share(row_pass), sum(log_dets)
+        return self.data.scratch.share(row_pass), sum(log_dets)
 
     def _summed(self, stage: str, function: Callable[..., Floats], argument: object, columns: int) -> Floats:
         """Return the sum of function(share, row_pass, argument) over one pass."""
-        shares = self.inputs.row_pass.shares(self.plan.shares)
-        expect_rows(stage, self.inputs.shape[0])
-        parts = self.scratch.map(stage, function, shares, self.whitened[0], argument)
-        return sum(parts, np.zeros((self.inputs.shape[1], columns)))
+        shares = self.data.inputs.row_pass.shares(self.data.plan.shares)
+        expect_rows(stage, self.data.inputs.shape[0])
+        parts = self.data.scratch.map(stage, function, shares, self.whitened[0], argument)
+        return sum(parts, np.zeros((self.data.inputs.shape[1], columns)))
 
     @cached_property
     def root(self) -> tuple[Root, Floats, float]:
         """L, D, and the log determinant that whitening the flat elements adds to P's."""
-        flat = self.inputs.prior_cov.flat
+        flat = self.data.inputs.prior_cov.flat
         if not len(flat):
-            return *with_flat(self.prior_root, flat), 0.0
-        whitening = FLAT_SCALE * np.linalg.inv(determined_triangle(self))
-        return *with_flat(self.prior_root, flat, whitening), 2 * float(np.linalg.slogdet(whitening)[1])
+            return *with_flat(self.prior.root, flat), 0.0
+        whitening = FLAT_SCALE * np.linalg.inv(determined_triangle(self.data))
+        return *with_flat(self.prior.root, flat, whitening), 2 * float(np.linalg.slogdet(whitening)[1])
 
     @cached_property
     def curvature(self) -> Floats:
         probes = [
-            RandomStreams(PROBE_SEED, some) for some in cut(TRACE_PROBES, min(self.plan.panel, TRACE_PROBES // 2))
+            RandomStreams(PROBE_SEED, some) for some in cut(TRACE_PROBES, min(self.data.plan.panel, TRACE_PROBES // 2))
         ]
-        squares = self.scratch.map("precondition", _curvature, probes, self.whitened[0], self.root[0])
+        squares = self.data.scratch.map("precondition", _curvature, probes, self.whitened[0], self.root[0])
         return np.sum(squares, axis=0) / TRACE_PROBES
 
-    def solve(self, gamma: float) -> Solution:
+    def solve(self, gamma: float) -> IterativeSolved:
         (root, proper, _), row_pass = self.root, self.whitened[0]
         solution = IterativeSolution(
-            gamma, np.zeros(0), Scratch(self.scratch), root, proper, row_pass, self.curvature, self.stop
+            gamma, np.zeros(0), Scratch(self.data.scratch), root, proper, row_pass, self.curvature, self.convergence
         )
         step = self._refined(solution, self._iterate(solution, self._pull(solution, np.zeros((len(proper), 1)))))
-        return replace(solution, shift=(root @ step)[:, 0], prior_misfit=float(proper @ step[:, 0] ** 2))
+        return IterativeSolved(self, replace(solution, shift=(root @ step)[:, 0]), float(proper @ step[:, 0] ** 2))
 
     def _pull(self, solution: IterativeSolution, step: Floats) -> Floats:
         """Return the residual of the system for the mean, summed from the observations' own residuals."""
-        state = self.inputs.prior.values + (solution.root @ step)[:, 0]
+        state = self.data.inputs.prior.values + (solution.root @ step)[:, 0]
         gradient = solution.gamma * self._summed("gradient", _gradient, state, 1)
         return solution.root.T @ gradient - solution.proper[:, None] * step
 
     def _iterate(self, solution: IterativeSolution, right: Floats) -> Floats:
         """Return P⁻¹ right for one column, with every worker's help if H is large."""
-        if self.plan.sizes.entries < SHARED_ENTRIES:
-            return self.scratch.call("iterate", IterativeSolution.solve, solution, right)
+        if self.data.plan.sizes.entries < SHARED_ENTRIES:
+            return self.data.scratch.call("iterate", IterativeSolution.solve, solution, right)
 
         def gram_times(panel: Floats) -> Floats:
             return solution.gamma * self._summed("iterate", _gram_times, panel, 1)
@@ -155,8 +161,10 @@ class IterativeSolver(Solver):
         A few very precise observations make up nearly all of its norm under P, so that the tolerance, and
         rounding, say little about what the other observations determine.
         """
-        allowed = krylov.DRIFT * self.stop.tolerance * max(float(np.linalg.norm(step)), 1.0)
-        rough = replace(solution, stop=replace(self.stop, tolerance=max(self.stop.tolerance, CORRECTION_TOLERANCE)))
+        allowed = krylov.DRIFT * self.convergence.tolerance * max(float(np.linalg.norm(step)), 1.0)
+        rough = replace(
+            solution, stop=replace(self.convergence, tolerance=max(self.convergence.tolerance, CORRECTION_TOLERANCE))
+        )
         for _ in range(CORRECTIONS):
             if np.linalg.norm(pull := self._pull(solution, step)) <= allowed:
                 return step
@@ -165,49 +173,58 @@ class IterativeSolver(Solver):
                 return step
         raise krylov.ill_conditioned("corrections to the mean do not shrink")
 
-    def sampler(self, solution: IterativeSolution) -> Callable[[RandomStreams], Floats]:
-        return solution.deviates
 
-    def _by_probes(self, stage: str, function: Callable[..., Floats], count: int, solution: Solution) -> list[Floats]:
-        width = min(self.plan.panel, max(-(-count // self.plan.resources.slots), 8))
-        return self.scratch.map(
-            stage, function, [RandomStreams(PROBE_SEED, some) for some in cut(count, width)], solution
+@dataclass(frozen=True, eq=False)
+class IterativeSolved(Solved):
+    solver: IterativeSolver
+    solution: IterativeSolution
+    prior_misfit: float
+
+    def sampler(self) -> Callable[[RandomStreams], Floats]:
+        return self.solution.deviates
+
+    def _by_probes(self, stage: str, function: Callable[..., Floats], count: int) -> list[Floats]:
+        width = min(self.data.plan.panel, max(-(-count // self.data.plan.resources.slots), 8))
+        return self.data.scratch.map(
+            stage, function, [RandomStreams(PROBE_SEED, some) for some in cut(count, width)], self.solution
         )
 
-    def variances(self, solution: IterativeSolution) -> Estimate:
+    def variances(self) -> Estimate:
         """Estimate from draws x and the prior draws u behind them.
 
         x and u - x are independent, with variances Ŝ and B - Ŝ. Each gives an estimate, weighted by its precision.
         """
-        if self.inputs.shape[1] <= EXACT_SIZE:
-            return super().variances(solution)
-        kept, lost = np.sum(self._by_probes("variances", _squares, VARIANCE_DRAWS, solution), 0) / VARIANCE_DRAWS
-        prior, share = self.inputs.prior_cov.matrix.diagonal(), np.zeros(len(kept))
+        if self.data.inputs.shape[1] <= EXACT_SIZE:
+            return super().variances()
+        kept, lost = np.sum(self._by_probes("variances", _squares, VARIANCE_DRAWS), 0) / VARIANCE_DRAWS
+        prior, share = self.data.inputs.prior_cov.matrix.diagonal(), np.zeros(len(kept))
         np.divide(kept, kept + lost, out=share, where=prior > 0)  # of the prior variance that is left
         weight = (1 - share) ** 2 / (share**2 + (1 - share) ** 2)
-        value = (weight * kept + (1 - weight) * (prior - lost)).clip(0, self.inputs.prior_cov.variances.values)
+        value = (weight * kept + (1 - weight) * (prior - lost)).clip(0, self.data.inputs.prior_cov.variances.values)
         return Estimate(value, value * np.sqrt(2 * weight / VARIANCE_DRAWS))
 
-    def dofs(self, solution: IterativeSolution) -> Estimate:
-        if (size := len(solution.proper)) <= EXACT_SIZE:
-            return Estimate(size - solution.proper @ np.diagonal(np.linalg.inv(self._precision(solution))))
-        return _mean(self._by_probes("degrees of freedom", _dofs, TRACE_PROBES, solution))
+    def dofs(self) -> Estimate:
+        if (size := len(self.solution.proper)) <= EXACT_SIZE:
+            return Estimate(size - self.solution.proper @ np.diagonal(np.linalg.inv(self._precision())))
+        return _mean(self._by_probes("degrees of freedom", _dofs, TRACE_PROBES))
 
-    def log_det(self, solution: IterativeSolution) -> Estimate:
-        noise = self.noise_log_det(self.whitened[1], solution.gamma) - self.root[2]
-        if len(solution.proper) <= EXACT_SIZE:
-            return Estimate(noise + np.linalg.slogdet(self._precision(solution))[1])
-        scaled = _mean(self._by_probes("log determinant", _log_det, TRACE_PROBES, solution))
-        return Estimate(noise + np.log(solution.diagonal).sum() + scaled.value, scaled.error)
+    def log_det(self) -> Estimate:
+        noise = self._noise_log_det(self.solver.whitened[1]) - self.solver.root[2]
+        if len(self.solution.proper) <= EXACT_SIZE:
+            return Estimate(noise + np.linalg.slogdet(self._precision())[1])
+        scaled = _mean(self._by_probes("log determinant", _log_det, TRACE_PROBES))
+        return Estimate(noise + np.log(self.solution.diagonal).sum() + scaled.value, scaled.error)
 
-    def _precision(self, solution: IterativeSolution) -> Floats:
-        precision = np.hstack(self.by_panels("precision", _precision_columns, len(solution.curvature), solution))
+    def _precision(self) -> Floats:
+        precision = np.hstack(
+            self.data.by_panels("precision", _precision_columns, len(self.solution.curvature), self.solution)
+        )
         if precision.size and np.linalg.eigvalsh(unit_diagonal(precision)[1])[0] < 1 / LAST_AMPLIFICATION:
             raise krylov.ill_conditioned("fewer than five digits of the DOFS and the evidence would be left")
         return precision
 
-    def misfit(self, solution: IterativeSolution) -> float:
-        return self.summed_misfit(solution)
+    def misfit(self) -> float:
+        return self._data_misfit() + self.prior_misfit
 
 
 def _mean(samples: list[Floats]) -> Estimate:
@@ -215,7 +232,7 @@ def _mean(samples: list[Floats]) -> Estimate:
     return Estimate(values.mean(), values.std(ddof=1) / np.sqrt(len(values)))
 
 
-class _InScratch(Checked):
+class _OnScratch(Checked):
     def __init__(self, blocks: Sequence[ValueOrRef[Block]], edges: Ints, width: int, weight: MatrixSize) -> None:
         self._blocks, self._edges, self._width, self._weight = blocks, edges, width, weight
 

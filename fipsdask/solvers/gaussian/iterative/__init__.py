@@ -1,0 +1,1 @@
+"""The iterative method, which factors nothing."""

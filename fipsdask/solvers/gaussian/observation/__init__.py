@@ -1,0 +1,1 @@
+"""The observation method, which factors an m x m matrix."""

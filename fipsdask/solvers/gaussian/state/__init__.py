@@ -1,0 +1,1 @@
+"""The state method, which factors an n x n matrix."""
