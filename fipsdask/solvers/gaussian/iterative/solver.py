@@ -17,7 +17,6 @@ from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.linalg.structures import Diagonal
 from fipsdask.model.matrices import MatrixSize
 from fipsdask.model.row_pass import Checked, RowPass
-from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.runtime.staging import stream, stream_whitened
 from fipsdask.solvers.gaussian.flat import determined_triangle
@@ -29,6 +28,7 @@ from fipsdask.solvers.gaussian.protocol import (
     Solved,
     Solver,
 )
+from fipsdask.solvers.statistics.passes import Pass
 from fipsdask.store.checkpoints import Arrays
 
 EXACT_SIZE = 256  # up to here solving for every column costs no more than an estimate
@@ -91,11 +91,11 @@ class IterativeSolver(Solver):
         return replace(self, convergence=Convergence(tolerance, int(iterations)))
 
     @cached_property
-    def whitened(self) -> tuple[ValueOrRef[RowPass], float]:
-        """A pass that is cheap to repeat, and log det R. Blocks not stored in that form are written in it."""
+    def whitened(self) -> tuple[Pass, float]:
+        """A pass that is cheap to repeat, and log det R. Blocks not stored in that form are copied to scratch."""
         given = self.data.inputs.row_pass
         if not given.count or self.data.plan.sizes.is_ready_to_iterate:
-            return self.data.row_pass, float(np.log(given.noise.diagonal()).sum())
+            return self.data, float(np.log(given.noise.diagonal()).sum())
         shares = self.data.by_shares("whiten observations", _whiten, self.data.scratch)
         blocks, rows, weights, values, log_dets = zip(*(block for share in shares for block in share), strict=True)
         order, weight = np.concatenate(rows), np.concatenate(weights)
@@ -104,14 +104,11 @@ class IterativeSolver(Solver):
         row_pass = RowPass(
             matrix, order, given.edges, (np.concatenate(values) / weight)[back], Diagonal(weight[back] ** -2), None
         )
-        return self.data.scratch.share(row_pass), sum(log_dets)
+        return replace(self.data, ready=self.data.scratch.share(row_pass)), sum(log_dets)
 
-    def _summed(self, stage: str, function: Callable[..., Floats], argument: object, columns: int) -> Floats:
-        """Return the sum of function(share, row_pass, argument) over one pass."""
-        shares = self.data.inputs.row_pass.shares(self.data.plan.shares)
-        expect_rows(stage, self.data.inputs.shape[0])
-        parts = self.data.scratch.map(stage, function, shares, self.whitened[0], argument)
-        return sum(parts, np.zeros((self.data.inputs.shape[1], columns)))
+    def _summed(self, stage: str, function: Callable[..., Floats], column: Floats) -> Floats:
+        """Return the sum of function(share, row_pass, column) over one pass."""
+        return sum(self.whitened[0].by_shares(stage, function, column), np.zeros((len(column), 1)))
 
     @cached_property
     def root(self) -> tuple[Root, Floats, float]:
@@ -124,14 +121,14 @@ class IterativeSolver(Solver):
 
     @cached_property
     def curvature(self) -> Floats:
-        probes = [
-            RandomStreams(PROBE_SEED, some) for some in cut(TRACE_PROBES, min(self.data.plan.panel, TRACE_PROBES // 2))
-        ]
-        squares = self.data.scratch.map("precondition", _curvature, probes, self.whitened[0], self.root[0])
+        data, width = self.whitened[0], min(self.data.plan.panel, TRACE_PROBES // 2)
+        squares = data.scratch.map(
+            "precondition", _curvature, _probes(TRACE_PROBES, width), data.row_pass, self.root[0]
+        )
         return np.sum(squares, axis=0) / TRACE_PROBES
 
     def solve(self, gamma: float) -> IterativeSolved:
-        (root, proper, _), row_pass = self.root, self.whitened[0]
+        (root, proper, _), row_pass = self.root, self.whitened[0].row_pass
         solution = IterativeSolution(
             gamma, np.zeros(0), Scratch(self.data.scratch), root, proper, row_pass, self.curvature, self.convergence
         )
@@ -141,7 +138,7 @@ class IterativeSolver(Solver):
     def _pull(self, solution: IterativeSolution, step: Floats) -> Floats:
         """Return the residual of the system for the mean, summed from the observations' own residuals."""
         state = self.data.inputs.prior.values + (solution.root @ step)[:, 0]
-        gradient = solution.gamma * self._summed("gradient", _gradient, state, 1)
+        gradient = solution.gamma * self._summed("gradient", _gradient, state)
         return solution.root.T @ gradient - solution.proper[:, None] * step
 
     def _iterate(self, solution: IterativeSolution, right: Floats) -> Floats:
@@ -150,7 +147,7 @@ class IterativeSolver(Solver):
             return self.data.scratch.call("iterate", IterativeSolution.solve, solution, right)
 
         def gram_times(panel: Floats) -> Floats:
-            return solution.gamma * self._summed("iterate", _gram_times, panel, 1)
+            return solution.gamma * self._summed("iterate", _gram_times, panel)
 
         apply = partial(solution.precision_times, gram_times=gram_times)
         return krylov.conjugate_gradients(apply, right, solution.diagonal, solution.stop)
@@ -161,10 +158,9 @@ class IterativeSolver(Solver):
         A few very precise observations make up nearly all of its norm under P, so that the tolerance, and
         rounding, say little about what the other observations determine.
         """
-        allowed = krylov.DRIFT * self.convergence.tolerance * max(float(np.linalg.norm(step)), 1.0)
-        rough = replace(
-            solution, stop=replace(self.convergence, tolerance=max(self.convergence.tolerance, CORRECTION_TOLERANCE))
-        )
+        stop = self.convergence
+        allowed = krylov.DRIFT * stop.tolerance * max(float(np.linalg.norm(step)), 1.0)
+        rough = replace(solution, stop=replace(stop, tolerance=max(stop.tolerance, CORRECTION_TOLERANCE)))
         for _ in range(CORRECTIONS):
             if np.linalg.norm(pull := self._pull(solution, step)) <= allowed:
                 return step
@@ -185,9 +181,7 @@ class IterativeSolved(Solved):
 
     def _by_probes(self, stage: str, function: Callable[..., Floats], count: int) -> list[Floats]:
         width = min(self.data.plan.panel, max(-(-count // self.data.plan.resources.slots), 8))
-        return self.data.scratch.map(
-            stage, function, [RandomStreams(PROBE_SEED, some) for some in cut(count, width)], self.solution
-        )
+        return self.data.scratch.map(stage, function, _probes(count, width), self.solution)
 
     def variances(self) -> Estimate:
         """Estimate from draws x and the prior draws u behind them.
@@ -216,15 +210,18 @@ class IterativeSolved(Solved):
         return Estimate(noise + np.log(self.solution.diagonal).sum() + scaled.value, scaled.error)
 
     def _precision(self) -> Floats:
-        precision = np.hstack(
-            self.data.by_panels("precision", _precision_columns, len(self.solution.curvature), self.solution)
-        )
+        size = len(self.solution.curvature)
+        precision = np.hstack(self.data.by_panels("precision", _precision_columns, size, self.solution))
         if precision.size and np.linalg.eigvalsh(unit_diagonal(precision)[1])[0] < 1 / LAST_AMPLIFICATION:
             raise krylov.ill_conditioned("fewer than five digits of the DOFS and the evidence would be left")
         return precision
 
     def misfit(self) -> float:
         return self._data_misfit() + self.prior_misfit
+
+
+def _probes(count: int, width: int) -> list[RandomStreams]:
+    return [RandomStreams(PROBE_SEED, some) for some in cut(count, width)]
 
 
 def _mean(samples: list[Floats]) -> Estimate:

@@ -30,7 +30,7 @@ def solve_in_task(
     root, proper = small_root(prior, flat)
     if is_triangle:
         factor, step, misfit = factor_by_qr(reduced, root, proper)
-        solution = StateSolution.of(1.0, scratch, (root, proper), factor, reduced, step, misfit)
+        solution = StateSolution(1.0, root @ step, scratch, root, proper, factor, reduced, misfit)
         return solution, lambda: bool((100 * EPSILON) ** 2 * (reduced[:, -1] ** 2).sum() <= max(misfit, 1.0))
     precision, gradient = whitened(reduced[:-1, :-1], root), root.T @ reduced[:-1, -1]
     diagonal = np.diagonal(precision) + proper
@@ -44,7 +44,7 @@ def solve_in_task(
         growth = solve_checked(factor, gradient, lambda *_: np.diag(diagonal))[2]
         return growth <= SAFE_AMPLIFICATION and 100 * EPSILON * reduced[-1, -1] <= MISFIT_ERROR
 
-    return StateSolution.of(1.0, scratch, (root, proper), factor, gram, step, misfit), is_accurate
+    return StateSolution(1.0, root @ step, scratch, root, proper, factor, gram, misfit), is_accurate
 
 
 def whitened(gram: Floats, root: Root) -> Floats:

@@ -1,9 +1,8 @@
 """The state method for an explicit covariance that has no root: Ŝ = (I + γBG)⁻¹B, by LU on one worker."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
@@ -20,12 +19,10 @@ from fipsdask.solvers.gaussian.protocol import (
     Estimate,
     Solution,
     Solved,
-    Solver,
 )
+from fipsdask.solvers.gaussian.state.solver import StateSolver
 from fipsdask.solvers.statistics.reduction import reduce_observations
-from fipsdask.solvers.statistics.sample import RowSample
 from fipsdask.solvers.statistics.values import Statistics
-from fipsdask.store.checkpoints import Arrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +39,7 @@ class IndefiniteSolution(Solution):
         return self.covariance_times(self.gamma * self.gram.times(panel))
 
 
-@dataclass(frozen=True, eq=False)
-class IndefiniteSolver(Solver):
-    statistics: Statistics | None = None  # if they need not be reduced from H
-
+class IndefiniteSolver(StateSolver):
     @cached_property
     def reduced(self) -> Statistics:
         data = self.data
@@ -54,16 +48,6 @@ class IndefiniteSolver(Solver):
                 "reduce observations", _reduce_by_lu, data.row_pass, data.inputs.prior.values, data.scratch
             )
         return self.statistics or reduce_observations(data)
-
-    @property
-    def sample(self) -> RowSample:
-        return self.reduced.sample or self.data.sample
-
-    def to_arrays(self) -> Arrays:
-        return self.reduced.to_arrays()
-
-    def restored(self, arrays: Arrays) -> Self:
-        return replace(self, statistics=Statistics.from_arrays(arrays))
 
     def solve(self, gamma: float) -> IndefiniteSolved:
         scratch, prior = Scratch(self.data.scratch), self.prior.covariance.matrix

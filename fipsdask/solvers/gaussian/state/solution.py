@@ -13,7 +13,6 @@ from fipsdask.linalg.arrays import Floats, ValueOrRef, column_dots, fetch, unit_
 from fipsdask.linalg.roots import Root, times_in_place
 from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.linalg.tiles import Lower, Symmetric
-from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.gaussian.protocol import (
     Solution,
 )
@@ -29,22 +28,6 @@ class StateSolution(Solution):
     factor: Lower  # C
     gram: Symmetric | ValueOrRef[Floats]  # G, or in the square-root form rows [T, Td] with TᵀT = G
     misfit: float
-    prior_misfit: float
-
-    @classmethod
-    def of(
-        cls,
-        gamma: float,
-        scratch: Scratch,
-        prior: tuple[Root, Floats],
-        factor: Lower,
-        gram: Symmetric | ValueOrRef[Floats],
-        step: Floats,
-        misfit: float,
-    ) -> StateSolution:
-        """Return the solution for the prior's L and D, given the step L⁻¹(mean - prior)."""
-        root, proper = prior
-        return cls(gamma, root @ step, scratch, root, proper, factor, gram, misfit, float(proper @ step**2))
 
     def spread(self, panel: Floats) -> Floats:
         half = self.factor.solve(self.root.T @ panel, overwrite=True)

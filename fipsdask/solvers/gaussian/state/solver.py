@@ -76,9 +76,9 @@ class StateSolver(Solver):
             strips = scratch.map("whiten rows", _whiten_rows, spans(edges), halves, root, scratch)
         return Strips(edges, strips).block, even_edges(root.shape[1], plan.tile)
 
-    def solve(self, gamma: float) -> StateSolved:
+    def solve(self, gamma: float) -> Solved:
         (source, edges), reduced, scratch = self._whitened_gram, self.reduced, Scratch(self.data.scratch)
-        prior = root, proper = self.prior.narrow_root
+        root, proper = self.prior.narrow_root
         precision, gradient = _Precision(source, gamma, proper), root.T @ (gamma * reduced.gradients[0])
         try:
             factor = self.factor(precision, edges, gamma, scratch)
@@ -92,8 +92,8 @@ class StateSolver(Solver):
         if growth <= (SAFE_AMPLIFICATION if has_room else LAST_AMPLIFICATION):
             squares = gamma * float(reduced.squares[0])
             misfit = squares - float(gradient @ step)
-            solution = StateSolution.of(gamma, scratch, prior, factor, reduced.grams[0], step, misfit)
-            return StateSolved(self, solution, has_cancelled=misfit < CANCELLATION * squares)
+            solution = StateSolution(gamma, root @ step, scratch, root, proper, factor, reduced.grams[0], misfit)
+            return StateSolved(self, solution, float(proper @ step**2) if misfit < CANCELLATION * squares else None)
         if not has_room:
             raise SolveError(
                 "The normal equations are too ill-conditioned to leave five digits, and the square-root form "
@@ -102,14 +102,14 @@ class StateSolver(Solver):
             )
         stack = self._triangles.stack
         factor, step, misfit = scratch.call("solve by QR", _solve_by_qr, stack, root, proper, gamma, scratch)
-        return StateSolved(self, StateSolution.of(gamma, scratch, prior, factor, stack, step, misfit))
+        return StateSolved(self, StateSolution(gamma, root @ step, scratch, root, proper, factor, stack, misfit))
 
 
 @dataclass(frozen=True, eq=False)
 class StateSolved(Solved):
     solver: StateSolver
     solution: StateSolution
-    has_cancelled: bool = False  # the solution's misfit
+    prior_misfit: float | None = None  # given where the solution's own misfit has cancelled
 
     def sampler(self) -> Callable[[RandomStreams], Floats]:
         return self.solution.deviates
@@ -128,7 +128,7 @@ class StateSolved(Solved):
         return Estimate(noise + self.data.scratch.call("log determinant", Lower.log_det, self.solution.factor))
 
     def misfit(self) -> float:
-        return self._data_misfit() + self.solution.prior_misfit if self.has_cancelled else self.solution.misfit
+        return self.solution.misfit if self.prior_misfit is None else self._data_misfit() + self.prior_misfit
 
 
 @dataclass(frozen=True, eq=False)
