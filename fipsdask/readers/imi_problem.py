@@ -27,7 +27,7 @@ from fipsdask.readers.imi_run.errors import Choices, Hyperparameters, log_std, m
 from fipsdask.readers.imi_run.folder import BACKGROUND, Folder, within
 from fipsdask.readers.imi_run.merged import main_name, read_merged
 from fipsdask.readers.imi_run.orbits import read_orbits, with_references
-from fipsdask.readers.imi_run.prior import Prior
+from fipsdask.readers.imi_run.prior import RunPrior
 from fipsdask.readers.imi_run.rows import SuperObservations
 from fipsdask.readers.matrix_files import npz
 from fipsdask.store.checkpoints import NO_CHECKPOINTS, Checkpoints
@@ -128,7 +128,7 @@ def read_run(
         left_out["orbit files", "not in the reference run"] = len(current) - len(orbits)
         rows, source = read_orbits(orbits, folder, domain, choices, checkpoints), counted(len(orbits), "orbit file")
     height, width = rows.forward.shape
-    prior = Prior.read(folder, domain, width if height else None)
+    prior = RunPrior.read(folder, domain, width if height else None)
     notes = [f"K was read from {source}. Its columns were taken for {_columns(prior)}."]
 
     # The simulation holds K x at the state that it was run with, which has OH at its prior in either case.
@@ -175,7 +175,7 @@ def _is_background(rows: SuperObservations, folder: Folder) -> bool:
     return path is not None and bool(np.isin(rows.simulated, npz.load(path, main_name(path))).mean() > 0.5)
 
 
-def _columns(prior: Prior) -> str:
+def _columns(prior: RunPrior) -> str:
     domain = prior.domain
     counts = {
         "emission scale factor": domain.of_interest,
@@ -186,12 +186,12 @@ def _columns(prior: Prior) -> str:
     return ", then ".join(counted(count, noun) for noun, count in counts.items() if count)
 
 
-def _stated(errors: Hyperparameters, prior: Prior) -> list[str]:
+def _stated(errors: Hyperparameters, prior: RunPrior) -> list[str]:
     idle = {"boundary_error": not prior.edges, "oh_error": not prior.hemispheres}
     return [f"{name} = {value:.4g}" for name, value in vars(errors).items() if value is not None and not idle.get(name)]
 
 
-def _settings(folder: Folder, errors: Hyperparameters, prior: Prior, is_lognormal: bool) -> Iterator[str]:
+def _settings(folder: Folder, errors: Hyperparameters, prior: RunPrior, is_lognormal: bool) -> Iterator[str]:
     stated = ", ".join(_stated(errors, prior))
     if folder.config_file is None:
         yield f"The folder has no config, so IMI's defaults hold where no key is given, with no buffer: {stated}."

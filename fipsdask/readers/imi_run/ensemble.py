@@ -9,12 +9,12 @@ import numpy as np
 
 from fipsdask.linalg.arrays import Floats
 from fipsdask.readers.imi_run.errors import Hyperparameters, log_std
-from fipsdask.readers.imi_run.prior import Prior
+from fipsdask.readers.imi_run.prior import RunPrior
 from fipsdask.readers.imi_run.rows import SuperObservations
 
 
 def best_member(
-    members: Sequence[Hyperparameters], rows: SuperObservations, mismatch: Floats, prior: Prior
+    members: Sequence[Hyperparameters], rows: SuperObservations, mismatch: Floats, prior: RunPrior
 ) -> tuple[Hyperparameters, float]:
     """Return the best member and its J_A / n. `mismatch` is the observations less the prior's model."""
     cost = _lognormal_cost if prior.domain.config.is_lognormal else _gaussian_cost
@@ -38,7 +38,7 @@ def _normal_equations(rows: SuperObservations, mismatch: Floats, std: Floats, si
     return gram, pull
 
 
-def _gaussian_cost(gram: Floats, pull: Floats, prior: Prior, stds: Floats) -> float:
+def _gaussian_cost(gram: Floats, pull: Floats, prior: RunPrior, stds: Floats) -> float:
     B = np.eye(len(stds))
     if prior.correlations is not None:
         B[: prior.domain.elements, : prior.domain.elements] = prior.correlations
@@ -50,7 +50,7 @@ def _gaussian_cost(gram: Floats, pull: Floats, prior: Prior, stds: Floats) -> fl
     return float(terms.sum())
 
 
-def _lognormal_cost(gram: Floats, pull: Floats, prior: Prior, stds: Floats) -> float:
+def _lognormal_cost(gram: Floats, pull: Floats, prior: RunPrior, stds: Floats) -> float:
     """Here J_A counts only the region of interest, at the mode of log x."""
     from scipy.optimize import minimize  # slow to import
 

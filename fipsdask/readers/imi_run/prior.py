@@ -23,7 +23,7 @@ TOTAL, SOIL = "EmisCH4_Total", "EmisCH4_SoilAbsorb"
 
 
 @dataclass(frozen=True)
-class Prior:
+class RunPrior:
     """K's columns are the emission elements, then the boundary's, then those of OH."""
 
     domain: Domain
@@ -33,7 +33,7 @@ class Prior:
     correlations: Floats | None
 
     @classmethod
-    def read(cls, folder: Folder, domain: Domain, width: int | None) -> Prior:
+    def read(cls, folder: Folder, domain: Domain, width: int | None) -> RunPrior:
         """`width` is K's count of columns, if it has any rows. IMI's lognormal script knows no soil or correlation."""
         config = folder.config
         spread, correlations = np.ones(domain.elements), None
