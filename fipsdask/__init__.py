@@ -28,7 +28,6 @@ lazy from fipsdask.pipeline.run import Run
 lazy from fipsdask.posterior.calibration import calibrate
 lazy from fipsdask.posterior.checks import check
 lazy from fipsdask.posterior.posterior import Posterior
-lazy from fipsdask.posterior.sampled import SampledPosterior
 lazy from fipsdask.posterior.solving import open_posterior, plan, solve
 lazy from fipsdask.problem import Problem, append, open_problem
 lazy from fipsdask.report import figures
@@ -60,7 +59,6 @@ __all__ = [
     "Posterior",
     "Problem",
     "Run",
-    "SampledPosterior",
     "SolveError",
     "Space",
     "StoreError",

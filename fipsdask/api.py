@@ -25,7 +25,6 @@ from fipsdask.model.vector import Vector
 from fipsdask.posterior.calibration import calibrate
 from fipsdask.posterior.checks import check
 from fipsdask.posterior.posterior import Posterior
-from fipsdask.posterior.sampled import SampledPosterior
 from fipsdask.posterior.solving import open_posterior, plan, solve
 from fipsdask.problem import Problem, append, open_problem
 from fipsdask.report.inference import to_arviz
@@ -53,7 +52,6 @@ __all__ = [
     "PlanError",
     "Posterior",
     "Problem",
-    "SampledPosterior",
     "SolveError",
     "Space",
     "StoreError",

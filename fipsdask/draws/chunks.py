@@ -43,6 +43,7 @@ class Generation:
     unknowns: Floats  # draw x `inputs.parameters`
     scratch: Scratch
     gamma: float = 1.0
+    chains: int = 1  # that the draws come from, one after another, in the lengths that `np.array_split` gives
 
     def values_of(self, wanted: Parameters) -> Floats:
         """Return draw x `wanted`. A number that the problem lacks, such as a new site's, comes from its prior."""

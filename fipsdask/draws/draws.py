@@ -165,6 +165,7 @@ def generate(
     chunk: int,
     scratch: Scratch,
     gamma: float = 1.0,
+    chains: int = 1,
 ) -> Draws:
     """Return lazy draws of the state, made up to `chunk` at a time.
 
@@ -173,5 +174,5 @@ def generate(
     count, chunk = whole_number(count, "count of draws", most=limits.DRAWS), whole_number(chunk, "chunk")
     entropy: Any = np.random.SeedSequence(None if seed is None else whole_number(seed, "seed", 0)).entropy
     sample, unknowns = source(entropy, count)
-    origin, space = Generation(inputs, entropy, unknowns, scratch, gamma), inputs.prior.space
+    origin, space = Generation(inputs, entropy, unknowns, scratch, gamma, min(chains, count)), inputs.prior.space
     return Draws(first_stage(sample, space.size, chunk, origin), space, origin, Population(inputs.prior))

@@ -12,10 +12,8 @@ from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.sheets import ResultTable, labels_of
 from fipsdask.posterior.calibration import calibrate
 from fipsdask.posterior.posterior import Posterior
-from fipsdask.posterior.sampled import SampledPosterior
 from fipsdask.report.fit import ObservationFit
 from fipsdask.report.rounding import with_error
-from fipsdask.solvers.gaussian.protocol import Estimate
 from fipsdask.study.settings.schema import Calibration, Checks, Draws
 
 DOUBTFUL_CHI2, LEAST_DOFS = 16, 1e-3
@@ -24,12 +22,8 @@ DOUBTFUL_CHI2, LEAST_DOFS = 16, 1e-3
 def tables(job: Job, posterior: Posterior) -> Iterator[tuple[str, ResultTable]]:
     settings = job.settings
     if job.problem.parameters:
-        yield (
-            "unknowns",
-            ResultTable.of(
-                posterior.unknowns.join([] if isinstance(posterior, SampledPosterior) else posterior.best_evidence)
-            ),
-        )
+        best = [] if posterior.inference.log_evidence is None else posterior.best_evidence
+        yield "unknowns", ResultTable.of(posterior.unknowns.join(best))
     if settings.gamma_sweep is not None:
         sweep = posterior.gamma_sweep(settings.gamma_sweep)
         yield (
@@ -49,7 +43,7 @@ def tables(job: Job, posterior: Posterior) -> Iterator[tuple[str, ResultTable]]:
 
 def dofs_of_interest(posterior: Posterior, interest: np.ndarray | None) -> float | None:
     """Return the DOFS of a region of interest, if the state has other elements too. Those are the fewer."""
-    if interest is None or interest.all():
+    if interest is None or interest.all() or posterior.inference.kernel is None:
         return None
     others = np.flatnonzero(~interest)
     W = sparse.eye_array(len(interest), format="csr")[others]
@@ -59,22 +53,20 @@ def dofs_of_interest(posterior: Posterior, interest: np.ndarray | None) -> float
 
 def figures(posterior: Posterior, interest: np.ndarray | None = None) -> dict[str, str]:
     """Return the few numbers that judge a whole solve, as text."""
-    fit = {"Reduced chi-squared": f"{posterior.reduced_chi2:.3f} (near 1 if the errors are as stated)"}
-    if isinstance(posterior, SampledPosterior):
+    found: dict[str, str] = {}
+    if (own := dofs_of_interest(posterior, interest)) is not None:
+        found["DOFS of the region of interest"] = f"{own:,.2f} of {np.sum(interest):,}"
+    if (dofs := posterior.inference.dofs) is not None:
+        found["Degrees of freedom for signal (DOFS)"] = f"{with_error(dofs)} of {posterior.space.size:,}"
+    found["Reduced chi-squared"] = f"{posterior.reduced_chi2:.3f} (near 1 if the errors are as stated)"
+    if (evidence := posterior.inference.log_evidence) is not None:
+        found["Log evidence"] = with_error(evidence)
+    if posterior.is_sampled:
         chains = pd.concat([posterior.diagnostics, posterior.unknowns])
-        return fit | {
-            "Largest R-hat": f"{chains['r_hat'].max():.3f}",
-            "Least effective size": f"{chains['effective_size'].min():,.0f}",
-            "Divergences": f"{posterior.divergences:,}",
-        }
-    dofs = with_error(Estimate(posterior.dofs, posterior.dofs_error))
-    own = dofs_of_interest(posterior, interest)
-    return {
-        **({} if own is None else {"DOFS of the region of interest": f"{own:,.2f} of {np.sum(interest):,}"}),
-        "Degrees of freedom for signal (DOFS)": f"{dofs} of {posterior.space.size:,}",
-        **fit,
-        "Log evidence": with_error(Estimate(posterior.log_evidence, posterior.log_evidence_error)),
-    }
+        found["Largest R-hat"] = f"{chains['r_hat'].max():.3f}"
+        found["Least effective size"] = f"{chains['effective_size'].min():,.0f}"
+        found["Divergences"] = f"{posterior.divergences:,}"
+    return found
 
 
 def doubts(posterior: Posterior, fitted: ObservationFit | None) -> Iterator[str]:
@@ -89,7 +81,7 @@ def doubts(posterior: Posterior, fitted: ObservationFit | None) -> Iterator[str]
             f"results. At {fitted.space.quote([worst])}, {table['observed'][worst]:.6g} is observed, and the prior "
             f"gives {table['prior'][worst]:.6g}. Check the units, the background, fill values and the errors."
         )
-    if not isinstance(posterior, SampledPosterior) and posterior.dofs + 3 * posterior.dofs_error < LEAST_DOFS:
+    if (dofs := posterior.inference.dofs) is not None and dofs.value + 3 * dofs.error < LEAST_DOFS:
         yield "The observations say next to nothing of the state. Check the units of H and of the prior."
 
 

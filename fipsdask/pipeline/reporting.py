@@ -17,7 +17,6 @@ from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.sheets import ResultTable
 from fipsdask.pipeline.simulation import Simulated
 from fipsdask.posterior.posterior import Posterior
-from fipsdask.posterior.sampled import SampledPosterior
 from fipsdask.report import maps, page, residuals, totals
 from fipsdask.report.fit import Z95, ObservationFit
 from fipsdask.report.page import Exhibit, Headline, Page, PageTable
@@ -69,7 +68,7 @@ def _headlines(job: Job, posterior: Posterior, tables: Mapping[str, ResultTable]
         yield Headline(_with_units(title, tables[name].units), value, f"mean ± std; {prior}")
     lost = sum(count for (what, _), count in job.built.left_out.items() if what.startswith("observation"))
     yield Headline("Observations used", f"{len(job.problem.obs):,}", f"{lost:,} left out")
-    if not isinstance(posterior, SampledPosterior):
+    if posterior.inference.dofs is not None:
         if (own := dofs_of_interest(posterior, job.built.interest)) is not None:
             yield Headline("DOFS of the region of interest", f"{own:,.1f}", "without buffer, boundary and OH")
         yield Headline(
@@ -97,9 +96,7 @@ def _part(job: Job, name: str, sheet: ResultTable, draw: partial | None = None) 
 
 
 def _totals(job: Job, posterior: Posterior, tables: Mapping[str, ResultTable]) -> Iterator[Exhibit]:
-    kind = (
-        "between quantiles of draws" if isinstance(posterior, SampledPosterior) else f"of ± {Z95} standard deviations"
-    )
+    kind = "between quantiles of draws" if posterior.is_sampled else f"of ± {Z95} standard deviations"
     yield Exhibit(text=f"Figures show means with 95% intervals {kind}. Tables show the mean ± one standard deviation.")
     for k, (name, W) in enumerate(job.aggregates.items()):
         sheet = tables[name]

@@ -17,7 +17,7 @@ from fipsdask.model.vector import Vector
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.persisting import persisted
 from fipsdask.pipeline.sheets import ResultTable, labels_of
-from fipsdask.posterior.posterior import Posterior, Sample
+from fipsdask.posterior.posterior import ObservationSample, Posterior
 from fipsdask.report import fit, maps
 from fipsdask.report.inference import MOST_DRAWS, Export, Quantities
 from fipsdask.runtime.scratch import Scratch
@@ -78,7 +78,9 @@ def _for_figures(job: Job, posterior: Posterior, count: int) -> Simulated:
     return _figured(job, posterior, sample, replicated, squares, count)
 
 
-def _figured(job: Job, posterior: Posterior, sample: Sample, replicated: Any, squares: Any, count: int) -> Simulated:
+def _figured(
+    job: Job, posterior: Posterior, sample: ObservationSample, replicated: Any, squares: Any, count: int
+) -> Simulated:
     fitted = fit.ObservationFit.of(posterior, sample, replicated) if len(sample.rows) else None
     if squares is not None:
         return Simulated(fitted, squares / count, count)

@@ -9,6 +9,7 @@ import pandas as pd
 from distributed.system import MEMORY_LIMIT
 
 from fipsdask.errors import PlanError
+from fipsdask.inference.protocol import Inference, Product
 from fipsdask.linalg.arrays import EPSILON, Floats, cut
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.quadratic import quadratic_forms
@@ -17,7 +18,7 @@ from fipsdask.model.labels import counted
 from fipsdask.model.marginal import Marginal
 from fipsdask.model.space import Space
 from fipsdask.runtime.resources import in_bytes
-from fipsdask.solvers.gaussian.protocol import Solution, Solver
+from fipsdask.solvers.statistics.passes import Pass
 
 logger = logging.getLogger(__name__)
 
@@ -25,32 +26,32 @@ logger = logging.getLogger(__name__)
 ROUNDOFF = 1e-10
 
 
-def sandwich(solver: Solver, solution: Solution, weights: Block, middle: Literal["covariance", "kernel"]) -> Floats:
+def sandwich(data: Pass, times: Product, weights: Block, middle: Literal["covariance", "kernel"]) -> Floats:
     """Return WŜWᵀ or WAWᵀ."""
     if (size := 8.0 * weights.height**2) > MEMORY_LIMIT / 4:
         raise PlanError(
             f"The {middle} of {weights.height:,} aggregates takes {in_bytes(size)}, over a quarter of this machine's "
             "memory. Pass a W with fewer rows, or ask for their stds alone with uncertainty(W)."
         )
-    parts = solver.by_panels(f"aggregate {middle}", _sandwich, weights.height, solution, weights, middle)
+    parts = data.by_panels(f"aggregate {middle}", _sandwich, weights.height, times, weights)
     return np.hstack(parts) if parts else np.zeros((0, 0))
 
 
-def _sandwich(rows: slice, solution: Solution, weights: Block, middle: str) -> Floats:
-    times = solution.covariance_times if middle == "covariance" else solution.kernel_times
+def _sandwich(rows: slice, times: Product, weights: Block) -> Floats:
     return weights.times(times(weights.take(rows).dense().T))
 
 
-def variances(solver: Solver, solution: Solution, weights: Block) -> tuple[Floats, Floats]:
+def variances(inference: Inference, weights: Block) -> tuple[Floats, Floats]:
     """Return diag WBWᵀ and diag WŜWᵀ."""
-    runs, prior = cut(weights.height, -(-weights.height // solver.plan.resources.slots)), solver.inputs.prior_cov
+    data = inference.data
+    runs, prior = cut(weights.height, -(-weights.height // data.plan.resources.slots)), data.inputs.prior_cov
     if isinstance(prior.matrix, Diagonal) or not runs:  # less work than sending it
         before = _prior_variances(slice(0, weights.height), weights, prior.marginal, 1)
     else:
         before = np.concatenate(
-            solver.scratch.map("prior variances", _prior_variances, runs, weights, prior.marginal, solver.plan.panel)
+            data.scratch.map("prior variances", _prior_variances, runs, weights, prior.marginal, data.plan.panel)
         )
-    return before, solver.spreads(solution, weights) if runs else np.zeros(0)
+    return before, inference.spreads(weights) if runs else np.zeros(0)
 
 
 def _prior_variances(rows: slice, weights: Block, prior: Marginal, panel: int) -> Floats:

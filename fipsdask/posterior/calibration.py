@@ -5,38 +5,34 @@ is within half that level of one half.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from copy import copy
 from dataclasses import dataclass
 from functools import partial
 
 import dask.array as da
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from fipsdask import limits
 from fipsdask.draws.chunks import next_stage, whole_number
 from fipsdask.draws.draws import Draws
 from fipsdask.draws.reduction import reduce_draws
 from fipsdask.errors import InputError
+from fipsdask.inference.choice import is_gaussian
+from fipsdask.inference.gaussians import gaussian_ranks
+from fipsdask.inference.protocol import Product
 from fipsdask.linalg.arrays import Floats, ValueOrRef, fetch
-from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.conditioning import precision_times
 from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.model import matrices
 from fipsdask.model.operator import Operator, aggregation
 from fipsdask.model.row_pass import RowPass
 from fipsdask.model.space import Space
-from fipsdask.model.vector import Vector
 from fipsdask.posterior.checks import share_error
-from fipsdask.posterior.components import Components
 from fipsdask.posterior.posterior import Posterior
-from fipsdask.posterior.sampled import SampledPosterior
 from fipsdask.posterior.solving import solve
 from fipsdask.problem import Problem
 from fipsdask.runtime.scratch import Folder
 from fipsdask.runtime.staging import stream
-from fipsdask.solvers.gaussian.protocol import Solution
 
 
 def calibrate(
@@ -72,11 +68,11 @@ def calibrate(
         partial(solve, method=method, workdir=workdir, effective_size=effective_size),
         partial(_coverage, levels=claimed),
     )
-    if problem.parameters or len(problem.prior_cov.lognormal):
-        coverage = covered(np.column_stack(list(_ranks_by_run(problem, solved, W, states, observed))))
-    else:
+    if is_gaussian(problem):
         post = solved(problem)  # whose scratch files the lazy ranks read
         (coverage,) = reduce_draws([_ranks_at_once(post, W, states, observed)], covered, states.origin.scratch)
+    else:
+        coverage = covered(np.column_stack(list(_ranks_by_run(problem, solved, W, states, observed))))
     drawn = problem.parameters.labels.intersection(source.parameters.labels, sort=False).rename("unknown")
     rows = Space({block: W.rows[block] for block in W.rows.blocks} | ({"unknown": drawn} if len(drawn) else {}))
     columns: dict[str, Floats] = {}
@@ -94,20 +90,15 @@ def _coverage(ranks: Floats, levels: Floats) -> Floats:
     return np.column_stack([(np.abs(ranks - 0.5) <= level / 2).mean(axis=1) for level in levels])
 
 
-def _rank(errors: Floats, variances: Floats) -> Floats:
-    """Return the ranks of truths that lie `errors` above Gaussians' means. One that is known exactly is central."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return special.ndtr(np.where(errors == 0, 0.0, errors / np.sqrt(np.maximum(variances, 0.0))))
-
-
 def _ranks_at_once(post: Posterior, W: Operator, states: Draws, observed: Draws) -> da.Array:
     """Return lazy ranks, run x aggregate. Without Unknowns Ŝ serves every run, and only the mean is new."""
-    step = _Mean(post._solver.row_pass, post._solution, post.problem.prior.values, post.prior_modeled_obs.values)
+    inference, prior = post.inference, post.problem.prior.values
+    step = _Mean(inference.data.row_pass, inference.covariance, prior, post.prior_modeled_obs.values)
     height = max(observed.space.size, post.plan.panel_height)
     means = next_stage("estimate", step, observed.data, post.space.size, states.origin, height=height)
     errors = (W @ states).data - (W @ Draws(means, post.space, states.origin)).data
     variances = post.uncertainty(W)["posterior_std"].to_numpy() ** 2
-    return errors.map_blocks(partial(_rank, variances=variances), meta=np.empty((0, 0)))
+    return errors.map_blocks(partial(gaussian_ranks, variances=variances), meta=np.empty((0, 0)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +106,7 @@ class _Mean:
     """The posterior mean x0 + ŜHᵀR⁻¹(y - Hx0 - c) for each column y of a panel, from one pass over H."""
 
     row_pass: ValueOrRef[RowPass]
-    solution: Solution
+    covariance: Product
     prior: Floats
     prior_modeled: Floats
 
@@ -127,44 +118,22 @@ class _Mean:
             block.add_transposed_times(
                 gradient, precision_times(row_pass.noise, own, row_pass.groups_in(rows), departures)
             )
-        return self.prior[:, None] + self.solution.covariance_times(gradient)
+        return self.prior[:, None] + self.covariance(gradient)
 
 
 def _ranks_by_run(
     problem: Problem, solved: Callable[[Problem], Posterior], W: Operator, states: Draws, observed: Draws
 ) -> Iterator[Floats]:
     """Yield the ranks of each run's aggregates, and then of the Unknowns that have a truth."""
-    weights, totals, numbers = W.matrix.whole(), (W @ states).data, iter(states.origin.unknowns)
-    theirs = states.origin.inputs.parameters.labels.get_indexer(problem.parameters.labels)
-    drawn = np.flatnonzero(theirs >= 0)
-    for values, truths in _in_step(observed.data, totals):
-        run = copy(problem)
-        run.obs = Vector(values, problem.obs.space)
-        vars(run).pop("row_pass", None)
-        post = solved(run)
-        if isinstance(post, SampledPosterior):
-            samples = post._solution
-            values = post.deviations(W) + (W @ post.mean).values
-            found, true = (
-                np.hstack([values, samples.unknowns[:, drawn]]),
-                np.append(truths, next(numbers)[theirs[drawn]]),
-            )
-            yield np.where(np.ptp(found, axis=0) == 0, 0.5, (found < true).mean(axis=0))
-            continue
-        shifts, components = truths - weights.times(problem.prior.values), Components.of(post._solution)
-        ranks = post._solver.by_panels("rank truths", _mixed_ranks, len(truths), components, weights, shifts)
-        driver = post._solution.driver
-        points, masses = driver.integral.fine()
-        below = driver.density.numbers(points)[:, drawn] < next(numbers)[theirs[drawn]]
-        yield np.concatenate([*ranks, masses @ below])
+    weights, origin = W.matrix.whole(), states.origin
+    theirs = origin.inputs.parameters.labels.get_indexer(problem.parameters.labels)
+    numbers = np.column_stack([origin.unknowns, np.full(len(states), np.nan)])[:, theirs]
+    has_truth = np.append(np.ones(weights.height, bool), theirs >= 0)
+    for (values, totals), own in zip(_in_step(observed.data, (W @ states).data), numbers, strict=True):
+        yield solved(problem.with_obs(values)).inference.ranks(weights, totals, own)[has_truth]
 
 
 def _in_step(first: da.Array, second: da.Array) -> Iterator[tuple[Floats, Floats]]:
     """Yield the rows of two arrays, computing a chunk of both at a time."""
     for chunks in zip(first.blocks, second.rechunk({0: first.chunks[0]}).blocks, strict=True):
         yield from zip(*da.compute(*chunks), strict=True)
-
-
-def _mixed_ranks(rows: slice, components: Components, weights: Block, shifts: Floats) -> Floats:
-    panel = weights.take(rows).dense().T
-    return components.weights @ [_rank(shifts[rows] - each.shift @ panel, each.spread(panel)) for each in components]

@@ -9,20 +9,19 @@ import logging
 import numpy as np
 
 from fipsdask.errors import FipsdaskError
+from fipsdask.inference.protocol import Inference
 from fipsdask.linalg.arrays import Floats, fetch
 from fipsdask.linalg.dependence import Variances, is_correlation_fixed
-from fipsdask.model.vector import Vector
-from fipsdask.posterior.posterior import Posterior
 from fipsdask.problem import Problem
-from fipsdask.solvers.gaussian.protocol import Statistics
-from fipsdask.solvers.unknowns.classes import classes_of
+from fipsdask.solvers.statistics.classes import classes_of
+from fipsdask.store.checkpoints import Arrays
 
 logger = logging.getLogger(__name__)
 
 AGREEMENT = 0.15  # in posterior stds, which is well beyond the error of any integral over the Unknowns
 
 
-def still_valid(statistics: Statistics, problem: Problem) -> Statistics:
+def still_valid(statistics: Arrays, problem: Problem) -> Arrays:
     """Return the statistics that this version would have saved too. The rest is computed again from H."""
     found, prior = classes_of(problem.obs_cov.matrix), problem.prior_cov.matrix
     # A mistake could only merge classes, so equal counts mean equal classes.
@@ -35,24 +34,22 @@ def still_valid(statistics: Statistics, problem: Problem) -> Statistics:
     return statistics
 
 
-def confirm_mean(posterior: Posterior) -> None:
-    """Solve again, and replace the saved mean if it was wrong."""
+def confirmed_mean(inference: Inference, saved: Floats) -> Floats | None:
+    """Solve again. Return the saved mean if it was right, the new one if not, and None if the solve is impossible."""
     try:
-        mean: Floats = posterior.problem.prior.values + posterior._solution.shift
-        stds = np.sqrt(np.maximum(posterior.variances.values, 0))
+        mean, stds = inference.mean, np.sqrt(np.maximum(inference.variances.value, 0))
     except FipsdaskError as error:
         logger.warning(
             "This posterior was saved before version 0.4.0, which corrects some results with Unknowns. Its mean may be "
             "wrong, and cannot be checked here: %s",
             error,
         )
-        posterior._is_confirmed = False
-        return
-    if wrong := np.count_nonzero(np.abs(mean - posterior.mean.values) > AGREEMENT * stds):
+        return None
+    if wrong := np.count_nonzero(np.abs(mean - saved) > AGREEMENT * stds):
         logger.warning(
             "This posterior was saved before version 0.4.0, with a mean that is wrong for %d of its %d elements. "
             "It has been solved again. Save it anew, and correct whatever was made from it.",
             wrong,
             len(mean),
         )
-        posterior.mean = Vector(mean, posterior.space)
+    return mean if wrong else saved

@@ -1,8 +1,8 @@
-"""Posterior: everything that a solved problem can say, whichever method solved it."""
+"""Posterior: everything that a solved problem can say, whichever inference solved it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 from numbers import Real
 from typing import Any
@@ -14,6 +14,7 @@ from fipsdask import limits
 from fipsdask.draws.chunks import default_chunk
 from fipsdask.draws.draws import Draws, generate
 from fipsdask.errors import InputError, NotGaussianError
+from fipsdask.inference.protocol import Inference, PosteriorSamples
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.blocks import Block
 from fipsdask.model import matrices, notebook
@@ -24,14 +25,15 @@ from fipsdask.model.vector import Vector
 from fipsdask.posterior import aggregates, checks
 from fipsdask.posterior.holdout.table import cross_validate
 from fipsdask.problem import Problem
-from fipsdask.solvers.gaussian.protocol import Estimate, Solver
+from fipsdask.solvers.gaussian.protocol import Estimate
 from fipsdask.solvers.planning.plan import Plan
 from fipsdask.solvers.statistics.sample import share_of
-from fipsdask.solvers.unknowns.solver import MixtureSolver
 from fipsdask.store.manifest import Location
 from fipsdask.store.posterior import Saved, save_posterior
 
 REVISION = "revision"  # the statistic that tells a saved posterior with Unknowns from one that needs `migration`
+_CHECK_INSTEAD = "Use uncertainty(W) for what the data add, and check(...) for how well the model fits."
+_DRAW_INSTEAD = "Use quantiles of draws."
 
 
 def checked_gamma(gamma: float) -> float:
@@ -41,7 +43,7 @@ def checked_gamma(gamma: float) -> float:
 
 
 @dataclass(frozen=True)
-class Sample:
+class ObservationSample:
     """Some of the observations, with their rows of H in memory."""
 
     rows: Ints  # their positions in `problem.obs`, ascending
@@ -54,16 +56,22 @@ class Posterior:
     Beyond the mean, each member is computed when first asked for, on the client that is current then.
     """
 
-    _is_confirmed = True  # unless an earlier version saved the mean, and it could not be checked
+    def __init__(
+        self, problem: Problem, inference: Inference, mean: Floats | None = None, is_confirmed: bool = True
+    ) -> None:
+        self.problem, self.inference, self.gamma, self._mean = problem, inference, inference.gamma, mean
+        self._is_confirmed = is_confirmed  # unless an earlier version saved the mean, and it could not be checked
 
-    def __init__(self, problem: Problem, solver: Solver, gamma: float, mean: Floats | None = None) -> None:
-        self.problem, self.gamma, self._solver = problem, gamma, solver
-        self.mean = Vector(problem.prior.values + self._solution.shift if mean is None else mean, self.space)
+    def _offered[T](self, capability: T | None, member: str, advice: str = _CHECK_INSTEAD) -> T:
+        """Return a capability of the inference, or say that it lacks it."""
+        if capability is None:
+            why = "this one is sampled" if self.is_sampled else "this one is a mixture over its Unknowns"
+            raise NotGaussianError(f"Only a Gaussian posterior has {member}, and {why}. {advice}")
+        return capability
 
     @cached_property
-    def _solution(self) -> Any:
-        with self.problem.naming_faults():
-            return self._solver.solve(self.gamma)
+    def mean(self) -> Vector:
+        return Vector(self.inference.mean if self._mean is None else self._mean, self.space)
 
     @property
     def space(self) -> Space:
@@ -71,44 +79,44 @@ class Posterior:
 
     @property
     def plan(self) -> Plan:
-        return self._solver.plan
+        return self.inference.data.plan
 
     @property
     def method(self) -> str:
         return self.plan.method
 
-    @property
+    @cached_property
     def median(self) -> Vector:
-        """Each element's median, which for a Gaussian is its mean."""
-        if self.problem.parameters:
-            raise NotGaussianError("With Unknowns the median and the mode are not the mean. Use quantiles of draws.")
-        return self.mean
-
-    mode = median
+        """Each element's median: the mean if Gaussian, and below it if lognormal. Medians do not add up."""
+        values = self._offered(self.inference.median(self.mean.values), "a median in closed form", _DRAW_INSTEAD)
+        return Vector(values, self.space)
 
     @cached_property
-    def _variances(self) -> Estimate:
-        return self._solver.variances(self._solution)
+    def mode(self) -> Vector:
+        """The peak of the density of x, with any Unknowns at their medians. It is no estimate of a total."""
+        values = self._offered(self.inference.mode(self.mean.values), "a mode in closed form", _DRAW_INSTEAD)
+        return Vector(values, self.space)
 
     @property
     def variances(self) -> Vector:
         """The diagonal of Ŝ."""
-        return Vector(self._variances.value, self.space)
+        return Vector(self.inference.variances.value, self.space)
 
     @property
     def variances_error(self) -> Vector:
         """The Monte Carlo standard error of `variances`. It is 0 unless they are iterated or sampled."""
-        return Vector(self._variances.error, self.space)
+        return Vector(self.inference.variances.error, self.space)
 
     def cov(self, W: Operator | None = None) -> Covariance:
         """Return WŜWᵀ, the covariance of aggregates: by default, of the state's elements."""
         rows, weights = self._weights(W)
-        return Covariance.computed(aggregates.sandwich(self._solver, self._solution, weights, "covariance"), rows)
+        covariance = aggregates.sandwich(self.inference.data, self.inference.covariance, weights, "covariance")
+        return Covariance.computed(covariance, rows)
 
     def averaging_kernel(self, W: Operator | None = None) -> Operator:
         """Return WAW⁺: how the estimate of each aggregate (a row) responds to the truth of each (a column)."""
-        rows, weights = self._weights(W)
-        kernel = aggregates.sandwich(self._solver, self._solution, weights, "kernel")
+        (rows, weights), times = self._weights(W), self._offered(self.inference.kernel, "an averaging kernel")
+        kernel = aggregates.sandwich(self.inference.data, times, weights, "kernel")
         return Operator(kernel if W is None else aggregates.times_pseudoinverse(kernel, weights), rows, rows)
 
     def uncertainty(self, W: Operator | None = None) -> pd.DataFrame:
@@ -122,11 +130,11 @@ class Posterior:
         prior, is_definite = self.problem.prior_cov.variances.values, not self.problem.indefinite
         if W is None:
             table = aggregates.uncertainty_table(prior, self.variances.values, np.abs(prior), self.space, is_definite)
-            if np.any(error := self._variances.error):
+            if np.any(error := self.inference.variances.error):
                 table["posterior_std_error"] = (error / (2 * table["posterior_std"])).fillna(0.0)
             return table
         rows, weights = self._weights(W)
-        before, after = aggregates.variances(self._solver, self._solution, weights)
+        before, after = aggregates.variances(self.inference, weights)
         bound = replace(weights, values=abs(weights.values)).times(np.sqrt(np.abs(np.nan_to_num(prior, posinf=0)))) ** 2
         return aggregates.uncertainty_table(before, after, bound, rows, is_definite)
 
@@ -136,9 +144,9 @@ class Posterior:
         W = aggregation(W, self.space)
         return W.rows, W.matrix.whole()
 
-    @cached_property
+    @property
     def _dofs(self) -> Estimate:
-        return self._solver.dofs(self._solution)
+        return self._offered(self.inference.dofs, "degrees of freedom for signal")
 
     @property
     def dofs(self) -> float:
@@ -150,29 +158,24 @@ class Posterior:
         """The Monte Carlo standard error of `dofs`."""
         return float(self._dofs.error)
 
-    @cached_property
-    def _misfit(self) -> float:
-        return self._solver.misfit(self._solution)
-
     @property
     def reduced_chi2(self) -> float:
         """The data plus prior misfit at the mean, per observation. It is near 1 if the errors are as stated."""
-        return self._misfit / len(self.problem.obs) if len(self.problem.obs) else np.nan
+        return self.inference.misfit / len(self.problem.obs) if len(self.problem.obs) else np.nan
 
-    @cached_property
-    def _log_det(self) -> Estimate:
-        return self._solver.log_det(self._solution)
+    @property
+    def _log_evidence(self) -> Estimate:
+        return self._offered(self.inference.log_evidence, "an evidence in closed form")
 
     @property
     def log_evidence(self) -> float:
         """log p(y), the density of the observations under the prior. A flat prior counts as a density of 1."""
-        free = len(self.problem.obs) - len(self.problem.prior_cov.flat)
-        return -0.5 * float(self._misfit + self._log_det.value + free * np.log(2 * np.pi))
+        return float(self._log_evidence.value)
 
     @property
     def log_evidence_error(self) -> float:
         """The Monte Carlo standard error of `log_evidence`."""
-        return 0.5 * float(self._log_det.error)
+        return float(self._log_evidence.error)
 
     @property
     def uncertainty_reduction(self) -> float:
@@ -181,14 +184,14 @@ class Posterior:
         return 1 - float(np.sqrt(after / before)) if before > 0 and after >= 0 else np.nan
 
     @cached_property
-    def sample(self) -> Sample:
+    def sample(self) -> ObservationSample:
         """Observations spread evenly over the problem: all of a small one, and at most about 20,000."""
         with self.problem.naming_faults():
-            picked = self._solver.picked
+            picked = self.inference.rows
         rows, observed = self.problem.row_pass.order[picked.places], self.problem.obs.space
         block = picked.take(np.argsort(rows)).block
         space = observed.where(np.bincount(rows, minlength=observed.size) > 0)
-        return Sample(np.sort(rows), Operator(matrices.Array.of(block), space, self.space))
+        return ObservationSample(np.sort(rows), Operator(matrices.Array.of(block), space, self.space))
 
     @cached_property
     def _modeled(self) -> Floats:
@@ -197,7 +200,7 @@ class Posterior:
             modeled = self.sample.forward.matrix.times(states)
         else:
             with self.problem.naming_faults():
-                modeled = self._solver.forward_times(states)
+                modeled = self.inference.data.forward_times(states)
         return modeled if self.problem.offset is None else modeled + self.problem.offset.values[:, None]
 
     @property
@@ -213,36 +216,62 @@ class Posterior:
     @cached_property
     def unknowns(self) -> pd.DataFrame:
         """Each Unknown's posterior mean, std and quantiles; from a sampler also its R-hat and effective size."""
-        if not isinstance(self._solver, MixtureSolver):
-            return pd.DataFrame(index=self.problem.parameters.labels)
-        return self._solver.summary(self._solution)
+        return self.inference.unknowns
 
     @cached_property
     def best_evidence(self) -> pd.Series:
         """The values of the Unknowns at which the evidence is highest, within the range of their priors."""
-        found = self._solver.best_evidence(self._solution) if isinstance(self._solver, MixtureSolver) else None
+        found = self._offered(self.inference.best_evidence, "an evidence in closed form")
         return pd.Series(found, self.problem.parameters.labels, float, "best_evidence")
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether the moments come from chains, as with a Lognormal block, and so have Monte Carlo errors."""
+        return self.inference.is_sampled
+
+    @property
+    def _samples(self) -> PosteriorSamples:
+        if (samples := self.inference.samples) is None:
+            raise AttributeError("Only a sampled posterior has chains of its state, and this one's moments are exact.")
+        return samples
+
+    @property
+    def diagnostics(self) -> pd.DataFrame:
+        """Each element's `r_hat`, `effective_size` and `mean_error`, if the posterior `is_sampled`."""
+        table = pd.DataFrame(self._samples.diagnostics(slice(self.space.size)), self.space.index)
+        return table.assign(mean_error=np.sqrt(self.variances.values / table["effective_size"].fillna(np.inf)))
+
+    @property
+    def divergences(self) -> int:
+        """How many of the chains' steps diverged."""
+        return self._samples.divergences
+
+    def deviations(self, W: Operator) -> Floats:
+        """Return W(x - mean) for each of the draws that the moments come from, chain after chain: draw x row."""
+        return self._samples.deviations(self._weights(W)[1])
 
     def gamma_sweep(self, gammas: Iterable[float]) -> pd.DataFrame:
         """Return the evidence, chi-squared and DOFS for each gamma, with their errors if they are estimates."""
         names, errors = ["log_evidence", "reduced_chi2", "dofs"], ["log_evidence_error", "dofs_error"]
         index = pd.Index(list(islice(gammas, limits.GAMMAS + 1)), float, name="gamma")
         if len(index) > limits.GAMMAS:
-            raise InputError(f"A row_pass takes at most {limits.GAMMAS:,} gammas. Give fewer.")
-        rows = [[getattr(each, name) for name in names + errors] for each in map(self.with_gamma, index)]
+            raise InputError(f"A sweep takes at most {limits.GAMMAS:,} gammas. Give fewer.")
+        posteriors = (Posterior(self.problem, self.inference.with_gamma(checked_gamma(gamma))) for gamma in index)
+        rows = [[getattr(each, name) for name in names + errors] for each in posteriors]
         table = pd.DataFrame(rows, index, names + errors)
         return table if table[errors].any(axis=None) else table[names]
 
     def with_gamma(self, gamma: float) -> Posterior:
         """Return the posterior for another gamma (not a factor on this one's), reusing the heavy step."""
-        return type(self)(self.problem, self._solver, checked_gamma(gamma))
+        inference = self.inference.with_gamma(checked_gamma(gamma))
+        return Posterior(self.problem, inference, inference.mean)
 
     def draws(self, count: int, seed: int | None = None, chunk: int | None = None) -> Draws:
         """Return lazy draws, made `chunk` to a task. A seed gives the same draws for any chunk and cluster."""
         if chunk is None:
             chunk = default_chunk(count, self.plan.panel, self.plan.resources.slots)
-        source = partial(self._solver.draws, self._solution)
-        return generate(source, self.problem, count, seed, chunk, self._solution.scratch, self.gamma)
+        own = self.inference
+        return generate(own.draws, self.problem, count, seed, chunk, own.scratch, self.gamma, own.chains)
 
     def cross_validate(self, by: Any = None) -> pd.DataFrame:
         """Return how well the other observations predict each group, as solving without the group would.
@@ -252,7 +281,7 @@ class Posterior:
         that the scores stand for. Where a log density is an estimate, `log_density_error` gives its standard error.
         """
         with self.problem.naming_faults():
-            return cross_validate(self._solver, self._solution, by)
+            return cross_validate(self.problem, self._offered(self.inference.holdout, "held-out scores"), by)
 
     def check(
         self,
@@ -269,7 +298,7 @@ class Posterior:
         The replications are new data from the existing groups, or with `prior`, from a new population.
         """
         if prior:
-            drawn = self.problem.draws(count, seed, workdir=self._solver.scratch.folder)
+            drawn = self.problem.draws(count, seed, workdir=self.inference.data.scratch.folder)
             drawn.origin = replace(drawn.origin, gamma=self.gamma)
         else:
             drawn = self.draws(count, seed)
@@ -277,7 +306,7 @@ class Posterior:
 
     def to_zarr(self, path: Location, overwrite: bool = False) -> None:
         """Save the posterior and its problem. It refers to H if that is in a problem store, and copies it if not."""
-        statistics = dict(self._solver.statistics())
+        statistics = dict(self.inference.to_arrays())
         if self.problem.parameters and self._is_confirmed:
             statistics[REVISION] = np.array([1])
         saved = Saved(self.method, self.gamma, self.mean.values, statistics)

@@ -3,23 +3,22 @@
 import logging
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from fipsdask import limits
 from fipsdask.errors import PlanError, SolveError
+from fipsdask.inference.choice import inference_for
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.model.labels import counted
 from fipsdask.posterior import migration
 from fipsdask.posterior.posterior import REVISION, Posterior, checked_gamma
-from fipsdask.posterior.sampled import SampledPosterior
 from fipsdask.problem import Problem
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.scratch import Folder, Scratch, check_visible, scratch_place
 from fipsdask.runtime.supervision import check_workers
-from fipsdask.solvers.gaussian.protocol import Statistics
-from fipsdask.solvers.planning.choice import choose, project, solver_for
+from fipsdask.solvers.planning.choice import choose, project
 from fipsdask.solvers.planning.plan import Plan
 from fipsdask.solvers.planning.sizes import Sizes
+from fipsdask.solvers.statistics.passes import Pass
 from fipsdask.store.forward import check_forward, source_of
 from fipsdask.store.manifest import Location, checksum
 from fipsdask.store.posterior import load_posterior
@@ -62,8 +61,8 @@ def solve(
 
     `gamma` divides the observation error covariance. Large intermediate results live in a folder within
     `workdir`, by default the temporary folder, for as long as the Posterior does. Every worker must see it.
-    `tolerance` and `max_iterations` bound the iterative method. With a Lognormal block, chains run until every
-    element has the `effective_size`, for at most `max_iterations` draws each.
+    `tolerance` and `max_iterations` bound the iterative method. Chains, which sample a Lognormal block or three
+    or more Unknowns, run until every number has the `effective_size`, for at most `max_iterations` draws each.
 
     The work on a stored problem is kept in the folder `checkpoints`, by default one within `workdir` if that is
     given. A later solve then does only what is new: after an append, a changed prior, or an interruption.
@@ -84,14 +83,12 @@ def solve(
         with suppress(PlanError):
             fallback = plan(problem, "state", workdir=workdir)
     try:
-        return _solved(
-            problem, chosen, gamma, workdir, convergence=convergence, has_fallback=bool(fallback), checkpoints=kept
-        )
+        return _solved(problem, Pass(problem, chosen, _scratch(workdir), kept), gamma, convergence, bool(fallback))
     except SolveError:
         if fallback is None:
             raise
     logger.info("The observation method would lose digits on this problem, so the state method solves it.")
-    return _solved(problem, fallback, gamma, workdir, checkpoints=kept)
+    return _solved(problem, Pass(problem, fallback, _scratch(workdir), kept), gamma, convergence, False)
 
 
 def _checkpoints(problem: Problem, workdir: Folder | None) -> Path | None:
@@ -101,12 +98,12 @@ def _checkpoints(problem: Problem, workdir: Folder | None) -> Path | None:
     return scratch_place(workdir) / f"fipsdask-checkpoints-{checksum(str(stored.store))}"
 
 
-def _solved(problem: Problem, chosen: Plan, gamma: float, workdir: Folder | None, **options: Any) -> Posterior:
-    scratch = _scratch(workdir)
+def _solved(problem: Problem, data: Pass, gamma: float, convergence: Convergence, has_fallback: bool) -> Posterior:
     try:
-        return _kind(problem)(problem, solver_for(problem, chosen, scratch, **options), gamma)
+        inference = inference_for(data, gamma, convergence, has_fallback=has_fallback)
+        return Posterior(problem, inference, inference.mean)
     except BaseException:
-        scratch.close()  # or the traceback, which a notebook keeps, would hold on to the files
+        data.scratch.close()  # or the traceback, which a notebook keeps, would hold on to the files
         raise
 
 
@@ -117,18 +114,12 @@ def open_posterior(path: Location, workdir: Folder | None = None) -> Posterior:
     # Not refused if it does not fit: the mean and the problem can be read on any machine.
     resources = Resources.current()
     chosen = project(saved.method, Sizes.of(problem, resources), resources)
-    statistics: Statistics = {name: array for name, array in saved.statistics.items() if name != REVISION}
-    if is_doubtful := bool(problem.parameters) and REVISION not in saved.statistics:
-        statistics = migration.still_valid(statistics, problem)
-    solver = solver_for(problem, chosen, _scratch(workdir), saved=statistics)
-    posterior = _kind(problem)(problem, solver, saved.gamma, saved.mean)
-    if is_doubtful:
-        migration.confirm_mean(posterior)
-    return posterior
-
-
-def _kind(problem: Problem) -> type[Posterior]:
-    return SampledPosterior if len(problem.prior_cov.lognormal) else Posterior
+    data, arrays = Pass(problem, chosen, _scratch(workdir)), dict(saved.statistics)
+    if arrays.pop(REVISION, None) is not None or not problem.parameters:
+        return Posterior(problem, inference_for(data, saved.gamma, saved=arrays), saved.mean)
+    inference = inference_for(data, saved.gamma, saved=migration.still_valid(arrays, problem))
+    mean = migration.confirmed_mean(inference, saved.mean)
+    return Posterior(problem, inference, saved.mean if mean is None else mean, is_confirmed=mean is not None)
 
 
 def _scratch(workdir: Folder | None) -> Scratch:

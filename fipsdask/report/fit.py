@@ -15,7 +15,7 @@ from fipsdask.model.inputs import Inputs
 from fipsdask.model.matrices import Array
 from fipsdask.model.operator import Operator
 from fipsdask.model.space import Space
-from fipsdask.posterior.posterior import Posterior, Sample
+from fipsdask.posterior.posterior import ObservationSample, Posterior
 from fipsdask.report import levels
 
 MOST_ROWS, MOST_VALUES = 2500, 2_500_000  # of the replicated observations
@@ -31,7 +31,7 @@ class ObservationFit:
     replicated: Floats | None  # draw x observation, unless nothing can be drawn
 
     @classmethod
-    def of(cls, posterior: Posterior, sample: Sample, replicated: Floats | None) -> ObservationFit:
+    def of(cls, posterior: Posterior, sample: ObservationSample, replicated: Floats | None) -> ObservationFit:
         problem, rows = posterior.problem, sample.rows
         errors = problem.obs_cov.matrix
         if problem.parameters:
@@ -74,7 +74,7 @@ class ObservationFit:
         return pd.DataFrame(found).set_index("series")
 
 
-def thinned(posterior: Posterior, count: int) -> Sample:
+def thinned(posterior: Posterior, count: int) -> ObservationSample:
     """Return as much of the posterior's sample as is cheap to replicate `count` times."""
     sample, is_costly = posterior.sample, varying.scales_of(posterior.problem.obs_cov.matrix)
     most = min(MOST_FACTORED if is_costly else MOST_ROWS, max(MOST_VALUES // count, 1))
@@ -82,10 +82,10 @@ def thinned(posterior: Posterior, count: int) -> Sample:
         return sample
     kept = np.random.default_rng(0).permutation(len(sample.rows)) < most  # a stride could alias with sites or hours
     rows = Array.of(sample.forward.matrix.whole().take(np.flatnonzero(kept)))
-    return Sample(sample.rows[kept], Operator(rows, sample.forward.rows.where(kept), sample.forward.cols))
+    return ObservationSample(sample.rows[kept], Operator(rows, sample.forward.rows.where(kept), sample.forward.cols))
 
 
-def replications(states: Draws, sample: Sample) -> da.Array:
+def replications(states: Draws, sample: ObservationSample) -> da.Array:
     """Return lazy draw x observation: the sample, observed anew with its errors."""
     problem = states.origin.inputs
     errors = Covariance(composites.submatrix(problem.obs_cov.matrix, sample.rows), sample.forward.rows)

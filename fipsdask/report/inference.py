@@ -19,7 +19,7 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.model import grids
 from fipsdask.model.operator import Operator
 from fipsdask.model.space import Space
-from fipsdask.posterior.posterior import Posterior, Sample
+from fipsdask.posterior.posterior import ObservationSample, Posterior
 from fipsdask.report import fit, levels
 
 MOST_DRAWS = 10_000
@@ -38,7 +38,8 @@ def to_arviz(
 ) -> xr.DataTree:
     """Return draws of the aggregates, the Unknowns, a small state and a sample of the observations, for ArviZ.
 
-    They are those of `posterior.draws(count, seed)`. The attribute `left_out` says what a bounded size excludes.
+    They are those of `posterior.draws(count, seed)`, with a sampler's chains kept apart.
+    The attribute `left_out` says what a bounded size excludes.
     """
     measure, states = partial(_aggregated, aggregates or {}), posterior.draws(count, seed)
     sample = fit.thinned(posterior, min(count, MOST_DRAWS))
@@ -59,6 +60,7 @@ class Export:
     arrays: dict[str, list[da.Array]]  # by group
     observed: tuple[Space, Floats]
     left_out: list[str]
+    chains: int  # of the posterior's draws
 
     @classmethod
     def of(
@@ -67,12 +69,17 @@ class Export:
         states: Draws,
         measured: Quantities,
         measure: Measure,
-        sample: Sample,
+        sample: ObservationSample,
         replicated: da.Array | None,
     ) -> Export:
         """`measured` is `measure(states)`, and `replicated` the sample's replications under the same draws."""
-        problem, count = posterior.problem, min(len(states), MOST_DRAWS)
-        left_out = [f"all draws after the first {count:,} of {len(states):,}"] if count < len(states) else []
+        problem, chains = posterior.problem, states.origin.chains
+        length = min(len(states), MOST_DRAWS) // chains  # ArviZ needs the same of every chain
+        count, left_out = chains * length, []
+        if count < len(states):
+            each = "" if chains == 1 else " in each chain"
+            left_out.append(f"all draws after the first {length:,}{each} of {len(states):,}")
+        first = partial(_first_of_each, chains=chains, length=length)
         offered = list(_everything(states, measured))
         sizes = np.array([space.size for _, space, _ in offered])
         order = np.argsort(sizes, kind="stable")
@@ -80,7 +87,7 @@ class Export:
         left_out += [
             f"{one[0]!r}, with {sizes[k]:,} rows" for k, one in enumerate(offered) if sizes[k] and k not in kept
         ]
-        arrays = {"posterior": [offered[k][2][:count] for k in kept]}
+        arrays = {"posterior": [first(offered[k][2]) for k in kept]}
         if (reason := _against_prior(posterior)) is not None:
             left_out.append(f"the prior, {reason}")
         elif len(kept):
@@ -88,26 +95,32 @@ class Export:
             before = list(_everything(prior, measure(prior)))
             arrays["prior"] = [before[k][2] for k in kept]
         if replicated is not None:
-            arrays["posterior_predictive"] = [replicated[:count]]
+            arrays["posterior_predictive"] = [first(replicated)]
         if others := len(problem.obs) - len(sample.rows):
             left_out.append(f"{others:,} of {len(problem.obs):,} observations")
         observed = sample.forward.rows, problem.obs.values[sample.rows]
-        return cls([offered[k][:2] for k in kept], arrays, observed, left_out)
+        return cls([offered[k][:2] for k in kept], arrays, observed, left_out, chains)
 
     def tree(self, computed: Mapping[str, list[Floats]], units: Mapping[str, str] | None = None) -> xr.DataTree:
         """Return the groups, given the values of `arrays`."""
         groups = {}
         for group in computed.keys() & {"posterior", "prior"}:
-            named = zip(self.spaces, computed[group], strict=True)
-            groups[group] = _dataset([(name, space, values) for (name, space), values in named], units or {})
+            named, chains = zip(self.spaces, computed[group], strict=True), 1 if group == "prior" else self.chains
+            groups[group] = _dataset([(name, space, values) for (name, space), values in named], units or {}, chains)
         if "posterior_predictive" in computed:
             space, values = self.observed
-            both = {"posterior_predictive": computed["posterior_predictive"][0], "observed_data": values[None]}
-            groups |= {group: _dataset([(None, space, draws)], {}, as_grid=False) for group, draws in both.items()}
-            groups["observed_data"] = groups["observed_data"].isel(chain=0, draw=0, drop=True)
+            replicated = computed["posterior_predictive"][0]
+            groups["posterior_predictive"] = _dataset([(None, space, replicated)], {}, self.chains, as_grid=False)
+            observed = _dataset([(None, space, values[None])], {}, 1, as_grid=False)
+            groups["observed_data"] = observed.isel(chain=0, draw=0, drop=True)
         attrs = {"inference_library": "fipsdask", "left_out": "; ".join(self.left_out) or "nothing"}
         nodes = {group: groups[group].assign_attrs(attrs) for group in sorted(groups)}
         return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **nodes})
+
+
+def _first_of_each(draws: da.Array, chains: int, length: int) -> da.Array:
+    starts = [int(own[0]) for own in np.array_split(np.arange(len(draws)), chains)]
+    return da.concatenate([draws[start : start + length] for start in starts])
 
 
 def _everything(states: Draws, measured: Quantities) -> Iterator[tuple[str, Space, da.Array]]:
@@ -129,30 +142,35 @@ def _against_prior(posterior: Posterior) -> str | None:
     return None
 
 
-def _dataset(quantities: list[tuple[Any, Space, Floats]], units: Mapping[str, str], as_grid: bool = True) -> xr.Dataset:
+def _dataset(
+    quantities: list[tuple[Any, Space, Floats]], units: Mapping[str, str], chains: int, as_grid: bool = True
+) -> xr.Dataset:
     """Return a variable for each block of each quantity. They share a dimension only where its labels are the same."""
     count = len(quantities[0][2]) if quantities else 0
-    dataset = xr.Dataset(coords={"chain": [0], "draw": np.arange(count)})
+    dataset = xr.Dataset(coords={"chain": np.arange(chains), "draw": np.arange(count // chains)})
     for name, space, values in quantities:
         for block, own in space.slices.items():
             if own.stop > own.start:
                 wanted = block if name is None else name if len(space.blocks) == 1 else f"{name}_{block}"
-                array = _variable(dataset, variable := _free(wanted, dataset), space[block], values[:, own], as_grid)
+                by_chain = values[:, own].reshape(chains, count // chains, -1)
+                array = _variable(dataset, variable := _free(wanted, dataset), space[block], by_chain, as_grid)
                 dataset[variable] = array.assign_attrs({"units": units[name]} if name in units else {})
     return dataset
 
 
 def _variable(dataset: xr.Dataset, name: str, index: pd.Index, values: Floats, as_grid: bool) -> xr.DataArray:
     if len(index) == 1 and index.name in UNNAMED:
-        return xr.DataArray(values[None, :, 0], dims=("chain", "draw"))
+        return xr.DataArray(values[..., 0], dims=("chain", "draw"))
     labels, taken = levels.frame_of(index), {name, *dataset.variables, *dataset.dims}
     labels = labels.apply(lambda level: level if level.dtype.kind in "iufM" else level.astype(str).astype(object))
     if index.nlevels == 1 or (as_grid and prod(labels.nunique()) == len(index)):
         labels.columns = [f"_{k}" for k in range(index.nlevels)]
-        array = grids.unflatten(values, labels.set_index(list(labels)).index, name, ("draw",))
+        array = grids.unflatten(values, labels.set_index(list(labels)).index, name, ("chain", "draw"))
     else:
         coords = {f"_{k}": ("_row", labels[level].to_numpy()) for k, level in enumerate(labels)}
-        array = xr.DataArray(values, coords, ("draw", "_row")).rename(_row=(row := _free(f"{name}_row", taken)))
+        array = xr.DataArray(values, coords, ("chain", "draw", "_row")).rename(
+            _row=(row := _free(f"{name}_row", taken))
+        )
         taken.add(row)
     names: dict[str, str] = {}
     for k, level in enumerate(map(str, index.names)):
@@ -162,7 +180,7 @@ def _variable(dataset: xr.Dataset, name: str, index: pd.Index, values: Floats, a
             names[f"_{k}"] = level
         else:
             names[f"_{k}"] = _free(f"{name}_{level}" if level in taken else level, {*taken, *names.values()})
-    return array.rename(names).expand_dims("chain")
+    return array.rename(names)
 
 
 def _free(wanted: str, taken: Any) -> str:

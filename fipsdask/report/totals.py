@@ -9,7 +9,6 @@ lazy from matplotlib.figure import Figure
 from fipsdask.model.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.posterior.posterior import Posterior
-from fipsdask.posterior.sampled import SampledPosterior
 from fipsdask.report import canvas, levels
 from fipsdask.report.fit import Z95
 
@@ -28,7 +27,7 @@ def moments(posterior: Posterior, W: Operator, shift: Any = 0.0) -> pd.DataFrame
 
 def with_intervals(table: pd.DataFrame, posterior: Posterior, W: Operator) -> pd.DataFrame:
     """Add how far skewed 95% intervals reach below and above the `moments`' means. An improper prior has none."""
-    if not isinstance(posterior, SampledPosterior):
+    if not posterior.is_sampled:
         return table
     problem, table = posterior.problem, table.assign(prior_below=np.nan, prior_above=np.nan)
     found = {"posterior": np.quantile(posterior.deviations(W), ENDS, axis=0)}

@@ -8,7 +8,8 @@ import pytest
 from scipy import special, stats
 
 import fipsdask as fd
-from fipsdask.posterior.holdout import refit, table
+from fipsdask.inference import fixed
+from fipsdask.posterior.holdout import table
 from fipsdask.solvers.planning import projections
 from tests.cases import labelled, small, stored
 from tests.solvers.problems import shrink, towers
@@ -47,7 +48,7 @@ def assert_scores(found, codes, arrays, tolerance=1e-6):
     np.testing.assert_allclose(found[SCORES], expected, rtol=tolerance, atol=tolerance)
 
 
-def no_downdate(solver, solution, groups):
+def no_downdate(inference, groups):
     return [None] * len(groups)
 
 
@@ -80,11 +81,11 @@ def test_leaving_one_out_needs_no_solve(monkeypatch):
 
 def test_large_groups_sum_the_statistics_of_the_others(monkeypatch):
     monkeypatch.setattr(table, "downdate", no_downdate)
-    sums, weighted_sum = [], refit.weighted_sum
-    monkeypatch.setattr(refit, "weighted_sum", lambda *arguments: sums.append(1) or weighted_sum(*arguments))
+    given, solver = [], fixed.StateSolver
+    monkeypatch.setattr(fixed, "StateSolver", lambda *arguments: given.append(arguments[2]) or solver(*arguments))
     arrays, codes = small(m=100), np.arange(100) % 10 // 3
     assert_scores(fd.solve(labelled(arrays), "state").cross_validate(by=codes), codes, arrays)
-    assert len(sums) == 4
+    assert len(given) == 4
 
 
 def test_a_group_that_outweighs_the_rest_keeps_its_digits():

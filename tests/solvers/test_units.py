@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import fipsdask as fd
+from fipsdask.inference.mixed import engines
+from fipsdask.solvers.gaussian import prior
 from fipsdask.solvers.planning import projections
-from fipsdask.solvers.unknowns import conditional, engines
 
 M, N = 24, 6
 RNG = np.random.default_rng(3)
@@ -154,7 +155,7 @@ def test_a_std_for_each_site():
 @pytest.mark.parametrize("model", ["model error", "flat prior std"])
 def test_unknowns_in_the_engines_for_larger_problems(model, engine, monkeypatch):
     monkeypatch.setattr(engines, "ALWAYS_TRIANGLES", 0)
-    monkeypatch.setattr(conditional, "DENSE_PRIOR", 0)
+    monkeypatch.setattr(prior, "DENSE_PRIOR", 0)
     if engine != "normal equations":
         monkeypatch.setattr(projections, "LARGEST_FIT_FLOPS", 0)
     posterior = fd.solve(problem(model, 1e-12, 1e-9, 1e12), "observation" if engine == "observation" else "state")

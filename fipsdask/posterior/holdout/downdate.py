@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, special
 
+from fipsdask.inference.gaussians import Components, GaussianInference, log_gaussian
 from fipsdask.linalg import varying
 from fipsdask.linalg.arrays import Floats, Ints, column_dots, cut, inverse_order, members, offsets
 from fipsdask.linalg.conditioning import precision_columns
@@ -20,12 +21,7 @@ from fipsdask.linalg.structures import SMALL_GROUP, CovarianceMatrix, stacks
 from fipsdask.model.matrices import Memo
 from fipsdask.model.row_pass import RowPass
 from fipsdask.model.unknown import Parameters
-from fipsdask.posterior.components import Components
-from fipsdask.posterior.holdout.scores import Scores, log_gaussian
-from fipsdask.solvers.gaussian.protocol import Solution, Solver
-from fipsdask.solvers.unknowns.lattices import Lattices
-from fipsdask.solvers.unknowns.mixture import Mixture
-from fipsdask.solvers.unknowns.quadrature import COARSE
+from fipsdask.posterior.holdout.scores import Scores
 
 BATCH_ROWS = 512
 # Q is a difference. It has cancelled below this share of R⁻¹, or below the second at a node of little weight.
@@ -34,29 +30,20 @@ RIM_MASS = 1e-3  # what the outer nodes of a lattice may gain before the mass be
 LEAST_EFFECTIVE_SHARE = 0.5  # of a sampler's nodes
 
 
-def downdate(solver: Solver, solution: Solution, groups: Sequence[Ints]) -> list[Scores | None]:
+def downdate(inference: GaussianInference, groups: Sequence[Ints]) -> list[Scores | None]:
     """Return the scores of each group of rows, or None where the group is too large or weighs too much."""
-    inputs, sizes = solver.inputs, np.array([len(rows) for rows in groups])
+    data, inputs = inference.data, inference.data.inputs
+    sizes = np.array([len(rows) for rows in groups])
     places = inverse_order(inputs.row_pass.order)
     # Groups that are near each other in H share a task, so that it reads few bands.
     by_place = np.argsort(places[[rows[0] for rows in groups]])
-    small = by_place[sizes[by_place] <= solver.plan.panel]
-    width = min(BATCH_ROWS, max(solver.plan.panel // 2, 1))
+    small = by_place[sizes[by_place] <= data.plan.panel]
+    width = min(BATCH_ROWS, max(data.plan.panel // 2, 1))
     batches = [small[some] for some in _packed(sizes[small], width)]
-    is_sampled = isinstance(solution, Mixture) and not isinstance(solution.driver.integral, Lattices)
-    model = _Model(
-        inputs.prior.values,
-        inputs.obs_cov.matrix,
-        inputs.parameters,
-        solution.gamma,
-        Components.of(solution),
-        is_sampled,
-    )
+    model = _Model(inputs.prior.values, inputs.obs_cov.matrix, inputs.parameters, inference.gamma, inference.components)
     tasks = [[groups[g] for g in batch.tolist()] for batch in batches]
     found: dict[int, Scores | None] = {}
-    for batch, scores in zip(
-        batches, solver.scratch.map("hold out", _score, tasks, solver.row_pass, model), strict=True
-    ):
+    for batch, scores in zip(batches, data.scratch.map("hold out", _score, tasks, data.row_pass, model), strict=True):
         found.update(zip(batch.tolist(), scores, strict=True))
     return [found.get(g) for g in range(len(groups))]
 
@@ -73,19 +60,17 @@ class _Model:
     parameters: Parameters
     gamma: float
     components: Components
-    is_sampled: bool
 
     def reweighted(self, log_densities: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the nodes' weights without each group, its log density or NaN if they are too few, and its error."""
-        before = self.components.weights
+        before, rim = self.components.weights, self.components.rim
         logs = np.log(before)[:, None] - log_densities
         total = special.logsumexp(logs, axis=0)
         weights = np.exp(logs - total)
-        if self.is_sampled:
+        if rim is None:
             share = 1 / column_dots(weights, weights) / len(weights)
             suffice, error = share > LEAST_EFFECTIVE_SHARE, np.sqrt(abs(1 / share - 1) / len(weights))
         else:
-            rim = before < np.exp(-COARSE.depth) * before.max()
             suffice, error = weights[rim].sum(axis=0) < RIM_MASS, np.zeros(len(total))
         return weights, np.where(suffice, -total, np.nan), error
 
@@ -130,7 +115,7 @@ def _score(groups: Sequence[Ints], row_pass: RowPass, model: _Model) -> list[Sco
     chi2, log_densities = np.empty((2, len(components.nodes), len(groups)))
     least = np.maximum(LEAST_SHARE * components.weights / components.weights.max(), LAST_SHARE)
     by_size, weighed = list(stacks(codes)), None
-    for k, solution in enumerate(components):
+    for k, solution in enumerate(components.solutions()):
         if weighed is None or varying.keys_of(model.noise):
             noise = varying.at(model.noise, model.parameters.values(components.nodes[k]))
             weighed = [model.gamma * part for part in held.weighed(noise)]

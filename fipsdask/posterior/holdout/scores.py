@@ -21,7 +21,3 @@ class Scores(NamedTuple):
         squares, sums = np.add.reduceat([errors**2, errors], offsets(sizes)[:-1], axis=1) / sizes
         rows = np.column_stack([log_density, np.sqrt(squares), -sums, np.divide(chi2, sizes), error])
         return list(map(cls._make, rows.tolist()))
-
-
-def log_gaussian(chi2: Floats | float, log_det: Floats | float, count: int) -> Floats:
-    return -0.5 * (chi2 + log_det + count * np.log(2 * np.pi))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fipsdask.errors import InputError, PlanError
+from fipsdask.inference.gaussians import GaussianInference
 from fipsdask.linalg.arrays import Ints, spans
 from fipsdask.model import aggregate
 from fipsdask.model.inputs import Inputs
@@ -18,7 +19,7 @@ from fipsdask.posterior.holdout.refit import refit
 from fipsdask.posterior.holdout.scores import Scores
 from fipsdask.runtime.resources import in_bytes
 from fipsdask.runtime.staging import stream
-from fipsdask.solvers.gaussian.protocol import Solution, Solver
+from fipsdask.solvers.statistics.passes import Pass
 
 logger = logging.getLogger(__name__)
 
@@ -27,15 +28,15 @@ NEW_GROUPS = "new groups from the existing population"
 UNDETERMINED = "none: undetermined without the group"
 
 
-def cross_validate(solver: Solver, solution: Solution, by: Any) -> pd.DataFrame:
+def cross_validate(inputs: Inputs, inference: GaussianInference, by: Any) -> pd.DataFrame:
     """Return a row of held-out scores for each group of observations."""
-    _check_possible(solver)
-    space, groups = _groups(solver.inputs, by)
-    replication = np.where(_see_alone(solver, groups), NEW_GROUPS, EXISTING_GROUPS).astype(object)
-    scores: list[Scores | InputError | None] = [*downdate(solver, solution, groups)]
+    _check_possible(inference.data)
+    space, groups = _groups(inputs, by)
+    replication = np.where(_see_alone(inference.data, groups), NEW_GROUPS, EXISTING_GROUPS).astype(object)
+    scores: list[Scores | InputError | None] = [*downdate(inference, groups)]
     if left := [g for g, found in enumerate(scores) if found is None]:
         logger.info("Solving again without each of %s.", counted(len(left), "group"))
-        for g, found in zip(left, refit(solver, solution, [groups[g] for g in left]), strict=True):
+        for g, found in zip(left, refit(inference, [groups[g] for g in left]), strict=True):
             scores[g] = found
     if lost := [g for g, found in enumerate(scores) if isinstance(found, InputError)]:
         replication[lost] = UNDETERMINED
@@ -53,15 +54,14 @@ def cross_validate(solver: Solver, solution: Solution, by: Any) -> pd.DataFrame:
     return table.assign(log_density_error=error) if error.any() else table
 
 
-def _check_possible(solver: Solver) -> None:
-    inputs, room = solver.inputs, solver.plan.resources.task_bytes
+def _check_possible(data: Pass) -> None:
+    inputs, room = data.inputs, data.plan.resources.task_bytes
     if not len(inputs.obs):
         raise InputError("The problem has no observations to hold out.")
     if inputs.indefinite:
         raise InputError(f"The {inputs.indefinite[0]} is not positive semidefinite, so predictions have no density.")
-    if (
-        needed := 24.0 * solver.plan.sizes.largest_factored**2 + 32.0 * BATCH_ROWS * inputs.row_pass.largest_group
-    ) > room:
+    needed = 24.0 * data.plan.sizes.largest_factored**2 + 32.0 * BATCH_ROWS * inputs.row_pass.largest_group
+    if needed > room:
         raise PlanError(
             f"Conditioning on a group of {inputs.row_pass.largest_group:,} correlated observations takes "
             f"{in_bytes(needed)}, and a task has {in_bytes(room)}. Give the workers more memory, or make the "
@@ -81,13 +81,13 @@ def _groups(inputs: Inputs, by: Any) -> tuple[Space, list[Ints]]:
     return totals.rows.where(filled), [members.indices[rows] for rows in spans(np.unique(members.indptr))]
 
 
-def _see_alone(solver: Solver, groups: list[Ints]) -> np.ndarray:
+def _see_alone(data: Pass, groups: list[Ints]) -> np.ndarray:
     """Return whether each group is the only one to see some uncertain element of the state."""
-    codes = np.full(len(solver.inputs.obs), len(groups))
+    codes = np.full(len(data.inputs.obs), len(groups))
     codes[np.concatenate([np.zeros(0, int), *groups])] = np.repeat(np.arange(len(groups)), list(map(len, groups)))
-    lowest, highest = zip(*solver.by_shares("find new groups", _seen_by, codes), strict=True)
+    lowest, highest = zip(*data.by_shares("find new groups", _seen_by, codes), strict=True)
     first, last = np.min(lowest, axis=0), np.max(highest, axis=0)
-    return np.isin(np.arange(len(groups)), first[(first == last) & (solver.inputs.prior_cov.variances.values != 0)])
+    return np.isin(np.arange(len(groups)), first[(first == last) & (data.inputs.prior_cov.variances.values != 0)])
 
 
 def _seen_by(share: slice, row_pass: RowPass, codes: Ints) -> tuple[Ints, Ints]:

@@ -1,0 +1,43 @@
+"""Which inference a problem takes."""
+
+from collections.abc import Callable
+
+from fipsdask.inference.fixed import FixedInference
+from fipsdask.inference.mixed.engines import Engines
+from fipsdask.inference.mixed.inference import MixedInference
+from fipsdask.inference.protocol import Inference
+from fipsdask.inference.sampled.inference import SampledInference
+from fipsdask.inference.sampled.lognormal.model import LognormalModel
+from fipsdask.inference.sampled.protocol import SampledModel
+from fipsdask.linalg.convergence import Convergence
+from fipsdask.model.inputs import Aligned
+from fipsdask.solvers.methods import solver_for
+from fipsdask.solvers.statistics.passes import Pass
+from fipsdask.store.checkpoints import Arrays
+
+
+def _sampled_model(inputs: Aligned) -> Callable[[Pass, Arrays], SampledModel] | None:
+    """Return the kind of model that chains sample, if the problem needs them. A new prior adds its line here."""
+    return LognormalModel if len(inputs.prior_cov.lognormal) else None
+
+
+def is_gaussian(inputs: Aligned) -> bool:
+    """Return whether the posterior is one Gaussian, whose covariance no observed value changes."""
+    return not inputs.parameters and _sampled_model(inputs) is None
+
+
+def inference_for(
+    data: Pass,
+    gamma: float,
+    convergence: Convergence | None = None,
+    saved: Arrays | None = None,
+    has_fallback: bool = False,
+) -> Inference:
+    """Return the inference. `saved` is from its `to_arrays`, and with a fallback it raises rather than lose digits."""
+    convergence = convergence or Convergence()
+    if (model := _sampled_model(data.inputs)) is not None:
+        return SampledInference(data, gamma, model(data, saved or {}), convergence, saved or {})
+    if data.inputs.parameters:
+        return MixedInference(data, gamma, Engines(data, saved or {}), convergence)
+    solver = solver_for(data, convergence=convergence, has_fallback=has_fallback)
+    return FixedInference(data, gamma, solver if saved is None else solver.restored(saved))

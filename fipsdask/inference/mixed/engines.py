@@ -1,0 +1,159 @@
+"""The ways to get a conditional posterior for one problem, from the cheapest to the most general."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fipsdask.errors import PlanError
+from fipsdask.inference.mixed.conditional import ByClass, Conditional, Data, Factoring, Reread
+from fipsdask.inference.mixed.spectral import Spectral
+from fipsdask.inference.unknowns.starts import starting_values
+from fipsdask.linalg import varying
+from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, column_dots
+from fipsdask.linalg.varying import Values
+from fipsdask.model.matrices import Array, Grid
+from fipsdask.model.row_pass import RowPass
+from fipsdask.runtime.scratch import Scratch
+from fipsdask.solvers.gaussian.flat import check_determined
+from fipsdask.solvers.gaussian.prior import DENSE_PRIOR, Prior
+from fipsdask.solvers.gaussian.protocol import Solver
+from fipsdask.solvers.gaussian.state.solver import StateSolver
+from fipsdask.solvers.methods import METHODS, solver_for
+from fipsdask.solvers.planning import projections
+from fipsdask.solvers.statistics.classes import Scaling, classes_of
+from fipsdask.solvers.statistics.passes import Pass
+from fipsdask.solvers.statistics.reduction import reduce_observations
+from fipsdask.solvers.statistics.sample import RowSample
+from fipsdask.solvers.statistics.triangles import Triangles, task_bytes
+from fipsdask.solvers.statistics.values import Statistics
+from fipsdask.store.checkpoints import Arrays
+
+ALWAYS_TRIANGLES = 64  # up to this many elements the square-root form costs next to nothing
+
+
+@dataclass(frozen=True, eq=False)
+class Engine:
+    fit: Callable[[Values, float], Conditional]
+    flops: float | None = None  # of one fit within a task, or None if a fit is a solve of its own on the cluster
+    observed: Data | None = None  # what a fit within a task starts from
+    spectral: Spectral | None = None  # `fit`, if it can do many values at once
+
+
+class Engines:
+    """Builds the engines of a problem. What they reduce from H is kept in `arrays` for every gamma, and saved."""
+
+    def __init__(self, data: Pass, saved: Arrays) -> None:
+        self.data, self.inputs, self.scratch, self.arrays = data, data.inputs, data.scratch, dict(saved)
+        self._from_statistics = METHODS[data.plan.method].from_statistics
+        self._rows: RowSample | None = None
+
+    def __iter__(self) -> Iterator[Engine]:
+        """Yield engines. The next is needed only if the last loses digits at the posterior's peak."""
+        plan, n = self.data.plan, self.inputs.shape[1]
+        prior, flat = self.inputs.prior_cov.matrix, self.inputs.prior_cov.flat
+        count, flops = plan.sizes.classes, projections.dense_fit(plan.sizes, plan.resources)
+        if not self._from_statistics or flops is None:
+            yield Engine(self._solve)
+            return
+        if n > ALWAYS_TRIANGLES:
+            observed = self._observed(is_triangle=False)
+            whole = classes_of(prior) if count == 1 and not len(flat) else None
+            if whole is not None and len(whole[1].counts) == 1 and n > DENSE_PRIOR:
+                spectral = self.scratch.call("diagonalize", Spectral.of, observed, prior, whole[1], self.scratch)
+                yield Engine(spectral, 200.0 * n**2, observed, spectral)
+            yield Engine(Factoring(observed, prior, flat, self.scratch), flops, observed)
+        if task_bytes(n, n) * (1 + (count or 1)) / 2 > plan.resources.task_bytes:
+            raise PlanError(f"This problem needs the square-root form, and so more memory than {plan.resources} has.")
+        observed = self._observed(is_triangle=True)
+        if len(flat):
+            columns = self.scratch.call("check flat elements", _columns, observed, starting_values(self.inputs), flat)
+            check_determined(columns, self.inputs)
+        yield Engine(Factoring(observed, prior, flat, self.scratch), 6 * flops, observed)
+
+    @property
+    def rows(self) -> RowSample:
+        return self.data.sample if self._rows is None else self._rows
+
+    def information(self, engine: Engine, values: Values) -> Floats:
+        """Return diag(HᵀR⁻¹H) from what an engine has at hand, or else roughly, from a sample of the rows."""
+        if engine.observed is not None:
+            return self.scratch.call("weigh elements", _information, engine.observed, values)
+        if self._classes is not None:
+            weights = 1 / self._classes[1].factors(values)
+            return self.scratch.call("weigh elements", Statistics.diagonal, self._statistics, weights)
+        picked, variances = self.rows, varying.at(self.inputs.obs_cov.matrix, values).diagonal()
+        rows, weights = picked.block.csr().astype(np.float64), 1 / variances[self.inputs.row_pass.order[picked.places]]
+        return np.asarray(weights @ rows.multiply(rows)) * len(variances) / max(len(weights), 1)
+
+    @cached_property
+    def _classes(self) -> tuple[Ints, Scaling] | None:
+        """The classes of observations whose statistics serve for every value, if there are few enough."""
+        if not self._from_statistics or self.data.plan.sizes.classes is None:
+            return None
+        return classes_of(self.inputs.obs_cov.matrix)
+
+    @cached_property
+    def _statistics(self) -> Statistics:
+        """They go to tasks, and so leave their sample of rows here."""
+        assert self._classes is not None
+        if (statistics := Statistics.from_arrays(self.arrays)) is None:
+            statistics = reduce_observations(self.data, self._classes[0], len(self._classes[1].counts))
+            self._rows = statistics.sample
+            self.arrays |= statistics.to_arrays(by_class=True)
+        return replace(statistics, sample=None)
+
+    def _observed(self, is_triangle: bool) -> Data:
+        if self._classes is None:
+            return Reread(self._loaded, self.inputs.obs_cov.matrix, self.inputs.prior.values, is_triangle)
+        classes, scaling = self._classes
+        if not is_triangle:
+            return ByClass(self._stacked, self._statistics.log_det, scaling, False)
+        triangles = Triangles.from_arrays(self.arrays) or Triangles.of(self.data, classes, len(scaling.counts))
+        self.arrays |= triangles.to_arrays()
+        return ByClass(triangles.stack, triangles.log_det, scaling, True)
+
+    @cached_property
+    def _stacked(self) -> ValueOrRef[Floats]:
+        return self.scratch.call("gather statistics", Statistics.stacked, self._statistics, self.scratch)
+
+    @cached_property
+    def _loaded(self) -> ValueOrRef[RowPass]:
+        return self.scratch.call("load forward", _load, self.data.row_pass, self.scratch)
+
+    def _solve(self, values: Values, gamma: float) -> Conditional:
+        data = self.data.at(np.array(list(values.values())))
+        if self._classes is not None:
+            scaling = self._classes[1]
+            statistics = self._statistics.weighted(1 / scaling.factors(values), scaling.counts).computed(data.scratch)
+            solver: Solver = StateSolver(data, Prior.of(data), statistics)
+        elif self._from_statistics or varying.keys_of(self.inputs.prior_cov.matrix):
+            solver = solver_for(data)
+        else:
+            solver = self._under_any_errors.with_errors(data)
+        solved = solver.solve(gamma)
+        misfit, log_det = solved.misfit(), solved.log_det().value
+        return Conditional(solved.solution, misfit, log_det, solved.sampler, lambda: solved.dofs().value, lambda: True)
+
+    @cached_property
+    def _under_any_errors(self) -> Solver:
+        """A solver whose heavy step, such as HBHᵀ, no Unknown changes."""
+        solver = solver_for(self.data).restored(self.arrays) if self.arrays else solver_for(self.data)
+        self.arrays |= solver.to_arrays()
+        return solver
+
+
+def _information(observed: Data, values: Values) -> Floats:
+    reduced = observed.at(values, 1.0)[0]
+    return (column_dots(reduced, reduced) if observed.is_triangle else np.diagonal(reduced))[:-1]
+
+
+def _columns(observed: Data, values: Values, which: Ints) -> Floats:
+    return observed.at(values, 1.0)[0][:, which]
+
+
+def _load(row_pass: RowPass, scratch: Scratch) -> ValueOrRef[RowPass]:
+    """Return a pass whose H is at hand, so that its source is read only this once."""
+    cells = [[Array.of(block)] for _, block in row_pass.blocks()]
+    return scratch.put(replace(row_pass, matrix=Grid(cells)) if cells else row_pass)

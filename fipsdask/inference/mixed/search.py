@@ -1,0 +1,118 @@
+"""Searches over the Unknowns: for the peaks of their posterior, and for the best evidence."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fipsdask.errors import SolveError
+from fipsdask.inference.mixed.engines import Engines
+from fipsdask.inference.mixed.mixture import Fitter
+from fipsdask.inference.unknowns.density import Density, check_integrable, coordinates
+from fipsdask.inference.unknowns.peaks import THOROUGH, THRIFTY, Effort, Peak, find_peaks, that_matter
+from fipsdask.inference.unknowns.starts import starting_values
+from fipsdask.linalg import varying
+from fipsdask.linalg.arrays import Floats, cut
+from fipsdask.linalg.structures import CovarianceMatrix
+from fipsdask.model.row_pass import RowPass
+from fipsdask.runtime.staging import stream_whitened
+from fipsdask.solvers.gaussian.flat import determined_triangle
+from fipsdask.solvers.statistics.passes import Pass
+
+CHEAP_FLOPS = 5e7  # a fit below this costs less than a task does, and affords a fine lattice
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """The density of the Unknowns under one engine, as the client sees it."""
+
+    data: Pass
+    fitter: Fitter
+    start: Floats
+
+    @property
+    def is_cheap(self) -> bool:
+        return self.fitter.engine.flops is not None and self.fitter.engine.flops < CHEAP_FLOPS
+
+    @property
+    def effort(self) -> Effort:
+        """A thorough search costs little where fits are cheap, or beside the thousands of fits that chains take."""
+        return THOROUGH if self.is_cheap or len(self.start) > 2 else THRIFTY
+
+    @property
+    def local_density(self) -> Density:
+        """It evaluates its points in the process that calls it."""
+        return Density(self.fitter.parameters, self.fitter.rows)
+
+    @property
+    def density(self) -> Density:
+        """It evaluates its points on the cluster."""
+        return self.local_density if self.fitter.engine.flops is None else Density(self.fitter.parameters, self._dealt)
+
+    def _dealt(self, numbers: Floats) -> Floats:
+        batches = [numbers[some] for some in cut(len(numbers), -(-len(numbers) // self.data.plan.resources.slots))]
+        return np.concatenate(self.data.scratch.map("evaluate evidence", _rows, batches, self.fitter))
+
+    def run[T](self, stage: str, job: Callable[[Density], T]) -> T:
+        """Do a job on the density: within one task if fits are cheap, and otherwise here, with fits as tasks."""
+        return self.data.scratch.call(stage, job, self.local_density) if self.is_cheap else job(self.density)
+
+    def is_accurate(self, numbers: Floats) -> bool:
+        is_solve = self.fitter.engine.flops is None  # which checks its own digits
+        return is_solve or self.data.scratch.call("check digits", Fitter.is_accurate, self.fitter, numbers)
+
+    def best_evidence(self, top: Floats) -> Floats:
+        """Priors can hold the posterior's `top` far from the highest peak of the evidence, so search from both."""
+        found = self.run("find best evidence", partial(_evidence_peaks, starts=(top, self.start), effort=self.effort))
+        return next(filter(self.is_accurate, found), found[0])
+
+
+def searched(engines: Engines, gamma: float) -> tuple[Search, list[Peak]]:
+    """Return the search under the cheapest engine that keeps its digits at the peaks that matter, and those."""
+    inputs, parameters = engines.inputs, engines.inputs.parameters
+    for engine in engines:
+        fitter = Fitter(engine, parameters, gamma, inputs.shape[0] - len(inputs.prior_cov.flat), inputs.shape[1])
+        try:
+            values = starting_values(inputs, partial(engines.information, engine))
+            search = Search(engines.data, fitter, coordinates(parameters, np.array(list(values.values()))))
+            peaks = that_matter(search.run("find peaks", partial(find_peaks, start=search.start, effort=search.effort)))
+        except SolveError:
+            _explain(engines.data)
+            continue
+        if all(search.is_accurate(search.density.numbers(peak.centre)) for peak in peaks):
+            scales = [*varying.scales_of(inputs.prior_cov.matrix), *varying.scales_of(inputs.obs_cov.matrix)]
+            search.run("check tails", partial(check_integrable, peak=peaks[0], start=search.start, scales=scales))
+            return search, peaks
+    raise SolveError(
+        f"The posterior of the Unknowns {list(parameters.labels)} does not integrate within the precision of "
+        "float64: its peak lies where the observations are fitted to rounding, or cannot be found. "
+        "Give them priors that fall off towards zero, or add a known error."
+    )
+
+
+def _explain(data: Pass) -> None:
+    """Raise the cause of a search that found no evidence anywhere, if it lies in the inputs."""
+    noise = varying.at(data.inputs.obs_cov.matrix, starting_values(data.inputs))
+    if len(data.inputs.prior_cov.flat):
+        determined_triangle(data, noise)
+    data.by_shares("check errors", _whiten, noise)  # which a singular R fails
+
+
+def _whiten(share: slice, row_pass: RowPass, noise: CovarianceMatrix) -> None:
+    for _ in stream_whitened(row_pass.with_noise(noise), share):
+        pass
+
+
+def _rows(numbers: Floats, fitter: Fitter) -> Floats:
+    return fitter.rows(numbers)
+
+
+def _evidence_peaks(density: Density, starts: Sequence[Floats], effort: Effort) -> list[Floats]:
+    """Return the values at the peaks of the evidence alone, from the highest down."""
+
+    def evidence(points: Floats) -> Floats:
+        return np.nan_to_num(density.evaluate(density.numbers(points))[:, 0], nan=-np.inf, neginf=-np.inf)
+
+    peaks = [peak for start in starts for peak in find_peaks(evidence, start, effort, 1e-8)]
+    return [density.numbers(peak.top) for peak in sorted(peaks, key=lambda peak: -peak.height)]

@@ -1,0 +1,79 @@
+"""The posterior density of the Unknowns, in coordinates without bounds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from fipsdask.errors import InputError
+from fipsdask.inference.unknowns.peaks import REACH, Peak
+from fipsdask.linalg.arrays import Floats
+from fipsdask.model.unknown import Parameter, Parameters
+
+type Evaluate = Callable[[Floats], Floats]
+"""Takes a row of values per point. Returns a row per point: the log evidence, the misfit, and the mean's shift."""
+
+# Where, from the peak, the tail of a number with a flat prior is looked at. A kernel levels off only when its
+# scale dwarfs every distance, while far above a std's peak rounding takes over.
+STD_TAIL = np.arange(-14.0, 9, 2)
+SCALE_TAIL = np.array([25.0, 27.0])
+
+
+def coordinates(parameters: Parameters, numbers: Floats) -> Floats:
+    """Return the log of each number's distance from its lower bound, or its logit between two bounds."""
+    low, high = parameters.bounds
+    return np.log(numbers - low) - np.log(np.where(np.isinf(high), 1.0, high - numbers))
+
+
+@dataclass(frozen=True, eq=False)
+class Density:
+    """A function of points, which are the `coordinates` of the Unknowns' numbers."""
+
+    parameters: Parameters
+    evaluate: Evaluate
+
+    def numbers(self, points: Floats) -> Floats:
+        low, high = self.parameters.bounds
+        is_open = np.isinf(high)
+        width = np.where(is_open, 1.0, high - low)
+        return low + width * np.where(is_open, np.exp(points.clip(-300, 300)), special.expit(points))
+
+    def rows(self, points: Floats) -> Floats:
+        """Return the rows of `evaluate`, with the log posterior density in the place of the log evidence."""
+        low, high = self.parameters.bounds
+        bounded = np.log(high - low) + special.log_expit(points) + special.log_expit(-points)
+        numbers = self.numbers(points)
+        rows = self.evaluate(numbers)
+        with np.errstate(over="ignore", invalid="ignore"):
+            rows[:, 0] += self.parameters.log_prior(numbers) + np.where(np.isinf(high), points, bounded).sum(axis=1)
+        rows[np.isnan(rows[:, 0]), 0] = -np.inf
+        return rows
+
+    def __call__(self, points: Floats) -> Floats:
+        return self.rows(points)[:, 0]
+
+    def improper(self, which: list[int], how: str) -> InputError:
+        names = ", ".join(repr(str(self.parameters[k])) for k in which)
+        return InputError(
+            f"The posterior of the Unknown {names} does not integrate: it does not fall off {how}. "
+            "Give it a proper prior that does, such as scipy.stats.lognorm(1, scale=s)."
+        )
+
+
+def check_integrable(density: Density, peak: Peak, start: Floats, scales: list[Parameter]) -> None:
+    """Refuse a posterior that has no peak, or that a flat prior leaves level towards infinity.
+
+    Far out, the log density falls by a whole number per log unit: the directions that the number governs and
+    the data see, less one.
+    """
+    for k in np.flatnonzero(np.abs(peak.centre - start) > REACH - 10).tolist():
+        raise density.improper([k], "towards zero" if peak.centre[k] < start[k] else "towards infinity")
+    flat = [k for k, parameter in enumerate(density.parameters) if parameter.unknown.is_flat]
+    stds = [k for k in flat if density.parameters[k] not in scales]
+    for which in [[k] for k in flat] + [stds] * (len(stds) > 1):
+        ray = STD_TAIL if which[0] in stds else SCALE_TAIL
+        with np.errstate(invalid="ignore"):
+            slopes = np.diff(density(peak.centre + np.outer(ray, np.isin(range(len(peak.centre)), which)))) / 2
+        if slopes[-1] > -0.5 or np.convolve(np.abs(slopes) < 0.05, np.ones(3)).max() == 3:
+            raise density.improper(which, "towards infinity")
