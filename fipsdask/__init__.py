@@ -1,7 +1,7 @@
 """Exact Bayesian linear inversions too large for memory, on Dask and Zarr."""
 
 # Each name loads on first use, so that the command line starts quickly.
-lazy from fipsdask import readers
+lazy from fipsdask import readers, study
 lazy from fipsdask.draws.draws import Draws, quantiles
 lazy from fipsdask.draws.summary import summarize
 lazy from fipsdask.errors import (
@@ -34,6 +34,7 @@ lazy from fipsdask.report import figures
 lazy from fipsdask.report.inference import to_arviz
 lazy from fipsdask.solvers.planning.plan import Plan
 lazy from fipsdask.store.verification import verify
+lazy from fipsdask.study.study import Study
 
 __version__ = "0.4.0"
 
@@ -63,6 +64,7 @@ __all__ = [
     "Space",
     "StoreError",
     "StoreExistsError",
+    "Study",
     "Unknown",
     "Vector",
     "aggregate",
@@ -76,6 +78,7 @@ __all__ = [
     "quantiles",
     "readers",
     "solve",
+    "study",
     "summarize",
     "to_arviz",
     "verify",

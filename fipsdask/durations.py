@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 import numpy as np
-import pandas as pd
+lazy import pandas as pd
 
 from fipsdask import limits
 
@@ -74,7 +74,7 @@ def _parts(value: object) -> tuple[float, float]:
         if unit in ("M", "Y"):
             return 0, float(value / np.timedelta64(1, "M"))
         return 0 if unit == "generic" else float(value / np.timedelta64(1, "s")), 0
-    text = value.freqstr if isinstance(value, pd.offsets.BaseOffset) else value
+    text = getattr(value, "freqstr", value)  # of an offset of pandas
     if not isinstance(text, str) or not re.fullmatch(rf"(?>{TERM})+", text := text.strip().removesuffix("-JAN")):
         return 0, 0
     seconds, months = 0.0, 0.0

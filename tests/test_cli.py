@@ -15,7 +15,7 @@ from fipsdask.cli import app
 from fipsdask.demo import folder, methane
 from fipsdask.pipeline import stages
 from fipsdask.pipeline.job import prepare
-from fipsdask.pipeline.stages import solve
+from fipsdask.pipeline.stages import ingest, solve
 from fipsdask.study.settings.loading import load
 from tests.pipeline.running import execute
 
@@ -79,7 +79,7 @@ def miniature(tmp_path_factory):
 def test_examples_run(miniature, example):
     file = miniature / "example.toml"
     file.write_text(example.read_text("utf-8").split("```toml")[-1].split("```")[0], "utf-8")
-    job = prepare(load(file))
+    job = ingest(prepare(load(file)))
     tables = {name: pd.read_csv(job.output.table(name)) for name in execute(job).tables}
     assert all(tables[name].reduction.between(0, 1).all() for name in job.aggregates)
     assert all(tables[name].notna()["mean"].all() for name in job.derived)

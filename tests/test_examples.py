@@ -56,4 +56,4 @@ def test_init_writes_a_file_that_loads_and_never_replaces_one(tmp_path, monkeypa
     for old, new in (names | {'# units = "ppb"': 'units = "ppb"'}).items():
         text = text.replace(old, new)
     Path("run.toml").write_text(text, "utf-8")
-    assert len(prepare(load(Path("run.toml"))).aggregates["countries"].rows) == 3
+    assert len(prepare(load(Path("run.toml"))).tables.rows["countries"]) == 3

@@ -65,8 +65,8 @@ def test_a_key_above_its_limit(tmp_path, section, key, value, limit):
         ({"state": YEAR + 'step = "1s"'}, f"limit is {limits.STEPS:,}.*'step'"),
         ({"state": YEAR, "totals": 'frequency = "1s"'}, f"limit is {limits.STEPS:,}.*'frequency'"),
         ({"state": YEAR, "more": '[aggregates.a]\nfrequency = "1s"'}, f"limit is {limits.STEPS:,}.*'frequency'"),
-        ({"more": '[aggregates.a]\nfrequency = "999999999999D"'}, f"frequency .* at most {limits.YEARS:,} years"),
-        ({"more": '[cross_validation]\nfrequency = "1us"'}, f"limit is {limits.BINS:,}.*frequency"),
+        ({"more": '[aggregates.a]\nfrequency = "999999999999D"'}, f"frequency.* at most {limits.YEARS:,} years"),
+        ({"more": '[cross_validation]\nfrequency = "1us"'}, "frequency' must be a length of time"),
         ({"state": "end = 9999-01-01"}, f"'state.end' .* {limits.FIRST_YEAR} to {limits.LAST_YEAR}"),
     ],
 )
@@ -78,7 +78,7 @@ def test_sizes_that_follow_from_the_files(campaign, keys, message):
 def test_what_users_really_bring_is_accepted(campaign):
     more = '[draws]\ncount = 1_000_000\n[cluster]\nkind = "slurm"\nworkers = 5000\nthreads = 128\nmemory = "2TB"'
     job = prepare(load(campaign.run_file(more, sector=HELD, state='start = 2015-01-01\nend = 2025-01-01\nstep = "1D"')))
-    assert len(job.problem.prior) == 24 * 3653
+    assert job.plan.sizes.elements == 24 * 3653
 
 
 def test_more_local_workers_than_the_machine_holds_are_not_started(tmp_path):

@@ -14,7 +14,7 @@ from fipsdask.posterior.calibration import calibrate
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.report.fit import ObservationFit
 from fipsdask.report.rounding import with_error
-from fipsdask.study.settings.schema import Calibration, Checks, Draws
+from fipsdask.study.settings.schema import Calibration, Checks, DrawSettings
 
 DOUBTFUL_CHI2, LEAST_DOFS = 16, 1e-3
 
@@ -85,7 +85,7 @@ def doubts(posterior: Posterior, fitted: ObservationFit | None) -> Iterator[str]
         yield "The observations say next to nothing of the state. Check the units of H and of the prior."
 
 
-def _checks(posterior: Posterior, settings: Checks, draws: Draws) -> ResultTable:
+def _checks(posterior: Posterior, settings: Checks, draws: DrawSettings) -> ResultTable:
     found = {
         against: posterior.check(settings.statistics, count=draws.count, seed=draws.seed, prior=against == "prior")
         for against in settings.against

@@ -1,4 +1,4 @@
-"""Everything that can be checked before a cluster starts."""
+"""A run is checked and planned before its cluster starts, and becomes a job once its files are read."""
 
 import shutil
 from collections.abc import Collection, Iterable, Mapping
@@ -7,39 +7,60 @@ from typing import Any
 
 import pandas as pd
 
-from fipsdask.api import InputError, Operator, Plan, PlanError, Problem, Space, aggregate, plan
+from fipsdask.errors import InputError, PlanError
 from fipsdask.linalg.arrays import Floats
+from fipsdask.model import aggregate
 from fipsdask.model.names import suggestion
+from fipsdask.model.operator import Operator
+from fipsdask.model.space import Space
+from fipsdask.model.unknown import Parameters
 from fipsdask.pipeline import derived, rows
 from fipsdask.pipeline.output import REPORT, Output
 from fipsdask.pipeline.placement import resources_of
+from fipsdask.problem import Problem
 from fipsdask.runtime.resources import Resources, in_bytes
-from fipsdask.runtime.scratch import nearest_existing
-from fipsdask.solvers.planning.choice import LITTLE_DISK
+from fipsdask.runtime.scratch import nearest_existing, scratch_place
+from fipsdask.solvers.planning.choice import LITTLE_DISK, fastest
+from fipsdask.solvers.planning.plan import Plan
+from fipsdask.solvers.planning.sizes import Sizes
 from fipsdask.store.manifest import check_free
-from fipsdask.study.built import Built
-from fipsdask.study.settings.files import Totals
-from fipsdask.study.settings.schema import Aggregate, Draws, RunFile
+from fipsdask.study.built import Built, Outline
+from fipsdask.study.settings.schema import DrawSettings, RunFile
 from fipsdask.study.settings.text import within
 from fipsdask.study.sources import Source, open_source
-from fipsdask.study.tables import aggregates, totals
-from fipsdask.study.tables.periods import Calendar
+from fipsdask.study.tables import aggregates
+from fipsdask.study.tables.tables import Tables
+from fipsdask.study.tables.totals import Regions
 
 # Each of these keys gives a table of the same name.
 REPORTS = ("gamma_sweep", "prediction", "checks", "cross_validation", "calibration")
 
 
 @dataclass(frozen=True)
+class Prepared:
+    """A run whose keys are right, and that fits its cluster and its output folder."""
+
+    settings: RunFile
+    source: Source
+    tables: Tables
+    held_out: list[Any]  # the groups of observations to cross-validate, as `by=` takes them
+    plan: Plan  # from the sizes that are expected
+    output: Output
+
+
+@dataclass(frozen=True)
 class Job:
+    """A run's problem, and all that is to be computed from its posterior."""
+
     settings: RunFile
     source: Source
     built: Built
     aggregates: Mapping[str, Operator]
     shifts: Mapping[str, Floats]  # added to some aggregates
     units: Mapping[str, str]  # of some aggregates
-    countries: totals.Regions | None  # the regions of the first totals that have a mask
+    countries: Regions | None  # the regions of the first totals that have a mask
     derived: Mapping[str, derived.Quantity]
-    held_out: list[Any]  # the groups of observations to cross-validate, as `by=` takes them
+    held_out: list[Any]
     plan: Plan
     output: Output
 
@@ -52,61 +73,51 @@ class Job:
         return self.settings.text
 
 
-def prepare(settings: RunFile) -> Job:
-    """Return a job that fits its cluster and its output folder. H is not read, so the problem may be a draft."""
-    source = open_source(settings)
-    return job_for(settings, source, source.draft, resources_of(settings.cluster))
-
-
-def job_for(settings: RunFile, source: Source, built: Built, size: Resources) -> Job:
-    problem, emissions, output = built.problem, built.emissions, Output(settings.output, settings.inputs)
-    if built.gamma is not None:
-        settings = settings.model_copy(update={"gamma": built.gamma})
-    if len(problem.prior_cov.lognormal):
+def prepare(settings: RunFile) -> Prepared:
+    """Refuse whatever can be refused from labels and sizes, without reading H."""
+    source, output = open_source(settings), Output(settings.output, settings.inputs)
+    outline, resources = source.outline, resources_of(settings.cluster)
+    if outline.gamma is not None:
+        settings = settings.model_copy(update={"gamma": outline.gamma})
+    if len(outline.prior_cov.lognormal):
         settings = _for_lognormal(settings)
-    wanted, plain = settings.totals, settings.aggregates
-    if emissions is not None and not wanted and "total" not in plain:
-        wanted = {"total": Totals()}
-    is_default = not wanted and not plain
-    plain = {"total": Aggregate()} if is_default else plain
-    grids = ["fluxes.nc", *["mole_fractions.nc"] * bool(settings.footprints)] if emissions else []
-    output.check(_table_names(settings, problem, wanted, plain), [REPORT, *grids, *["draws.nc"] * bool(settings.draws)])
+    tables, sizes = Tables.open(settings, outline), outline.sizes(resources)
+    grids = ["fluxes.nc", *["mole_fractions.nc"] * bool(settings.footprints)] if outline.emissions else []
+    output.check(_table_names(settings, outline, tables), [REPORT, *grids, *["draws.nc"] * bool(settings.draws)])
     if source.store is not None:
         check_free(output.problem, "problem", overwrite=True)
-    operators, shifts, countries, notes = {}, {}, None, list(built.notes)
-    for name, one in wanted.items():
-        assert emissions is not None
-        with within(f"totals.{name}"):
-            regions = totals.regions_of(one, emissions)
-            operators[name], shifts[name] = totals.build(one, regions, emissions, settings.state.start)
-        countries = countries or (regions if one.mask else None)
-        if regions.partial:
-            notes.append(f"The table {name} counts only what lies on the grid, which by area is {regions.partial}.")
-        for part in totals.partial_periods(one, emissions.recipe.period, settings.state.start):
-            notes.append(f"In the table {name}, one period is a mean over only {part}.")
-    calendar = Calendar.of(settings, built)
-    for name, other in plain.items():
-        with within(f"aggregates.{name}"):
-            operators[name] = aggregates.build(other, problem.prior.space, calendar)
-        if calendar and other.statistic == "sum" and any(map(calendar.overhangs, operators[name].rows.blocks)):
-            notes.append(f"The table {name} sums whole steps, also those that lie only partly in the period.")
-    built = replace(built, notes=list(dict.fromkeys(notes)))
-    if is_default and built.interest is not None:
-        region = Space({"flux": pd.Index(["region of interest"], name="region")})
-        operators["total"] = Operator(1.0 * built.interest[None], region, problem.prior.space)
-    quantities = derived.build(settings.derived, {name: W.rows for name, W in operators.items()}, _unknowns(problem))
-    _check_simulations(settings, problem, operators)
-    _check_room(settings, problem, [*(W.rows for W in operators.values()), *(q.space for q in quantities.values())])
-    chosen = plan(
-        problem,
-        settings.method,
-        workers=size.workers,
-        memory=size.memory,
-        threads=size.threads,
-        workdir=settings.workdir or settings.output,
+    quantities = derived.build(settings.derived, tables.rows, _unknowns(outline.parameters))
+    _check_simulations(settings, outline, sizes, tables.rows)
+    _check_room(settings, sizes, [*tables.rows.values(), *(quantity.space for quantity in quantities.values())])
+    plan = _planned(settings, sizes, resources)
+    return Prepared(settings, source, tables, _held_out(settings, outline.observations), plan, output)
+
+
+def job_for(prepared: Prepared, built: Built, resumed: str = "auto") -> Job:
+    """A run that is `resumed` keeps the method that it had, since another would give other draws."""
+    settings, tables, resources = prepared.settings, prepared.tables, prepared.plan.resources
+    plan = _planned(settings, sizes := Sizes.of(built.problem, resources), resources)
+    if resumed not in ("auto", plan.method):
+        plan = _planned(settings := settings.model_copy(update={"method": resumed}), sizes, resources)
+    weights = {name: tables.weights(name, built) for name in tables.rows}
+    spaces = {name: W.rows for name, (W, _) in weights.items()}
+    return Job(
+        settings,
+        prepared.source,
+        replace(built, notes=tables.notes(built)),
+        aggregates={name: W for name, (W, _) in weights.items()},
+        shifts={name: shift for name, (_, shift) in weights.items() if shift is not None},
+        units={name: table.settings.units for name, table in tables.totals.items()},
+        countries=tables.countries,
+        derived=derived.build(settings.derived, spaces, _unknowns(built.problem.parameters)),
+        held_out=prepared.held_out,
+        plan=plan,
+        output=prepared.output,
     )
-    units, held_out = {name: one.units for name, one in wanted.items()}, _held_out(settings, problem)
-    return Job(settings, source, built, operators, shifts, units, countries, quantities, held_out, chosen, output)
+
+
+def _planned(settings: RunFile, sizes: Sizes, resources: Resources) -> Plan:
+    return fastest(sizes, settings.method, resources, scratch_place(settings.workdir or settings.output))
 
 
 def _for_lognormal(settings: RunFile) -> RunFile:
@@ -114,17 +125,17 @@ def _for_lognormal(settings: RunFile) -> RunFile:
     for key in ("gamma_sweep", "cross_validation"):
         if getattr(settings, key) is not None:
             raise InputError(f"Only a Gaussian posterior gives {key!r}, and the prior is lognormal. Remove the key.")
-    return settings.model_copy(update={"draws": settings.draws or Draws()})
+    return settings.model_copy(update={"draws": settings.draws or DrawSettings()})
 
 
-def _table_names(settings: RunFile, problem: Problem, wanted: Iterable[str], plain: Iterable[str]) -> list[str]:
+def _table_names(settings: RunFile, outline: Outline, wanted: Tables) -> list[str]:
     """Return the name of every table. They must differ in more than case, which Windows and macOS ignore."""
     tables = [
-        *((name, f"[totals.{name}]") for name in wanted),
-        *((name, f"[aggregates.{name}]") for name in plain),
+        *((name, f"[totals.{name}]") for name in wanted.totals),
+        *((name, f"[aggregates.{name}]") for name in wanted.aggregates),
         *((name, f"[derived.{name}]") for name in settings.derived),
         *((name, f"the key {name!r}") for name in REPORTS if getattr(settings, name) is not None),
-        *([("unknowns", "the problem's Unknowns")] if problem.parameters else []),
+        *([("unknowns", "the problem's Unknowns")] if outline.parameters else []),
     ]
     owners: dict[str, str] = {}
     for name, owner in tables:
@@ -133,30 +144,29 @@ def _table_names(settings: RunFile, problem: Problem, wanted: Iterable[str], pla
     return [name for name, _ in tables]
 
 
-def _unknowns(problem: Problem) -> dict[str, Space]:
+def _unknowns(parameters: Parameters) -> dict[str, Space]:
     """Return the labels of each Unknown's numbers."""
-    parameters, spaces = problem.parameters, {}
+    spaces = {}
     for name, unknown in parameters.unknowns.items():
         labels = [parameters[k].label for k in parameters.positions(name)]
         spaces[name] = Space({name: rows.SINGLE if unknown.by is None else pd.Index(labels, name=unknown.by)})
     return spaces
 
 
-def _held_out(settings: RunFile, problem: Problem) -> list[Any]:
+def _held_out(settings: RunFile, space: Space) -> list[Any]:
     if settings.cross_validation is None:
         return []
-    space = problem.given.obs.space
     with within("cross_validation"):
         keys, _ = aggregates.read_groups(settings.cross_validation, space, list(space.blocks))
         aggregate.sum(space, keys)  # which fails if a table lacks labels
     return keys
 
 
-def _check_room(settings: RunFile, problem: Problem, tables: Iterable[Space]) -> None:
+def _check_room(settings: RunFile, sizes: Sizes, tables: Iterable[Space]) -> None:
     """Every draw of every row of the tables goes through the scratch folder, on its way to a quantile."""
     if settings.draws is None:
         return
-    predicted = len(problem.obs) * len(settings.prediction.noise) if settings.prediction else 0
+    predicted = sizes.observations * len(settings.prediction.noise) if settings.prediction else 0
     count, size = settings.draws.count, predicted + sum(map(len, tables))
     free = shutil.disk_usage(place := nearest_existing(settings.workdir or settings.output)).free
     if 8 * count * size > max(free, LITTLE_DISK):
@@ -166,20 +176,22 @@ def _check_room(settings: RunFile, problem: Problem, tables: Iterable[Space]) ->
         )
 
 
-def _check_simulations(settings: RunFile, problem: Problem, known: Collection[str]) -> None:
+def _check_simulations(settings: RunFile, outline: Outline, sizes: Sizes, known: Collection[str]) -> None:
     """Refuse now what could only fail after the solve."""
-    if problem.indefinite and (settings.draws or settings.calibration):
+    if sizes.indefinite and (settings.draws or settings.calibration):
         raise InputError(
-            f"The {problem.indefinite[0]} is not positive semidefinite, so nothing can be drawn. "
+            f"The {sizes.indefinite[0]} is not positive semidefinite, so nothing can be drawn. "
             "Repair it, or remove [draws] and the sections that need draws."
         )
+    flat = [name for name, unknown in outline.parameters.unknowns.items() if unknown.is_flat]
+    improper = [*outline.prior_cov.blocks_of("flat", outline.state), *flat]
     for key, draws_prior in {
         "[calibration]": settings.calibration is not None,
         "'prior' in checks.against": settings.checks is not None and "prior" in settings.checks.against,
     }.items():
-        if problem.improper and draws_prior:
+        if improper and draws_prior:
             raise InputError(
-                f"The prior of {problem.improper[0]!r} is Flat(), so it cannot be drawn from. "
+                f"The prior of {improper[0]!r} is Flat(), so it cannot be drawn from. "
                 f"Give it a proper prior, or remove {key}."
             )
     if settings.calibration is not None:

@@ -11,7 +11,9 @@ from fipsdask.errors import InputError
 from fipsdask.readers.paths import expand, precisions_of, stamps_below
 from fipsdask.runtime.files import replacing
 from fipsdask.store.manifest import Reader, checksum
+from fipsdask.study.objects import digest_of_problem
 from fipsdask.study.settings.schema import RunFile
+from fipsdask.study.settings.values import InMemory
 
 FILE = "run.json"
 
@@ -36,7 +38,9 @@ def of_inputs(settings: RunFile) -> str:
     """Return a checksum of all that a result depends on. Take it before reading, so that no change is missed."""
     elsewhere = settings.model_copy(update={"cluster": None, "workdir": None})
     found: list[object] = [fipsdask.__version__, _spelled_out(elsewhere)]
-    if settings.problem is not None:
+    if isinstance(settings.problem, InMemory):
+        found.append(digest_of_problem(settings.problem.data))
+    elif settings.problem is not None:
         found.append(Reader.open(settings.problem, "problem").content)
     if settings.matrices is not None:  # Zarr 2 keeps its metadata in hidden files, which patterns pass over
         found.append(stamps_below(settings.matrices.inputs))

@@ -13,38 +13,44 @@ import pandas as pd
 from distributed import Client
 from filelock import FileLock, Timeout
 
-from fipsdask.api import BusyError, Plan, Posterior, StoreError
+from fipsdask.errors import BusyError, InputError, StoreError
 from fipsdask.monitor.monitor import Monitor
 from fipsdask.pipeline import record, stages
-from fipsdask.pipeline.job import Job, job_for, prepare
+from fipsdask.pipeline.job import Job, Prepared, prepare
 from fipsdask.pipeline.output import Output
 from fipsdask.pipeline.record import Record
 from fipsdask.pipeline.results import Results
+from fipsdask.posterior.posterior import Posterior
 from fipsdask.runtime.progress import timing
+from fipsdask.solvers.planning.plan import Plan
 from fipsdask.store.verification import remove_damaged_parts
-from fipsdask.study.settings.loading import load
+from fipsdask.study import objects
+from fipsdask.study.settings import loading
 from fipsdask.study.settings.schema import RunFile
+from fipsdask.study.study import Study
 
 logger = logging.getLogger(__name__)
 
+OBJECTS = "objects"  # the folder in which a Study's objects are kept as files, from run to run
+
 
 class Run:
-    """The stages of a run file, for use in a `with` block. Each first runs those before it, and may be retried.
+    """The stages of a run file or a Study, in a `with` block. Each first runs those before it, and may be retried.
 
     Entering locks the output folder: with `wait` it waits for another run to end, and otherwise raises BusyError.
     A stage does only what earlier runs on this output, finished or killed, have left to do. With `force`, results
     that are up to date are published again.
     """
 
-    def __init__(self, file: str | os.PathLike[str] | RunFile, wait: bool = False, force: bool = False) -> None:
-        self.settings = file if isinstance(file, RunFile) else load(Path(file))
+    def __init__(self, file: str | os.PathLike[str] | Study | RunFile, wait: bool = False, force: bool = False) -> None:
+        self.settings = self._given = _settings_of(file)
         self.results: Results | None = None  # once this run has published
         self._wait, self._force = wait, force
         self._output = Output(self.settings.output, self.settings.inputs)
         self._path = self._output.own / record.FILE
         self.monitor = Monitor(str(self.settings.output), self._output.own)
         self._posterior: Posterior | None = None
-        self._is_ingested = False
+        self._job: Job | None = None
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -53,6 +59,7 @@ class Run:
             stack.enter_context(timing())
             self._output.recover()
             shutil.rmtree(stages.scratch_of(self.settings), ignore_errors=True)  # of a run that was killed
+            self.settings = objects.written(self._given, self._output.own / OBJECTS)
             inputs, self._record = record.of_inputs(self.settings), Record.read(self._path)
             if self._record.inputs != inputs:
                 self._record = Record(inputs=inputs)
@@ -75,20 +82,26 @@ class Run:
             ) from None
 
     @cached_property
+    def _prepared(self) -> Prepared:
+        with objects.named(self.settings):
+            return prepare(self.settings)
+
+    @property
     def job(self) -> Job:
-        """The checked run file and its plan."""
-        return prepare(self.settings)
+        """The problem and its tables. The files are read on first use."""
+        self._job = self._job or stages.ingest(self._prepared, self._record.method)
+        return self._job
 
     @property
     def plan(self) -> Plan:
         """How the problem will be solved. Before the files are read, it follows from their sizes."""
-        return self.job.plan
+        return (self._job or self._prepared).plan
 
     @cached_property
     def client(self) -> Client:
         """The client of the run's cluster, which starts on first use."""
-        client = self._stack.enter_context(stages.running(self.job))
-        self._stack.enter_context(self.monitor.attached(client, lambda: self.job.plan))
+        client = self._stack.enter_context(stages.running(self._prepared))
+        self._stack.enter_context(self.monitor.attached(client, lambda: self.plan))
         return client
 
     def ingest(self) -> None:
@@ -111,28 +124,19 @@ class Run:
     def _stage[T](self, stage: Callable[[], T]) -> None:
         if self.is_current:
             return
-        with self.client.as_current():
+        with self.client.as_current(), objects.named(self.settings):
             try:
                 stage()
             except StoreError:
-                if self.job.source.store is None or not (count := remove_damaged_parts(self._output.problem)):
+                if self._prepared.source.store is None or not (count := remove_damaged_parts(self._output.problem)):
                     raise
                 logger.warning("The store had damage in %d of its parts, so their files are read again.", count)
-                self._is_ingested, self._posterior = False, None
+                self._job, self._posterior = None, None
                 stage()
 
     def _ingest(self) -> None:
-        if not self._is_ingested:
-            self.job, self._is_ingested = stages.ingest(self.job), True
-            if (method := self._record.method) not in ("auto", self.job.plan.method):
-                self.job = job_for(
-                    self.settings.model_copy(update={"method": method}),
-                    self.job.source,
-                    self.job.built,
-                    self.job.plan.resources,
-                )
-            self._record = Record(inputs=self._record.inputs, method=self.job.plan.method)
-            self._record.write(self._path)
+        self._record = Record(inputs=self._record.inputs, method=self.job.plan.method)
+        self._record.write(self._path)
 
     def _solve(self) -> Posterior:
         self._ingest()
@@ -144,4 +148,13 @@ class Run:
         self.results = stages.publish(self.job, posterior)
         self._record.results = record.of_results(self._output.results())
         self._record.write(self._path)
+        objects.remove_unused(self.settings, self._output.own / OBJECTS)
         self.is_current = True
+
+
+def _settings_of(given: str | os.PathLike[str] | Study | RunFile) -> RunFile:
+    if not isinstance(given, Study):
+        return given if isinstance(given, RunFile) else loading.load(Path(given))
+    if given.settings.output is None:
+        raise InputError("A run needs a folder for its results. Give the study the key 'output'.")
+    return loading.placed(loading.checked(RunFile, given.settings, folder=Path(), text=given.settings.text))

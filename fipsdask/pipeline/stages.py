@@ -8,11 +8,12 @@ from pathlib import Path
 
 from distributed import Client
 
-from fipsdask import api
-from fipsdask.pipeline.job import Job, job_for
+from fipsdask.pipeline.job import Job, Prepared, job_for
 from fipsdask.pipeline.output import OWN
 from fipsdask.pipeline.placement import client_of
 from fipsdask.pipeline.results import Results, collect
+from fipsdask.posterior import solving
+from fipsdask.posterior.posterior import Posterior
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.store.manifest import checksum
 from fipsdask.store.parts import remove_unused_parts
@@ -33,7 +34,7 @@ def scratch_of(settings: RunFile) -> Path:
 
 
 @contextmanager
-def running(job: Job) -> Iterator[Client]:
+def running(job: Prepared) -> Iterator[Client]:
     """Give the client of the job's cluster, under which Dask's temporary folder is a scratch folder of the job's."""
     try:
         with (
@@ -45,19 +46,18 @@ def running(job: Job) -> Iterator[Client]:
         shutil.rmtree(scratch_of(job.settings), ignore_errors=True)
 
 
-def ingest(job: Job) -> Job:
+def ingest(prepared: Prepared, resumed: str = "auto") -> Job:
     """Return the job with its problem in a store, which takes in whatever files are new."""
-    if job.source.store is None:
-        return job
-    built = job.source.store(job.output.problem)
-    if not len(built.problem.obs):
+    source = prepared.source
+    built = (source.store or source.read)(prepared.output.problem)
+    if source.store is not None and not len(built.problem.obs):
         logger.warning("No observation is left, so the result is the prior.")
-    return job_for(job.settings, job.source, built, job.plan.resources)
+    return job_for(prepared, built, resumed)
 
 
-def solve(job: Job) -> api.Posterior:
+def solve(job: Job) -> Posterior:
     settings = job.settings
-    return api.solve(
+    return solving.solve(
         job.problem,
         settings.method,
         settings.gamma,
@@ -69,7 +69,7 @@ def solve(job: Job) -> api.Posterior:
     )
 
 
-def publish(job: Job, posterior: api.Posterior) -> Results:
+def publish(job: Job, posterior: Posterior) -> Results:
     """Compute every result, and only then replace the earlier ones."""
     results = collect(job, posterior)
     job.output.publish(posterior, results.files)

@@ -1,1 +1,29 @@
-"""From the files that a run file names to a Problem."""
+"""What a run file describes, as Python objects."""
+
+# Each name loads on first use, so that the command line starts quickly.
+lazy from fipsdask.study.settings.assembled import Imi, Matrices, Regression
+lazy from fipsdask.study.settings.background import Background, BackgroundSeries, Boundary, Offsets
+lazy from fipsdask.study.settings.fluxes import Sector, State, Totals
+lazy from fipsdask.study.settings.measurements import Errors, Footprints, Observations
+lazy from fipsdask.study.settings.schema import Aggregate
+lazy from fipsdask.study.settings.unknowns import UnknownFactor
+lazy from fipsdask.study.study import Study
+
+__all__ = [
+    "Aggregate",
+    "Background",
+    "BackgroundSeries",
+    "Boundary",
+    "Errors",
+    "Footprints",
+    "Imi",
+    "Matrices",
+    "Observations",
+    "Offsets",
+    "Regression",
+    "Sector",
+    "State",
+    "Study",
+    "Totals",
+    "UnknownFactor",
+]

@@ -1,4 +1,4 @@
-"""The ways in which a run file gives its problem. Each is first a draft, and then a problem in a store."""
+"""The ways in which a study gives its problem. Each is first an outline, and then a problem."""
 
 import os
 from collections.abc import Callable
@@ -6,18 +6,19 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from fipsdask.api import open_problem
+from fipsdask.problem import open_problem
 from fipsdask.readers.paths import stamps_below
 from fipsdask.store.memo import FORGETFUL, Memo
 from fipsdask.study.assembled import imi, matrices, regression
 from fipsdask.study.assembled.copying import store_assembled
-from fipsdask.study.built import Built
+from fipsdask.study.built import Built, Outline
 from fipsdask.study.footprints import assembly
-from fipsdask.study.footprints.ingest import ingest
 from fipsdask.study.footprints.survey import Survey, survey
+from fipsdask.study.objects import digest_of_problem
 from fipsdask.study.settings.output import OWN
-from fipsdask.study.settings.schema import RunFile
+from fipsdask.study.settings.schema import Settings
 from fipsdask.study.settings.text import within
+from fipsdask.study.settings.values import InMemory
 
 # Keys that are known to leave an assembled H as it is. After a change to any other, H is copied again.
 BESIDE_FORWARD = {
@@ -29,23 +30,26 @@ BESIDE_FORWARD = {
 
 @dataclass(frozen=True)
 class Source:
-    draft: Built  # enough to check and plan a run
-    store: Callable[[Path], Built] | None  # writes the problem in a store, unless it comes from one
+    outline: Outline
+    read: Callable[[Path], Built]  # gives the problem, and may put its H in a scratch folder
+    store: Callable[[Path], Built] | None = None  # gives it in a store, unless it comes from one
 
 
-def open_source(settings: RunFile) -> Source:
-    if settings.problem is not None:
-        problem = open_problem(settings.problem)
-        missing = len(problem.left_out)
-        return Source(Built(problem, {("observations", "the value is NaN"): missing} if missing else {}), None)
+def open_source(settings: Settings) -> Source:
     if settings.footprints:
         found = survey(settings)
-        return Source(assembly.draft(found), partial(_store_footprints, found))
+        read = partial(assembly.assemble, found, is_shared=False)
+        return Source(assembly.outline(found), read, partial(_store_footprints, found))
+    if (given := settings.problem) is not None:
+        problem = given.data if isinstance(given, InMemory) else open_problem(given)
+        missing = len(problem.left_out)
+        built = Built(problem, {("observations", "the value is NaN"): missing} if missing else {})
+        return _assembled(built, partial(digest_of_problem, problem) if isinstance(given, InMemory) else None)
     workdir = settings.workdir or settings.output
     with within(settings.source):
         if settings.imi is not None:
-            own = settings.output / OWN  # which a run has made by now, and a plan does not make
-            memo = Memo.start(own / "memo", "orbits") if os.access(own, os.W_OK) else FORGETFUL
+            own = settings.output and settings.output / OWN  # which a run has made by now, and a plan does not make
+            memo = Memo.start(own / "memo", "orbits") if own and os.access(own, os.W_OK) else FORGETFUL
             built = imi.build(settings, workdir, memo)
         elif settings.matrices is not None:
             built = matrices.build(settings.matrices, workdir)
@@ -54,10 +58,16 @@ def open_source(settings: RunFile) -> Source:
             built = regression.build(settings.regression)
     section = getattr(settings, settings.source)
     keys = repr([(key, value) for key, value in section if key not in BESIDE_FORWARD])
-    return Source(built, partial(store_assembled, built, [stamps_below(section.inputs), keys]))
+    stamps = stamps_below(section.inputs)
+    return _assembled(built, lambda: [stamps, keys])
+
+
+def _assembled(built: Built, about: Callable[[], object] | None) -> Source:
+    """`about` gives what changes if H does. Without it, the problem is in a store already."""
+    return Source(Outline.of(built), lambda _: built, about and (lambda store: store_assembled(built, about(), store)))
 
 
 def _store_footprints(found: Survey, store: Path) -> Built:
-    built = assembly.assemble(found, ingest(found, store), store)
+    built = assembly.assemble(found, store, is_shared=True)
     built.problem.to_zarr(store, overwrite=True)
     return built

@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
+from fipsdask.durations import Months
 from fipsdask.linalg.arrays import Ints
-from fipsdask.study.settings.values import Months
 
 MONDAY = np.datetime64("1970-01-05", "s")
 SECOND = np.timedelta64(1, "s")

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 import scipy  # which loads its slow `stats` only when that is used
 
-from fipsdask.api import Flat, InputError, Lognormal, Unknown
+from fipsdask.errors import InputError
+from fipsdask.model.blockwise import Lognormal
 from fipsdask.model.covariance import CovarianceModel
+from fipsdask.model.unknown import Flat, Unknown
 from fipsdask.study.settings.unknowns import UnknownFactor
 
 

@@ -5,6 +5,7 @@ from scipy import stats
 
 import fipsdask as fd
 from fipsdask.pipeline.job import prepare
+from fipsdask.pipeline.stages import ingest
 from fipsdask.study.settings.loading import load
 from fipsdask.terminal.summary import show_results
 from tests.pipeline.running import execute
@@ -72,7 +73,7 @@ def job(problem, settings, tmp_path):
 
     def prepared(text, problem=problem):
         problem.to_zarr(tmp_path / "problem.zarr", overwrite=True)
-        return prepare(settings(text))
+        return ingest(prepare(settings(text)))
 
     return prepared
 

@@ -66,7 +66,7 @@ def opened(settings, output):
 
 def numbers(settings, source, output):
     """Return the numbers of the stored problem and of its posterior."""
-    problem = (source.draft if source.store is None else source.store(output / "problem.zarr")).problem
+    problem = (source.store or source.read)(output / "problem.zarr").problem
     found = [problem.forward.matrix.whole().dense().ravel(), problem.prior.values, problem.row_pass.values]
     is_quick = not problem.parameters or (settings.errors.unknown and not settings.errors.unknown.by)
     if is_quick and not len(problem.prior_cov.lognormal):

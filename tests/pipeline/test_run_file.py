@@ -31,7 +31,7 @@ TABLE = "time,region,area\n2024-01-13,N,1.5\n2024-01-20,N,2\n2024-02-17,S,3\n"
         ("[calibration]\nlevels = 95", "0.975 for 97.5%, not 95"),
         ("[calibration]\naggregates = 'totl'", "Did you mean 'total'?"),
         ("[aggregates.a]\nby = 'tiem'", "Did you mean 'time'?"),
-        ("[aggregates.a]\nfrequency = 'monthly'", "not 'monthly'"),
+        ("[aggregates.a]\nfrequency = 'monthly'", '"1 month" or "1 year", not "monthly"'),
         ("[aggregates.a]\nby = 'time'\nblocks = ['flux', 'bias']", "block 'bias'"),
     ],
 )

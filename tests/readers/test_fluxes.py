@@ -10,7 +10,7 @@ from fipsdask.readers.gridded.boundaries import Boundaries
 from fipsdask.readers.gridded.fields import Field
 from fipsdask.readers.gridded.grid import Grid
 from fipsdask.study.fluxes.inventory import Inventory
-from fipsdask.study.settings import files
+from fipsdask.study.settings.fluxes import InventoryFiles
 from fipsdask.study.steps import Period
 from fipsdask.units import FLUX, Gas
 
@@ -35,7 +35,7 @@ def write(tmp_path):
 
 
 def inventory(*paths, species="ch4", **keys):
-    return Inventory.open(files.Inventory.model_construct(files=list(paths), **keys), GRID, Gas(species))
+    return Inventory.open(InventoryFiles.model_construct(files=list(paths), **keys), GRID, Gas(species))
 
 
 def period(start, end):

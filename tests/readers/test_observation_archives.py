@@ -15,8 +15,8 @@ from fipsdask.pipeline.record import of_inputs
 from fipsdask.readers.observation_files.conventions import scale_key
 from fipsdask.readers.observation_files.formats import observations
 from fipsdask.study.observations.series import read_series
-from fipsdask.study.settings.files import Observations
 from fipsdask.study.settings.loading import load
+from fipsdask.study.settings.measurements import Observations
 from fipsdask.units import Gas
 
 TIMES = pd.date_range("2020-01-01 01:00", periods=3, freq="h")

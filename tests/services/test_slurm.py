@@ -50,7 +50,7 @@ def main():
         while {retiring, lost} & set(client.nthreads()):
             time.sleep(0.1)
         run.publish()
-        assert run.job.plan.resources.workers == 2
+        assert run.plan.resources.workers == 2
         assert client.submit(dask.config.get, "temporary-directory").result() == dask.config.get("temporary-directory")
 
 ThreadPoolExecutor().submit(main).result()

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from fipsdask.pipeline.job import prepare
+from fipsdask.pipeline.stages import ingest
 from fipsdask.study.settings.loading import load
 from tests.towers import Campaign, gridded
 
@@ -21,7 +22,8 @@ def campaign(tmp_path_factory):
 
 
 def job_of(campaign, aggregate, state=DAILY, **keys):
-    return prepare(load(campaign.run_file(f"[aggregates.a]\n{aggregate}", state=state, sector=ONE_ELEMENT, **keys)))
+    file = campaign.run_file(f"[aggregates.a]\n{aggregate}", state=state, sector=ONE_ELEMENT, **keys)
+    return ingest(prepare(load(file)))
 
 
 def dense(W):

@@ -55,7 +55,7 @@ def test_release_1_scales_the_first_days_emissions_with_their_sink(tmp_path):
     configure(root, "1.2.1", isRegional=None, NestedGrid=True)
     path = root / "jacobian_runs/imi_0000/OutputDir/HEMCO_diagnostics.202005010000.nc"
     write_map(path, EmisCH4_Total=2 * run.flux, EmisCH4_SoilAbsorb=run.soil)
-    weights = prepare(settings(tmp_path)).aggregates["total"].dense()[0]
+    weights = ingest(prepare(settings(tmp_path))).aggregates["total"].dense()[0]
     np.testing.assert_allclose(weights, np.r_[in_tg_per_year(2 * run.flux)[INTEREST].ravel(), [0] * 4])
 
 
@@ -86,7 +86,7 @@ def test_a_lognormal_run_totals_its_buffer_too(tmp_path):
     run = write_imi(tmp_path / "imi", "npz")
     cells = np.ones_like(run.cells)
     write_map(tmp_path / "all.nc", units="1", region=cells)
-    job = prepare(settings(tmp_path, '[totals.inner]\n[totals.all]\nmask = "all.nc"'))
+    job = ingest(prepare(settings(tmp_path, '[totals.inner]\n[totals.all]\nmask = "all.nc"')))
     assert list(job.problem.prior.space.blocks) == ["flux", "buffer", "boundary"]
     by_element = [in_tg_per_year(run.flux)[run.cells == number].sum() for number in range(1, 21)]
     np.testing.assert_allclose(job.aggregates["all"].dense()[0, :20], by_element)
@@ -107,7 +107,7 @@ def test_what_is_left_out_is_counted_by_reason(tmp_path):
     np.savez(tmp_path / "imi/inversion/obs_satellite.npz", obs_satellite=run.table[:, 0])
     np.savez(tmp_path / "imi/inversion/so_super.npz", so_15=run.variances)
     keys = "prior_error = 0.25\nbuffer_error = 0.25\nboundary_error = 5\nlognormal = false"
-    built = prepare(settings(tmp_path, keys)).built
+    built = ingest(prepare(settings(tmp_path, keys))).built
     assert built.left_out == {
         ("observations", "no observed value"): 3,
         ("observations", "no positive error variance"): 1,
@@ -119,5 +119,5 @@ def test_what_is_left_out_is_counted_by_reason(tmp_path):
 
 def test_an_unknown_factor_corrects_the_errors(tmp_path):
     write_imi(tmp_path / "imi")
-    problem = prepare(settings(tmp_path, 'obs_error = 5\nobs_error_factor = { prior = "flat" }')).problem
+    problem = ingest(prepare(settings(tmp_path, 'obs_error = 5\nobs_error_factor = { prior = "flat" }'))).problem
     assert fd.solve(problem).unknowns.loc["obs_error_factor", "mean"] == pytest.approx(3, rel=0.2)

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 from pandas.util import hash_pandas_object
 
-from fipsdask.api import Operator, Problem
 from fipsdask.linalg.arrays import Ints, cut
-from fipsdask.model.matrices import Memo, arrange
+from fipsdask.model.matrices import arrange
+from fipsdask.model.operator import Operator
+from fipsdask.problem import Problem
 from fipsdask.readers.imi_run.orbits import Orbits
 from fipsdask.runtime.graphs import map_tasks
 from fipsdask.store.arrays import Entry, StoredArray, digest
@@ -19,7 +20,7 @@ from fipsdask.study.built import Built
 from fipsdask.study.footprints.ingest import VERSION
 
 
-def store_assembled(built: Built, about: list[object], store: Path) -> Built:
+def store_assembled(built: Built, about: object, store: Path) -> Built:
     """`about` changes if the files do."""
     problem, given = built.problem, built.problem.given
     held = {part.content.get("key"): part.content for part in read_parts(store)}
@@ -35,7 +36,7 @@ def store_assembled(built: Built, about: list[object], store: Path) -> Built:
     return replace(built, problem=stored)
 
 
-def _whole(problem: Problem, about: list[object], held: dict[object, Entry], store: Path) -> tuple[list[Entry], Ints]:
+def _whole(problem: Problem, about: object, held: dict[object, Entry], store: Path) -> tuple[list[Entry], Ints]:
     indexes = problem.obs.space.index, problem.prior.space.index
     labels = [[list(index.names), digest(hash_pandas_object(index).to_numpy())] for index in indexes]
     if (content := held.get(key := checksum([VERSION, about, labels]))) is None:
@@ -57,7 +58,7 @@ def _by_orbit(problem: Problem, orbits: Orbits, held: dict[object, Entry], store
 
 
 def _write_orbit(task: tuple[str, Ints], orbits: Orbits, store: Path) -> Entry:
-    (key, rows), memo = task, Memo()
+    (key, rows), memo = task, dict[int, object]()
     with writing_part(store) as writer:
         blocks = (orbits.read(rows[some], memo).compact() for some in cut(len(rows), orbits.block_height))
         writer.content.update(key=key, blocks=[write_block(writer, k, block) for k, block in enumerate(blocks)])

@@ -6,17 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from fipsdask.api import Problem
+from fipsdask.problem import Problem
 from fipsdask.readers.imi_problem import read_run
 from fipsdask.readers.imi_run.errors import Choices
 from fipsdask.store.memo import FORGETFUL, Memo
 from fipsdask.study.assembled.imi_emissions import emissions_of
 from fipsdask.study.built import Built
-from fipsdask.study.settings.schema import RunFile
+from fipsdask.study.settings.schema import Settings
 from fipsdask.study.unknowns import with_unknown
 
 
-def build(settings: RunFile, workdir: Path | None = None, memo: Memo = FORGETFUL) -> Built:
+def build(settings: Settings, workdir: Path | None = None, memo: Memo = FORGETFUL) -> Built:
     """A compressed K is unpacked under `workdir`. The `memo` spares opening orbit files that were seen before."""
     section = settings.imi
     assert section is not None

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fipsdask.api import InputError, Vector
+from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
+from fipsdask.model.vector import Vector
 from fipsdask.readers import netcdf
 from fipsdask.readers.gridded.grid import Grid
 from fipsdask.readers.gridded.masks import Mask
@@ -16,15 +17,15 @@ from fipsdask.readers.imi_run.prior import SOIL, TOTAL
 from fipsdask.readers.paths import expand
 from fipsdask.study.fluxes.emissions import Emissions
 from fipsdask.study.fluxes.inventory import Inventory
-from fipsdask.study.fluxes.sectors import Sector
+from fipsdask.study.fluxes.sectors import GriddedSector
 from fipsdask.study.footprints.recipe import Recipe
-from fipsdask.study.settings import files
-from fipsdask.study.settings.schema import RunFile
+from fipsdask.study.settings.fluxes import InventoryFiles
+from fipsdask.study.settings.schema import Settings
 from fipsdask.study.steps import Period, Steps
 
 
 @dataclass(frozen=True, eq=False)
-class Scaled(Inventory):
+class ScaledInventory(Inventory):
     """What the elements scale: an inventory without the sink that it may hold, times a Kalman filter's factors."""
 
     sink: Inventory | None
@@ -34,7 +35,7 @@ class Scaled(Inventory):
         return self.scale * (super().mean(period) - (self.sink.mean(period) if self.sink else 0))
 
 
-def emissions_of(run: ImiRun, prior: Vector, settings: RunFile) -> tuple[Emissions | None, list[str]]:
+def emissions_of(run: ImiRun, prior: Vector, settings: Settings) -> tuple[Emissions | None, list[str]]:
     """Return what the state means in emissions, from the run file's inventory or else the run's own, and notes."""
     section, folder, config = settings.imi, run.folder, run.folder.config
     assert section is not None
@@ -46,20 +47,20 @@ def emissions_of(run: ImiRun, prior: Vector, settings: RunFile) -> tuple[Emissio
     def inventory(variable: str | None) -> Inventory:
         keys = section.model_dump(include={"units", "stamp", "positive"})
         keys |= {"files": paths, "partial": not section.inventory}
-        return Inventory.open(files.Inventory.model_construct(variable=variable, **keys), mask.grid, settings.gas)
+        return Inventory.open(InventoryFiles.model_construct(variable=variable, **keys), mask.grid, settings.gas)
 
     variable = section.variable or (TOTAL if TOTAL in held else None)
     is_sink_fixed = variable == TOTAL and SOIL in held and not (config.optimizes_soil or config.is_release_1)
     whole, sink = inventory(variable), inventory(SOIL) if is_sink_fixed else None
     period = _period(run, whole, paths[0])
     copied = {field.name: getattr(whole, field.name) for field in fields(whole)}
-    scaled = Scaled(**copied, sink=sink, scale=_kalman_scale(run, mask.grid))
+    scaled = ScaledInventory(**copied, sink=sink, scale=_kalman_scale(run, mask.grid))
     elements, domain = mask.codes, whole.domain(period)  # the elements count from 1 with no gap
     labels = pd.RangeIndex(1, run.domain.elements + 1, name="element")
-    sectors, notes = [Sector("flux", "scale", scaled, mask.grid, domain, elements, labels)], []
+    sectors, notes = [GriddedSector("flux", "scale", scaled, mask.grid, domain, elements, labels)], []
     # IMI counts the sink in its totals up to release 2.2, and so do we where the run file names the net flux.
     if sink and (folder.has_old_names or section.variable):
-        sectors.append(Sector("soil", "fixed", sink, mask.grid, domain, np.full_like(elements, -1), labels[:0]))
+        sectors.append(GriddedSector("soil", "fixed", sink, mask.grid, domain, np.full_like(elements, -1), labels[:0]))
         notes.append("Emissions are net of the soil sink, which the elements do not scale.")
     elif sink:
         notes.append("Emissions are without the soil sink, which the elements do not scale.")
@@ -68,7 +69,7 @@ def emissions_of(run: ImiRun, prior: Vector, settings: RunFile) -> tuple[Emissio
     return emissions, [*notes, *emissions.notes()]
 
 
-def _without_inventory(run: ImiRun, settings: RunFile) -> str:
+def _without_inventory(run: ImiRun, settings: Settings) -> str:
     """Say why there are no totals, which is an error if the run file counts on them."""
     if run.domain.is_cubed:
         reason = f"{run.folder.state_vector} is on GCHP's cubed sphere, on which only scale factors can be given"

@@ -10,9 +10,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fipsdask.api import Independent, InputError, Operator, Problem, Space, Vector
+from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
-from fipsdask.model.vector import as_floats
+from fipsdask.model.correlation import Independent
+from fipsdask.model.operator import Operator
+from fipsdask.model.space import Space
+from fipsdask.model.vector import Vector, as_floats
+from fipsdask.problem import Problem
 from fipsdask.readers.matrix_files import assembled
 from fipsdask.readers.observation_files.screening import without_fills
 from fipsdask.study.built import Built

@@ -6,9 +6,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fipsdask.api import Flat, Independent, InputError, Operator, Problem, Space, Vector
+from fipsdask.errors import InputError
+from fipsdask.model.correlation import Independent
 from fipsdask.model.covariance import CovarianceModel
 from fipsdask.model.names import match, suggestion
+from fipsdask.model.operator import Operator
+from fipsdask.model.space import Space
+from fipsdask.model.unknown import Flat
+from fipsdask.model.vector import Vector
+from fipsdask.problem import Problem
 from fipsdask.readers.tables.cells import BLANKS, Column
 from fipsdask.readers.tables.delimited import TextFile
 from fipsdask.study.built import Built

@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from fipsdask import units
-from fipsdask.api import Vector
 from fipsdask.linalg.arrays import Floats, Sparse
 from fipsdask.model.labels import counted
+from fipsdask.model.vector import Vector
 from fipsdask.readers.gridded.grid import Grid
-from fipsdask.study.fluxes.sectors import STATE_FLUX, Sector
+from fipsdask.study.fluxes.sectors import STATE_FLUX, GriddedSector
 from fipsdask.study.footprints.recipe import Recipe
 from fipsdask.study.steps import Period
 
@@ -28,7 +28,7 @@ class Emissions:
     def grid(self) -> Grid:
         return self.recipe.sectors[0].grid
 
-    def start(self, sector: Sector, number: int) -> int:
+    def start(self, sector: GriddedSector, number: int) -> int:
         """Return the position in the state of a step's first element."""
         return self.prior.space.slices[sector.name].start + (number - self.numbers.start) * sector.count
 
@@ -41,7 +41,7 @@ class Emissions:
             own += count * sector.count
         return [list(map(int, move)) for move in moves]
 
-    def fluxes(self, sector: Sector, period: Period) -> tuple[Floats, Sparse]:
+    def fluxes(self, sector: GriddedSector, period: Period) -> tuple[Floats, Sparse]:
         """Return f0 and Λ such that the cells' mean flux over a period is f0 + Λ(x - x0), in mol m-2 s-1."""
         flux, parts = np.zeros(self.grid.size), [sparse.coo_array((self.grid.size, len(self.prior)))]
         cells = np.flatnonzero(sector.elements >= 0)
@@ -54,7 +54,7 @@ class Emissions:
         rows, columns, data = (np.concatenate([getattr(p, name) for p in parts]) for name in ("row", "col", "data"))
         return flux, sparse.csr_array((data, (rows, columns)), parts[0].shape)
 
-    def totals(self, shares: Sparse, sectors: Sequence[Sector], period: Period) -> tuple[Floats, Sparse]:
+    def totals(self, shares: Sparse, sectors: Sequence[GriddedSector], period: Period) -> tuple[Floats, Sparse]:
         """Return t0 and W such that the regions' mean emission over a period is t0 + W(x - x0), in mol/s."""
         areas, found = sparse.csr_array(shares * self.grid.areas), [self.fluxes(sector, period) for sector in sectors]
         weights = [areas @ leverage for _, leverage in found]

@@ -17,7 +17,7 @@ from fipsdask.readers.gridded.timeline import Timeline
 from fipsdask.readers.paths import expand
 from fipsdask.store.arrays import digest
 from fipsdask.study.fluxes import signatures
-from fipsdask.study.settings import files
+from fipsdask.study.settings.fluxes import InventoryFiles
 from fipsdask.study.steps import Period
 
 SLAB_ENTRIES = 2**21
@@ -40,7 +40,7 @@ class Inventory:
         return isinstance(other, Inventory) and other.token == self.token
 
     @classmethod
-    def open(cls, settings: files.Inventory, grid: Grid, gas: units.Gas) -> Inventory:
+    def open(cls, settings: InventoryFiles, grid: Grid, gas: units.Gas) -> Inventory:
         paths = expand(settings.files, (".nc", ".nc4"))
         field = Field.open(paths, settings.variable, settings.stamp, settings.positive)
         conversions = field.conversions(gas, settings.units)

@@ -17,7 +17,7 @@ from fipsdask.linalg.arrays import Floats, Ints, Sparse, renumber
 from fipsdask.readers.gridded.grid import Grid
 from fipsdask.readers.gridded.masks import Mask
 from fipsdask.study.fluxes.inventory import Inventory
-from fipsdask.study.settings import files
+from fipsdask.study.settings.fluxes import Sector
 from fipsdask.study.steps import Period
 
 STATE_FLUX = "umol m-2 s-1"  # the unit of elements that are fluxes
@@ -25,7 +25,7 @@ MICRO = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Sector:
+class GriddedSector:
     name: str
     kind: str  # "scale", "flux" or "fixed"
     inventory: Inventory
@@ -35,7 +35,7 @@ class Sector:
     labels: pd.Index  # of the elements of one step
 
     @classmethod
-    def open(cls, name: str, settings: files.Sector, grid: Grid, gas: units.Gas, period: Period) -> Sector:
+    def open(cls, name: str, settings: Sector, grid: Grid, gas: units.Gas, period: Period) -> GriddedSector:
         inventory = Inventory.open(settings, grid, gas)
         if settings.repeat and not inventory.timeline.is_timeless:
             inventory = replace(inventory, timeline=inventory.timeline.repeated(period.start, period.end))

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,21 +11,24 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fipsdask.api import InputError, Operator, Problem, Space, Vector
-from fipsdask.linalg.arrays import Floats, Ints, Sparse, even_edges, offsets
-from fipsdask.linalg.blocks import Block
+from fipsdask import gases
+from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Floats, Ints, Sparse
+from fipsdask.model.blockwise import as_model
+from fipsdask.model.covariance import CovarianceModel
 from fipsdask.model.labels import counted
-from fipsdask.model.matrices import BLOCK_BYTES, Matrix, MatrixSize, arrange
-from fipsdask.model.row_pass import Checked
+from fipsdask.model.operator import Operator
+from fipsdask.model.space import Space
+from fipsdask.model.vector import Vector
+from fipsdask.problem import Problem
 from fipsdask.readers.footprint_files.catalog import places
 from fipsdask.readers.footprint_files.edges import EDGES
-from fipsdask.store.forward import StoredForward
 from fipsdask.study import sizes
-from fipsdask.study.built import Built
+from fipsdask.study.built import Built, Outline
 from fipsdask.study.fluxes.emissions import Emissions
 from fipsdask.study.footprints import covariances
 from fipsdask.study.footprints.baselines import completed
-from fipsdask.study.footprints.ingest import Ingested, sampled
+from fipsdask.study.footprints.ingest import ingest, sampled
 from fipsdask.study.footprints.survey import Survey
 from fipsdask.study.settings.text import within
 from fipsdask.study.steps import Period, Steps
@@ -33,6 +36,7 @@ from fipsdask.study.steps import Period, Steps
 logger = logging.getLogger(__name__)
 
 EDGE_NAMES = ("north", "east", "south", "west")
+SHORT_LIVED = ("rn", "ch3i", "hfo", "hcfo")
 
 
 @dataclass(frozen=True)
@@ -46,96 +50,85 @@ class Elements:
     entries: Floats | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Unread(Checked):
-    """Stands in for an H of which only the size is known."""
-
-    height: int
-    width: int
-    row_entries: float
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.height, self.width
-
-    @property
-    def weight(self) -> MatrixSize:
-        entries = self.height * self.row_entries
-        return MatrixSize(entries, 12 * entries, min(12 * entries, BLOCK_BYTES))
-
-    @property
-    def bands(self) -> Ints:
-        return np.array(even_edges(self.height, self.block_height))
-
-    def load_band(self, band: int) -> Block:
-        raise InputError("The footprints have not been read yet.")
+def outline(survey: Survey) -> Outline:
+    """Return the labels and the sizes to expect, if every footprint turns out like the few that are sampled."""
+    reach, row_entries = sampled(survey)
+    rows = _observed(survey).assign(signal=1.0, **dict.fromkeys(EDGES, 0.0))
+    _explain_emptiness(survey, rows, survey.left_out)
+    times = rows["time"].to_numpy("M8[s]")
+    blocks, emissions = _state(survey, rows, np.append(times, times - reach))
+    observed, errors = _errors(survey, rows)
+    prior_cov = as_model({name: block.spread for name, block in blocks.items()}, "prior_cov")
+    return Outline.expected(emissions, prior_cov.build(emissions.prior.space), errors.build(observed), row_entries)
 
 
-def draft(survey: Survey) -> Built:
-    """Return a problem of about the right size, on which a run can be checked and planned."""
-    facts, entries = sampled(survey)
-    facts["exited"] = survey.observed["kernel_sum"].fillna(1.0)
-    return _assemble(survey, facts, lambda rows, emissions, added: Unread(len(rows), added.shape[1], entries))
-
-
-def assemble(survey: Survey, ingested: Ingested, store: Path) -> Built:
-    def forward(rows: Ints, emissions: Emissions, added: Sparse) -> Matrix:
-        edges = offsets([block["rows"] for block in ingested.blocks])
-        used, ranks = np.unique(np.searchsorted(edges, rows, "right") - 1, return_inverse=True)
-        blocks = [dict(ingested.blocks[k]) for k in used]
-        for block in blocks:
-            block["moves"] = emissions.moves(*block.pop("steps"))
-        starts = offsets([block["rows"] for block in blocks])
-        rows = rows - edges[used][ranks] + starts[ranks]
-        places = added.tocoo()
-        added = sparse.csr_array((places.data, (rows[places.row], places.col)), (starts[-1], added.shape[1]))
-        return arrange(StoredForward(store, blocks, added.shape[1], True, added if added.nnz else None), rows)
-
-    built = _assemble(survey, ingested.facts, forward)
-    if not len(built.problem.obs):
-        logger.warning(built.notes[0])
-    return built
-
-
-def _assemble(survey: Survey, facts: pd.DataFrame, forward: Callable[[Ints, Emissions, Sparse], Matrix]) -> Built:
-    settings, recipe = survey.settings, survey.recipe
-    rows, left_out = _rows(survey, facts)
-    notes = list(_notes(survey, rows, left_out))
+def assemble(survey: Survey, store: Path, is_shared: bool) -> Built:
+    """Read the footprints into a store, and return the problem. Posteriors may refer to a store that `is_shared`."""
+    ingested = ingest(survey, store)
+    rows, left_out = _usable(survey, _observed(survey).join(ingested.facts))
+    notes = _explain_emptiness(survey, rows, left_out) or list(_notes(survey, rows, left_out))
     times = rows[["earliest", "latest"]].dropna().to_numpy(np.int64).ravel().astype("M8[s]")
-    sizes.check_state(recipe, times)
-    seen, reported = recipe.steps.at(times), recipe.steps.over(survey.period)
-    numbers = range(seen.min(initial=reported.start), seen.max(initial=reported[-1]) + 1)
+    (blocks, emissions), (observed, errors) = _state(survey, rows, times), _errors(survey, rows)
+    added = sparse.hstack([_entries(block, len(rows)) for block in blocks.values()], format="csr")
+    forward = ingested.forward(rows["row"].to_numpy(), emissions, added, is_shared)
+    offset = rows["rest"] + rows["background"] + (0.0 if "boundary" in blocks else rows[list(EDGES)].sum(axis=1))
+    problem = Problem(
+        emissions.prior,
+        {name: block.spread for name, block in blocks.items()},
+        Vector(rows["value"].to_numpy(), observed),
+        errors,
+        Operator(forward, observed, emissions.prior.space),
+        offset.to_numpy(),
+    )
+    if not len(rows):
+        logger.warning("%s", survey.settings.worded(notes[0]))
+    return Built(problem, +left_out, survey.settings.obs_units, [*notes, *emissions.notes()], emissions)
+
+
+def _state(survey: Survey, rows: pd.DataFrame, seen: np.ndarray) -> tuple[dict[str, Elements], Emissions]:
+    """Return the state's blocks, in the steps of the period and of the times that footprints have `seen`."""
+    recipe = survey.recipe
+    sizes.check_state(recipe, seen)
+    steps, reported = recipe.steps.at(seen), recipe.steps.over(survey.period)
+    numbers = range(steps.min(initial=reported.start), steps.max(initial=reported[-1]) + 1)
     blocks = dict(_sectors(survey, numbers)) | dict(_backgrounds(survey, rows))
     if not blocks:
         raise InputError("There is nothing to solve for: every sector is fixed, and the background has no elements.")
     space = Space({name: block.labels for name, block in blocks.items()})
     prior = Vector(np.concatenate([block.prior for block in blocks.values()]), space)
-    added = sparse.hstack([_entries(block, len(rows)) for block in blocks.values()], format="csr")
-    emissions = Emissions(recipe, numbers, prior, settings.gas)
+    return blocks, Emissions(recipe, numbers, prior, survey.settings.gas)
+
+
+def _errors(survey: Survey, rows: pd.DataFrame) -> tuple[Space, CovarianceModel]:
+    settings = survey.settings
     levels = ["site", "time", *(["lat", "lon"] if rows.duplicated(["site", "time"]).any() else [])]
-    observed = Space({str(settings.species): pd.MultiIndex.from_frame(rows[levels])})
     with within("errors"):
         errors = covariances.of_observations(settings.errors, rows, settings.obs_units)
-    offset = rows["rest"] + rows["background"] + (0.0 if "boundary" in blocks else rows[list(EDGES)].sum(axis=1))
-    problem = Problem(
-        prior,
-        {name: block.spread for name, block in blocks.items()},
-        Vector(rows["value"].to_numpy(), observed),
-        errors,
-        Operator(forward(rows["row"].to_numpy(), emissions, added), observed, space),
-        offset.to_numpy(),
-    )
-    return Built(problem, +left_out, settings.obs_units, [*notes, *emissions.notes()], emissions)
+    return Space({str(settings.species): pd.MultiIndex.from_frame(rows[levels])}), errors
+
+
+def _explain_emptiness(survey: Survey, rows: pd.DataFrame, left_out: Counter[tuple[str, str]]) -> list[str]:
+    if len(rows):
+        return []
+    paths = [survey.files[number].path for number in survey.receptors["file"].unique()]
+    return [survey.offered.explain(survey.settings, survey.period, paths or [survey.files[0].path], left_out)]
 
 
 def _notes(survey: Survey, rows: pd.DataFrame, left_out: Counter[tuple[str, str]]) -> Iterator[str]:
-    if not len(rows):
-        paths = [survey.files[number].path for number in survey.receptors["file"].unique()]
-        yield survey.offered.explain(survey.settings, survey.period, paths or [survey.files[0].path], left_out)
-        return
     yield f"{counted(int(rows['count'].sum()), 'observation')} averaged to {counted(len(rows), 'footprint')}."
     if any(survey.files[number].is_resolved for number in rows["file"].unique()):
         yield "The time-resolved footprints are used. For the integrated ones, set time_resolved = false."
+        if lost := left_out["footprints", "holds only fills"]:
+            yield (
+                f"The time-resolved values are only fills in {counted(lost, 'footprint')}, which the run leaves out. "
+                "The integrated ones would serve all receptors, but cannot see the daily cycle of the fluxes."
+            )
+    if rows["lifetime"].isna().all() and gases.key(survey.settings.species).startswith(SHORT_LIVED):
+        logger.warning(
+            "%s is short-lived, but the footprints state no decay, so its emissions come out too low. "
+            "Give footprints that were made for it.",
+            survey.settings.species,
+        )
     if "prior_terms" in rows and rows["prior_terms"].any():
         terms = f"{rows['prior_terms'].mean():.4g} {survey.settings.obs_units}"
         yield f"Columns are shown as retrieved. Their background holds the retrieval's prior terms, {terms} on average."
@@ -143,16 +136,23 @@ def _notes(survey: Survey, rows: pd.DataFrame, left_out: Counter[tuple[str, str]
         yield "The gas is short-lived. Its background is taken as it arrives at the site, with no further loss."
 
 
-def _rows(survey: Survey, facts: pd.DataFrame) -> tuple[pd.DataFrame, Counter[tuple[str, str]]]:
-    """Return all that is known of each receptor that is used, in the order of their labels."""
-    rows = survey.observed.join(survey.receptors.drop(columns="site")).join(facts)
+def _observed(survey: Survey) -> pd.DataFrame:
+    """Return all that the survey knows of each receptor that has observations, in the order of their labels."""
+    rows = survey.observed.join(survey.receptors.drop(columns="site"))
     # Heights go into the names of towers with several inlets, and not into those of aircraft.
     is_tower = rows.groupby("site")["lat"].transform("nunique") <= 1
     rows["site"] = places(rows.assign(height=rows["height"].where(is_tower)))
-    left_out = survey.left_out.copy()
     if survey.baselines is not None:
         with within("background.boundary"):
             survey.baselines.require(rows["time"].to_numpy())
+    return rows.sort_values(["site", "time", "lat", "lon"])
+
+
+def _usable(survey: Survey, rows: pd.DataFrame) -> tuple[pd.DataFrame, Counter[tuple[str, str]]]:
+    """Leave out the receptors whose footprints turned out to be of no use."""
+    left_out = survey.left_out.copy()
+    if survey.baselines is not None:
+        with within("background.boundary"):
             rows[list(EDGES)] = completed(rows, survey.files)
     for reason, is_lost in {
         "holds only fills": rows["is_missing"] > 0,
@@ -169,7 +169,7 @@ def _rows(survey: Survey, facts: pd.DataFrame) -> tuple[pd.DataFrame, Counter[tu
             raise sector.inventory.lacks(
                 f"{Period(*span.astype('M8[s]'))}, which {survey.files[row['file']].path} sees"
             )
-    return rows.sort_values(["site", "time", "lat", "lon"]), left_out
+    return rows, left_out
 
 
 def _sectors(survey: Survey, numbers: range) -> Iterator[tuple[str, Elements]]:

@@ -20,7 +20,7 @@ from fipsdask.readers.paths import expand
 from fipsdask.store.arrays import digest
 from fipsdask.store.manifest import checksum
 from fipsdask.study.fluxes import signatures
-from fipsdask.study.settings.schema import RunFile
+from fipsdask.study.settings.schema import Settings
 from fipsdask.study.steps import Period
 
 LONGEST_LAG = np.timedelta64(24, "h")  # of a receptor behind the latest flux that it sees
@@ -38,7 +38,7 @@ class Baselines:
     token: UUID = field(default_factory=uuid4)  # which the copies that tasks get share
 
     @classmethod
-    def open(cls, settings: RunFile, footprints: Sequence[File], receptors: pd.DataFrame) -> Baselines | None:
+    def open(cls, settings: Settings, footprints: Sequence[File], receptors: pd.DataFrame) -> Baselines | None:
         if settings.background is None or (section := settings.background.boundary) is None:
             return None
         if stilt := [file.path for file in footprints if file.time is not None]:

@@ -4,13 +4,17 @@ import numpy as np
 import pandas as pd
 
 from fipsdask import units
-from fipsdask.api import Exponential, Flat, Independent, InputError, Kronecker
+from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
-from fipsdask.model.correlation import DECAYS, Correlation
+from fipsdask.model.correlation import DECAYS, Correlation, Exponential, Independent
 from fipsdask.model.covariance import CovarianceModel
-from fipsdask.study.fluxes.sectors import STATE_FLUX, Sector
+from fipsdask.model.kronecker import Kronecker
+from fipsdask.model.unknown import Flat
+from fipsdask.study.fluxes.sectors import STATE_FLUX, GriddedSector
 from fipsdask.study.footprints.survey import by_site
-from fipsdask.study.settings import files
+from fipsdask.study.settings.fluxes import Sector
+from fipsdask.study.settings.measurements import Errors
+from fipsdask.study.settings.unknowns import Spread
 from fipsdask.study.unknowns import prior_of, with_unknown
 
 LEAST_PERCENT = 5  # a bare share from here on has most likely lost its sign
@@ -23,13 +27,13 @@ def share(given: str | float, key: str) -> float:
     return units.required(given, "%", key) / 100 if isinstance(given, str) else given
 
 
-def _correlated(settings: files.Spread, across: Correlation | None = None) -> Correlation:
+def _correlated(settings: Spread, across: Correlation | None = None) -> Correlation:
     if settings.timescale is None:
         return Independent() if across is None else Kronecker(Independent("time"), across)
     return Kronecker(Exponential("time", pd.Timedelta(settings.timescale)), across or Independent())
 
 
-def of_sector(settings: files.Sector, sector: Sector, prior: Floats) -> CovarianceModel:
+def of_sector(settings: Sector, sector: GriddedSector, prior: Floats) -> CovarianceModel:
     across, std = None, settings.std
     assert std is not None
     if settings.length is not None:
@@ -47,7 +51,7 @@ def of_sector(settings: files.Sector, sector: Sector, prior: Floats) -> Covarian
     )
 
 
-def of_background(settings: files.Spread, name: str, unit: str | None) -> CovarianceModel | Flat:
+def of_background(settings: Spread, name: str, unit: str | None) -> CovarianceModel | Flat:
     """Return the prior of offsets in `unit`, or else of factors."""
     if settings.std is None:
         return Flat()
@@ -55,7 +59,7 @@ def of_background(settings: files.Spread, name: str, unit: str | None) -> Covari
     return with_unknown(_correlated(settings).with_std(std), settings.unknown, f"{name}_std")
 
 
-def of_observations(settings: files.Errors, rows: pd.DataFrame, unit: str) -> CovarianceModel:
+def of_observations(settings: Errors, rows: pd.DataFrame, unit: str) -> CovarianceModel:
     """Add the model's error to the measurements'. Only the first is correlated, within a site."""
     model = np.zeros(len(rows)) if settings.std is None else by_site(settings.std, rows["site"], unit, "std").to_numpy()
     model = np.hypot(model, share(settings.relative or 0.0, "relative") * rows["signal"].to_numpy())

@@ -8,10 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from fipsdask import units
-from fipsdask.linalg.arrays import Floats, offsets
+from fipsdask.linalg.arrays import Floats, Ints, Sparse, offsets
 from fipsdask.linalg.blocks import Block
+from fipsdask.model.matrices import Matrix, arrange
 from fipsdask.readers.footprint_files.catalog import File, runs
 from fipsdask.readers.footprint_files.layers import Layers
 from fipsdask.readers.gridded.boundaries import BASELINE
@@ -21,10 +23,11 @@ from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.runtime.tally import counted
 from fipsdask.store.arrays import Entry, StoredArray
-from fipsdask.store.forward import write_block
+from fipsdask.store.forward import StoredForward, write_block
 from fipsdask.store.manifest import checksum
 from fipsdask.store.parts import Part, read_parts, writing_part
 from fipsdask.study import sizes
+from fipsdask.study.fluxes.emissions import Emissions
 from fipsdask.study.footprints.baselines import Baselines
 from fipsdask.study.footprints.receptors import check_layers
 from fipsdask.study.footprints.recipe import FACTS, Recipe
@@ -39,12 +42,25 @@ BLOCK_ENTRIES = 2**20  # of footprints, before they are summed
 
 @dataclass(frozen=True)
 class Ingested:
+    store: Path
     blocks: Sequence[Entry]  # each with the first and the count of its `steps`
     facts: pd.DataFrame  # for each receptor of the survey: its `row` among the blocks, FACTS and BASELINE
 
+    def forward(self, rows: Ints, emissions: Emissions, added: Sparse, is_shared: bool) -> Matrix:
+        """Return some of the rows as H, with their columns moved to the state's, and `added` to them."""
+        edges = offsets([block["rows"] for block in self.blocks])
+        used, ranks = np.unique(np.searchsorted(edges, rows, "right") - 1, return_inverse=True)
+        blocks = [dict(self.blocks[k]) for k in used]
+        for block in blocks:
+            block["moves"] = emissions.moves(*block.pop("steps"))
+        starts = offsets([block["rows"] for block in blocks])
+        rows, places = rows - edges[used][ranks] + starts[ranks], added.tocoo()
+        added = sparse.csr_array((places.data, (rows[places.row], places.col)), (starts[-1], added.shape[1]))
+        return arrange(StoredForward(self.store, blocks, added.shape[1], is_shared, added if added.nnz else None), rows)
+
 
 @dataclass(frozen=True)
-class Job:
+class FileToRead:
     """A file, and what changes if its rows would for a reason of its own."""
 
     file: File
@@ -53,14 +69,14 @@ class Job:
 
 
 @dataclass(frozen=True, eq=False)
-class Reader:
+class FootprintReader:
     recipe: Recipe
     baselines: Baselines | None
     obs_units: str
     gas: units.Gas
 
     @classmethod
-    def of(cls, survey: Survey) -> Reader:
+    def of(cls, survey: Survey) -> FootprintReader:
         return cls(survey.recipe, survey.baselines, survey.settings.obs_units, survey.settings.gas)
 
     def signature(self, content: Entry) -> str:
@@ -70,7 +86,7 @@ class Reader:
         rows = self.recipe.signature(span, content["has_residuals"], content.get("has_integrated", False))
         return checksum([rows, edges, self.obs_units, self.gas.name, VERSION])
 
-    def layers(self, job: Job, which: slice) -> tuple[Layers, Floats]:
+    def layers(self, job: FileToRead, which: slice) -> tuple[Layers, Floats]:
         """Return some receptors' footprints in the observations' units, and their baselines."""
         layers = job.file.read(which, self.recipe.sectors[0].grid)
         if not job.file.is_empty:
@@ -81,7 +97,7 @@ class Reader:
             return layers, np.zeros((len(layers.is_missing), len(BASELINE)))
         return layers, self.baselines.of(job.file, which)
 
-    def batches(self, jobs: Sequence[Job], stated: dict[str, str | None]) -> Iterator[tuple[Layers, Floats]]:
+    def batches(self, jobs: Sequence[FileToRead], stated: dict[str, str | None]) -> Iterator[tuple[Layers, Floats]]:
         """Yield the files' layers and baselines in batches, and note in `stated` the units of each that has a key."""
         waiting, entries = [], 0
         pieces = [(job, which) for job in jobs for which in job.file.slabs()]
@@ -94,17 +110,17 @@ class Reader:
                 waiting, entries = [], 0
 
 
-def jobs_of(survey: Survey) -> dict[int, Job]:
+def files_to_read(survey: Survey) -> dict[int, FileToRead]:
     """Return the files that have a receptor in the period, by their number."""
     jobs = {}
     for number in survey.receptors["file"].unique().tolist():
         file, given = survey.files[number], survey.settings.footprints[survey.sources[number]].units
-        jobs[number] = Job(file, given, checksum([stamp(file.path), repr(file), given]))
+        jobs[number] = FileToRead(file, given, checksum([stamp(file.path), repr(file), given]))
     return jobs
 
 
 def ingest(survey: Survey, store: Path) -> Ingested:
-    reader, jobs = Reader.of(survey), jobs_of(survey)
+    reader, jobs = FootprintReader.of(survey), files_to_read(survey)
     wanted = {job.key for job in jobs.values()}
     parts = [
         part
@@ -127,7 +143,7 @@ def ingest(survey: Survey, store: Path) -> Ingested:
     )
 
 
-def _check_units(parts: Sequence[Part], survey: Survey, jobs: dict[int, Job]) -> None:
+def _check_units(parts: Sequence[Part], survey: Survey, jobs: dict[int, FileToRead]) -> None:
     """Refuse a `units` key that corrects some of a section's files and not others."""
     stated = {key: own for part in parts for key, own in part.content["units"].items()}
     for source, numbers in groupby(sorted(jobs), survey.sources.__getitem__):
@@ -137,7 +153,7 @@ def _check_units(parts: Sequence[Part], survey: Survey, jobs: dict[int, Job]) ->
             units.in_force(given, own, lambda text: units.factor(text, f"{units.MOLE_FRACTION}/({units.FLUX})", ""))
 
 
-def _write_part(jobs: Sequence[Job], reader: Reader, store: Path) -> Part:
+def _write_part(jobs: Sequence[FileToRead], reader: FootprintReader, store: Path) -> Part:
     with writing_part(store) as writer:
         blocks, facts, times, has_residuals, has_integrated = [], [], [], False, False
         stated: dict[str, str | None] = {}
@@ -165,7 +181,7 @@ def _write_part(jobs: Sequence[Job], reader: Reader, store: Path) -> Part:
     return Part(writer.group, writer.content)
 
 
-def _joined(parts: Sequence[Part], survey: Survey, jobs: dict[int, Job], store: Path) -> Ingested:
+def _joined(parts: Sequence[Part], survey: Survey, jobs: dict[int, FileToRead], store: Path) -> Ingested:
     tables = [StoredArray(store, part.content["facts"], "what is known of some footprints").load() for part in parts]
     starts = {
         key: start + within
@@ -176,18 +192,16 @@ def _joined(parts: Sequence[Part], survey: Survey, jobs: dict[int, Job], store: 
     rows = (first + survey.receptors["position"]).to_numpy(np.int64)
     facts = np.vstack([np.zeros((0, len(FACTS) + len(BASELINE))), *tables])[rows]
     frame = pd.DataFrame(facts, survey.receptors.index, [*FACTS, *BASELINE]).assign(row=rows)
-    return Ingested([block for part in parts for block in part.content["blocks"]], frame)
+    return Ingested(store, [block for part in parts for block in part.content["blocks"]], frame)
 
 
-def sampled(survey: Survey) -> tuple[pd.DataFrame, float]:
-    """Return stand-ins for the facts, and the entries in a row of H, judged from three footprints."""
-    reader, jobs = Reader.of(survey), list(jobs_of(survey).values())
-    facts = pd.DataFrame(0.0, survey.receptors.index, [*FACTS, *BASELINE]).assign(signal=1.0, row=0)
-    entries, back = [1], [0.0]
+def sampled(survey: Survey) -> tuple[np.timedelta64, int]:
+    """Return how far footprints reach back in time, and the entries in a row of H, judged from three of them."""
+    reader, jobs = replace(FootprintReader.of(survey), baselines=None), list(files_to_read(survey).values())
+    reach, entries = 0 * SECOND, 1
     for job in {jobs[k] for k in (0, len(jobs) // 2, -1)} if jobs else ():
-        layers, _ = replace(reader, baselines=None).layers(job, slice(0, 1))
+        layers, _ = reader.layers(job, slice(0, 1))
         sizes.check_state(survey.recipe, starts := layers.spans.starts)
-        entries.append(survey.recipe.rows(layers).values.nnz)
-        back.append(float(np.ptp(starts) / SECOND) if len(starts) else 0.0)
-    seconds = survey.receptors["time"].to_numpy("M8[s]").astype(np.int64)
-    return facts.assign(earliest=seconds - max(back), latest=seconds), float(max(entries))
+        entries = max(entries, survey.recipe.rows(layers).values.nnz)
+        reach = max(reach, np.ptp(starts)) if len(starts) else reach
+    return reach, entries

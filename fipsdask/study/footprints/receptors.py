@@ -20,16 +20,16 @@ from fipsdask.readers.footprint_files.catalog import (
 )
 from fipsdask.readers.footprint_files.layers import Layers
 from fipsdask.readers.observation_files.records import STAMPS
-from fipsdask.study.fluxes.sectors import Sector
+from fipsdask.study.fluxes.sectors import GriddedSector
 from fipsdask.study.footprints.meeting import has_daily_cycle
 from fipsdask.study.observations.columns import with_extent
-from fipsdask.study.settings import files
+from fipsdask.study.settings.measurements import Footprints
 
 USUAL_PERIOD = np.timedelta64(3600, "s")  # STILT's files state none
 LONG_LIVED, YEAR_HOURS = {"co2", "ch4", "n2o", "sf6"}, 8766
 
 
-def receptors_of(sections: Sequence[files.Footprints], gas: units.Gas) -> tuple[list[File], list[int], pd.DataFrame]:
+def receptors_of(sections: Sequence[Footprints], gas: units.Gas) -> tuple[list[File], list[int], pd.DataFrame]:
     """Return the files, the section of each, and the catalog's receptors with the `begin` and `end` of each."""
     found, sources, tables = list[File](), list[int](), []
     for number, section in enumerate(sections):
@@ -95,7 +95,7 @@ def _check_one_tower(table: pd.DataFrame, own: Sequence[File], site: str) -> Non
         )
 
 
-def resolved(found: Sequence[File], sections: Sequence[files.Footprints], sectors: Sequence[Sector]) -> list[File]:
+def resolved(found: Sequence[File], sections: Sequence[Footprints], sectors: Sequence[GriddedSector]) -> list[File]:
     """Take time-resolved footprints wherever a flux has a daily cycle, unless a file's section says which to take."""
     is_needed = any(has_daily_cycle(sector.inventory) for sector in sectors)
     return [

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from fipsdask.linalg.arrays import Floats, Ints, Sparse, combine, representatives
 from fipsdask.readers.footprint_files.layers import HOUR, Layers, Spans, pieces
-from fipsdask.study.fluxes.sectors import Sector
+from fipsdask.study.fluxes.sectors import GriddedSector
 from fipsdask.study.footprints.meeting import MONTHS, days, fluxes_met, has_daily_cycle
 from fipsdask.study.steps import SECOND, Period, Steps
 
@@ -19,7 +19,7 @@ FACTS = ("is_missing", "earliest", "latest", "signal", "rest", "uncovered")
 
 
 @dataclass(frozen=True)
-class Rows:
+class SummedRows:
     """Rows of H whose columns run through the sectors, then through `steps`, then through a step's elements."""
 
     values: Sparse
@@ -29,7 +29,7 @@ class Rows:
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    sectors: Sequence[Sector]
+    sectors: Sequence[GriddedSector]
     steps: Steps
     period: Period  # which matters only for a single step of fluxes
 
@@ -53,7 +53,7 @@ class Recipe:
             found.append([sector.inventory.signature(period) for period in periods])
         return [self.layout, found]
 
-    def rows(self, layers: Layers) -> Rows:
+    def rows(self, layers: Layers) -> SummedRows:
         """Sum layers to the state's steps and elements.
 
         `signal` is the footprint times the inventories, and `rest` the part of it that H times the prior lacks.
@@ -84,7 +84,7 @@ class Recipe:
             facts["signal"] += signal
             if sector.kind == "flux" or (sector.elements < 0).any():
                 facts["rest"] += signal - parts[-1] @ np.ravel(prior)
-        return Rows(sparse.hstack(parts, format="csr"), steps, np.column_stack(list(facts.values())))
+        return SummedRows(sparse.hstack(parts, format="csr"), steps, np.column_stack(list(facts.values())))
 
     def _within_steps(self, layers: Layers) -> Layers:
         """Share each layer of over an hour between the state's steps that it spans."""

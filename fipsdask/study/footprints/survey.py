@@ -4,33 +4,34 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from fipsdask import units
+from fipsdask.durations import Months
 from fipsdask.errors import InputError
 from fipsdask.model.names import match as match_name
 from fipsdask.readers.footprint_files.catalog import File, places
 from fipsdask.readers.gridded.grid import Grid
 from fipsdask.study import sizes
-from fipsdask.study.fluxes.sectors import Sector
+from fipsdask.study.fluxes.sectors import GriddedSector
 from fipsdask.study.footprints.baselines import Baselines
 from fipsdask.study.footprints.receptors import receptors_of, resolved
 from fipsdask.study.footprints.recipe import Recipe
 from fipsdask.study.observations import columns
 from fipsdask.study.observations.series import interpolated, read_series
 from fipsdask.study.observations.unobserved import Offered
-from fipsdask.study.settings import files
-from fipsdask.study.settings.schema import RunFile
+from fipsdask.study.settings.fluxes import State
+from fipsdask.study.settings.schema import Settings
 from fipsdask.study.settings.text import within
-from fipsdask.study.settings.values import Months
 from fipsdask.study.steps import SECOND, Period, Steps
 
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    settings: RunFile
+    settings: Settings
     files: Sequence[File]
     sources: Sequence[int]  # each file's, among the run file's sections
     receptors: pd.DataFrame  # those in the period, as the catalog gives them
@@ -45,7 +46,7 @@ class Survey:
         return self.recipe.period
 
 
-def survey(settings: RunFile) -> Survey:
+def survey(settings: Settings) -> Survey:
     with within("footprints"):
         found, sources, every = receptors_of(settings.footprints, settings.gas)
     period = _period(settings.state, every)
@@ -61,12 +62,13 @@ def survey(settings: RunFile) -> Survey:
     sectors = []
     for name, sector in settings.sectors.items():
         with within(f"sectors.{name}"):
-            sectors.append(Sector.open(name, sector, grid, settings.gas, period))
+            sectors.append(GriddedSector.open(name, sector, grid, settings.gas, period))
     found = resolved(found, [settings.footprints[k] for k in sources], sectors)
+    scales: dict[Path, str] = {}
     with within("observations"):
-        obs, skipped = read_series(settings.observations, settings.obs_units, settings.gas)
+        obs, skipped = read_series(settings.observations, settings.obs_units, settings.gas, scales)
     with within("background"):
-        obs = obs.assign(background=_background(settings, obs))
+        obs = obs.assign(background=_background(settings, obs, scales))
         baselines = Baselines.open(settings, found, every)
     skipped["no background at its time"] += int(obs["background"].isna().sum())
     offered, obs = Offered.of(obs, period), obs.dropna(subset="background").reset_index(drop=True)
@@ -78,7 +80,7 @@ def survey(settings: RunFile) -> Survey:
     return Survey(settings, found, sources, receptors, observed, recipe, baselines, left_out, offered)
 
 
-def _period(state: files.State, receptors: pd.DataFrame) -> Period:
+def _period(state: State, receptors: pd.DataFrame) -> Period:
     """What is not given follows the footprints. A window starts where a step does, so that it slides by steps."""
     start = np.datetime64(state.start or receptors["begin"].min().floor("s"), "s")
     end = np.datetime64(state.end or receptors["end"].max().ceil("s"), "s")
@@ -103,11 +105,12 @@ def _grid(found: Sequence[File], every: pd.DataFrame, receptors: pd.DataFrame) -
     raise InputError(f"Every footprint is empty, {found[0].path} for one, so there is no grid.")
 
 
-def _background(settings: RunFile, obs: pd.DataFrame) -> pd.Series | np.ndarray | float:
+def _background(settings: Settings, obs: pd.DataFrame, scales: dict[Path, str]) -> pd.Series | np.ndarray | float:
     section, unit = settings.background, settings.obs_units
     assert section is not None
     if section.series is not None:
-        return interpolated(read_series([section.series], unit, settings.gas)[0], obs, section.series.longest_gap)
+        series, _ = read_series([section.series], unit, settings.gas, scales)
+        return interpolated(series, obs, section.series.longest_gap)
     return 0.0 if section.value is None else by_site(section.value, obs["site"], unit, "value")
 
 

@@ -10,7 +10,7 @@ from fipsdask import units
 from fipsdask.errors import InputError
 from fipsdask.readers.footprint_files.catalog import File
 from fipsdask.study.observations.matching import NEAR_KM, averaged, match, match_soundings
-from fipsdask.study.settings.files import Footprints
+from fipsdask.study.settings.measurements import Footprints
 from fipsdask.study.steps import Period
 
 REMOVED = "prior_terms_removed = true under [[observations]]"

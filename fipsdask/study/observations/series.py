@@ -17,14 +17,14 @@ from fipsdask.readers.observation_files.formats import read
 from fipsdask.readers.observation_files.records import Layout, Records, check_matched
 from fipsdask.readers.observation_files.retrievals import Retrieval
 from fipsdask.readers.paths import expand, precisions_of
-from fipsdask.study.settings.files import Observations, Series
+from fipsdask.study.settings.measurements import Observations, Series
 
 SAME_HEIGHT = 0.5  # metres
 LONGEST_GAP, LONGEST_GAP_STEPS = np.timedelta64(60, "D"), 3
 
 
 @dataclass(frozen=True, eq=False)
-class Origin:
+class SourceFile:
     """The file that some rows come from."""
 
     path: Path
@@ -33,13 +33,17 @@ class Origin:
     retrieval: Retrieval | None
 
 
-def read_series(sources: Sequence[Series], unit: str, gas: units.Gas) -> tuple[pd.DataFrame, Counter[str]]:
-    """Return the readers' rows with a `key` for the site, a `middle` time and an `origin`, and a count of others."""
-    frames, paths, scales, left_out = [], list[Path](), dict[Path, str](), Counter[str]()
+def read_series(
+    sources: Sequence[Series], unit: str, gas: units.Gas, scales: dict[Path, str] | None = None
+) -> tuple[pd.DataFrame, Counter[str]]:
+    """Return the readers' rows with a `key` for the site, a `middle` time and an `origin`, and a count of others.
+
+    `scales` holds the calibration scales of the files that were read before, and gains those of these.
+    """
+    frames, paths, scales, left_out = [], list[Path](), {} if scales is None else scales, Counter[str]()
     for source in sources:
         found = _read(source, gas)
-        if isinstance(source, Observations):
-            scales |= {path: own for path, records in found.items() if (own := source.scale or records.scale)}
+        scales |= {path: own for path, records in found.items() if (own := source.scale or records.scale)}
         stated = units.in_force(source.units, {path: records.units for path, records in found.items()})
         for (path, records), own in zip(found.items(), stated, strict=True):
             gas.check(records.species, path)
@@ -48,7 +52,7 @@ def read_series(sources: Sequence[Series], unit: str, gas: units.Gas) -> tuple[p
                 file=len(paths), is_unnamed=(records.frame["site"] == path.stem) & (not source.site)
             )
             frame[["value", "std"]] *= factor
-            frame["origin"] = np.full(len(frame), Origin(path, source, factor, records.retrieval))
+            frame["origin"] = np.full(len(frame), SourceFile(path, source, factor, records.retrieval))
             frame["sounding"] = records.retrieval.positions if records.retrieval else -1
             frame["middle"] = frame["time"] + frame["duration"] / 2
             left_out.update(records.left_out)
@@ -77,7 +81,7 @@ def _check_scales(scales: Mapping[Path, str]) -> None:
         (path, scale), (other_path, other), *_ = distinct.values()
         raise InputError(
             f"{path} is on the calibration scale {scale!r}, and {other_path} on {other!r}. Convert one "
-            f'of them, or if they agree well enough, give all [[observations]] the key scale = "{scale}".'
+            f'of them, or if they agree well enough, give the section of each the key scale = "{scale}".'
         )
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from fipsdask.errors import InputError
 from fipsdask.readers.paths import expand
-from fipsdask.study.settings.schema import RunFile
+from fipsdask.study.settings.schema import Settings
 from fipsdask.study.steps import Period
 
 FAULTS = ("no time", "no position", "from another inlet")  # if they take every row of the files
@@ -29,7 +29,7 @@ class Offered:
         return cls(span, [origin.path for origin in origins])
 
     def explain(
-        self, settings: RunFile, period: Period, footprints: Sequence[Path], left_out: Counter[tuple[str, str]]
+        self, settings: Settings, period: Period, footprints: Sequence[Path], left_out: Counter[tuple[str, str]]
     ) -> str:
         """Return why the period has no observations, or raise if it has some and all were lost."""
         lost = {reason: count for (what, reason), count in left_out.most_common() if what == "observations" and count}

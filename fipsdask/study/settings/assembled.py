@@ -7,9 +7,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PlainValidator, model_validator
 
 from fipsdask.readers.imi_run.errors import Choices
-from fipsdask.study.settings.files import Stamp
 from fipsdask.study.settings.unknowns import UnknownFactor
-from fipsdask.study.settings.values import Names, Place, Positive, Section, Word
+from fipsdask.study.settings.values import Names, OneFile, Place, Positive, Section, Stamp, Word
 
 
 def _is_number(value: Any) -> bool:
@@ -47,7 +46,7 @@ class Imi(Section):
     lognormal: bool | None = None
     prior_error_factor: UnknownFactor | None = None
     obs_error_factor: UnknownFactor | None = None
-    inventory: Place | None = None
+    inventory: OneFile | None = None
     variable: str | None = None
     units: str | None = None
     stamp: Stamp | None = None
@@ -57,13 +56,13 @@ class Imi(Section):
     def inputs(self) -> set[Path]:
         from fipsdask.readers.imi_run.folder import Folder  # slow to import
 
-        return Folder.open(self.folder).paths | ({self.inventory} if self.inventory else set())
+        return Folder.open(self.folder).paths | ({self.inventory} if isinstance(self.inventory, Path) else set())
 
 
 class Matrices(Section):
     """A NetCDF, Zarr or npz file, and the names of its variables."""
 
-    file: Place
+    file: OneFile
     forward: str
     obs: str
     obs_std: NameOrNumber
@@ -84,7 +83,7 @@ class Matrices(Section):
 class Regression(Section):
     """A CSV table and the names of its columns. Without `noise_std`, that is inferred."""
 
-    table: Place
+    table: OneFile
     response: str
     predictors: Names = []
     intercept: bool = True

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, model_validator
 
 from fipsdask import limits
 from fipsdask.errors import InputError
-from fipsdask.study.settings.values import Bytes, Count, Duration, Place, Section, Sections, Word, at_most
+from fipsdask.study.settings.values import Bytes, Count, Duration, Place, Section, Sections, Word, at_most, plain
 
 Kind = Literal["local", "existing", "slurm", "pbs"]
 ADDRESS_VARIABLE = "DASK_SCHEDULER_ADDRESS"
@@ -76,14 +76,14 @@ class Cluster(Section):
     @model_validator(mode="before")
     @classmethod
     def _has_a_kind(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
+        if not isinstance(given := plain(given), dict):
             return given
         # Refused here rather than at the key, whose message would quote the value.
         if any("-----BEGIN" in str(value) for value in given.values()):
             raise ValueError("holds the text of a key or a certificate. Put that in a file, and give the file's path")
         if "kind" not in given and (idle := [key for key in QUEUE_KEYS if key in given]):
             raise ValueError(f'has the key {idle[0]!r}, so it needs kind = "slurm" or "pbs"')
-        return {"kind": "existing", **given} if "address" in given else given
+        return {"kind": "existing", **given} if given.get("address") else given
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -29,22 +29,36 @@ RULES = {
 
 def load(path: Path, cluster: str | None = None, address: str | None = None) -> schema.RunFile:
     """Return a run file's settings, with its paths made absolute. A kind of cluster or an address replaces its own."""
-    settings = _read(path)
+    return placed(read(schema.RunFile, path), cluster, address)
+
+
+def placed(settings: schema.RunFile, cluster: str | None = None, address: str | None = None) -> schema.RunFile:
     return settings.model_copy(update={"cluster": settings.cluster.placed(cluster, address)})
 
 
-def _read(path: Path) -> schema.RunFile:
+def read[S: Section](kind: type[S], path: Path) -> S:
     text = read_text(path)
     try:
-        return schema.RunFile.model_validate(tomllib.loads(text), context={"folder": path.parent, "text": text})
+        return checked(kind, tomllib.loads(text), f"{path}: ", folder=path.parent, text=text)
     except tomllib.TOMLDecodeError as error:
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
         visible = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line.strip())  # a no-break space, say
         raise InputError(f"{path} is not valid TOML: {error}\n    {SECRET.sub('/...', visible)}") from None
+
+
+def checked[S: Section](kind: type[S], keys: Any, prefix: str = "", **context: Any) -> S:
+    """Return a section, or all settings, from their keys. The `context` has the `folder` that paths count from."""
+    try:
+        return kind.model_validate(keys, context=context)
     except ValidationError as error:
-        faults = dict.fromkeys(map(_describe, error.errors()))
-        raise InputError("\n".join(f"{path}: {fault}" for fault in faults)) from None
+        raise refusal(kind, error, prefix) from None
+
+
+def refusal(kind: Any, error: ValidationError, prefix: str = "") -> InputError:
+    above = next((title.split(".") for title, own in SECTIONS.items() if title and own is kind), [])
+    faults = dict.fromkeys(_describe({**fault, "loc": (*above, *fault["loc"])}) for fault in error.errors())
+    return InputError("\n".join(prefix + fault for fault in faults))
 
 
 def _sections(model: type[Section], title: str = "") -> dict[str, type[Section]]:
@@ -81,7 +95,7 @@ def _describe(fault: Mapping[str, Any]) -> str:
         rule = RULES.get(kind) or fault["msg"].removeprefix("Value error, ").replace("Input should", "must")
     if "[key]" in fault["loc"] or SECRET.search(str(value)) or (kind == "value_error" and isinstance(value, dict)):
         return f"{repr(key) if key else 'The file'} {rule}."
-    typed = json.dumps(value, ensure_ascii=False, default=str)
+    typed = json.dumps(value, ensure_ascii=False, skipkeys=True, default=str)
     return f"{key!r} {rule}, not {typed[:LONGEST_QUOTE]}{'..' * (len(typed) > LONGEST_QUOTE)}."
 
 

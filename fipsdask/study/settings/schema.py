@@ -8,22 +8,26 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from fipsdask import limits
 from fipsdask.linalg.convergence import Convergence
-from fipsdask.study.settings import files
 from fipsdask.study.settings.assembled import Imi, Matrices, Regression
+from fipsdask.study.settings.background import Background
 from fipsdask.study.settings.cluster import Cluster
+from fipsdask.study.settings.fluxes import Sector, State, Totals
+from fipsdask.study.settings.measurements import Errors, Footprints, Observations
 from fipsdask.study.settings.values import (
     Count,
     FileName,
+    Frequency,
     Names,
+    OneFile,
     Operand,
     Operands,
     Place,
     Positive,
     Probability,
-    Rows,
     Section,
     Sections,
     Seed,
+    Selection,
     Some,
     StorePlace,
     Word,
@@ -58,12 +62,22 @@ class Grouping(Section):
     """Groups of labels. `by` names levels or columns of `table`, and `frequency` bins the level of times."""
 
     by: Names = []
-    frequency: str | None = None
-    table: Place | None = None
+    frequency: Frequency | None = None
+    table: OneFile | None = None
 
 
 class Aggregate(Grouping):
-    """One table of results. `weights` names a column of `table`."""
+    """A table of sums or means of the state's elements, as ``[aggregates.NAME]`` describes it.
+
+    Parameters
+    ----------
+    by, frequency
+        Levels of the state or columns of `table` to group by, and the length of the periods.
+    table, weights
+        A CSV file or a DataFrame with a row for each label, and its column of weights.
+    statistic, blocks, factor
+        "sum" or "mean", the blocks to take, and a factor on the result.
+    """
 
     statistic: Word[Literal["sum", "mean"]] = "sum"
     blocks: Some[str] | None = None
@@ -98,7 +112,7 @@ class Derived(Section):
         return next(name for name in OPERATIONS if name in self.model_fields_set)
 
     @property
-    def operands(self) -> tuple[Rows, ...]:
+    def operands(self) -> tuple[Selection, ...]:
         given = getattr(self, self.operation)
         return given if isinstance(given, tuple) else (given,)
 
@@ -115,7 +129,7 @@ class Derived(Section):
         return self
 
 
-class Draws(Section):
+class DrawSettings(Section):
     count: Annotated[Count, at_most(limits.DRAWS)] = 1000
     seed: Seed = 0
     quantiles: Annotated[Some[Probability], at_most(limits.QUANTILES)] = [0.025, 0.5, 0.975]
@@ -145,21 +159,23 @@ class Calibration(Section):
     seed: Seed = 0
 
 
-class RunFile(Section):
-    output: Place
+class Settings(Section):
+    """All that a study describes."""
+
+    output: Place | None = None
     problem: StorePlace | None = None
     imi: Imi | None = None
     matrices: Matrices | None = None
     regression: Regression | None = None
-    footprints: Sections[files.Footprints] = []
-    observations: Sections[files.Observations] = []
+    footprints: Sections[Footprints] = []
+    observations: Sections[Observations] = []
     species: Annotated[str, Field(min_length=1)] | None = None
     molar_mass: Positive | None = None
     mole_fraction: Word[Literal["ppm", "ppb", "ppt", "mol/mol"]] | None = None
-    state: files.State = files.State()
-    sectors: dict[FileName, files.Sector] = {}
-    background: files.Background | None = None
-    errors: files.Errors = files.Errors()
+    state: State = State()
+    sectors: dict[FileName, Sector] = {}
+    background: Background | None = None
+    errors: Errors = Errors()
     save_mole_fractions: bool = True
     method: Word[str] = "auto"
     gamma: Positive = 1.0
@@ -168,17 +184,18 @@ class RunFile(Section):
     max_iterations: Annotated[Count, at_most(limits.ITERATIONS)] = Convergence.max_iterations
     effective_size: Annotated[int, Field(ge=100), at_most(limits.EFFECTIVE_SIZE)] | None = None
     workdir: Place | None = None
-    totals: dict[FileName, files.Totals] = {}
+    totals: dict[FileName, Totals] = {}
     aggregates: dict[FileName, Aggregate] = {}
     derived: dict[FileName, Derived] = {}
     prediction: Prediction | None = None
     checks: Checks | None = None
-    draws: Annotated[Draws | None, Field(validate_default=True)] = None
+    draws: Annotated[DrawSettings | None, Field(validate_default=True)] = None
     cross_validation: CrossValidation | None = None
     calibration: Calibration | None = None
     cluster: Cluster = Cluster()
 
     _text: str = ""
+    _objects: dict[str, str] = {}  # what to call the files that objects were written to
 
     @model_validator(mode="after")
     def _gives_one_problem(self, info: ValidationInfo) -> Self:
@@ -210,6 +227,12 @@ class RunFile(Section):
     def text(self) -> str:
         return self._text
 
+    def worded(self, text: str) -> str:
+        """Return a message with the key of each object in place of the file that it was written to."""
+        for path, name in self._objects.items():
+            text = text.replace(path, name)
+        return text
+
     @property
     def gas(self) -> Gas:
         return Gas("ch4" if self.imi else self.species, self.molar_mass)
@@ -220,14 +243,20 @@ class RunFile(Section):
 
     @field_validator("draws")
     @classmethod
-    def _where_needed(cls, draws: Draws | None, info: ValidationInfo) -> Draws | None:
-        return draws or (Draws() if any(map(info.data.get, ("derived", "prediction", "checks"))) else None)
+    def _where_needed(cls, draws: DrawSettings | None, info: ValidationInfo) -> DrawSettings | None:
+        return draws or (DrawSettings() if any(map(info.data.get, ("derived", "prediction", "checks"))) else None)
 
     @property
     def inputs(self) -> set[Path]:
         """Every file, pattern and store that a run reads."""
         own = self.model_copy(update={"output": None, "workdir": None, "imi": None, "cluster": None})
         return {*_paths_in(own), *(self.imi.inputs if self.imi else ())}
+
+
+class RunFile(Settings):
+    """Settings that can be run, since they say where the results go."""
+
+    output: Place
 
 
 def _paths_in(value: object) -> Iterator[Path]:

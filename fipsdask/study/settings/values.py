@@ -1,77 +1,141 @@
 """The kinds of value that a run file holds, each with its check."""
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
+import numpy as np
 from dask.utils import parse_bytes
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+lazy import pandas as pd
 
-from fipsdask import limits
+from fipsdask import durations, limits
+from fipsdask.durations import Months
 from fipsdask.store.places import is_url, locate
+lazy from fipsdask.problem import Problem
+lazy from fipsdask.study.settings import loading
 
 FILE_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))\w[\w .-]{0,59}", re.IGNORECASE)
 LEAST_MEMORY = 1e6  # less is a number whose unit was forgotten
 
-SPAN = re.compile(r"\s*(\d+(?:\.\d+)?)?\s*([A-Za-z]+)\s*")
-SECONDS = {1: "s sec second", 60: "min minute", 3600: "h hr hour", 86400: "d day", 604800: "w week"}
-MONTHS = {1: "month", 3: "qs quarter", 12: "ys yr year"}
-YEAR_SECONDS = 365.25 * 86400
-
 T = TypeVar("T")
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+class InMemory:
+    """An object that stands where a key names files. `objects.py` writes it to one before anything is read."""
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+
+    def __repr__(self) -> str:
+        return f"<{type(self.data).__name__}>"
 
 
-def _beside_file(value: Any, info: ValidationInfo) -> Path:
-    if not isinstance(value, str) or not value.strip() or not value.isprintable():
+class _Worded(type(BaseModel)):  # type: ignore[misc]
+    """Gives a section that is made in Python the same errors as one in a run file."""
+
+    def __call__(cls, **keys: Any) -> Any:
+        try:
+            return super().__call__(**keys)
+        except ValidationError as error:
+            raise loading.refusal(cls, error) from None
+
+
+class Section(BaseModel, metaclass=_Worded):
+    model_config = ConfigDict(
+        extra="forbid", strict=True, frozen=True, allow_inf_nan=False, arbitrary_types_allowed=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_in_toml(cls, given: Any) -> Any:
+        keys = plain(given)
+        return {key: value for key, value in keys.items() if value is not None} if isinstance(keys, dict) else keys
+
+
+def plain(value: Any) -> Any:
+    """Return Python's values as TOML has them. A section becomes its keys, so that its paths find their folder."""
+    if isinstance(value, Section):
+        value = {key: own for key, own in value if key in value.model_fields_set}
+    if _is_labelled(value) or isinstance(value, np.timedelta64):
+        return value
+    if isinstance(value, Mapping):
+        return {plain(key): plain(own) for key, own in value.items()}
+    if isinstance(value, np.ndarray | np.generic) and not value.ndim:
+        return (value.astype("M8[us]") if value.dtype.kind == "M" else value).item()
+    is_listed = isinstance(value, list | tuple | range | Iterator) or hasattr(type(value), "tolist")
+    return list(map(plain, value)) if is_listed else value
+
+
+def _is_labelled(value: Any) -> bool:
+    """Whether a value is a table or an array of pandas or xarray, which are slow to import."""
+    return hasattr(type(value), "to_xarray") or hasattr(type(value), "to_dataframe")
+
+
+def _pattern(value: Any, info: ValidationInfo) -> Path:
+    """Paths count from the study's folder. In a section that is made alone, they stay as they are."""
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(text, str) or not text.strip() or not text.isprintable():
         raise ValueError("must be a path in quotes, with / between its folders")
-    if "://" in value:
+    if "://" in text:
         raise ValueError("must be a path on a file system rather than a URL")
-    folder: Path = (info.context or {})["folder"]
-    return (folder / Path(value).expanduser()).resolve()
+    return (Path(info.context["folder"]).resolve() if info.context else Path()) / Path(text).expanduser()
 
 
-def _store(value: Any, info: ValidationInfo) -> Path | str:
+def _place(value: Any, info: ValidationInfo) -> Path:
+    return _pattern(value, info).resolve() if info.context else _pattern(value, info)
+
+
+def _or_object(as_path: Callable[[Any, ValidationInfo], Path]) -> PlainValidator:
+    def check(value: Any, info: ValidationInfo) -> Path | InMemory:
+        if isinstance(value, list) and len(value) == 1:
+            (value,) = value
+        if isinstance(value, InMemory):
+            return value
+        return InMemory(value) if _is_labelled(value) else as_path(value, info)
+
+    return PlainValidator(check)
+
+
+def _store(value: Any, info: ValidationInfo) -> Path | str | InMemory:
+    if isinstance(value, InMemory):
+        return value
+    if not isinstance(value, str | os.PathLike) and isinstance(value, Problem):
+        return InMemory(value)
     if not isinstance(value, str) or not is_url(value):
-        return _beside_file(value, info)
+        return _place(value, info)
     try:
         return str(locate(value))
     except ValueError as error:
         raise ValueError(f"cannot be used. {str(error).removesuffix('.')}") from None
 
 
-def _pattern(value: Any, info: ValidationInfo) -> Path:
-    _beside_file(value, info)
-    return Path((info.context or {})["folder"]).resolve() / Path(value).expanduser()
-
-
-@dataclass(frozen=True)
-class Months:
-    count: int
-
-
-def _step(value: Any) -> timedelta | Months:
-    if parts := isinstance(value, str) and SPAN.fullmatch(value):
-        count, word = float(parts[1] or 1), "month" if parts[2] == "MS" else parts[2].lower()
-        for sizes in (SECONDS, MONTHS):
-            for size, names in sizes.items():
-                is_named = word in names.split() or (len(word) > 2 and word.removesuffix("s") in names.split())
-                if is_named and count * size > limits.YEARS * (YEAR_SECONDS if sizes is SECONDS else 12):
-                    raise ValueError(f"must be at most {limits.YEARS:,} years")
-                if is_named and count * size >= 1 and (count * size).is_integer():
-                    return timedelta(seconds=count * size) if sizes is SECONDS else Months(int(count * size))
-    raise ValueError('must be a length of time in quotes, such as "30min", "6h", "7D", "1 month" or "1 year"')
-
-
-def _duration(value: Any) -> timedelta:
-    step = _step(value)
-    return timedelta(days=step.count * 365.25 / 12) if isinstance(step, Months) else step
+def _frequency(value: Any) -> Any:
+    """Beside lengths of time, a table can follow those calendars of pandas that are none, such as "ME" or "W-SUN"."""
+    try:
+        return durations.step(value)
+    except ValueError:
+        with suppress(ValueError, TypeError, OverflowError):
+            offset = pd.tseries.frequencies.to_offset(value)
+            is_length = isinstance(offset, pd.offsets.Tick | pd.offsets.Day)
+            if not is_length and offset.n > 0 and (pd.Timestamp(0, unit="s") + offset).year <= 1970 + limits.YEARS:
+                return offset
+        raise
 
 
 def _time(value: Any) -> datetime:
@@ -145,22 +209,24 @@ def _file_name(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Rows:
+class Selection:
     """The rows of the quantity named `of` that have the given label in each level of `where`."""
 
     of: str
     where: Mapping[str, str | float | date]
 
 
-def _rows(value: Any) -> Rows:
+def _rows(value: Any) -> Selection:
+    if isinstance(value, Selection):
+        return value
     where = dict(value) if isinstance(value, dict) else {"of": value}
     of = where.pop("of", None)
     if not isinstance(of, str) or not all(isinstance(label, str | int | float | date) for label in where.values()):
         raise ValueError('must be a name in quotes, or a name and labels such as { of = "regions", region = "North" }')
-    return Rows(of, where)
+    return Selection(of, where)
 
 
-def _two_rows(value: Any) -> tuple[Rows, Rows]:
+def _two_rows(value: Any) -> tuple[Selection, Selection]:
     if not isinstance(value, list) or len(value) != 2:
         raise ValueError('must list two quantities, such as ["after", "before"]')
     return _rows(value[0]), _rows(value[1])
@@ -169,25 +235,28 @@ def _two_rows(value: Any) -> tuple[Rows, Rows]:
 Some = Annotated[list[T], Field(min_length=1), BeforeValidator(_as_list), AfterValidator(_distinct)]
 """One value, or a list of them without repeats."""
 
-Place = Annotated[Path, BeforeValidator(_beside_file)]
-StorePlace = Annotated[Path | str, PlainValidator(_store)]
-"""A folder, or the text of an s3:// URL."""
+Place = Annotated[Path, PlainValidator(_place)]
+OneFile = Annotated[Path, _or_object(_place)]
+StorePlace = Annotated[Path | str | InMemory, PlainValidator(_store)]
+"""A folder, the text of an s3:// URL, or a Problem."""
 
-Patterns = Annotated[list[Annotated[Path, BeforeValidator(_pattern)]], Field(min_length=1), BeforeValidator(_as_list)]
+Patterns = Annotated[list[Annotated[Path, _or_object(_pattern)]], Field(min_length=1), BeforeValidator(_as_list)]
 Sections = Annotated[list[T], BeforeValidator(_as_list)]
 """[name] once, or [[name]] several times."""
 
-Step = Annotated[timedelta | Months, PlainValidator(_step)]
-Duration = Annotated[timedelta, PlainValidator(_duration)]
+Step = Annotated[timedelta | Months, PlainValidator(durations.step)]
+Frequency = Annotated[Any, PlainValidator(_frequency)]
+Duration = Annotated[timedelta, PlainValidator(durations.duration)]
 Time = Annotated[datetime, PlainValidator(_time)]
 Amount = Annotated[float | str, PlainValidator(_amount)]
 FileName = Annotated[str, AfterValidator(_file_name)]
 Names = Annotated[list[str], BeforeValidator(_as_list), AfterValidator(_distinct)]
 Word = Annotated[T, BeforeValidator(_lowered)]
+Stamp = Word[Literal["start", "middle", "end"]]  # where in its interval a time lies
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Probability = Annotated[float, AfterValidator(_probability)]
 Bytes = Annotated[float, BeforeValidator(_as_bytes)]
-Operand = Annotated[Rows, PlainValidator(_rows)]
-Operands = Annotated[tuple[Rows, Rows], PlainValidator(_two_rows)]
+Operand = Annotated[Selection, PlainValidator(_rows)]
+Operands = Annotated[tuple[Selection, Selection], PlainValidator(_two_rows)]

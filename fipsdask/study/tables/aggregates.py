@@ -1,23 +1,24 @@
 """Build the groups that a run file describes, and an aggregate's operator W."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.frequencies import to_offset
 from scipy import sparse
 
-from fipsdask import limits
-from fipsdask.api import InputError, Operator, Space, Vector, aggregate
+from fipsdask import durations
+from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
-from fipsdask.model import grouping
+from fipsdask.model import aggregate, grouping
 from fipsdask.model.labels import level
 from fipsdask.model.names import match, suggestion
-from fipsdask.model.space import BLOCK
-from fipsdask.model.vector import per_label
+from fipsdask.model.operator import Operator
+from fipsdask.model.space import BLOCK, Space
+from fipsdask.model.vector import Vector, per_label
 from fipsdask.study.settings.schema import Aggregate, Grouping
+from fipsdask.study.settings.values import Frequency
 from fipsdask.study.tables.groups import Table
 from fipsdask.study.tables.periods import PERIOD, TIME, Calendar
 
@@ -44,9 +45,8 @@ def build(settings: Aggregate, space: Space, calendar: Calendar | None = None) -
 def _over_period(
     settings: Aggregate, space: Space, calendar: Calendar, keys: list[Any], table: pd.Series | None, blocks: list[str]
 ) -> Operator:
-    frequency = None if settings.frequency is None else _offset(settings.frequency)
     blocks = [block for block in blocks if grouping.applies(grouping.as_keys(keys), block, space[block])] or blocks
-    pieces = calendar.pieces(space, blocks, frequency, settings.statistic == "mean")
+    pieces = calendar.pieces(space, blocks, settings.frequency, settings.statistic == "mean")
     weights = pieces.weights if table is None else pieces.weights * _looked_up(table, pieces.space)
     by = [PERIOD if isinstance(key, pd.Grouper) else key for key in keys]
     W = STATISTICS[settings.statistic](pieces.space, by, weights)
@@ -96,20 +96,9 @@ def _covers(table: Table, block: str, space: Space) -> bool:
     return set(table.index.names) <= set(space[block].names)
 
 
-def _offset(frequency: str) -> pd.DateOffset:
-    with suppress(ValueError, OverflowError):
-        offset = to_offset(frequency)
-        if offset.n > 0 and (pd.Timestamp(0, unit="s") + offset).year <= 1970 + limits.YEARS:
-            return offset
-    raise InputError(
-        f"The frequency must be one of pandas', such as '7D', 'MS', 'QS' or 'YS', and at most {limits.YEARS:,} years, "
-        f"not {frequency!r}."
-    )
-
-
-def _binned(keys: list[Any], frequency: str, levels: Mapping[str, pd.Index]) -> list[Any]:
+def _binned(keys: list[Any], frequency: Frequency, levels: Mapping[str, pd.Index]) -> list[Any]:
     """Return the keys with periods in place of the time level, which is added if they lack it."""
-    offset = _offset(frequency)
+    offset = durations.offset(frequency) if isinstance(frequency, timedelta | durations.Months) else frequency
     times = [name for name, values in levels.items() if isinstance(values, pd.DatetimeIndex)]
     named = [key for key in keys if isinstance(key, str) and key in times]
     if len(named or times) != 1:

@@ -9,15 +9,15 @@ from datetime import datetime, timedelta
 
 import numpy as np
 import pandas as pd
-from pandas import offsets
 
-from fipsdask.api import InputError, Space
+from fipsdask.durations import Months
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.model import grouping
+from fipsdask.model.space import Space
 from fipsdask.study import sizes
-from fipsdask.study.built import Built
-from fipsdask.study.settings.schema import RunFile
-from fipsdask.study.settings.values import Months
+from fipsdask.study.fluxes.emissions import Emissions
+from fipsdask.study.settings.schema import Settings
+from fipsdask.study.settings.values import Frequency
 from fipsdask.study.steps import SECOND, Period, Steps
 
 TIME, PERIOD = "time", "time period"
@@ -40,18 +40,16 @@ class Calendar:
     steps: dict[str, Steps]  # of each block
 
     @classmethod
-    def of(cls, settings: RunFile, built: Built) -> Calendar | None:
+    def of(cls, settings: Settings, emissions: Emissions | None) -> Calendar | None:
         """Return None for a problem that has no period of its own, but only labels."""
-        if settings.background is None or built.emissions is None:
+        if settings.background is None or emissions is None:
             return None
-        recipe, start = built.emissions.recipe, settings.state.start
-        steps = dict.fromkeys(built.problem.prior.space.blocks, recipe.steps)
-        for block, section in (("boundary", settings.background.boundary), ("offset", settings.background.offsets)):
-            if block in steps and section is not None:
-                steps[block] = Steps.of(section.step, start)
-        return cls(recipe.period, start, steps)
+        recipe, start = emissions.recipe, settings.state.start
+        own = {"boundary": settings.background.boundary, "offset": settings.background.offsets}
+        steps = {block: Steps.of(section.step, start) for block, section in own.items() if section}
+        return cls(recipe.period, start, steps | dict.fromkeys(settings.sectors, recipe.steps))
 
-    def pieces(self, space: Space, blocks: list[str], frequency: pd.DateOffset | None, is_mean: bool) -> Pieces:
+    def pieces(self, space: Space, blocks: list[str], frequency: Frequency | None, is_mean: bool) -> Pieces:
         largest = max(len(space[block]) // len(space[block].unique(TIME)) for block in blocks)
         starts, labels = self._periods(frequency, largest if is_mean else 0)
         edges, indexes, elements, weights = np.append(starts, self.period.end), {}, [], []
@@ -82,10 +80,10 @@ class Calendar:
         ends = self.period.end if steps.length is None else steps.starts(steps.at(times) + 1, self.period)
         return np.maximum(times, self.period.start), np.minimum(np.broadcast_to(ends, times.shape), self.period.end)
 
-    def _periods(self, frequency: pd.DateOffset | None, weights: int) -> tuple[np.ndarray, np.ndarray]:
+    def _periods(self, frequency: Frequency | None, weights: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the starts and the labels of a table's periods. Those that totals have too are the same as theirs."""
-        if frequency is None or isinstance(frequency, offsets.Tick | offsets.Day | offsets.MonthBegin):
-            periods = Steps.of(frequency and _length(frequency), self.start)
+        if frequency is None or isinstance(frequency, timedelta | Months):
+            periods = Steps.of(frequency, self.start)
             sizes.check_table(periods, self.period, weights)
             starts = periods.starts(np.array(periods.over(self.period)), self.period)
             return starts, starts
@@ -93,11 +91,3 @@ class Calendar:
         days = np.arange(first, last + DAY, DAY).astype("M8[s]")
         groups = grouping.group((pd.Grouper(level=TIME, freq=frequency),), "days", pd.Index(days, name=TIME))
         return days[np.unique(groups.codes, return_index=True)[1]], groups.index.to_numpy("M8[s]")
-
-
-def _length(frequency: pd.DateOffset) -> timedelta | Months:
-    if isinstance(frequency, offsets.MonthBegin):
-        return Months(frequency.n)
-    if frequency.nanos % 10**9:
-        raise InputError(f"The 'frequency' must be a whole number of seconds, not {frequency.freqstr!r}.")
-    return timedelta(seconds=frequency.nanos // 10**9)

@@ -1,5 +1,6 @@
 """The aggregates of a run file's [totals]: emissions of regions, in a unit of mass or amount per time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -7,13 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fipsdask.api import InputError, Operator, Space
+from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Sparse
 from fipsdask.model.names import match, suggestion
+from fipsdask.model.operator import Operator
+from fipsdask.model.space import Space
 from fipsdask.readers.gridded.masks import Mask
 from fipsdask.study import sizes
 from fipsdask.study.fluxes.emissions import Emissions
-from fipsdask.study.settings import files
+from fipsdask.study.fluxes.sectors import GriddedSector
+from fipsdask.study.settings.fluxes import Totals
 from fipsdask.study.steps import Period, Steps
 
 MOST_NAMED = 8
@@ -26,7 +30,7 @@ class Regions:
     partial: str = ""  # how much of each region lies on the grid, unless all of it does
 
 
-def regions_of(settings: files.Totals, emissions: Emissions) -> Regions:
+def regions_of(settings: Totals, emissions: Emissions) -> Regions:
     """Return the regions that are named, or else all that reach into the grid."""
     grid = emissions.grid
     if settings.mask is None and emissions.interest is not None:
@@ -53,31 +57,39 @@ def regions_of(settings: files.Totals, emissions: Emissions) -> Regions:
     return Regions(mask.names[chosen], shares[chosen], listed)
 
 
-def partial_periods(settings: files.Totals, whole: Period, start: datetime | None) -> list[Period]:
-    """Return what the run covers of those of a table's periods that it does not cover whole."""
-    steps = Steps.of(settings.frequency, start)
-    return [part for number, part in steps.cut(whole).items() if part != steps.period(number, whole)]
+@dataclass(frozen=True)
+class TotalsTable:
+    """The rows of a table of totals, which are known before any footprint is read."""
 
+    settings: Totals
+    rows: Space
+    regions: Regions
+    groups: Sequence[Sequence[GriddedSector]]  # that are summed
+    periods: Sequence[Period]
+    partial: Sequence[Period]  # those that the run does not cover whole
+    factor: float  # from mol/s
 
-def build(
-    settings: files.Totals, regions: Regions, emissions: Emissions, start: datetime | None
-) -> tuple[Operator, Floats]:
-    """Return W and a constant, such that the totals are Wx + constant. Fixed periods begin at `start`, if given."""
-    known = {sector.name: sector for sector in emissions.recipe.sectors}
-    for name in settings.sectors or []:
-        if name not in known:
-            raise InputError(f"There is no sector {name!r}. {suggestion(name, known)}")
-    names = settings.sectors or list(known)
-    groups = [[known[name]] for name in names] if settings.by_sector else [[known[name] for name in names]]
-    steps, whole = Steps.of(settings.frequency, start), emissions.recipe.period
-    sizes.check_table(steps, whole, len(groups) * len(regions.names) + sum(known[name].count for name in names))
-    periods = list(steps.cut(whole).values())
-    found = [emissions.totals(regions.shares, sectors, period) for sectors in groups for period in periods]
-    levels = [pd.Index(names, name="sector")] if settings.by_sector else []
-    if settings.frequency is not None:
-        levels.append(pd.DatetimeIndex(steps.starts(np.array(steps.over(whole)), whole), name="time"))
-    index = pd.MultiIndex.from_product([*levels, regions.names]) if levels else regions.names
-    factor = 1 / emissions.gas.factor(settings.units, "mol/s", "A total")
-    W = factor * sparse.vstack([weights for _, weights in found], format="csr")
-    constant = factor * np.concatenate([total for total, _ in found]) - W @ emissions.prior.values
-    return Operator(W, Space({"emissions": index}), emissions.prior.space), constant
+    @classmethod
+    def open(cls, settings: Totals, emissions: Emissions, start: datetime | None) -> TotalsTable:
+        """Fixed periods begin at `start`, if given."""
+        regions, known = regions_of(settings, emissions), {own.name: own for own in emissions.recipe.sectors}
+        names = settings.sectors or list(known)
+        if lacking := [name for name in names if name not in known]:
+            raise InputError(f"There is no sector {lacking[0]!r}. {suggestion(lacking[0], known)}")
+        groups = [[known[name]] for name in names] if settings.by_sector else [[known[name] for name in names]]
+        steps, whole = Steps.of(settings.frequency, start), emissions.recipe.period
+        sizes.check_table(steps, whole, len(groups) * len(regions.names) + sum(known[name].count for name in names))
+        levels = [pd.Index(names, name="sector")] if settings.by_sector else []
+        if settings.frequency is not None:
+            levels.append(pd.DatetimeIndex(steps.starts(np.array(steps.over(whole)), whole), name="time"))
+        rows = Space({"emissions": pd.MultiIndex.from_product([*levels, regions.names]) if levels else regions.names})
+        periods, factor = steps.cut(whole), 1 / emissions.gas.factor(settings.units, "mol/s", "A total")
+        partial = [part for number, part in periods.items() if part != steps.period(number, whole)]
+        return cls(settings, rows, regions, groups, list(periods.values()), partial, factor)
+
+    def weights(self, emissions: Emissions) -> tuple[Operator, Floats]:
+        """Return W and a constant, such that the totals are Wx + constant."""
+        found = [emissions.totals(self.regions.shares, own, period) for own in self.groups for period in self.periods]
+        W = self.factor * sparse.vstack([weights for _, weights in found], format="csr")
+        constant = self.factor * np.concatenate([total for total, _ in found]) - W @ emissions.prior.values
+        return Operator(W, self.rows, emissions.prior.space), constant

@@ -1,0 +1,125 @@
+"""Study: the problem and the tables that a run file describes, without a run."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from fipsdask.errors import InputError
+from fipsdask.model.matrices import Matrix, leaves
+from fipsdask.model.names import suggestion
+from fipsdask.model.operator import Operator
+from fipsdask.model.vector import Vector
+from fipsdask.problem import Problem
+from fipsdask.runtime.scratch import Scratch, check_visible
+from fipsdask.study import objects
+from fipsdask.study.built import Built
+from fipsdask.study.settings import loading
+from fipsdask.study.settings.schema import Settings
+from fipsdask.study.sources import Source, open_source
+from fipsdask.study.tables.tables import Tables
+
+# A scratch folder goes when the last reference to it does. Each H keeps the one that it reads from.
+_scratch_of: WeakKeyDictionary[Matrix, list[Scratch]] = WeakKeyDictionary()
+
+
+class Study:
+    """Footprints, observations, sectors, background, errors and totals: all that a run file describes.
+
+    The keys are checked at once. The inputs are read on first use and only once, on the current Dask client or else in
+    this process. `Run(study)` does what `fipsdask run` does.
+
+    Parameters
+    ----------
+    settings : mapping
+        A run file's keys, of which `output` is optional. A section is a mapping or an object such as
+        `fipsdask.study.Sector`. Where a key names files, a Dataset, a DataArray or a DataFrame serves too.
+    folder : path
+        The folder from which relative paths count.
+
+    Examples
+    --------
+    >>> study = Study({"regression": {"table": frame, "response": "flux", "predictors": "heat"}})  # doctest: +SKIP
+    >>> solve(study.problem()).mean  # doctest: +SKIP
+    """
+
+    def __init__(self, settings: Mapping[str, Any] | Settings, folder: str | os.PathLike[str] = ".") -> None:
+        if not isinstance(settings, Mapping | Settings):
+            raise TypeError(f"Expected a mapping, not {type(settings).__name__}. Open a run file with Study.from_file.")
+        text = settings.text if isinstance(settings, Settings) else ""
+        self.settings = loading.checked(Settings, settings, folder=Path(folder).expanduser(), text=text)
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> Study:
+        """Return the study of a run file."""
+        return cls(loading.read(Settings, Path(path).expanduser()))
+
+    def problem(self) -> Problem:
+        """Return the Problem that a run would solve. Its H waits in a scratch folder for as long as it is in use."""
+        return self._built.problem
+
+    def weights(self, name: str) -> Operator:
+        """Return the W of a table of totals or of an aggregate, so that the table is ``W @ x + study.constant(name)``.
+
+        Its rows are the table's, in the table's units, and its columns are the problem's state.
+        """
+        return self._table(name)[0]
+
+    def constant(self, name: str) -> Vector:
+        """Return the part of a table that the state does not change, such as the emissions of fixed sectors."""
+        return self._table(name)[1]
+
+    @property
+    def gamma(self) -> float:
+        """What a run divides the observation error covariance by: the key `gamma`, or else an IMI run's own."""
+        return self._source.outline.gamma or self.settings.gamma
+
+    @property
+    def left_out(self) -> dict[tuple[str, str], int]:
+        """The counts of what the problem does not use, by what it is and by the reason."""
+        return dict(self._built.left_out)
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences on what was taken for what, which a run prints and puts in its report."""
+        return self._tables.notes(self._built)
+
+    @cached_property
+    def _scratch(self) -> Scratch:
+        scratch = Scratch(self.settings.workdir)
+        check_visible(scratch.folder, "Give the study a 'workdir' on a file system that they share.")
+        return scratch
+
+    @cached_property
+    def _written(self) -> Settings:
+        return objects.written(self.settings, self._scratch.folder / "objects")
+
+    @cached_property
+    def _source(self) -> Source:
+        with objects.named(self._written):
+            return open_source(self._written)
+
+    @cached_property
+    def _tables(self) -> Tables:
+        with objects.named(self._written):
+            return Tables.open(self._written, self._source.outline)
+
+    @cached_property
+    def _built(self) -> Built:
+        with objects.named(self._written):
+            built = self._source.read(self._scratch.folder / "footprints")
+        for leaf in leaves(built.problem.forward.matrix):
+            _scratch_of.setdefault(leaf, []).append(self._scratch)
+        return built
+
+    def _table(self, name: str) -> tuple[Operator, Vector]:
+        if name not in self._tables.rows:
+            raise InputError(f"The study has no table {name!r}. {suggestion(name, self._tables.rows)}")
+        with objects.named(self._written):
+            W, constant = self._tables.weights(name, self._built)
+        return W, Vector(0.0 if constant is None else constant, W.rows)
+
+    def __repr__(self) -> str:
+        return f"Study({', '.join(key for key, _ in self.settings if key in self.settings.model_fields_set)})"
