@@ -10,6 +10,7 @@ import pytest
 import fipsdask as fd
 from fipsdask.model import matrices
 from fipsdask.posterior import solving
+from fipsdask.posterior.solving import plan
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.gaussian import factorization, protocol
 from fipsdask.solvers.gaussian.observation import modeled_covariance
@@ -100,7 +101,7 @@ def test_statistics_far_from_the_prior_or_damaged_are_made_anew(store, blocks_re
 def test_an_interrupted_pass_goes_on_under_any_plan(store, blocks_read, monkeypatch, first, second):
     def plan_with(tile, patches):
         monkeypatch.setattr(
-            solving, "plan", lambda *a, **k: replace(fd.plan(*a, **k), gram_tile=tile, patch_count=patches)
+            solving, "plan", lambda *a, **k: replace(plan(*a, **k), gram_tile=tile, patch_count=patches)
         )
 
     monkeypatch.setattr(reduction, "LEAST_SECONDS", 0)
@@ -117,7 +118,7 @@ def test_an_interrupted_pass_goes_on_under_any_plan(store, blocks_read, monkeypa
 @pytest.mark.parametrize(("module", "name"), [(modeled_covariance, "_strip"), (factorization, "_factor_tile")])
 def test_the_observation_method_goes_on(store, monkeypatch, module, name):
     monkeypatch.setattr(protocol, "LONG_FACTORIZATION", 0)
-    monkeypatch.setattr(solving, "plan", lambda *a, **k: replace(fd.plan(*a, **k), tile=200))
+    monkeypatch.setattr(solving, "plan", lambda *a, **k: replace(plan(*a, **k), tile=200))
     problem, counts = fd.open_problem(store), []
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         spying(patch, module, name, fail_at=2)
