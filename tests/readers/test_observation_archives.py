@@ -116,6 +116,14 @@ def test_an_analyser_gives_air_only_and_names_its_inlet(tmp_path):
     assert found.attrs == {"units": "ppb", "species": "ch4", "left_out": {"other type": 1, "no value": 1}}
 
 
+@pytest.mark.parametrize(("keys", "seconds"), [({}, 0), ({"stamp": "start"}, 30), ({"stamp": "end"}, -30)])
+def test_an_analysers_stamp_is_the_middle_unless_the_user_says(tmp_path, keys, seconds):
+    path = written(tmp_path / "tac.picarro.1minute.100m.dat", ANALYSER)
+    expected = [TIMES[0] + pd.Timedelta(seconds=seconds)]
+    assert observations(path, species="ch4", **keys)["time"].tolist() == expected
+    assert run({"files": path, **keys})[0]["time"].tolist() == expected
+
+
 def test_icos_flasks_have_their_own_intervals(tmp_path):
     found = observations(written(tmp_path / "flasks.CH4", FLASKS))
     assert found[["time", "duration", "value", "std"]].to_numpy().tolist() == [

@@ -52,7 +52,7 @@ def read(file: TextFile, layout: Layout) -> Records:
         raise InputError(f"{path} holds only precisions, which are read with the table beside it. Name that table.")
     if (table := _table(file)) is None:
         raise InputError(f"{path} lacks the rows that name the columns of a GCWerks table. Copy it again.")
-    layout = replace(layout, stamp="end" if layout.stamp == "end" else "middle")
+    layout = replace(layout, stamp=layout.stamp or "middle")  # a table does not say so, and a user can know better
     return _chromatograph(table, layout) if "Flag" in table.header else _optical(table, layout)
 
 
