@@ -242,6 +242,12 @@ def test_calibration_scales_are_not_mixed_unasked(tmp_path):
     assert scale_key("WMO CO2 X2019") != scale_key("WMO-X2007")
 
 
+def test_a_background_series_shares_the_scale_of_the_observations(tmp_path):
+    series = Observations.model_construct(files=[str(archive(tmp_path / "a.nc", {"calibration_scale": "TU1987"}))])
+    with pytest.raises(InputError, match=r"tower\.nc is on .* 'WMO X2004A', and .*a\.nc on 'TU1987'"):
+        read_series([series], "ppb", Gas("ch4"), {Path("tower.nc"): "WMO X2004A"})
+
+
 def test_a_units_key_does_not_override_one_file(tmp_path):
     archive(tmp_path / "a.nc", {"site": "a"})
     written(tmp_path / "b.csv", "site,time,value\nb,2020-01-01,1.9\n")
