@@ -16,11 +16,11 @@ lazy from fipsdask.errors import (
     StoreExistsError,
 )
 lazy from fipsdask.model import aggregate
-lazy from fipsdask.model.blockwise import Lognormal
-lazy from fipsdask.model.correlation import Constant, Exponential, Gaussian, Independent, Matern
-lazy from fipsdask.model.covariance import Covariance
-lazy from fipsdask.model.kronecker import Kronecker
-lazy from fipsdask.model.operator import Operator
+lazy from fipsdask.model.covariances.blockwise import Lognormal
+lazy from fipsdask.model.covariances.correlation import Constant, Exponential, Gaussian, Independent, Matern
+lazy from fipsdask.model.covariances.covariance import Covariance
+lazy from fipsdask.model.covariances.kronecker import Kronecker
+lazy from fipsdask.model.operators.operator import Operator
 lazy from fipsdask.model.space import Space
 lazy from fipsdask.model.unknown import Flat, Unknown
 lazy from fipsdask.model.vector import Vector

@@ -11,9 +11,9 @@ import fipsdask
 from fipsdask.terminal import console
 lazy from fipsdask.demo import folder, methane
 lazy from fipsdask.pipeline.job import prepare
-lazy from fipsdask.pipeline.results import Results
+lazy from fipsdask.pipeline.products.results import Results
 lazy from fipsdask.pipeline.run import Run
-lazy from fipsdask.runtime.cluster import warm_up
+lazy from fipsdask.runtime.clusters.local import warm_up
 lazy from fipsdask.study.settings.loading import load
 lazy from fipsdask.terminal.status import show_status
 lazy from fipsdask.terminal.summary import show_results

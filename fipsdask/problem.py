@@ -8,7 +8,7 @@ from fipsdask.draws.prior import prior_draws
 from fipsdask.model import notebook
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.labels import counted
-from fipsdask.model.operator import Operator
+from fipsdask.model.operators.operator import Operator
 from fipsdask.model.vector import Vector
 from fipsdask.store.manifest import Location
 from fipsdask.store.problem import append_batch, load_problem, save_problem

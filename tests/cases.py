@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import fipsdask as fd
-from fipsdask.model import matrices
+from fipsdask.model.operators import matrices
 from tests.reference import Dense
 
 

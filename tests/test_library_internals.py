@@ -18,7 +18,7 @@ from distributed import Client, Event, LocalCluster, get_worker, span
 from distributed.dashboard.core import BokehApplication
 from distributed.dashboard.scheduler import template_variables
 
-from fipsdask.model.lazy import with_watched_sources
+from fipsdask.model.operators.lazy import with_watched_sources
 from fipsdask.monitor import performance
 from fipsdask.readers import netcdf
 from fipsdask.runtime import graphs, progress
@@ -110,7 +110,7 @@ def test_page_joins_the_dashboards_list_of_pages(client):
 def test_jobs_keeps_dask_jobqueue_from_handling_ctrl_c():
     code = (
         "import signal; signal.signal(signal.SIGINT, signal.SIG_DFL); before = signal.signal\n"
-        "import fipsdask.runtime.jobs\n"
+        "import fipsdask.runtime.clusters.jobs\n"
         "print(int(signal.getsignal(signal.SIGINT)), signal.signal is before)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == [f"{signal.SIG_DFL:d}", "True"]

@@ -10,7 +10,7 @@ import pytest
 import fipsdask as fd
 from fipsdask import limits
 from fipsdask.pipeline.job import prepare
-from fipsdask.runtime.cluster import local_cluster
+from fipsdask.runtime.clusters.local import local_cluster
 from fipsdask.runtime.resources import Resources
 from fipsdask.study.settings.loading import load
 from tests.towers import Campaign

@@ -11,14 +11,14 @@ import numpy as np
 
 from fipsdask.draws.chunks import Sample
 from fipsdask.errors import InputError
-from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import Floats, Ints
-from fipsdask.linalg.composites import BlockDiagonal, Scaled, Sum
-from fipsdask.linalg.explicit import Explicit
-from fipsdask.linalg.roots import Root
+from fipsdask.linalg.covariances import composites, varying
+from fipsdask.linalg.covariances.composites import BlockDiagonal, Scaled, Sum
+from fipsdask.linalg.covariances.explicit import Explicit
+from fipsdask.linalg.covariances.roots import Root
+from fipsdask.linalg.covariances.structures import CovarianceMatrix
+from fipsdask.linalg.covariances.varying import VaryingStd
 from fipsdask.linalg.sampling import RandomStreams
-from fipsdask.linalg.structures import CovarianceMatrix
-from fipsdask.linalg.varying import VaryingStd
 from fipsdask.model.unknown import Parameters
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.gaussian.factorization import root_of

@@ -19,8 +19,8 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.linalg.sampling import RandomStreams, quantiles_in_place
 from fipsdask.model import grids, notebook
 from fipsdask.model.inputs import Inputs
-from fipsdask.model.matrices import Matrix
-from fipsdask.model.operator import Operator
+from fipsdask.model.operators.matrices import Matrix
+from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector
 from fipsdask.runtime.scratch import Scratch

@@ -18,13 +18,13 @@ from fipsdask.draws.deviates import Stds, deviates, for_each_draw, peel
 from fipsdask.draws.logs import Logs
 from fipsdask.draws.population import Population
 from fipsdask.errors import PlanError
-from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import EPSILON, Floats, Ints, Sparse, as_indices
-from fipsdask.linalg.composites import Separable
-from fipsdask.linalg.roots import along_axes, unit_diagonal
+from fipsdask.linalg.covariances import composites, varying
+from fipsdask.linalg.covariances.composites import Separable
+from fipsdask.linalg.covariances.roots import along_axes, unit_diagonal
+from fipsdask.linalg.covariances.structures import CovarianceMatrix, assemble, stacks
 from fipsdask.linalg.sampling import RandomStreams
-from fipsdask.linalg.structures import CovarianceMatrix, assemble, stacks
-from fipsdask.model.blockwise import Lognormal
+from fipsdask.model.covariances.blockwise import Lognormal
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Parameters
 

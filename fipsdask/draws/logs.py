@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fipsdask.linalg import varying
 from fipsdask.linalg.arrays import Floats, Ints
+from fipsdask.linalg.covariances import varying
+from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.linalg.sampling import RandomStreams
-from fipsdask.linalg.structures import CovarianceMatrix
 from fipsdask.model.unknown import Parameters
 
 

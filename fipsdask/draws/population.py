@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from fipsdask.errors import InputError
-from fipsdask.linalg.structures import CovarianceMatrix
+from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.model import labels
-from fipsdask.model.blockwise import Lognormal, PerBlock, Unbounded
-from fipsdask.model.covariance import Covariance, CovarianceModel, Inferred, Role, ScaledModel, SumModel
+from fipsdask.model.covariances.blockwise import Lognormal, PerBlock, Unbounded
+from fipsdask.model.covariances.covariance import Covariance, CovarianceModel, Inferred, Role, ScaledModel, SumModel
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.space import BLOCK, Space
 from fipsdask.model.vector import Vector, per_label, require, within_blocks

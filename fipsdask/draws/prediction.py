@@ -13,14 +13,14 @@ from fipsdask import limits
 from fipsdask.draws.chunks import Generation, Sample, Step, fingerprint, next_stage, whole_number
 from fipsdask.draws.deviates import deviates, for_each_draw, require_semidefinite
 from fipsdask.errors import InputError
-from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import Floats, Positions, as_run
+from fipsdask.linalg.covariances import composites, varying
+from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.linalg.sampling import RandomStreams
-from fipsdask.linalg.structures import CovarianceMatrix
-from fipsdask.model.blockwise import Subset, as_model, check_errors
-from fipsdask.model.covariance import Role
-from fipsdask.model.matrices import Matrix
-from fipsdask.model.operator import Operator
+from fipsdask.model.covariances.blockwise import Subset, as_model, check_errors
+from fipsdask.model.covariances.covariance import Role
+from fipsdask.model.operators.matrices import Matrix
+from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Parameters
 from fipsdask.model.vector import per_label, require

@@ -8,8 +8,8 @@ from fipsdask.draws.deviates import deviates, require_semidefinite
 from fipsdask.draws.draws import Draws, generate
 from fipsdask.draws.logs import Logs
 from fipsdask.errors import InputError
-from fipsdask.linalg import composites
 from fipsdask.linalg.arrays import Floats
+from fipsdask.linalg.covariances import composites
 from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.model.inputs import Inputs
 from fipsdask.runtime.resources import Resources

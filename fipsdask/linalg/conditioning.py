@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from fipsdask.linalg.arrays import Floats, Ints, combine, members
-from fipsdask.linalg.composites import submatrix
-from fipsdask.linalg.structures import CovarianceMatrix, stacks
+from fipsdask.linalg.covariances.composites import submatrix
+from fipsdask.linalg.covariances.structures import CovarianceMatrix, stacks
 
 
 def correlated_with(rows: Ints, groups: Ints) -> Ints:

@@ -5,8 +5,8 @@ from scipy import sparse
 
 from fipsdask.linalg.arrays import Floats, Sparse, column_dots, cut, members
 from fipsdask.linalg.blocks import Block
-from fipsdask.linalg.composites import map_leaves
-from fipsdask.linalg.structures import WORK_ENTRIES, CovarianceMatrix, Diagonal, Kernel
+from fipsdask.linalg.covariances.composites import map_leaves
+from fipsdask.linalg.covariances.structures import WORK_ENTRIES, CovarianceMatrix, Diagonal, Kernel
 
 # What an entry costs, and what a row of a dense panel does, in units of one flop of a product.
 ENTRY_COST, PANEL_COST = 500, 200

@@ -18,10 +18,10 @@ from scipy import sparse
 from fipsdask.linalg import blas
 from fipsdask.linalg.arrays import Buffers, Floats, Ints, Sparse, as_indices, as_run
 from fipsdask.linalg.blocks import Block
-from fipsdask.linalg.composites import BlockDiagonal, Scaled, Separable, Sum
+from fipsdask.linalg.covariances.composites import BlockDiagonal, Scaled, Separable, Sum
+from fipsdask.linalg.covariances.markov import LONG_CHAIN
+from fipsdask.linalg.covariances.structures import CovarianceMatrix, Diagonal, Kernel
 from fipsdask.linalg.locality import similar_rows
-from fipsdask.linalg.markov import LONG_CHAIN
-from fipsdask.linalg.structures import CovarianceMatrix, Diagonal, Kernel
 
 DENSE_ABOVE = 0.12  # the share of non-zeros from which BLAS beats a sparse product
 GATHER_COST = 12  # of picking a row of K for a packed group, in sparse entries
@@ -31,7 +31,7 @@ LOCAL_SAMPLE = 64  # rows that decide which factor is D
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class SeparableTerm:
     placement: Sparse  # element x grid position, holding the stds
     steps: CovarianceMatrix  # D
     cells: CovarianceMatrix | None  # K, or None for a term that is the identity on its grid
@@ -60,13 +60,13 @@ def _windows(block: Block, step_of: Ints, count: int) -> Ints:
     return windows
 
 
-def terms_of(prior: CovarianceMatrix, sample: Block) -> list[Term]:
+def terms_of(prior: CovarianceMatrix, sample: Block) -> list[SeparableTerm]:
     """Split a prior into terms. In each, D is the factor along which the sample's rows are most local."""
     sample = sample.take(np.unique(np.linspace(0, sample.height - 1, LOCAL_SAMPLE).astype(int)))
     return list(_terms(prior, slice(0, prior.size), np.ones(prior.size), sample))
 
 
-def _terms(part: CovarianceMatrix, own: slice, std: Floats, sample: Block) -> Iterator[Term]:
+def _terms(part: CovarianceMatrix, own: slice, std: Floats, sample: Block) -> Iterator[SeparableTerm]:
     def placed(std: Floats, places: Ints, width: int) -> Sparse:
         return sparse.csr_array((std, (as_indices(own), places)), (sample.width, width))
 
@@ -81,7 +81,9 @@ def _terms(part: CovarianceMatrix, own: slice, std: Floats, sample: Block) -> It
     elif isinstance(part, Scaled):
         yield from _terms(part.parts[0], own, std * part.std, sample)
     elif isinstance(part, Diagonal):
-        yield Term(placed(std * np.sqrt(part.variances), np.arange(part.size), part.size), Diagonal(np.ones(1)), None)
+        yield SeparableTerm(
+            placed(std * np.sqrt(part.variances), np.arange(part.size), part.size), Diagonal(np.ones(1)), None
+        )
     elif isinstance(part, Separable) and part.on_grid:
         factors, codes = [Diagonal(np.ones(1)), *part.parts], [np.zeros(part.size, int), *part.codes]
         seen = [_share_seen(sample, own, code, factor.size) for factor, code in zip(factors, codes, strict=True)]
@@ -91,9 +93,9 @@ def _terms(part: CovarianceMatrix, own: slice, std: Floats, sample: Block) -> It
         shape = [factors[k].size for k in order]
         cells = rest[0] if len(rest) == 1 else Separable(rest, list(np.indices(shape[1:]).reshape(len(rest), -1)))
         places = np.asarray(np.ravel_multi_index([codes[k] for k in order], shape))
-        yield Term(placed(std, places, prod(shape)), steps, cells)
+        yield SeparableTerm(placed(std, places, prod(shape)), steps, cells)
     else:
-        yield Term(placed(std, np.arange(part.size), part.size), Diagonal(np.ones(1)), part)
+        yield SeparableTerm(placed(std, np.arange(part.size), part.size), Diagonal(np.ones(1)), part)
 
 
 def _share_seen(sample: Block, own: slice, codes: Ints, count: int) -> float:
@@ -112,7 +114,7 @@ class Panel:
     collapsed: Block  # over (rank, cell)
 
 
-def pack(block: Block, term: Term, window: slice) -> Panel:
+def pack(block: Block, term: SeparableTerm, window: slice) -> Panel:
     cells = term.cell_count
     rows = _for_products(_on_grid(block, term, slice(window.start * cells, window.stop * cells)), term.cells is None)
     basis = _basis(term.steps, window, slice(0, window.start))
@@ -127,7 +129,7 @@ def pack(block: Block, term: Term, window: slice) -> Panel:
     return Panel(window, rows, basis, _for_products(Block.of(collapsed)))
 
 
-def _on_grid(block: Block, term: Term, columns: slice) -> Block:
+def _on_grid(block: Block, term: SeparableTerm, columns: slice) -> Block:
     """Return block @ placement[:, columns]."""
     if not block.is_sparse:
         return Block.of(block.values @ term.placement[block.columns][:, columns])
@@ -174,7 +176,7 @@ def _coupled(steps: CovarianceMatrix, rows: slice, columns: slice, panel: Floats
 class Products:
     """One panel with K applied, ready to meet other panels."""
 
-    def __init__(self, panel: Panel, term: Term, buffer: Buffers) -> None:
+    def __init__(self, panel: Panel, term: SeparableTerm, buffer: Buffers) -> None:
         self._panel, self._term, self._buffer = panel, term, buffer
         if term.cells is not None:
             self._spread = _spread(panel.rows, term.cells, buffer)

@@ -10,7 +10,7 @@ from fipsdask.errors import NotPositiveError
 from fipsdask.linalg import blas
 from fipsdask.linalg.arrays import EPSILON, Floats, Ints, as_run, cut, members
 from fipsdask.linalg.blocks import Block
-from fipsdask.linalg.structures import SMALL_GROUP, WORK_ENTRIES, CovarianceMatrix, assemble, stacks
+from fipsdask.linalg.covariances.structures import SMALL_GROUP, WORK_ENTRIES, CovarianceMatrix, assemble, stacks
 
 
 @dataclass(frozen=True)

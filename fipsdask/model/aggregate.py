@@ -9,7 +9,7 @@ from scipy import sparse
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model import grouping
-from fipsdask.model.operator import Operator
+from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector, per_label, require, within_blocks
 

@@ -9,14 +9,14 @@ from typing import Any, Self
 import numpy as np
 
 from fipsdask.errors import InputError, NotPositiveError
-from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import Floats, Ints, inverse_order
-from fipsdask.linalg.explicit import Explicit
-from fipsdask.linalg.structures import CovarianceMatrix
-from fipsdask.model.blockwise import Subset, as_model, check_errors
-from fipsdask.model.covariance import LARGEST_STD, Covariance, CovarianceModel, Role
-from fipsdask.model.matrices import arrange
-from fipsdask.model.operator import Operator, naming_entries
+from fipsdask.linalg.covariances import composites, varying
+from fipsdask.linalg.covariances.explicit import Explicit
+from fipsdask.linalg.covariances.structures import CovarianceMatrix
+from fipsdask.model.covariances.blockwise import Subset, as_model, check_errors
+from fipsdask.model.covariances.covariance import LARGEST_STD, Covariance, CovarianceModel, Role
+from fipsdask.model.operators.matrices import arrange
+from fipsdask.model.operators.operator import Operator, naming_entries
 from fipsdask.model.row_pass import RowPass
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Parameters

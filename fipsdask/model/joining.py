@@ -5,12 +5,12 @@ import pandas as pd
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints, inverse_order
-from fipsdask.model.continuation import continued
-from fipsdask.model.covariance import CovarianceModel
+from fipsdask.model.covariances.continuation import continued
+from fipsdask.model.covariances.covariance import CovarianceModel
+from fipsdask.model.covariances.terms import NOTHING, Joined, assemble, block_order, moved, split
 from fipsdask.model.inputs import Given, Inputs
 from fipsdask.model.labels import counted, respelled
 from fipsdask.model.space import Space
-from fipsdask.model.terms import NOTHING, Joined, assemble, block_order, moved, split
 from fipsdask.model.vector import Vector
 
 

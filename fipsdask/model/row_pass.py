@@ -8,9 +8,9 @@ import numpy as np
 
 from fipsdask.linalg.arrays import Floats, Ints, combine, even_edges, representatives, spans
 from fipsdask.linalg.blocks import Block
-from fipsdask.linalg.structures import CovarianceMatrix, Diagonal
+from fipsdask.linalg.covariances.structures import CovarianceMatrix, Diagonal
 from fipsdask.linalg.whitening import Whitened, whiten
-from fipsdask.model.matrices import Arranged, Chunked, Matrix, Memo, arrange
+from fipsdask.model.operators.matrices import Arranged, Chunked, Matrix, ReadCache, arrange
 
 
 class Checked(Chunked):
@@ -67,7 +67,7 @@ class RowPass:
 
     def blocks(self, which: slice | None = None) -> Iterator[tuple[slice, Block]]:
         """Yield some blocks, or all, each with its rows. NaN or infinity in one is an error."""
-        memo: Memo = {}
+        memo: ReadCache = {}
         for rows in spans(self.edges if which is None else self.edges[which.start : which.stop + 1]):
             block = self.matrix.read(rows, memo)
             if not isinstance(self.source, Checked):

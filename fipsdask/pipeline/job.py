@@ -11,12 +11,12 @@ from fipsdask.errors import InputError, PlanError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model import aggregate
 from fipsdask.model.names import suggestion
-from fipsdask.model.operator import Operator
+from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Parameters
-from fipsdask.pipeline import derived, rows
 from fipsdask.pipeline.output import REPORT, Output
 from fipsdask.pipeline.placement import resources_of
+from fipsdask.pipeline.products import derived, rows
 from fipsdask.problem import Problem
 from fipsdask.runtime.resources import Resources, in_bytes
 from fipsdask.runtime.scratch import nearest_existing, scratch_place

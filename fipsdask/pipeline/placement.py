@@ -11,12 +11,12 @@ from distributed import Client
 from fipsdask.errors import InputError
 from fipsdask.pipeline.output import OWN
 from fipsdask.readers.paths import expand
-from fipsdask.runtime.batch import Batch, batch_cluster
-from fipsdask.runtime.cluster import local_cluster, local_resources
-from fipsdask.runtime.remote import connected
+from fipsdask.runtime.clusters.batch import Batch, batch_cluster
+from fipsdask.runtime.clusters.local import local_cluster, local_resources
+from fipsdask.runtime.clusters.remote import connected
+from fipsdask.runtime.clusters.supervision import Waiting, await_worker, supervised
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.scratch import Scratch
-from fipsdask.runtime.supervision import Waiting, await_worker, supervised
 from fipsdask.study.settings.cluster import QUEUE_KEYS, Cluster
 from fipsdask.study.settings.schema import RunFile
 

@@ -18,8 +18,8 @@ from fipsdask.monitor.monitor import Monitor
 from fipsdask.pipeline import record, stages
 from fipsdask.pipeline.job import Job, Prepared, prepare
 from fipsdask.pipeline.output import Output
+from fipsdask.pipeline.products.results import Results
 from fipsdask.pipeline.record import Record
-from fipsdask.pipeline.results import Results
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.runtime.progress import timing
 from fipsdask.solvers.planning.plan import Plan

@@ -11,7 +11,7 @@ from distributed import Client
 from fipsdask.pipeline.job import Job, Prepared, job_for
 from fipsdask.pipeline.output import OWN
 from fipsdask.pipeline.placement import client_of
-from fipsdask.pipeline.results import Results, collect
+from fipsdask.pipeline.products.results import Results, collect
 from fipsdask.posterior import solving
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.runtime.scratch import Scratch

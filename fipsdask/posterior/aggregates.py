@@ -12,10 +12,10 @@ from fipsdask.errors import PlanError
 from fipsdask.inference.protocol import Inference, Product
 from fipsdask.linalg.arrays import EPSILON, Floats, cut
 from fipsdask.linalg.blocks import Block
+from fipsdask.linalg.covariances.structures import Diagonal
 from fipsdask.linalg.quadratic import quadratic_forms
-from fipsdask.linalg.structures import Diagonal
+from fipsdask.model.covariances.marginal import Marginal
 from fipsdask.model.labels import counted
-from fipsdask.model.marginal import Marginal
 from fipsdask.model.space import Space
 from fipsdask.runtime.resources import in_bytes
 from fipsdask.solvers.statistics.passes import Pass

@@ -23,15 +23,15 @@ from fipsdask.inference.protocol import Product
 from fipsdask.linalg.arrays import Floats, ValueOrRef, fetch
 from fipsdask.linalg.conditioning import precision_times
 from fipsdask.linalg.sampling import RandomStreams
-from fipsdask.model import matrices
-from fipsdask.model.operator import Operator, aggregation
+from fipsdask.model.operators import matrices
+from fipsdask.model.operators.operator import Operator, aggregation
 from fipsdask.model.row_pass import RowPass
 from fipsdask.model.space import Space
 from fipsdask.posterior.checks import share_error
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.posterior.solving import solve
 from fipsdask.problem import Problem
-from fipsdask.runtime.scratch import Folder
+from fipsdask.runtime.scratch import FolderPath
 from fipsdask.runtime.staging import stream
 
 
@@ -44,7 +44,7 @@ def calibrate(
     *,
     truth: Problem | None = None,
     method: str = "auto",
-    workdir: Folder | None = None,
+    workdir: FolderPath | None = None,
     effective_size: int | None = None,
 ) -> pd.DataFrame:
     """Return how often central posterior intervals cover the truth, over `runs` simulated sets of observations.

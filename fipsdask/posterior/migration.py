@@ -11,7 +11,7 @@ import numpy as np
 from fipsdask.errors import FipsdaskError
 from fipsdask.inference.protocol import Inference
 from fipsdask.linalg.arrays import Floats, fetch
-from fipsdask.linalg.dependence import Variances, is_correlation_fixed
+from fipsdask.linalg.covariances.dependence import Variances, is_correlation_fixed
 from fipsdask.problem import Problem
 from fipsdask.solvers.statistics.classes import classes_of
 from fipsdask.store.checkpoints import Arrays

@@ -17,9 +17,10 @@ from fipsdask.errors import InputError, NotGaussianError
 from fipsdask.inference.protocol import Inference, PosteriorSamples
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.blocks import Block
-from fipsdask.model import matrices, notebook
-from fipsdask.model.covariance import Covariance
-from fipsdask.model.operator import Operator, aggregation
+from fipsdask.model import notebook
+from fipsdask.model.covariances.covariance import Covariance
+from fipsdask.model.operators import matrices
+from fipsdask.model.operators.operator import Operator, aggregation
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector
 from fipsdask.posterior import aggregates, checks

@@ -12,9 +12,9 @@ from fipsdask.model.labels import counted
 from fipsdask.posterior import migration
 from fipsdask.posterior.posterior import REVISION, Posterior, checked_gamma
 from fipsdask.problem import Problem
+from fipsdask.runtime.clusters.supervision import check_workers
 from fipsdask.runtime.resources import Resources
-from fipsdask.runtime.scratch import Folder, Scratch, check_visible, scratch_place
-from fipsdask.runtime.supervision import check_workers
+from fipsdask.runtime.scratch import FolderPath, Scratch, check_visible, scratch_place
 from fipsdask.solvers.planning.choice import choose, project
 from fipsdask.solvers.planning.plan import Plan
 from fipsdask.solvers.planning.sizes import Sizes
@@ -33,7 +33,7 @@ def plan(
     workers: int | None = None,
     memory: str | float | None = None,
     threads: int | None = None,
-    workdir: Folder | None = None,
+    workdir: FolderPath | None = None,
 ) -> Plan:
     """Return how a problem would be solved, and what that would cost. It reads no data.
 
@@ -50,12 +50,12 @@ def solve(
     problem: Problem,
     method: str = "auto",
     gamma: float = 1.0,
-    workdir: Folder | None = None,
+    workdir: FolderPath | None = None,
     *,
     tolerance: float = Convergence.tolerance,
     max_iterations: int = Convergence.max_iterations,
     effective_size: int | None = None,
-    checkpoints: Folder | None = None,
+    checkpoints: FolderPath | None = None,
 ) -> Posterior:
     """Return the posterior, computed on the current Dask client or else in this process.
 
@@ -91,7 +91,7 @@ def solve(
     return _solved(problem, Pass(problem, fallback, _scratch(workdir), kept), gamma, convergence, False)
 
 
-def _checkpoints(problem: Problem, workdir: Folder | None) -> Path | None:
+def _checkpoints(problem: Problem, workdir: FolderPath | None) -> Path | None:
     stored, _ = source_of(problem)
     if workdir is None or stored is None:
         return None
@@ -107,7 +107,7 @@ def _solved(problem: Problem, data: Pass, gamma: float, convergence: Convergence
         raise
 
 
-def open_posterior(path: Location, workdir: Folder | None = None) -> Posterior:
+def open_posterior(path: Location, workdir: FolderPath | None = None) -> Posterior:
     """Open a saved posterior. Its mean is at hand; the first use of its covariance factors it again."""
     arguments, saved = load_posterior(path)
     problem = Problem(**arguments)
@@ -122,7 +122,7 @@ def open_posterior(path: Location, workdir: Folder | None = None) -> Posterior:
     return Posterior(problem, inference, saved.mean if mean is None else mean, is_confirmed=mean is not None)
 
 
-def _scratch(workdir: Folder | None) -> Scratch:
+def _scratch(workdir: FolderPath | None) -> Scratch:
     scratch = Scratch(workdir)
     check_visible(scratch.folder, "Pass a workdir on a file system that they share.")
     return scratch

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from fipsdask.errors import InputError
-from fipsdask.model.correlation import Independent
-from fipsdask.model.covariance import CovarianceModel
+from fipsdask.model.covariances.correlation import Independent
+from fipsdask.model.covariances.covariance import CovarianceModel
 from fipsdask.model.labels import counted
-from fipsdask.model.matrices import zeros
-from fipsdask.model.operator import Operator
+from fipsdask.model.operators.matrices import zeros
+from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector
 from fipsdask.problem import Problem

@@ -6,7 +6,7 @@ lazy from matplotlib.figure import Figure
 
 from fipsdask.errors import InputError
 from fipsdask.model import aggregate
-from fipsdask.model.operator import Operator
+from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import BLOCK, Space
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.report import maps as _maps

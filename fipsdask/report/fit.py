@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from fipsdask.draws.draws import Draws
-from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import Floats, Ints, members
-from fipsdask.model.covariance import Covariance
+from fipsdask.linalg.covariances import composites, varying
+from fipsdask.model.covariances.covariance import Covariance
 from fipsdask.model.inputs import Inputs
-from fipsdask.model.matrices import Array
-from fipsdask.model.operator import Operator
+from fipsdask.model.operators.matrices import Array
+from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.posterior.posterior import ObservationSample, Posterior
 from fipsdask.report import levels

@@ -14,10 +14,10 @@ import pandas as pd
 import xarray as xr
 
 from fipsdask.draws.draws import Draws
-from fipsdask.linalg import varying
 from fipsdask.linalg.arrays import Floats
+from fipsdask.linalg.covariances import varying
 from fipsdask.model import grids
-from fipsdask.model.operator import Operator
+from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.posterior.posterior import ObservationSample, Posterior
 from fipsdask.report import fit, levels

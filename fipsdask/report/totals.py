@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 lazy from matplotlib.figure import Figure
 
-from fipsdask.model.operator import Operator
+from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.report import canvas, levels

@@ -28,7 +28,7 @@ from fipsdask.runtime.resources import current_client
 INLINE_BYTES = 2**17  # smaller values travel in the graph
 ALIGNMENT = 64
 
-type Folder = str | os.PathLike[str]
+type FolderPath = str | os.PathLike[str]
 
 _mappings: weakref.WeakValueDictionary[int, mmap.mmap] = weakref.WeakValueDictionary()
 
@@ -65,7 +65,7 @@ class ScratchFile[T](Ref[T]):
         return value
 
 
-def scratch_place(workdir: Folder | None) -> Path:
+def scratch_place(workdir: FolderPath | None) -> Path:
     """Return the folder that holds scratch folders: `workdir`, or else Dask's temporary one."""
     place = workdir or dask.config.get("temporary-directory", None) or tempfile.gettempdir()
     if "://" in str(place):
@@ -93,7 +93,7 @@ class Scratch:
 
     folder: Path
 
-    def __init__(self, within: Folder | Scratch | None = None) -> None:
+    def __init__(self, within: FolderPath | Scratch | None = None) -> None:
         self._parent = within if isinstance(within, Scratch) else None
         place = within.folder if isinstance(within, Scratch) else scratch_place(within)
         try:

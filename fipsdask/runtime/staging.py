@@ -9,8 +9,8 @@ import numpy as np
 from fipsdask.linalg.arrays import spans
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.whitening import Whitened
-from fipsdask.model.lazy import Lazy, chunk_block
-from fipsdask.model.matrices import Array, Chunked, Grid, Matrix, leaves
+from fipsdask.model.operators.lazy import Lazy, chunk_block
+from fipsdask.model.operators.matrices import Array, BlockMatrix, Chunked, Matrix, leaves
 from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime.graphs import map_chunks
 from fipsdask.runtime.resources import Resources
@@ -47,8 +47,8 @@ def staged(row_pass: RowPass, band_bytes: float, scratch: Scratch) -> RowPass:
 def _copy(source: Matrix, scratch: Scratch) -> Matrix:
     if not isinstance(source, Lazy):
         assert source.bands is not None
-        return Grid([[cell] for cell in scratch.map(STAGE, _copy_rows, spans(source.bands), source, scratch)])
-    return Grid(map_chunks(STAGE, _copy_chunk, [source.array], scratch)[0].tolist())
+        return BlockMatrix([[cell] for cell in scratch.map(STAGE, _copy_rows, spans(source.bands), source, scratch)])
+    return BlockMatrix(map_chunks(STAGE, _copy_chunk, [source.array], scratch)[0].tolist())
 
 
 def _copy_rows(rows: slice, source: Matrix, scratch: Scratch) -> Array:

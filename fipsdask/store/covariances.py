@@ -9,14 +9,22 @@ import scipy  # which loads its slow `stats` only when that is used
 from scipy import sparse
 
 from fipsdask.errors import InputError, StoreError
-from fipsdask.linalg.explicit import Explicit
-from fipsdask.linalg.structures import Diagonal
+from fipsdask.linalg.covariances.explicit import Explicit
+from fipsdask.linalg.covariances.structures import Diagonal
 from fipsdask.model import grouping
-from fipsdask.model.blockwise import Lognormal, PerBlock, Subset, Unbounded
-from fipsdask.model.correlation import DECAYS, Constant, Exponential, Gaussian, Independent, Matern, is_white
-from fipsdask.model.covariance import Covariance, CovarianceModel, Inferred, ScaledModel, SumModel
-from fipsdask.model.kronecker import Kronecker
-from fipsdask.model.terms import Joined
+from fipsdask.model.covariances.blockwise import Lognormal, PerBlock, Subset, Unbounded
+from fipsdask.model.covariances.correlation import (
+    DECAYS,
+    Constant,
+    Exponential,
+    Gaussian,
+    Independent,
+    Matern,
+    is_white,
+)
+from fipsdask.model.covariances.covariance import Covariance, CovarianceModel, Inferred, ScaledModel, SumModel
+from fipsdask.model.covariances.kronecker import Kronecker
+from fipsdask.model.covariances.terms import Joined
 from fipsdask.model.unknown import Flat, Unknown
 from fipsdask.model.vector import Vector
 from fipsdask.store import labels

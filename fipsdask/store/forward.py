@@ -12,7 +12,7 @@ from scipy import sparse
 from fipsdask.linalg.arrays import Ints, Sparse, offsets
 from fipsdask.linalg.blocks import Block
 from fipsdask.model.inputs import Aligned, Inputs
-from fipsdask.model.matrices import Arranged, MatrixSize, leaves
+from fipsdask.model.operators.matrices import Arranged, MatrixSize, leaves
 from fipsdask.model.row_pass import Checked, RowPass
 from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.resources import Resources

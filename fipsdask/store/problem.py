@@ -10,8 +10,8 @@ from fipsdask.errors import BusyError
 from fipsdask.linalg.arrays import as_run
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.joining import join
-from fipsdask.model.matrices import arrange
-from fipsdask.model.operator import Operator
+from fipsdask.model.operators.matrices import arrange
+from fipsdask.model.operators.operator import Operator
 from fipsdask.model.vector import Vector
 from fipsdask.store import covariances, forward, labels
 from fipsdask.store.arrays import Entry

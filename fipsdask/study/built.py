@@ -6,10 +6,10 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from fipsdask.linalg import varying
 from fipsdask.linalg.arrays import combine
-from fipsdask.model.covariance import Covariance
-from fipsdask.model.matrices import BLOCK_BYTES, MatrixSize
+from fipsdask.linalg.covariances import varying
+from fipsdask.model.covariances.covariance import Covariance
+from fipsdask.model.operators.matrices import BLOCK_BYTES, MatrixSize
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Parameters
 from fipsdask.problem import Problem

@@ -8,9 +8,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from fipsdask.errors import InputError
-from fipsdask.model.matrices import Matrix, leaves
 from fipsdask.model.names import suggestion
-from fipsdask.model.operator import Operator
+from fipsdask.model.operators.matrices import Matrix, leaves
+from fipsdask.model.operators.operator import Operator
 from fipsdask.model.vector import Vector
 from fipsdask.problem import Problem
 from fipsdask.runtime.scratch import Scratch, check_visible

@@ -6,8 +6,8 @@ import numpy as np
 import scipy  # which loads its slow `stats` only when that is used
 
 from fipsdask.errors import InputError
-from fipsdask.model.blockwise import Lognormal
-from fipsdask.model.covariance import CovarianceModel
+from fipsdask.model.covariances.blockwise import Lognormal
+from fipsdask.model.covariances.covariance import CovarianceModel
 from fipsdask.model.unknown import Flat, Unknown
 from fipsdask.study.settings.unknowns import UnknownFactor
 

@@ -10,8 +10,8 @@ from rich.table import Table
 from fipsdask.model.labels import counted
 from fipsdask.model.vector import Vector
 from fipsdask.pipeline.job import Job
-from fipsdask.pipeline.results import Results
-from fipsdask.pipeline.sheets import ResultTable
+from fipsdask.pipeline.products.results import Results
+from fipsdask.pipeline.products.sheets import ResultTable
 from fipsdask.terminal.console import out, plain, say
 
 MOST_ROWS = 20

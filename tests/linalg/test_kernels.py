@@ -8,11 +8,11 @@ from fipsdask.errors import NotPositiveError
 from fipsdask.linalg import blas
 from fipsdask.linalg.arrays import even_edges, spans
 from fipsdask.linalg.blocks import Block
+from fipsdask.linalg.covariances.structures import Kernel
 from fipsdask.linalg.gram import Gram
 from fipsdask.linalg.locality import similar_rows
 from fipsdask.linalg.quadratic import quadratic_forms
 from fipsdask.linalg.sampling import RandomStreams, quantiles_in_place
-from fipsdask.linalg.structures import Kernel
 from fipsdask.linalg.tiles import Symmetric, lower_triangle
 
 SIZES, SEEDS = st.integers(0, 9), st.integers(0, 999)

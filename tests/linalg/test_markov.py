@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import fipsdask as fd
-from fipsdask.linalg import sandwich, structures
-from fipsdask.linalg.markov import Chain
+from fipsdask.linalg import sandwich
+from fipsdask.linalg.covariances import structures
+from fipsdask.linalg.covariances.markov import Chain
 from tests.cases import assert_close, assert_solves, line
 from tests.reference import Dense
 

@@ -159,7 +159,7 @@ def test_files_that_disagree(tmp_path, name, arrays, message):
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_k_is_neither_loaded_nor_left_open(tmp_path, monkeypatch, save):
-    monkeypatch.setattr("fipsdask.model.matrices.BLOCK_BYTES", 2**18)
+    monkeypatch.setattr("fipsdask.model.operators.matrices.BLOCK_BYTES", 2**18)
     write_imi(tmp_path, "npz", boundary=False, count=1000)
     grid = {"lat": np.arange(50.0), "lon": np.arange(50.0)}
     cells = xr.Dataset({"StateVector": (tuple(grid), np.arange(1, 2501).reshape(50, 50))}, grid)

@@ -14,9 +14,10 @@ from distributed import Client, LocalCluster, Worker
 import fipsdask as fd
 from fipsdask.pipeline.job import prepare
 from fipsdask.pipeline.placement import batch_of, client_of, resources_of
-from fipsdask.runtime import graphs, supervision
-from fipsdask.runtime.batch import job_options, temporary_tls
-from fipsdask.runtime.remote import connected, security_from
+from fipsdask.runtime import graphs
+from fipsdask.runtime.clusters import supervision
+from fipsdask.runtime.clusters.batch import job_options, temporary_tls
+from fipsdask.runtime.clusters.remote import connected, security_from
 from fipsdask.runtime.resources import Resources
 from fipsdask.study.settings.loading import load
 from tests.clusters import write_problem, write_run
@@ -92,7 +93,7 @@ def test_a_plan_needs_no_batch_system_and_a_run_says_what_it_lacks(settings, tmp
     given = settings(SLURM)
     assert prepare(given).plan.resources == Resources(8, 1, 2e9)
     assert not given.output.exists()
-    monkeypatch.setattr("fipsdask.runtime.batch.find_spec", lambda name: None)
+    monkeypatch.setattr("fipsdask.runtime.clusters.batch.find_spec", lambda name: None)
     with pytest.raises(fd.ClusterError, match=r"pip install '\.\[cluster\]'"), fd.Run(given) as run:
         run.solve()
 
@@ -105,7 +106,7 @@ def test_a_plan_needs_no_batch_system_and_a_run_says_what_it_lacks(settings, tmp
     ],
 )
 def test_job_scripts_keep_paths_as_text(tmp_path, kind, directives):
-    jobs = pytest.importorskip("fipsdask.runtime.jobs", reason="needs the extra 'cluster'")
+    jobs = pytest.importorskip("fipsdask.runtime.clusters.jobs", reason="needs the extra 'cluster'")
     (folder := tmp_path / "it's $(touch x) %j\n#PBS -q other").mkdir()
     (python := tmp_path / "my python").write_text('#!/bin/sh\nprintf "%s\\0" "$@"')
     python.chmod(0o700)

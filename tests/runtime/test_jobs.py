@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fipsdask.runtime.jobs import JOBS
+from fipsdask.runtime.clusters.jobs import JOBS
 
 
 @pytest.mark.parametrize(

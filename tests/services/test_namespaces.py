@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from fipsdask.runtime.batch import temporary_tls
+from fipsdask.runtime.clusters.batch import temporary_tls
 from tests.clusters import FIPSDASK, Host, assert_same_as_local, require, until, write_problem, write_run
 
 DASK = (sys.executable, "-m", "dask")

@@ -6,7 +6,7 @@ import pandas as pd
 from scipy import linalg, sparse
 
 import fipsdask as fd
-from fipsdask.model import matrices
+from fipsdask.model.operators import matrices
 from fipsdask.solvers.gaussian import factorization
 from fipsdask.solvers.gaussian.observation import modeled_covariance
 from fipsdask.solvers.planning import projections

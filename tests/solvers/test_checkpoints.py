@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import fipsdask as fd
-from fipsdask.model import matrices
+from fipsdask.model.operators import matrices
 from fipsdask.posterior import solving
 from fipsdask.posterior.solving import plan
 from fipsdask.runtime.scratch import Scratch

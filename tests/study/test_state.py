@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import fipsdask as fd
-from fipsdask.pipeline.simulation import simulate
+from fipsdask.pipeline.products.simulation import simulate
 from tests.pipeline.running import execute
 from tests.towers import AREAS, HOURS, LAT, LON, NAMES, TG_PER_YEAR, Campaign, elements, gridded, turned
 

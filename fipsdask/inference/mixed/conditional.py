@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fipsdask.inference.protocol import Drawer
-from fipsdask.linalg import varying
 from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, fetch
-from fipsdask.linalg.structures import CovarianceMatrix
-from fipsdask.linalg.varying import Values
+from fipsdask.linalg.covariances import varying
+from fipsdask.linalg.covariances.structures import CovarianceMatrix
+from fipsdask.linalg.covariances.varying import Values
 from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.runtime.staging import stream_whitened

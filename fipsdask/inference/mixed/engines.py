@@ -10,10 +10,10 @@ from fipsdask.errors import PlanError
 from fipsdask.inference.mixed.conditional import ByClass, Conditional, Data, Factoring, Reread
 from fipsdask.inference.mixed.spectral import Spectral
 from fipsdask.inference.unknowns.starts import starting_values
-from fipsdask.linalg import varying
 from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, column_dots
-from fipsdask.linalg.varying import Values
-from fipsdask.model.matrices import Array, Grid
+from fipsdask.linalg.covariances import varying
+from fipsdask.linalg.covariances.varying import Values
+from fipsdask.model.operators.matrices import Array, BlockMatrix
 from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.gaussian.flat import check_determined
@@ -156,4 +156,4 @@ def _columns(observed: Data, values: Values, which: Ints) -> Floats:
 def _load(row_pass: RowPass, scratch: Scratch) -> ValueOrRef[RowPass]:
     """Return a pass whose H is at hand, so that its source is read only this once."""
     cells = [[Array.of(block)] for _, block in row_pass.blocks()]
-    return scratch.put(replace(row_pass, matrix=Grid(cells)) if cells else row_pass)
+    return scratch.put(replace(row_pass, matrix=BlockMatrix(cells)) if cells else row_pass)

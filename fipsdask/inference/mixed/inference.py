@@ -23,7 +23,7 @@ from fipsdask.inference.unknowns.peaks import Peak
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.convergence import Convergence
-from fipsdask.model.matrices import identity
+from fipsdask.model.operators.matrices import identity
 from fipsdask.solvers.gaussian.protocol import Estimate, spreads
 from fipsdask.solvers.statistics.sample import RowSample
 from fipsdask.store.checkpoints import Arrays

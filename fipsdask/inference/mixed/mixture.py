@@ -16,8 +16,8 @@ from fipsdask.inference.mixed.quadrature import Integral
 from fipsdask.inference.protocol import Drawer
 from fipsdask.inference.unknowns.density import coordinates
 from fipsdask.linalg.arrays import Floats, members
+from fipsdask.linalg.covariances.varying import Values
 from fipsdask.linalg.sampling import RandomStreams
-from fipsdask.linalg.varying import Values
 from fipsdask.model.unknown import Parameters
 from fipsdask.solvers.gaussian.protocol import Solution
 

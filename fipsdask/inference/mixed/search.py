@@ -12,9 +12,9 @@ from fipsdask.inference.mixed.mixture import Fitter
 from fipsdask.inference.unknowns.density import Density, check_integrable, coordinates
 from fipsdask.inference.unknowns.peaks import THOROUGH, THRIFTY, Effort, Peak, find_peaks, that_matter
 from fipsdask.inference.unknowns.starts import starting_values
-from fipsdask.linalg import varying
 from fipsdask.linalg.arrays import Floats, cut
-from fipsdask.linalg.structures import CovarianceMatrix
+from fipsdask.linalg.covariances import varying
+from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime.staging import stream_whitened
 from fipsdask.solvers.gaussian.flat import determined_triangle

@@ -8,9 +8,9 @@ import numpy as np
 
 from fipsdask.inference.mixed.conditional import ByClass, Conditional
 from fipsdask.linalg.arrays import EPSILON, Floats, ValueOrRef, column_dots, fetch
+from fipsdask.linalg.covariances.structures import CovarianceMatrix
+from fipsdask.linalg.covariances.varying import Values
 from fipsdask.linalg.sampling import RandomStreams
-from fipsdask.linalg.structures import CovarianceMatrix
-from fipsdask.linalg.varying import Values
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.gaussian.prior import small_root
 from fipsdask.solvers.gaussian.protocol import SAFE_AMPLIFICATION, Solution

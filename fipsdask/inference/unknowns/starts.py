@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import Floats
-from fipsdask.linalg.dependence import Variances
-from fipsdask.linalg.varying import Values, VaryingScale
+from fipsdask.linalg.covariances import composites, varying
+from fipsdask.linalg.covariances.dependence import Variances
+from fipsdask.linalg.covariances.varying import Values, VaryingScale
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.unknown import Parameter
 

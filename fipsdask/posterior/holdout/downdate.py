@@ -14,11 +14,11 @@ import numpy as np
 from scipy import linalg, special
 
 from fipsdask.inference.gaussians import Components, GaussianInference, log_gaussian
-from fipsdask.linalg import varying
 from fipsdask.linalg.arrays import Floats, Ints, column_dots, cut, inverse_order, members, offsets
 from fipsdask.linalg.conditioning import precision_columns
-from fipsdask.linalg.structures import SMALL_GROUP, CovarianceMatrix, stacks
-from fipsdask.model.matrices import Memo
+from fipsdask.linalg.covariances import varying
+from fipsdask.linalg.covariances.structures import SMALL_GROUP, CovarianceMatrix, stacks
+from fipsdask.model.operators.matrices import ReadCache
 from fipsdask.model.row_pass import RowPass
 from fipsdask.model.unknown import Parameters
 from fipsdask.posterior.holdout.scores import Scores
@@ -81,7 +81,7 @@ class _Rows:
 
     rows: Ints
     row_pass: RowPass
-    memo: Memo = field(default_factory=dict)
+    memo: ReadCache = field(default_factory=dict)
 
     @cached_property
     def _places(self) -> Ints:

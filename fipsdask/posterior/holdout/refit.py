@@ -9,9 +9,9 @@ import numpy as np
 
 from fipsdask.errors import InputError
 from fipsdask.inference.gaussians import GaussianInference, correlated_rows
-from fipsdask.linalg import varying
 from fipsdask.linalg.arrays import Floats, Ints, cut
 from fipsdask.linalg.conditioning import correlated_with, unexplained
+from fipsdask.linalg.covariances import varying
 from fipsdask.posterior.holdout.scores import Scores
 
 

@@ -11,8 +11,8 @@ from scipy import sparse
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Ints, offsets
 from fipsdask.linalg.blocks import Block
-from fipsdask.model.matrices import BLOCK_BYTES, Chunked, MatrixSize
-from fipsdask.model.operator import Operator
+from fipsdask.model.operators.matrices import BLOCK_BYTES, Chunked, MatrixSize
+from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.readers.footprint_files.catalog import (
     File,

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints, Sparse, inverse_order
-from fipsdask.model.correlation import EARTH_RADIUS_KM
+from fipsdask.model.covariances.correlation import EARTH_RADIUS_KM
 from fipsdask.model.labels import SPACING_SHARE
 
 JITTER = 4e-5  # degrees: a float32 step at a longitude of 360

@@ -9,7 +9,7 @@ import pandas as pd
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Positions
 from fipsdask.linalg.blocks import Block
-from fipsdask.model.matrices import Matrix, MatrixSize, Memo
+from fipsdask.model.operators.matrices import Matrix, MatrixSize, ReadCache
 from fipsdask.readers.imi_run.errors import Choices
 from fipsdask.readers.imi_run.folder import BACKGROUND, OBSERVED, VARIANCES, Folder, K
 from fipsdask.readers.imi_run.rows import SuperObservations, digest_of, in_ppb, labels_of, rescaling
@@ -32,7 +32,7 @@ class Merged(Matrix):
     def weight(self) -> MatrixSize:
         return self.raw.weight
 
-    def read(self, rows: Positions, memo: Memo) -> Block:
+    def read(self, rows: Positions, memo: ReadCache) -> Block:
         return Block.of(in_ppb(self.raw.member[rows], self.factors))
 
 

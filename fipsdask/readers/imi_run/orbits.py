@@ -11,7 +11,7 @@ import pandas as pd
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints, offsets
 from fipsdask.linalg.blocks import Block
-from fipsdask.model.matrices import Chunked, MatrixSize, zeros
+from fipsdask.model.operators.matrices import Chunked, MatrixSize, zeros
 from fipsdask.readers.imi_run.domain import Domain
 from fipsdask.readers.imi_run.errors import Choices
 from fipsdask.readers.imi_run.folder import REFERENCE, Folder, orbits_in

@@ -8,9 +8,9 @@ import pandas as pd
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
-from fipsdask.model.blockwise import Lognormal
-from fipsdask.model.correlation import Independent
-from fipsdask.model.covariance import Covariance, CovarianceModel
+from fipsdask.model.covariances.blockwise import Lognormal
+from fipsdask.model.covariances.correlation import Independent
+from fipsdask.model.covariances.covariance import Covariance, CovarianceModel
 from fipsdask.model.labels import counted
 from fipsdask.model.space import Space
 from fipsdask.readers.imi_run.domain import Domain

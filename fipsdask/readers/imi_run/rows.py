@@ -9,7 +9,7 @@ import pandas as pd
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
-from fipsdask.model.matrices import Matrix
+from fipsdask.model.operators.matrices import Matrix
 from fipsdask.readers.imi_run.folder import RESCALING, Folder
 from fipsdask.readers.matrix_files import npz
 

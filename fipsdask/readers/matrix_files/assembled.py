@@ -17,11 +17,11 @@ from netCDF4 import default_fillvals
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
-from fipsdask.model.matrices import BLOCK_BYTES, Matrix
-from fipsdask.model.operator import Operator
+from fipsdask.model.operators.matrices import BLOCK_BYTES, Matrix
+from fipsdask.model.operators.operator import Operator
+from fipsdask.model.operators.watching import WatchedFile, WatchedZarr
 from fipsdask.model.space import Space
 from fipsdask.model.vector import as_floats
-from fipsdask.model.watching import WatchedFile, WatchedZarr
 from fipsdask.readers import netcdf
 from fipsdask.readers.matrix_files import npz
 

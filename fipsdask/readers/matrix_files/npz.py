@@ -19,9 +19,9 @@ from scipy import sparse
 from fipsdask.errors import FipsdaskError, InputError
 from fipsdask.linalg.arrays import Ints, Positions
 from fipsdask.linalg.blocks import Block
-from fipsdask.model.matrices import BLOCK_BYTES, Array, Chunked, Matrix, MatrixSize, Memo
 from fipsdask.model.names import suggestion
-from fipsdask.model.watching import WatchedFile
+from fipsdask.model.operators.matrices import BLOCK_BYTES, Array, Chunked, Matrix, MatrixSize, ReadCache
+from fipsdask.model.operators.watching import WatchedFile
 from fipsdask.runtime.scratch import Scratch
 
 Workdir = str | os.PathLike[str] | None
@@ -120,7 +120,7 @@ class Dense(Matrix):
         entries = self.shape[0] * self.shape[1]
         return MatrixSize(entries, 8 * entries)
 
-    def read(self, rows: Positions, memo: Memo) -> Block:
+    def read(self, rows: Positions, memo: ReadCache) -> Block:
         values = self.member[rows]
         return Block.of(values if self.factor == 1 else np.multiply(values, self.factor, dtype=np.float64))
 

@@ -11,8 +11,8 @@ from scipy import sparse
 from fipsdask.errors import NotPositiveError, SolveError
 from fipsdask.linalg import blas
 from fipsdask.linalg.arrays import EPSILON, Floats, Ints, ValueOrRef, even_edges, fetch, spans
-from fipsdask.linalg.roots import DenseRoot, Root, TiledRoot, dense_root, premultiply, roundoff
-from fipsdask.linalg.structures import CovarianceMatrix
+from fipsdask.linalg.covariances.roots import DenseRoot, Root, TiledRoot, dense_root, premultiply, roundoff
+from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.linalg.tiles import Lower, TileSource, lower_triangle
 from fipsdask.runtime.graphs import run_in_order, task_name
 from fipsdask.runtime.scratch import Scratch, release_pages

@@ -4,7 +4,7 @@ import numpy as np
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints
-from fipsdask.linalg.structures import CovarianceMatrix
+from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.model.inputs import Aligned
 from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime.staging import stream_whitened

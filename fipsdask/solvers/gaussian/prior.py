@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef
-from fipsdask.linalg.composites import map_leaves
-from fipsdask.linalg.roots import DenseRoot, Root, dense_root, side_by_side
-from fipsdask.linalg.structures import STRIP_WIDTH, CovarianceMatrix, Diagonal, Kernel
-from fipsdask.model.covariance import Covariance
+from fipsdask.linalg.covariances.composites import map_leaves
+from fipsdask.linalg.covariances.roots import DenseRoot, Root, dense_root, side_by_side
+from fipsdask.linalg.covariances.structures import STRIP_WIDTH, CovarianceMatrix, Diagonal, Kernel
+from fipsdask.model.covariances.covariance import Covariance
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.gaussian.factorization import root_of
 from fipsdask.solvers.planning.plan import WIDEST_ROOT

@@ -12,7 +12,7 @@ from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.linalg.tiles import Lower, TileSource
-from fipsdask.model.matrices import identity
+from fipsdask.model.operators.matrices import identity
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.gaussian.factorization import cholesky
 from fipsdask.solvers.gaussian.prior import Prior

@@ -4,8 +4,8 @@ from dataclasses import replace
 from math import ceil, inf, sqrt
 
 from fipsdask.linalg import gram
+from fipsdask.linalg.covariances.structures import STRIP_WIDTH
 from fipsdask.linalg.sandwich import DENSE_ABOVE
-from fipsdask.linalg.structures import STRIP_WIDTH
 from fipsdask.runtime.resources import Resources
 from fipsdask.solvers.gaussian.factorization import ROOT_TILE
 from fipsdask.solvers.planning.plan import WIDEST_ROOT, Plan

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fipsdask.linalg import varying
 from fipsdask.linalg.blocks import SPARSE_BELOW
-from fipsdask.linalg.dependence import is_correlation_fixed
-from fipsdask.linalg.markov import LONG_CHAIN
-from fipsdask.linalg.structures import CovarianceMatrix, Diagonal
-from fipsdask.model.covariance import Covariance
+from fipsdask.linalg.covariances import varying
+from fipsdask.linalg.covariances.dependence import is_correlation_fixed
+from fipsdask.linalg.covariances.markov import LONG_CHAIN
+from fipsdask.linalg.covariances.structures import CovarianceMatrix, Diagonal
+from fipsdask.model.covariances.covariance import Covariance
 from fipsdask.model.inputs import Inputs
-from fipsdask.model.lazy import Lazy
-from fipsdask.model.matrices import MatrixSize
+from fipsdask.model.operators.lazy import Lazy
+from fipsdask.model.operators.matrices import MatrixSize
 from fipsdask.model.row_pass import Checked
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.staging import band_limit, sources_to_stage

@@ -4,7 +4,7 @@ import numpy as np
 from pandas.util import hash_array, hash_pandas_object
 
 from fipsdask.linalg.arrays import Floats, Ints, spans
-from fipsdask.linalg.structures import CovarianceMatrix, Diagonal
+from fipsdask.linalg.covariances.structures import CovarianceMatrix, Diagonal
 from fipsdask.model.inputs import Aligned
 from fipsdask.model.space import Space
 from fipsdask.store.arrays import digest

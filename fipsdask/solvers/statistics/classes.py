@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import Floats, Ints, combine, representatives
-from fipsdask.linalg.dependence import Variances, is_correlation_fixed
-from fipsdask.linalg.structures import CovarianceMatrix
-from fipsdask.linalg.varying import Values
+from fipsdask.linalg.covariances import composites, varying
+from fipsdask.linalg.covariances.dependence import Variances, is_correlation_fixed
+from fipsdask.linalg.covariances.structures import CovarianceMatrix
+from fipsdask.linalg.covariances.varying import Values
 
 MOST_CLASSES = 256
 

@@ -7,8 +7,8 @@ import numpy as np
 from pandas.util import hash_pandas_object
 
 from fipsdask.linalg.arrays import Ints, cut
-from fipsdask.model.matrices import arrange
-from fipsdask.model.operator import Operator
+from fipsdask.model.operators.matrices import arrange
+from fipsdask.model.operators.operator import Operator
 from fipsdask.problem import Problem
 from fipsdask.readers.imi_run.orbits import Orbits
 from fipsdask.runtime.graphs import map_tasks

@@ -12,8 +12,8 @@ import xarray as xr
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
-from fipsdask.model.correlation import Independent
-from fipsdask.model.operator import Operator
+from fipsdask.model.covariances.correlation import Independent
+from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector, as_floats
 from fipsdask.problem import Problem

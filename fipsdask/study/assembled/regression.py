@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from fipsdask.errors import InputError
-from fipsdask.model.correlation import Independent
-from fipsdask.model.covariance import CovarianceModel
+from fipsdask.model.covariances.correlation import Independent
+from fipsdask.model.covariances.covariance import CovarianceModel
 from fipsdask.model.names import match, suggestion
-from fipsdask.model.operator import Operator
+from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Flat
 from fipsdask.model.vector import Vector

@@ -14,10 +14,10 @@ from scipy import sparse
 from fipsdask import gases
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints, Sparse
-from fipsdask.model.blockwise import as_model
-from fipsdask.model.covariance import CovarianceModel
+from fipsdask.model.covariances.blockwise import as_model
+from fipsdask.model.covariances.covariance import CovarianceModel
 from fipsdask.model.labels import counted
-from fipsdask.model.operator import Operator
+from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector
 from fipsdask.problem import Problem

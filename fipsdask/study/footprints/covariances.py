@@ -6,9 +6,9 @@ import pandas as pd
 from fipsdask import units
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
-from fipsdask.model.correlation import DECAYS, Correlation, Exponential, Independent
-from fipsdask.model.covariance import CovarianceModel
-from fipsdask.model.kronecker import Kronecker
+from fipsdask.model.covariances.correlation import DECAYS, Correlation, Exponential, Independent
+from fipsdask.model.covariances.covariance import CovarianceModel
+from fipsdask.model.covariances.kronecker import Kronecker
 from fipsdask.model.unknown import Flat
 from fipsdask.study.fluxes.sectors import STATE_FLUX, GriddedSector
 from fipsdask.study.footprints.survey import by_site

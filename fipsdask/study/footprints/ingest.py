@@ -13,7 +13,7 @@ from scipy import sparse
 from fipsdask import units
 from fipsdask.linalg.arrays import Floats, Ints, Sparse, offsets
 from fipsdask.linalg.blocks import Block
-from fipsdask.model.matrices import Matrix, arrange
+from fipsdask.model.operators.matrices import Matrix, arrange
 from fipsdask.readers.footprint_files.catalog import File, runs
 from fipsdask.readers.footprint_files.layers import Layers
 from fipsdask.readers.gridded.boundaries import BASELINE

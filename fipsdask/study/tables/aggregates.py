@@ -14,7 +14,7 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.model import aggregate, grouping
 from fipsdask.model.labels import level
 from fipsdask.model.names import match, suggestion
-from fipsdask.model.operator import Operator
+from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import BLOCK, Space
 from fipsdask.model.vector import Vector, per_label
 from fipsdask.study.settings.schema import Aggregate, Grouping

@@ -7,7 +7,7 @@ import pandas as pd
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
-from fipsdask.model.operator import Operator
+from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.study.built import Built, Outline
 from fipsdask.study.settings.fluxes import Totals

@@ -11,7 +11,7 @@ from scipy import sparse
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Sparse
 from fipsdask.model.names import match, suggestion
-from fipsdask.model.operator import Operator
+from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.readers.gridded.masks import Mask
 from fipsdask.study import sizes

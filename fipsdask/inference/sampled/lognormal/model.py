@@ -11,12 +11,12 @@ from fipsdask.inference.sampled.lognormal.target import Target, inverse_correlat
 from fipsdask.inference.sampled.protocol import Coordinates
 from fipsdask.inference.unknowns.density import coordinates
 from fipsdask.inference.unknowns.starts import starting_values
-from fipsdask.linalg import composites, varying
 from fipsdask.linalg.arrays import EPSILON, Floats, Ints, ValueOrRef
-from fipsdask.linalg.dependence import is_correlation_fixed
-from fipsdask.linalg.roots import unit_diagonal
-from fipsdask.linalg.structures import CovarianceMatrix, Diagonal
-from fipsdask.linalg.varying import Values
+from fipsdask.linalg.covariances import composites, varying
+from fipsdask.linalg.covariances.dependence import is_correlation_fixed
+from fipsdask.linalg.covariances.roots import unit_diagonal
+from fipsdask.linalg.covariances.structures import CovarianceMatrix, Diagonal
+from fipsdask.linalg.covariances.varying import Values
 from fipsdask.model.unknown import Parameters
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.gaussian.flat import determined_triangle

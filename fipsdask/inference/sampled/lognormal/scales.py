@@ -6,8 +6,8 @@ import numpy as np
 
 from fipsdask.inference.unknowns.density import Density, coordinates
 from fipsdask.linalg.arrays import Floats, Ints
-from fipsdask.linalg.dependence import Variances
-from fipsdask.linalg.structures import CovarianceMatrix
+from fipsdask.linalg.covariances.dependence import Variances
+from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.model.unknown import Parameters
 from fipsdask.solvers.statistics.classes import Scaling
 

@@ -12,10 +12,10 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.linalg.blas import dsymv
 
 from fipsdask.inference.sampled.lognormal.scales import Scales, differences, stencil
-from fipsdask.linalg import varying
 from fipsdask.linalg.arrays import Floats, Ints
-from fipsdask.linalg.roots import unit_diagonal
-from fipsdask.linalg.structures import CovarianceMatrix, Diagonal
+from fipsdask.linalg.covariances import varying
+from fipsdask.linalg.covariances.roots import unit_diagonal
+from fipsdask.linalg.covariances.structures import CovarianceMatrix, Diagonal
 
 LIFT = 1e-10  # on a correlation's diagonal, so that a singular one has an inverse
 

@@ -11,11 +11,11 @@ from fipsdask.linalg import krylov
 from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, as_run, column_dots, cut, fetch, unit_panel
 from fipsdask.linalg.blocks import Block, stack_rows
 from fipsdask.linalg.convergence import Convergence
+from fipsdask.linalg.covariances.roots import Root, unit_diagonal
+from fipsdask.linalg.covariances.structures import Diagonal
 from fipsdask.linalg.locality import middle_columns
-from fipsdask.linalg.roots import Root, unit_diagonal
 from fipsdask.linalg.sampling import RandomStreams
-from fipsdask.linalg.structures import Diagonal
-from fipsdask.model.matrices import MatrixSize
+from fipsdask.model.operators.matrices import MatrixSize
 from fipsdask.model.row_pass import Checked, RowPass
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.runtime.staging import stream, stream_whitened

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from fipsdask.linalg.arrays import Buffers, Floats, Ints, ValueOrRef, fetch, spans
-from fipsdask.linalg.sandwich import Panel, Products, Term, pack, terms_of
-from fipsdask.linalg.structures import CovarianceMatrix
+from fipsdask.linalg.covariances.structures import CovarianceMatrix
+from fipsdask.linalg.sandwich import Panel, Products, SeparableTerm, pack, terms_of
 from fipsdask.linalg.tiles import Strips
-from fipsdask.model.matrices import Array, Grid, Matrix
+from fipsdask.model.operators.matrices import Array, BlockMatrix, Matrix
 from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime.scratch import Scratch, release_pages
 from fipsdask.runtime.staging import stream
@@ -51,7 +51,7 @@ def modeled_covariance(data: Pass, prior: CovarianceMatrix) -> ModeledCovariance
         terms = passing.call("choose windows", _choose_terms, data.row_pass, prior, passing)
         scans = data.by_shares("scan observations", _scan, terms, passing)
         cells, windows, entries = zip(*(block for scan in scans for block in scan), strict=True)
-        forward, seen = Grid([[cell] for cell in cells]), np.concatenate(windows)
+        forward, seen = BlockMatrix([[cell] for cell in cells]), np.concatenate(windows)
         widths = np.array([0 if term.cells is None else term.cell_count for term in fetch(terms)])
         leading = int((np.maximum(np.diff(seen), 0)[..., 0].sum(axis=0) * widths).argmax())
         order = np.lexsort(seen[:, leading].T[::-1])
@@ -68,12 +68,14 @@ def modeled_covariance(data: Pass, prior: CovarianceMatrix) -> ModeledCovariance
     return ModeledCovariance(Strips(edges, strips), data.inputs.row_pass.order[order])
 
 
-def _choose_terms(row_pass: RowPass, prior: CovarianceMatrix, scratch: Scratch) -> ValueOrRef[list[Term]]:
+def _choose_terms(row_pass: RowPass, prior: CovarianceMatrix, scratch: Scratch) -> ValueOrRef[list[SeparableTerm]]:
     _, sample = next(stream(row_pass, slice(row_pass.count // 2, row_pass.count // 2 + 1)))
     return scratch.put(terms_of(prior, sample))
 
 
-def _scan(share: slice, row_pass: RowPass, terms: list[Term], scratch: Scratch) -> list[tuple[Matrix, Ints, Ints]]:
+def _scan(
+    share: slice, row_pass: RowPass, terms: list[SeparableTerm], scratch: Scratch
+) -> list[tuple[Matrix, Ints, Ints]]:
     """Write each block to scratch, so that any rows of it are cheap. Also return each row's windows and entries."""
     return [
         (
@@ -102,7 +104,7 @@ def _panel_edges(seen: Ints, entries: Ints, widths: Ints, leading: int, room: in
 
 
 def _pack(
-    task: tuple[Ints, Ints], forward: Matrix, terms: list[Term], scratch: Scratch
+    task: tuple[Ints, Ints], forward: Matrix, terms: list[SeparableTerm], scratch: Scratch
 ) -> ValueOrRef[list[Panel | None]]:
     rows, seen = task
     block = forward.read(rows, {})
@@ -111,13 +113,13 @@ def _pack(
 
 
 def _strips(
-    numbers: range, panels: Panels, edges: list[int], terms: list[Term], kept: Checkpoints, scratch: Scratch
+    numbers: range, panels: Panels, edges: list[int], terms: list[SeparableTerm], kept: Checkpoints, scratch: Scratch
 ) -> list[ValueOrRef[Floats]]:
     buffer = Buffers()
     return [scratch.put(kept.get(str(k), partial(_strip, panels[k:], edges[k:], terms, buffer))) for k in numbers]
 
 
-def _strip(panels: Panels, edges: list[int], terms: list[Term], buffer: Buffers) -> Floats:
+def _strip(panels: Panels, edges: list[int], terms: list[SeparableTerm], buffer: Buffers) -> Floats:
     """Return the columns of the first of some panels, from the diagonal down."""
     strip = np.zeros((edges[-1] - edges[0], edges[1] - edges[0]))
     for number, (term, own) in enumerate(zip(terms, fetch(panels[0]), strict=True)):

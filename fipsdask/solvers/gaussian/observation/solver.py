@@ -13,10 +13,10 @@ import numpy as np
 from fipsdask.errors import NotPositiveError, SolveError
 from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, column_dots, even_edges, fetch, unit_panel
 from fipsdask.linalg.blocks import Block
+from fipsdask.linalg.covariances.roots import Root
+from fipsdask.linalg.covariances.structures import CovarianceMatrix, Diagonal
 from fipsdask.linalg.quadratic import quadratic_forms
-from fipsdask.linalg.roots import Root
 from fipsdask.linalg.sampling import RandomStreams
-from fipsdask.linalg.structures import CovarianceMatrix, Diagonal
 from fipsdask.linalg.tiles import Lower, solve_checked
 from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime.scratch import Scratch

@@ -7,8 +7,8 @@ from scipy import sparse
 
 from fipsdask.linalg import blas
 from fipsdask.linalg.arrays import EPSILON, Floats, Ints
-from fipsdask.linalg.roots import Root
-from fipsdask.linalg.structures import CovarianceMatrix
+from fipsdask.linalg.covariances.roots import Root
+from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.linalg.tiles import Lower, Symmetric, solve_checked
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.gaussian.prior import small_root

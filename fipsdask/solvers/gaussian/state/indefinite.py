@@ -8,8 +8,8 @@ import numpy as np
 
 from fipsdask.errors import InputError, NotPositiveError, SolveError
 from fipsdask.linalg.arrays import Floats, ValueOrRef, fetch, spans
+from fipsdask.linalg.covariances.structures import CovarianceMatrix, stacks
 from fipsdask.linalg.sampling import RandomStreams
-from fipsdask.linalg.structures import CovarianceMatrix, stacks
 from fipsdask.linalg.tiles import Symmetric
 from fipsdask.model.inputs import is_indefinite
 from fipsdask.model.row_pass import RowPass

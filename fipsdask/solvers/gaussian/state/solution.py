@@ -10,7 +10,7 @@ import numpy as np
 
 from fipsdask.errors import NotPositiveError
 from fipsdask.linalg.arrays import Floats, ValueOrRef, column_dots, fetch, unit_panel
-from fipsdask.linalg.roots import Root, times_in_place
+from fipsdask.linalg.covariances.roots import Root, times_in_place
 from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.linalg.tiles import Lower, Symmetric
 from fipsdask.solvers.gaussian.protocol import (

@@ -10,9 +10,9 @@ import numpy as np
 from fipsdask.errors import NotPositiveError, SolveError
 from fipsdask.linalg.arrays import Floats, ValueOrRef, even_edges, fetch, refined, spans
 from fipsdask.linalg.blocks import Block
-from fipsdask.linalg.roots import Root
+from fipsdask.linalg.covariances.roots import Root
+from fipsdask.linalg.covariances.structures import Diagonal
 from fipsdask.linalg.sampling import RandomStreams
-from fipsdask.linalg.structures import Diagonal
 from fipsdask.linalg.tiles import Lower, Strips, Symmetric, TileSource, solve_checked
 from fipsdask.runtime.resources import in_bytes
 from fipsdask.runtime.scratch import Scratch

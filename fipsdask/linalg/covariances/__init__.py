@@ -1,0 +1,1 @@
+"""Covariance matrices that are described rather than held, and their square roots."""

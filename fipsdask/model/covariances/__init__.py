@@ -1,0 +1,1 @@
+"""Covariance models: recipes that give a matrix on any labels."""

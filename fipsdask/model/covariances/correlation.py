@@ -1,0 +1,290 @@
+"""Correlation models. Each is a product of factors, and each factor depends on some levels of the labels."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from numbers import Real
+from types import EllipsisType
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Floats, Ints, combine, representatives
+from fipsdask.linalg.covariances import composites
+from fipsdask.linalg.covariances.structures import CovarianceMatrix, Diagonal, Kernel
+from fipsdask.linalg.covariances.varying import VaryingScale
+from fipsdask.model import grouping, labels
+from fipsdask.model.covariances.covariance import CovarianceModel, Role
+from fipsdask.model.labels import LATITUDES, LONGITUDES
+from fipsdask.model.space import Space
+from fipsdask.model.unknown import Parameter, Unknown
+
+type Factor = tuple[CovarianceMatrix, Ints]
+"""A matrix, and each label's row in it."""
+
+EARTH_RADIUS_KM = 6371.0
+ARC_METRICS = ("great_circle", "haversine")
+METRICS = (*ARC_METRICS, "chord", "euclidean")
+LARGEST_NU = 30.0
+
+
+class Correlation(CovarianceModel):
+    """A model with unit variances. Blocks are independent of each other."""
+
+    @abstractmethod
+    def factors(self, block: str, index: pd.Index) -> list[Factor]: ...
+
+    @abstractmethod
+    def group_keys(self, block: str, index: pd.Index) -> tuple[grouping.Key, ...]:
+        """Return the keys of the groups between which there is no correlation."""
+
+    def named(self, block: str, index: pd.Index) -> set[str | None]:
+        """Return the levels for which the model says whether, or how far, the correlation holds along them."""
+        return grouping.levels_of(self.group_keys(block, index), block, index)
+
+    def structure(self, space: Space, role: Role) -> CovarianceMatrix:
+        try:
+            parts = [self._on_block(block, index) for block, index in space.blocks.items()]
+        except InputError as error:
+            raise InputError(f"In {role.name}: {error}") from None
+        return composites.block_diagonal(parts)
+
+    def _on_block(self, block: str, index: pd.Index) -> CovarianceMatrix:
+        return composites.separable(self.factors(block, index)) if len(index) else Diagonal(np.ones(0))
+
+
+def on_unit_sphere(lat: Floats, lon: Floats) -> Floats:
+    lat, lon = np.radians(lat), np.radians(lon)
+    return np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
+
+
+def _identity(codes: Ints) -> Factor:
+    return Diagonal(np.ones(int(codes.max()) + 1)), codes
+
+
+def _within(within: Any, block: str, index: pd.Index) -> Factor:
+    codes = grouping.group(grouping.as_keys(within), block, index).codes
+    if len(outside := np.flatnonzero(codes < 0)):
+        raise InputError(f"within= puts some labels in no group: {labels.quote(index, outside, block)}")
+    return _identity(codes)
+
+
+def names_in(levels: str | Sequence[str]) -> list[str]:
+    return [levels] if isinstance(levels, str) else list(levels)
+
+
+def _detach(model: Correlation) -> None:
+    """Copy the lists and tables that a model was given, so that a store holds what the problem was built from."""
+    if not isinstance(levels := getattr(model, "levels", None), str | None):
+        object.__setattr__(model, "levels", tuple(levels))
+    if not isinstance(within := getattr(model, "within", None), str | None):
+        object.__setattr__(model, "within", grouping.as_keys(within))
+
+
+@dataclass(frozen=True, eq=False)
+class Independent(Correlation):
+    """No correlation. In a Kronecker product, none between `levels`: by default, those no other factor has."""
+
+    levels: str | Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        _detach(self)
+
+    def factors(self, block: str, index: pd.Index) -> list[Factor]:
+        return [_within(self.group_keys(block, index), block, index)]
+
+    def group_keys(self, block: str, index: pd.Index) -> tuple[grouping.Key, ...]:
+        return grouping.as_keys(names_in(index.names if self.levels is None else self.levels))
+
+    def _on_block(self, block: str, index: pd.Index) -> CovarianceMatrix:
+        return Diagonal(np.ones(len(index))) if self.levels is None else super()._on_block(block, index)
+
+
+def is_white(correlation: Correlation) -> bool:
+    """Return whether a model is the bare Independent(), which correlates no two labels."""
+    return isinstance(correlation, Independent) and correlation.levels is None
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Correlation):
+    """Perfect correlation within each group, or within the whole block: an error that they share."""
+
+    within: Any = None
+
+    def __post_init__(self) -> None:
+        _detach(self)
+
+    def factors(self, block: str, index: pd.Index) -> list[Factor]:
+        return [_within(self.within, block, index)]
+
+    def group_keys(self, block: str, index: pd.Index) -> tuple[grouping.Key, ...]:
+        return grouping.as_keys(self.within)
+
+
+@dataclass(frozen=True, eq=False)
+class Decay(Correlation):
+    """Correlation that falls with the distance along `levels`, and is zero between the groups of `within`.
+
+    Parameters
+    ----------
+    levels : str or list of str
+        The levels along which distance counts.
+    scale : float, str or Unknown
+        A number, a duration such as "30D" for a time level, or kilometres on the sphere.
+    metric : str, optional
+        "great_circle", "chord" or "euclidean". Latitude and longitude need one.
+    within : level names, pd.Grouper, pd.IntervalIndex or a table of groups, optional
+        Groups between which there is no correlation.
+    across : str or list of str, optional
+        Levels across whose values the correlation holds undiminished, or `...` for all that are not named.
+        Each level that tells labels apart must be named by `levels`, `within` or `across`, or by another factor
+        of a Kronecker product.
+    """
+
+    levels: str | Sequence[str]
+    scale: Any
+    _: KW_ONLY
+    metric: str | None = None
+    within: Any = None
+    across: str | Sequence[str] | EllipsisType = ()
+
+    nu: ClassVar[float]
+
+    def __post_init__(self) -> None:
+        _detach(self)
+        if not self.levels:
+            raise InputError(f"Name the levels along which correlation decays, not {self.levels!r}.")
+        if self.across is not ...:
+            object.__setattr__(self, "across", self._checked_across())
+        if isinstance(self.scale, np.timedelta64):  # which NumPy counts among the integers
+            object.__setattr__(self, "scale", pd.Timedelta(self.scale))
+        if self.metric not in (None, *METRICS):
+            raise InputError(f"The metric must be one of {METRICS}, not {self.metric!r}.")
+        if isinstance(self.scale, Unknown):
+            if self.scale.by is not None:
+                raise InputError(f"The Unknown {self.scale.name!r} is a scale, so it is one number and takes no `by`.")
+            return
+        try:
+            length = self.scale if isinstance(self.scale, Real) else pd.Timedelta(self.scale).total_seconds()
+        except TypeError, ValueError:
+            length = np.nan
+        if not 0 < float(length) < np.inf or str(self.scale).isdigit() != isinstance(self.scale, int | np.integer):
+            raise InputError(f"The scale must be a positive number or a duration such as '30D', not {self.scale!r}.")
+
+    def _checked_across(self) -> tuple[str, ...]:
+        given: Any = () if self.across is None else self.across
+        names = tuple(given) if isinstance(given, list | tuple) else (given,)
+        if not all(isinstance(name, str) for name in names):
+            raise TypeError(f"across= takes the names of levels, not {given!r}.")
+        others = [*names_in(self.levels), *(key for key in grouping.as_keys(self.within) if isinstance(key, str))]
+        if twice := [name for name in names if name in others]:
+            raise InputError(f"across= names {twice[0]!r}, and so does `levels` or within=. Name it in one of them.")
+        return names
+
+    @property
+    def crossed(self) -> list[str]:
+        """The levels that `across` names."""
+        return [] if self.across is ... else names_in(self.across)
+
+    def group_keys(self, block: str, index: pd.Index) -> tuple[grouping.Key, ...]:
+        return grouping.as_keys(self.within)
+
+    def named(self, block: str, index: pd.Index) -> set[str | None]:
+        crossed = index.names if self.across is ... else self.crossed
+        return {*names_in(self.levels), *crossed, *super().named(block, index)}
+
+    def _on_block(self, block: str, index: pd.Index) -> CovarianceMatrix:
+        matrix = super()._on_block(block, index)
+        if len(index) and (tie := grouping.tied(index, self.named(block, index))):
+            pair, levels = tie
+            names = repr(levels[0] if len(levels) == 1 else levels)
+            raise InputError(
+                f"{type(self).__name__} would correlate labels perfectly that differ only in {names}, such as "
+                f"{labels.quote(index, pair, block)}.\nName {names} in within= if they are independent, or in across= "
+                "if the correlation holds across them."
+            )
+        return matrix
+
+    def factors(self, block: str, index: pd.Index) -> list[Factor]:
+        # Sorted by name, so that neither the order of the labels nor that of `levels` changes the matrix.
+        found = {name: labels.sorted_level(index, name) for name in sorted(names_in(self.levels))}
+        codes, count = combine([own for own, _ in found.values()])
+        first = representatives(codes, count)
+        places = {name: values[own[first]] for name, (own, values) in found.items()}
+        if isinstance(self.scale, Unknown):
+            is_time = labels.instants(next(iter(places.values()))).dtype.kind in "Mm"
+            unit = replace(self, scale="1D" if is_time else 1.0)._kernel(places)
+            key = Parameter(self.scale.name, None, self.scale)
+            kernel: Kernel = VaryingScale(unit.points, unit.nu, unit.radius, key=key)
+        else:
+            kernel = self._kernel(places)
+        return [*([] if self.within is None else [_within(self.within, block, index)]), (kernel, codes)]
+
+    def _kernel(self, places: dict[str, pd.Index]) -> Kernel:
+        axes = {name: self._in_scales(name, values) for name, values in places.items()}
+        latitude, longitude = ([n for n in places if n.lower() in kind] for kind in (LATITUDES, LONGITUDES))
+        if self.metric is None and (latitude or longitude):
+            raise InputError(
+                f"State how to measure distance along {list(places)}: metric='great_circle' with a scale in km, "
+                "or metric='euclidean' with a scale in degrees."
+            )
+        if self.metric in (None, "euclidean"):
+            return Kernel(np.column_stack(list(axes.values())), self.nu)
+        if len(places) != 2 or not isinstance(self.scale, Real):
+            raise InputError(f"A distance on the sphere needs a latitude and a longitude, not {list(places)}.")
+        north, east = sorted(names_in(self.levels), key=lambda name: (name in longitude) - (name in latitude))
+        if np.abs(places[north]).max() > 90:
+            raise InputError(f"The level {north!r} goes beyond 90 degrees, so it is no latitude.")
+        radius = EARTH_RADIUS_KM / float(self.scale)
+        points = radius * on_unit_sphere(*(places[name].to_numpy(np.float64) for name in (north, east)))
+        # Kernels smoother than the exponential are no covariances on the arc, so they take the chord.
+        return Kernel(points, self.nu, radius if self.metric in ARC_METRICS and self.nu <= 0.5 else None)
+
+    def _in_scales(self, name: str, values: pd.Index) -> Floats:
+        values = labels.instants(values)
+        is_time = values.dtype.kind in "Mm"
+        if not is_time and values.dtype.kind not in "fiu":
+            raise InputError(
+                f"A distance needs numbers or times, but the level {name!r} holds {values.dtype}. "
+                "Convert dates with pd.to_datetime, or xarray's with convert_calendar('standard')."
+            )
+        if is_time == isinstance(self.scale, Real):
+            raise InputError(
+                f"The level {name!r} holds {'times' if is_time else 'numbers'}, so the scale must be "
+                f"{'a duration such as 30D' if is_time else 'a number'}, not {self.scale!r}. "
+                "Combine time and space with Kronecker."
+            )
+        if is_time:
+            return np.asarray((values - values.min()) / pd.Timedelta(self.scale), np.float64)
+        if not np.isfinite(values).all():
+            raise InputError(f"A distance needs finite labels, but the level {name!r} holds an infinite one.")
+        return values.to_numpy(np.float64) / float(self.scale)
+
+
+class Exponential(Decay):
+    """exp(-d / scale) at distance d."""
+
+    nu = 0.5
+
+
+class Gaussian(Decay):
+    """exp(-d² / 2 scale²) at distance d."""
+
+    nu = np.inf
+
+
+@dataclass(frozen=True, eq=False)
+class Matern(Decay):
+    """The Matérn correlation at √(2 nu) d / scale. It is Exponential at nu = 0.5 and tends to Gaussian."""
+
+    nu: float = 1.5  # type: ignore[misc]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.nu, Real) or not 0 < self.nu <= LARGEST_NU:
+            raise InputError(f"nu must be above 0 and at most {LARGEST_NU:g}, not {self.nu}. Beyond, use Gaussian.")
+
+
+DECAYS: dict[str, type[Decay]] = {"exponential": Exponential, "gaussian": Gaussian, "matern": Matern}

@@ -1,0 +1,196 @@
+"""The algebra of covariances: a model is scaled, added to, and built on some labels, which gives a model again."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Floats, Ints, as_indices
+from fipsdask.linalg.covariances import composites
+from fipsdask.linalg.covariances.explicit import Explicit
+from fipsdask.linalg.covariances.structures import CovarianceMatrix
+from fipsdask.linalg.covariances.varying import VaryingStd
+from fipsdask.linalg.quadratic import sandwich
+from fipsdask.model import grids
+from fipsdask.model.covariances.explicit import explicit
+from fipsdask.model.covariances.lognormal import exponentiated
+from fipsdask.model.covariances.marginal import Marginal
+from fipsdask.model.operators.operator import Operator, aggregation
+from fipsdask.model.space import Space
+from fipsdask.model.unknown import Multiple, Unknown, parameters_on
+from fipsdask.model.vector import Vector, as_floats, per_label, require, within_blocks
+
+LARGEST_STD = 1e150
+
+Kind = Literal["gaussian", "flat", "lognormal"]
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a covariance is for, which decides the stds that it may have and the words of its errors."""
+
+    name: str
+    owner: str
+    used: np.ndarray | None = None  # the labels whose stds matter, if not all
+
+
+class CovarianceModel(ABC):
+    """A recipe for a covariance on any labels."""
+
+    kind: ClassVar[Kind] = "gaussian"
+
+    @abstractmethod
+    def structure(self, space: Space, role: Role) -> CovarianceMatrix:
+        """Return the matrix on `space`."""
+
+    def blocks_of(self, kind: Kind, space: Space) -> list[str]:
+        """Return the blocks to which this model gives a distribution of some kind."""
+        return list(space.blocks) if kind == self.kind else []
+
+    def with_std(self, std: Any) -> CovarianceModel:
+        """Multiply the stds by a scalar, an array, a Vector, a Series or DataArray on some levels, or an Unknown."""
+        if isinstance(std, Multiple):
+            return self.with_std(std.factor).with_std(std.unknown)
+        if isinstance(std, Unknown):
+            return Inferred(self._proper(), std)
+        if isinstance(std, xr.DataArray):
+            std = grids.flatten(std) if std.ndim else std.item()
+        return ScaledModel(self._proper(), std.copy() if isinstance(std, pd.Series) else _detached(std))
+
+    def __add__(self, other: CovarianceModel) -> CovarianceModel:
+        return SumModel((self._proper(), other._proper())) if isinstance(other, CovarianceModel) else NotImplemented
+
+    def _proper(self) -> CovarianceModel:
+        """Return this model, which must have no flat block, to be scaled or added to."""
+        return self
+
+    def build(self, space: Space) -> Covariance:
+        """Return the covariance that this model gives on `space`."""
+        return Covariance(self.structure(space, Role("the covariance", "the space")), space, self)
+
+
+def _detached(std: Any) -> Any:
+    if isinstance(std, Vector):
+        return std
+    values = as_floats(std, "the std")
+    return values if values.ndim else float(values)
+
+
+@dataclass(frozen=True, eq=False)
+class ScaledModel(CovarianceModel):
+    model: CovarianceModel
+    std: Any
+
+    def structure(self, space: Space, role: Role) -> CovarianceMatrix:
+        what = f"the std of {role.name}"
+        std = per_label(within_blocks(self.std, space), space, what, role.owner)
+        if role.used is not None:
+            std = np.where(role.used, std, 1.0)
+        require(np.isfinite(std) & (std >= 0), std, space, what, "finite and not negative")
+        require(std < LARGEST_STD, std, space, what, f"below {LARGEST_STD:g}, so that its square is finite")
+        return composites.scaled(self.model.structure(space, role), std)
+
+
+@dataclass(frozen=True, eq=False)
+class Inferred(CovarianceModel):
+    """A model whose stds are multiplied by an Unknown."""
+
+    model: CovarianceModel
+    unknown: Unknown
+
+    def structure(self, space: Space, role: Role) -> CovarianceMatrix:
+        return VaryingStd([self.model.structure(space, role)], *parameters_on(self.unknown, space))
+
+
+@dataclass(frozen=True, eq=False)
+class SumModel(CovarianceModel):
+    terms: tuple[CovarianceModel, ...]
+
+    def structure(self, space: Space, role: Role) -> CovarianceMatrix:
+        return composites.summed([term.structure(space, role) for term in self.terms])
+
+
+class Covariance(CovarianceModel):
+    """A covariance on a space. `matrix` is a symmetric NumPy or SciPy sparse array, or a labelled frame."""
+
+    def __init__(
+        self, matrix: Any, space: Space, model: CovarianceModel | None = None, mean: Floats | None = None
+    ) -> None:
+        if not isinstance(space, Space):
+            raise TypeError(f"A Covariance's labels must be a Space, such as prior.space, not {type(space).__name__}.")
+        self.space = space
+        self.matrix = matrix if isinstance(matrix, CovarianceMatrix) else explicit(matrix, space)
+        self.model = model  # what it was built from, where that is known
+        self._mean = mean  # on which the covariance of a lognormal block depends
+
+    def structure(self, space: Space, role: Role) -> CovarianceMatrix:
+        order = space.order_in(self.space, role.owner, role.name)
+        return self.matrix if order is None else composites.submatrix(self.matrix, order)
+
+    def blocks_of(self, kind: Kind, space: Space) -> list[str]:
+        return super().blocks_of(kind, space) if self.model is None else self.model.blocks_of(kind, space)
+
+    def _proper(self) -> CovarianceModel:
+        if len(self.flat) or len(self.lognormal):
+            kind = "flat" if len(self.flat) else "Lognormal"
+            raise InputError(f"A covariance with a {kind} block cannot be scaled or added to. Give a model per block.")
+        return self
+
+    @cached_property
+    def flat(self) -> Ints:
+        """The positions of the elements whose prior is flat."""
+        return self._positions("flat")
+
+    @cached_property
+    def lognormal(self) -> Ints:
+        """The positions of the elements for which `matrix` is the covariance of the logs."""
+        return self._positions("lognormal")
+
+    def _positions(self, kind: Kind) -> Ints:
+        runs = [as_indices(self.space.slices[block]) for block in self.blocks_of(kind, self.space)]
+        return np.concatenate([np.zeros(0, int), *runs])
+
+    @cached_property
+    def marginal(self) -> Marginal:
+        """The covariance of x, averaged over the priors of its Unknowns, with flat elements infinite."""
+        if not len(self.lognormal):
+            return Marginal.of(self.matrix, self.flat)
+        if self._mean is None:
+            raise InputError("The covariance of a Lognormal depends on its mean. Take it from problem.prior_cov.")
+        parts, infinite = [], [self.flat]
+        for own in map(as_indices, self.space.slices.values()):
+            parts.append(composites.submatrix(self.matrix, own))
+            if np.isin(own[:1], self.lognormal).any():
+                parts[-1], is_infinite = exponentiated(parts[-1], self._mean[own])
+                infinite.append(own[is_infinite])
+        return Marginal.of(composites.block_diagonal(parts), np.concatenate(infinite))
+
+    @property
+    def variances(self) -> Vector:
+        return Vector(self.marginal.evaluate(lambda matrix: matrix.diagonal()), self.space)
+
+    def aggregate(self, W: Operator) -> Covariance:
+        """Return W B Wᵀ, without forming B."""
+        W = aggregation(W, self.space)
+        return Covariance(Explicit(self.marginal.evaluate(partial(sandwich, weights=W.matrix.whole()))), W.rows)
+
+    @classmethod
+    def computed(cls, matrix: Floats, space: Space) -> Covariance:
+        """Wrap a result that is symmetric but for rounding."""
+        return cls(Explicit((matrix + matrix.T) / 2), space)
+
+    def dense(self) -> Floats:
+        """Return every entry in one NumPy array."""
+        everything = np.arange(self.space.size)
+        return self.marginal.evaluate(lambda matrix: matrix.entries(everything, everything))
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self.dense(), self.space.index, self.space.index)
+
+    def __repr__(self) -> str:
+        return f"Covariance({self.space})"

@@ -1,0 +1,1 @@
+"""Operators, and the matrices behind them that are read a few rows at a time."""

@@ -1,0 +1,1 @@
+"""What a run makes of its posterior: tables, datasets and the report."""

@@ -1,0 +1,116 @@
+"""The tables that judge the model: its Unknowns, its gamma, and how well it predicts."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from fipsdask.model.operators.operator import Operator
+from fipsdask.model.space import Space
+from fipsdask.pipeline.job import Job
+from fipsdask.pipeline.products.sheets import ResultTable, labels_of
+from fipsdask.posterior.calibration import calibrate
+from fipsdask.posterior.posterior import Posterior
+from fipsdask.report.fit import ObservationFit
+from fipsdask.report.rounding import with_error
+from fipsdask.study.settings.schema import Calibration, Checks, DrawSettings
+
+DOUBTFUL_CHI2, LEAST_DOFS = 16, 1e-3
+
+
+def tables(job: Job, posterior: Posterior) -> Iterator[tuple[str, ResultTable]]:
+    settings = job.settings
+    if job.problem.parameters:
+        best = [] if posterior.inference.log_evidence is None else posterior.best_evidence
+        yield "unknowns", ResultTable.of(posterior.unknowns.join(best))
+    if settings.gamma_sweep is not None:
+        sweep = posterior.gamma_sweep(settings.gamma_sweep)
+        yield (
+            "gamma_sweep",
+            ResultTable.of(sweep, f"the evidence is highest at gamma = {sweep.log_evidence.idxmax():g}"),
+        )
+    if settings.checks is not None and settings.draws is not None:
+        yield "checks", _checks(posterior, settings.checks, settings.draws)
+    if settings.cross_validation is not None:
+        yield (
+            "cross_validation",
+            ResultTable.of(posterior.cross_validate(job.held_out), "each group, predicted by the others"),
+        )
+    if settings.calibration is not None:
+        yield "calibration", _calibration(job, settings.calibration)
+
+
+def dofs_of_interest(posterior: Posterior, interest: np.ndarray | None) -> float | None:
+    """Return the DOFS of a region of interest, if the state has other elements too. Those are the fewer."""
+    if interest is None or interest.all() or posterior.inference.kernel is None:
+        return None
+    others = np.flatnonzero(~interest)
+    W = sparse.eye_array(len(interest), format="csr")[others]
+    kernel = posterior.averaging_kernel(Operator(W, Space({"others": pd.Index(others, name="place")}), posterior.space))
+    return posterior.dofs - float(np.trace(kernel.dense()))
+
+
+def figures(posterior: Posterior, interest: np.ndarray | None = None) -> dict[str, str]:
+    """Return the few numbers that judge a whole solve, as text."""
+    found: dict[str, str] = {}
+    if (own := dofs_of_interest(posterior, interest)) is not None:
+        found["DOFS of the region of interest"] = f"{own:,.2f} of {np.sum(interest):,}"
+    if (dofs := posterior.inference.dofs) is not None:
+        found["Degrees of freedom for signal (DOFS)"] = f"{with_error(dofs)} of {posterior.space.size:,}"
+    found["Reduced chi-squared"] = f"{posterior.reduced_chi2:.3f} (near 1 if the errors are as stated)"
+    if (evidence := posterior.inference.log_evidence) is not None:
+        found["Log evidence"] = with_error(evidence)
+    if posterior.is_sampled:
+        chains = pd.concat([posterior.diagnostics, posterior.unknowns])
+        found["Largest R-hat"] = f"{chains['r_hat'].max():.3f}"
+        found["Least effective size"] = f"{chains['effective_size'].min():,.0f}"
+        found["Divergences"] = f"{posterior.divergences:,}"
+    return found
+
+
+def doubts(posterior: Posterior, fitted: ObservationFit | None) -> Iterator[str]:
+    """Yield the signs that an input is not what it was taken for."""
+    if fitted is None:
+        return
+    if posterior.reduced_chi2 > DOUBTFUL_CHI2:
+        table = fitted.table
+        worst = int(((table["observed"] - table["posterior"]).abs() / table["error_std"]).argmax())
+        yield (
+            f"The misfits are {posterior.reduced_chi2**0.5:,.1f} times the stated errors, so do not trust these "
+            f"results. At {fitted.space.quote([worst])}, {table['observed'][worst]:.6g} is observed, and the prior "
+            f"gives {table['prior'][worst]:.6g}. Check the units, the background, fill values and the errors."
+        )
+    if (dofs := posterior.inference.dofs) is not None and dofs.value + 3 * dofs.error < LEAST_DOFS:
+        yield "The observations say next to nothing of the state. Check the units of H and of the prior."
+
+
+def _checks(posterior: Posterior, settings: Checks, draws: DrawSettings) -> ResultTable:
+    found = {
+        against: posterior.check(settings.statistics, count=draws.count, seed=draws.seed, prior=against == "prior")
+        for against in settings.against
+    }
+    return ResultTable.of(pd.concat(found, names=["against"]), "a tail probability near 0 or 1 is a misfit")
+
+
+def _calibration(job: Job, settings: Calibration) -> ResultTable:
+    """Test all the aggregates on the same simulated problems, as the rows of one operator."""
+    chosen = {name: job.aggregates[name] for name in settings.aggregates or job.aggregates}
+    matrix = sparse.vstack([W.matrix.whole().csr() for W in chosen.values()], format="csr")
+    stacked = Operator(matrix, Space({"aggregates": pd.RangeIndex(matrix.shape[0])}), job.problem.prior.space)
+    found = calibrate(
+        job.problem,
+        stacked,
+        settings.runs,
+        settings.levels,
+        settings.seed,
+        method=job.plan.method,
+        effective_size=job.settings.effective_size,
+    )
+    labels = {name: labels_of(W.rows) for name, W in chosen.items()}
+    if job.problem.parameters:
+        labels["unknowns"] = job.problem.parameters.labels.to_frame(index=False)
+    joined = pd.concat(labels, names=["table", None]).reset_index("table", allow_duplicates=True)
+    return ResultTable(
+        joined.fillna("").reset_index(drop=True), found.reset_index(drop=True), "how often intervals hold the truth"
+    )

@@ -1,0 +1,1 @@
+"""Start or join a cluster, and check its workers."""
