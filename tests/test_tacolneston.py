@@ -89,3 +89,14 @@ def test_the_crop_is_refused_for_a_boundary(example):
     given = '[background.boundary]\nfiles = "tacolneston/co2_TEST_201407.nc"\n'
     with pytest.raises(fd.InputError, match=r"TEST_201407.nc the shares particle_locations_\* sum to 0.0"):
         example('[background]\nvalue = "392 ppm"', given)
+
+
+def test_the_study_in_the_docs_equals_the_run_file(example, tmp_path, monkeypatch):
+    job, found = example(), {}
+    monkeypatch.chdir(tmp_path / "pipelines")
+    exec((ROOT / "docs/study.md").read_text("utf-8").split("```python\n")[1].split("```")[0], found)
+    problem = found["study"].problem()
+    assert (problem.prior.space, problem.obs.space) == (job.problem.prior.space, job.problem.obs.space)
+    np.testing.assert_allclose(problem.forward.dense(), job.problem.forward.dense(), rtol=1e-12)
+    table = execute(job).tables["uk"].values
+    np.testing.assert_allclose([found["total"], found["std"]], table[["posterior_mean", "posterior_std"]].T, rtol=1e-9)

@@ -136,7 +136,7 @@ OF_PROBLEMS = {
     "sectors.NAME.timescale": To("3D", {"state.step": "2D"}),
     **unknown("sectors.NAME.unknown", "time"),
     "background.value": To("1900 ppb", along=NO_EDGES),
-    **within("background.series", layout("background.series") | {"longest_gap": "1D"}, SERIES),
+    **within("background.series", layout("background.series") | {"longest_gap": "1D", "scale": "WMO-X2004A"}, SERIES),
     **within("background.boundary", {"files": "b/edges.nc", "units": "ppt", "stamp": "end", "std": "1%"}),
     **within("background.boundary", {"step": "2D"}, SOLVED_EDGES),
     "background.boundary.timescale": To("3D", SOLVED_EDGES | {"background.boundary.step": "2D"}),
@@ -168,7 +168,10 @@ WITHOUT_EFFECT = {
     *("method", "tolerance", "max_iterations", "effective_size", "species", "sectors.NAME.partial"),
     *(f"footprints.{key}" for key in ("site", "height", "max_level", "top", "radius")),
     *(f"observations.{key}" for key in ("format", "site", "height", "lat", "lon", "scale")),
-    *(f"background.{key}" for key in ("series.format", "series.site", "series.longest_gap", "offsets.by_site")),
+    *(
+        f"background.{key}"
+        for key in ("series.format", "series.site", "series.longest_gap", "series.scale", "offsets.by_site")
+    ),
     *(f"imi.{key}" for key in ("inventory", "variable", "units", "stamp", "positive")),
     *("matrices.obs_labels", "matrices.state_labels", "regression.labels"),
     # Integrating over each Unknown would take too long, so only the problems are compared.

@@ -25,6 +25,7 @@ from fipsdask.readers.footprint_files.catalog import (
     settled,
 )
 from fipsdask.readers.footprint_files.layers import Layers, Spans
+from fipsdask.readers.footprint_files.reading import FootprintSlab, slabs_of, summed
 from fipsdask.readers.gridded.grid import Grid
 from fipsdask.readers.paths import Paths
 from fipsdask.runtime.graphs import map_tasks
@@ -37,7 +38,7 @@ MOST_COLUMNS = 2**31 - 1
 
 @dataclass(frozen=True, eq=False)
 class FootprintMatrix(Chunked):
-    contents: Sequence[Sequence[tuple[File, slice]]]  # of each band
+    contents: Sequence[Sequence[FootprintSlab]]  # of each band
     grid: Grid
     hours: np.ndarray | None  # of the columns, if the footprints resolve time
     units: str | None  # to convert to
@@ -45,7 +46,7 @@ class FootprintMatrix(Chunked):
 
     @cached_property
     def bands(self) -> Ints:
-        return offsets([sum(which.stop - which.start for _, which in band) for band in self.contents])
+        return offsets([sum(slab.count for slab in band) for band in self.contents])
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -62,28 +63,20 @@ class FootprintMatrix(Chunked):
         return min(super().block_height, max(int(np.diff(self.bands).max()), self.shape[0] // LEAST_BLOCKS))
 
     def load_band(self, band: int) -> Block:
-        layers = Layers.stack([self._read(file, which) for file, which in self.contents[band]])
-        values, count = layers.values, len(layers.is_missing)
+        layers = Layers.stack([self._read(slab) for slab in self.contents[band]])
         steps = 0 * layers.rows if self.hours is None else np.searchsorted(self.hours, layers.spans.starts)
-        columns = values.indices + np.repeat(steps * self.grid.size, np.diff(values.indptr))
-        starts = values.indptr[np.searchsorted(layers.rows, np.arange(count + 1))]
-        rows = sparse.csr_array((values.data, columns, starts), (count, self.shape[1]))
-        rows.sum_duplicates()
+        rows = summed(layers.values, layers.rows, steps, (len(layers.is_missing), self.shape[1] // self.grid.size))
         if len(missing := np.flatnonzero(layers.is_missing)):  # so that no observation is fitted with one
             rows = rows + sparse.csr_array((np.full(len(missing), np.nan), (missing, 0 * missing)), rows.shape)
         return Block.of(rows)
 
-    def _read(self, file: File, which: slice) -> Layers:
-        layers = file.read(which, self.grid)
-        if not file.is_empty and layers.units != self.units:
-            if (factor := ratio(str(layers.units), str(self.units))) is None:
-                raise InputError(f"{file.path} is in {layers.units!r}, which cannot be converted to {self.units!r}.")
-            layers.values.data *= factor
+    def _read(self, slab: FootprintSlab) -> Layers:
+        layers = slab.read(self.grid, self.units)
         if (hours := self.hours) is None:
             return layers
         layers = layers.cut(*layers.spans.hourly())
         if (hours.take(hours.searchsorted(layers.spans.starts), mode="clip") != layers.spans.starts).any():
-            raise InputError(f"{file.path} has changed since it was opened. Open the footprints again.")
+            raise InputError(f"{slab.file.path} has changed since it was opened. Open the footprints again.")
         return layers
 
 
@@ -126,9 +119,9 @@ def footprints(
     some = [file.read(file.slabs()[0], grid) for file in dict.fromkeys(filled[k] for k in (0, len(filled) // 2, -1))]
     some = some if times is None else [own.cut(*own.spans.hourly()) for own in some]
     row_entries = max(sum(own.values.nnz for own in some) / sum(len(own.is_missing) for own in some), 1)
-    contents: list[list[tuple[File, slice]]] = []
+    contents: list[list[FootprintSlab]] = []
     for run in runs(files, int(np.clip(BLOCK_BYTES / (12 * row_entries), 1, FILES_PER_TASK))):
-        pieces = [(file, which) for file in files[run] for which in file.slabs()]
+        pieces = slabs_of(files[run])
         contents += [pieces] if files[run.start].time is not None else [[piece] for piece in pieces]
     if units is not None and ratio(str(some[0].units), units) is None:
         raise InputError(f"{filled[0].path} is in {some[0].units!r}, which cannot be converted to {units!r}.")

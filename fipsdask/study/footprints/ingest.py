@@ -16,6 +16,7 @@ from fipsdask.linalg.blocks import Block
 from fipsdask.model.operators.matrices import Matrix, arrange
 from fipsdask.readers.footprint_files.catalog import File, runs
 from fipsdask.readers.footprint_files.layers import Layers
+from fipsdask.readers.footprint_files.reading import FootprintSlab, slabs_of
 from fipsdask.readers.gridded.boundaries import BASELINE
 from fipsdask.readers.paths import stamp
 from fipsdask.runtime.progress import expect_rows
@@ -86,26 +87,22 @@ class FootprintReader:
         rows = self.recipe.signature(span, content["has_residuals"], content.get("has_integrated", False))
         return checksum([rows, edges, self.obs_units, self.gas.name, VERSION])
 
-    def layers(self, job: FileToRead, which: slice) -> tuple[Layers, Floats]:
+    def layers(self, slab: FootprintSlab, given: str | None) -> tuple[Layers, Floats]:
         """Return some receptors' footprints in the observations' units, and their baselines."""
-        layers = job.file.read(which, self.recipe.sectors[0].grid)
-        if not job.file.is_empty:
-            check_layers(layers, self.gas, job.file.path)
-            wanted = f"{self.obs_units}/({units.FLUX})"
-            layers.values.data *= units.factor(job.units or layers.units, wanted, f"The footprint {job.file.path}")
+        layers = slab.read(self.recipe.sectors[0].grid, f"{self.obs_units}/({units.FLUX})", given)
+        check_layers(layers, self.gas, slab.file.path)
         if self.baselines is None:
             return layers, np.zeros((len(layers.is_missing), len(BASELINE)))
-        return layers, self.baselines.of(job.file, which)
+        return layers, self.baselines.of(slab.file, slab.which)
 
     def batches(self, jobs: Sequence[FileToRead], stated: dict[str, str | None]) -> Iterator[tuple[Layers, Floats]]:
         """Yield the files' layers and baselines in batches, and note in `stated` the units of each that has a key."""
-        waiting, entries = [], 0
-        pieces = [(job, which) for job in jobs for which in job.file.slabs()]
-        for k, piece in enumerate(counted(pieces, lambda piece: len(range(piece[0].file.count)[piece[1]])), 1):
-            waiting.append(self.layers(*piece))
-            if piece[0].units is not None and not piece[0].file.is_empty:
-                stated[piece[0].key] = waiting[-1][0].units
-            if (entries := entries + waiting[-1][0].values.nnz) >= BLOCK_ENTRIES or k == len(pieces):
+        waiting, entries, by_file = [], 0, {job.file: job for job in jobs}
+        for k, slab in enumerate(counted(slabs := slabs_of(by_file), lambda slab: slab.count), 1):
+            waiting.append(self.layers(slab, (job := by_file[slab.file]).units))
+            if job.units is not None and not job.file.is_empty:
+                stated[job.key] = waiting[-1][0].units
+            if (entries := entries + waiting[-1][0].values.nnz) >= BLOCK_ENTRIES or k == len(slabs):
                 yield Layers.stack([layers for layers, _ in waiting]), np.vstack([edges for _, edges in waiting])
                 waiting, entries = [], 0
 
@@ -200,7 +197,7 @@ def sampled(survey: Survey) -> tuple[np.timedelta64, int]:
     reader, jobs = replace(FootprintReader.of(survey), baselines=None), list(files_to_read(survey).values())
     reach, entries = 0 * SECOND, 1
     for job in {jobs[k] for k in (0, len(jobs) // 2, -1)} if jobs else ():
-        layers, _ = reader.layers(job, slice(0, 1))
+        layers, _ = reader.layers(FootprintSlab(job.file, slice(0, 1)), job.units)
         sizes.check_state(survey.recipe, starts := layers.spans.starts)
         entries = max(entries, survey.recipe.rows(layers).values.nnz)
         reach = max(reach, np.ptp(starts)) if len(starts) else reach

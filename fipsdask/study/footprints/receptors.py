@@ -37,6 +37,8 @@ def receptors_of(sections: Sequence[Footprints], gas: units.Gas) -> tuple[list[F
         for row in table[table["lifetime"].notna()].drop_duplicates("file").itertuples():
             _check_gas(gas, row.species if pd.notna(row.species) else None, row.lifetime, own[row.file].path)
         table = with_extent(table, section, own)
+        for row in table[table["is_column"] & table["species"].notna()].drop_duplicates("file").itertuples():
+            gas.check(row.species, own[row.file].path)  # whose retrieval's kernel the column holds
         is_stilt = np.array([file.time is not None for file in own])[table["file"]]
         if section.site is not None:
             _check_one_tower(table[~is_stilt & ~table["is_column"]], own, section.site)

@@ -8,8 +8,9 @@ import numpy as np
 import xxhash
 from scipy import sparse
 
-from fipsdask.linalg.arrays import Floats, Ints, Sparse, combine, representatives
+from fipsdask.linalg.arrays import Floats, Sparse
 from fipsdask.readers.footprint_files.layers import HOUR, Layers, Spans, pieces
+from fipsdask.readers.footprint_files.reading import summed
 from fipsdask.study.fluxes.sectors import GriddedSector
 from fipsdask.study.footprints.meeting import MONTHS, days, fluxes_met, has_daily_cycle
 from fipsdask.study.steps import SECOND, Period, Steps
@@ -65,9 +66,6 @@ class Recipe:
         values, rows, spans = layers.values[order], layers.rows[order], layers.spans[order]
         numbers = self.steps.at(spans.starts)
         steps = range(int(numbers.min()), int(numbers.max()) + 1) if len(order) else range(0)
-        groups, size = combine([rows, numbers - steps.start])
-        first = representatives(groups, size)
-        gather = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))), (size, len(groups)))
         facts = {name: np.zeros(count) for name in FACTS} | {"is_missing": layers.is_missing}
         for name, extreme in (("earliest", np.fmin), ("latest", np.fmax)):
             facts[name] = np.full(count, np.nan)
@@ -77,9 +75,8 @@ class Recipe:
             flux, is_covered = fluxes_met(sector.inventory, values, spans)
             facts["uncovered"][rows[~is_covered]] = k
             signal = np.bincount(rows, _like(values, values.data * flux).sum(axis=1), count)
-            summed = gather @ (_like(values, values.data * sector.leverage(flux)) @ sector.members)
-            summed.sort_indices()
-            parts.append(_spread(summed, rows[first], numbers[first] - steps.start, (count, len(steps))))
+            by_element = _like(values, values.data * sector.leverage(flux)) @ sector.members
+            parts.append(summed(by_element, rows, numbers - steps.start, (count, len(steps))))
             prior = [sector.prior(self.steps.period(number, self.period)) for number in steps]
             facts["signal"] += signal
             if sector.kind == "flux" or (sector.elements < 0).any():
@@ -103,10 +100,3 @@ class Recipe:
 
 def _like(values: Sparse, data: Floats) -> Sparse:
     return sparse.csr_array((data, values.indices, values.indptr), values.shape)
-
-
-def _spread(summed: Sparse, rows: Ints, steps: Ints, shape: tuple[int, int]) -> Sparse:
-    """Lay rows for each receptor and step, in that order, side by side. `shape` counts receptors and steps."""
-    columns = summed.indices + np.repeat(steps * summed.shape[1], np.diff(summed.indptr))
-    starts = summed.indptr[np.searchsorted(rows, np.arange(shape[0] + 1))]
-    return sparse.csr_array((summed.data, columns, starts), (shape[0], shape[1] * summed.shape[1]))
