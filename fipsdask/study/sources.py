@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fipsdask.problem import open_problem
 from fipsdask.readers.paths import stamps_below
-from fipsdask.store.memo import FORGETFUL, Memo
+from fipsdask.store.checkpoints import NO_CHECKPOINTS, Checkpoints
 from fipsdask.study.assembled import imi, matrices, regression
 from fipsdask.study.assembled.copying import store_assembled
 from fipsdask.study.built import Built, Outline
@@ -49,8 +49,10 @@ def open_source(settings: Settings) -> Source:
     with within(settings.source):
         if settings.imi is not None:
             own = settings.output and settings.output / OWN  # which a run has made by now, and a plan does not make
-            memo = Memo.start(own / "memo", "orbits") if own and os.access(own, os.W_OK) else FORGETFUL
-            built = imi.build(settings, workdir, memo)
+            checkpoints = (
+                Checkpoints.start(own / "memo", "scans") if own and os.access(own, os.W_OK) else NO_CHECKPOINTS
+            )
+            built = imi.build(settings, workdir, checkpoints)
         elif settings.matrices is not None:
             built = matrices.build(settings.matrices, workdir)
         else:

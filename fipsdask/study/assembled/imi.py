@@ -9,22 +9,22 @@ import numpy as np
 from fipsdask.problem import Problem
 from fipsdask.readers.imi_problem import read_run
 from fipsdask.readers.imi_run.errors import Choices
-from fipsdask.store.memo import FORGETFUL, Memo
+from fipsdask.store.checkpoints import NO_CHECKPOINTS, Checkpoints
 from fipsdask.study.assembled.imi_emissions import emissions_of
 from fipsdask.study.built import Built
 from fipsdask.study.settings.schema import Settings
 from fipsdask.study.unknowns import with_unknown
 
 
-def build(settings: Settings, workdir: Path | None = None, memo: Memo = FORGETFUL) -> Built:
-    """A compressed K is unpacked under `workdir`. The `memo` spares opening orbit files that were seen before."""
+def build(settings: Settings, workdir: Path | None = None, checkpoints: Checkpoints = NO_CHECKPOINTS) -> Built:
+    """A compressed K is unpacked under `workdir`. The `checkpoints` spare opening orbit files that were seen before."""
     section = settings.imi
     assert section is not None
     keys = dict(section) | {"start": settings.state.start, "end": settings.state.end}
     keys["gamma"] = settings.gamma if "gamma" in settings.model_fields_set else None
     choices = Choices(**{field.name: keys[field.name] for field in fields(Choices)})
     adjust = partial(with_unknown, settings=section.prior_error_factor, name="prior_error_factor")
-    run = read_run(section.folder, choices, workdir, memo, adjust)
+    run = read_run(section.folder, choices, workdir, checkpoints, adjust)
     obs_cov = with_unknown(run.arguments["obs_cov"], section.obs_error_factor, "obs_error_factor")
     problem = Problem(**{**run.arguments, "obs_cov": obs_cov})
     emissions, notes = emissions_of(run, problem.prior, settings)
