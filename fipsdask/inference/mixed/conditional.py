@@ -1,6 +1,5 @@
 """The posterior and the evidence at given values of the Unknowns, computed densely within one task."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -32,18 +31,12 @@ class Conditional:
     is_accurate: Callable[[], bool]
 
 
-class Data(ABC):
-    """The observations, reduced for given values to [H d]ᵀR⁻¹[H d], or to rows whose Gram matrix that is."""
-
-    is_triangle: bool
-
-    @abstractmethod
-    def at(self, values: Values, gamma: float) -> tuple[Floats, float]:
-        """Return a new array for R / gamma, and log det(R / gamma)."""
+type Data = ByClass | Reread
+"""The observations. `at` gives log det(R / gamma) and a new [H d]ᵀ(R / gamma)⁻¹[H d], or rows with that Gram matrix."""
 
 
 @dataclass(frozen=True, eq=False)
-class ByClass(Data):
+class ByClass:
     stack: ValueOrRef[Floats]  # one matrix for each class, where every Unknown is 1
     log_det: float
     scaling: Scaling
@@ -61,7 +54,7 @@ class ByClass(Data):
 
 
 @dataclass(frozen=True, eq=False)
-class Reread(Data):
+class Reread:
     """For Unknowns that change R in more than scale, so that the rows must be whitened anew."""
 
     row_pass: ValueOrRef[RowPass]
