@@ -23,10 +23,15 @@ REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[netCDF4.Dataset]:
-    """Give an open file, and its name to any fault in it. The library is not thread-safe, so open one at a time."""
+def opened(path: Path, from_copy: bool = False) -> Iterator[netCDF4.Dataset]:
+    """Give an open file, and its name to any fault in it. The library is not thread-safe, so open one at a time.
+
+    HDF5 can crash on a file with strings that this process holds open already, as xarray does in a notebook. A small
+    file can be read `from_copy` in memory instead.
+    """
     try:
-        with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path) as file:
+        content = path.read_bytes() if from_copy else b""
+        with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path, memory=content if content[:4] == b"\x89HDF" else None) as file:
             if file.file_format.startswith("NETCDF3"):
                 _check_length(path, file)
             yield file

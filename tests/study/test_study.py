@@ -179,3 +179,10 @@ def test_runs_on_a_cluster_follow_the_content(campaign, expected, client, tmp_pa
     assert not list(tmp_path.glob(".fipsdask/objects/*"))
     assert is_current({"problem": fd.Study(as_objects(campaign)).problem()})
     assert not is_current({"problem": fd.Study(changed).problem()})
+
+
+def test_a_mask_that_the_notebook_holds_open(campaign, keys, expected):
+    with xr.open_dataset(campaign.folder / "mask.nc") as mask:
+        keys["totals"] |= {"again": {"mask": mask}, "and again": {"mask": "mask.nc"}}
+        for _ in range(2):
+            np.testing.assert_allclose(numbers(fd.Study(keys, campaign.folder)), expected)
