@@ -15,7 +15,8 @@ from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.covariances import composites, varying
 from fipsdask.linalg.covariances.composites import BlockDiagonal, Scaled, Sum
 from fipsdask.linalg.covariances.explicit import Explicit
-from fipsdask.linalg.covariances.roots import Root
+from fipsdask.linalg.covariances.gridded import GridKernel
+from fipsdask.linalg.covariances.roots import DenseRoot, Root, dense_root
 from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.linalg.covariances.varying import VaryingStd
 from fipsdask.linalg.sampling import RandomStreams
@@ -81,7 +82,14 @@ def deviates(structure: CovarianceMatrix, parameters: Parameters, purpose: str, 
 
 
 def _root_here(structure: CovarianceMatrix) -> Root:
+    if any(isinstance(part, GridKernel) for part in composites.walk(structure)):
+        return structure.root(_part_root_here)
     return small_root(structure, np.zeros(0, int))[0]
+
+
+def _part_root_here(part: CovarianceMatrix, rows: Ints) -> Root:
+    root = part.wide_root() if isinstance(part, GridKernel) else None
+    return DenseRoot(dense_root(part.entries(rows, rows)), len(rows)) if root is None else root
 
 
 def _from_root(root: Root, purpose: str, noise: RandomStreams) -> Floats:

@@ -11,7 +11,7 @@ from fipsdask.linalg.covariances.structures import WORK_ENTRIES, CovarianceMatri
 # What an entry costs, and what a row of a dense panel does, in units of one flop of a product.
 ENTRY_COST, PANEL_COST = 500, 200
 PANEL_ENTRIES = 2**23
-KEPT_ENTRIES = 2**25  # of a kernel that is computed once for all panels
+KEPT_ENTRIES = 2**26  # once kernels hold this many for all panels, no further one is computed ahead
 
 
 def quadratic_forms(matrix: CovarianceMatrix, rows: Sparse, panel: int) -> Floats:
@@ -28,6 +28,7 @@ def quadratic_forms(matrix: CovarianceMatrix, rows: Sparse, panel: int) -> Float
             places = rows.indptr[alike[some], None] + np.arange(counts[alike[0]])
             weights, columns = rows.data[places], rows.indices[places]
             out[alike[some]] = np.einsum("ri,rij,rj->r", weights, matrix.entries(columns, columns), weights)
+    matrix = _computed_ahead(matrix) if len(long) > panel else matrix
     for some in cut(len(long), panel):
         dense = rows[long[some]].T.toarray(order="C")
         out[long[some]] = column_dots(dense, matrix.times(dense))
@@ -40,13 +41,20 @@ def sandwich(matrix: CovarianceMatrix, weights: Block) -> Floats:
         out = (weights.values @ sparse.diags_array(matrix.variances) @ weights.values.T).toarray()
     else:
         out, panels = np.empty((weights.height,) * 2), cut(weights.height, PANEL_ENTRIES // max(matrix.panel_height, 1))
-        matrix = map_leaves(matrix, _computed_ahead) if len(panels) > 1 else matrix
+        matrix = _computed_ahead(matrix) if len(panels) > 1 else matrix
         for rows in panels:
             out[:, rows] = weights.times(matrix.times(weights.take(rows).dense().T))
     return np.asarray(out + out.T) / 2
 
 
-def _computed_ahead(part: CovarianceMatrix) -> CovarianceMatrix:
-    if not isinstance(part, Kernel) or part.size**2 > KEPT_ENTRIES or not part.uses_strips:
-        return part
-    return part.with_strips([part.strip(k) for k in range(len(part.strip_columns))])
+def _computed_ahead(matrix: CovarianceMatrix) -> CovarianceMatrix:
+    kept = 0
+
+    def computed(part: CovarianceMatrix) -> CovarianceMatrix:
+        nonlocal kept
+        if not isinstance(part, Kernel) or kept >= KEPT_ENTRIES:
+            return part
+        kept += part.kept_entries
+        return part.computed_ahead()
+
+    return map_leaves(matrix, computed)

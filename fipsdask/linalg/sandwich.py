@@ -16,7 +16,7 @@ import numpy as np
 from scipy import sparse
 
 from fipsdask.linalg import blas
-from fipsdask.linalg.arrays import Buffers, Floats, Ints, Sparse, as_indices, as_run
+from fipsdask.linalg.arrays import Buffers, Floats, Ints, Positions, Sparse, as_indices, as_run, spans
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.covariances.composites import BlockDiagonal, Scaled, Separable, Sum
 from fipsdask.linalg.covariances.markov import LONG_CHAIN
@@ -86,8 +86,10 @@ def _terms(part: CovarianceMatrix, own: slice, std: Floats, sample: Block) -> It
         )
     elif isinstance(part, Separable) and part.on_grid:
         factors, codes = [Diagonal(np.ones(1)), *part.parts], [np.zeros(part.size, int), *part.codes]
-        seen = [_share_seen(sample, own, code, factor.size) for factor, code in zip(factors, codes, strict=True)]
-        first = int(np.argmin(seen)) if len(part.parts) > 1 else 0
+        seen = [_share_seen(sample, own, code, factor) for factor, code in zip(factors, codes, strict=True)]
+        # Of equals, a factor with one step is best: it leaves the others as they are.
+        best = min(range(len(factors)), key=lambda k: (seen[k], k == 0 or factors[k].size > 1))
+        first = best if len(part.parts) > 1 else 0
         order = [first, *(k for k in range(1, len(factors)) if k != first)]
         steps, *rest = (factors[k] for k in order)
         shape = [factors[k].size for k in order]
@@ -98,10 +100,18 @@ def _terms(part: CovarianceMatrix, own: slice, std: Floats, sample: Block) -> It
         yield SeparableTerm(placed(std, np.arange(part.size), part.size), Diagonal(np.ones(1)), part)
 
 
-def _share_seen(sample: Block, own: slice, codes: Ints, count: int) -> float:
+def _share_seen(sample: Block, own: slice, codes: Ints, factor: CovarianceMatrix) -> float:
+    """Return the share of a factor that a row's window covers, or infinity if the factor cannot be D.
+
+    The entries of D between windows are formed densely. So D is no kernel in space, whose windows are whole bands
+    of the map, and only a chain or independent steps may have long windows.
+    """
+    if isinstance(factor, Kernel) and factor.points.shape[1] > 1:
+        return np.inf
     step_of = np.full(sample.width, -1)
     step_of[own] = codes
-    return float(np.diff(_windows(sample, step_of, count)).max(initial=1)) / count
+    longest = int(np.diff(_windows(sample, step_of, factor.size)).max(initial=1))
+    return np.inf if longest > LONG_CHAIN and factor.chain(np.arange(factor.size)) is None else longest / factor.size
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +162,7 @@ def _for_products(block: Block, narrow: bool = False) -> Block:
 
 def _basis(steps: CovarianceMatrix, window: slice, others: slice) -> Floats:
     """Return orthonormal columns that span D[window, others]."""
-    if others.start >= others.stop:
+    if others.start >= others.stop or isinstance(steps, Diagonal):
         return np.zeros((window.stop - window.start, 0))
     columns = as_indices(others)
     if isinstance(steps, Kernel) and (chain := steps.chain(np.arange(steps.size))) and np.diff(chain.places).min() >= 0:
@@ -236,13 +246,16 @@ def _spread(rows: Block, cells: CovarianceMatrix, buffer: Buffers) -> Floats:
     fibres = rows.values.reshape(height * steps, count)  # one for each step of each row
     out = buffer("spread", (steps, count, height))
     if not (isinstance(cells, Kernel) and cells.uses_strips):
-        dense = fibres.toarray() if rows.is_sparse else fibres
-        out[:] = cells.times(dense.T).reshape(count, height, steps).transpose(2, 0, 1)
+        _spread_densely(Block.of(fibres), cells, out)
         return out.reshape(steps, -1)
+    used: Positions = slice(None)
+    if not cells.strips:  # then only the entries that the rows need are computed
+        used = as_run(Block.of(fibres).compact().occupied())
+        fibres = fibres[:, used]
     groups = [(members, group, _multiplier(group)) for members, group in _packed_fibres(Block.of(fibres))]
     product = np.zeros((height * steps, cells.strip_columns[-1].stop - cells.strip_columns[-1].start + 1))
     for k, columns in enumerate(cells.strip_columns):
-        strip, part = cells.strip(k), product[:, : columns.stop - columns.start]
+        strip, part = cells.strip(k, used), product[:, : columns.stop - columns.start]
         for members, group, times in groups:
             if isinstance(members, slice) and not group.is_sparse:
                 blas.add_product(part[members], group.values, strip[group.columns], keep=0.0)
@@ -250,6 +263,19 @@ def _spread(rows: Block, cells: CovarianceMatrix, buffer: Buffers) -> Floats:
                 part[members] = times(strip)
         out[:, columns] = part.reshape(height, steps, -1).transpose(1, 2, 0)
     return out.reshape(steps, -1)
+
+
+def _spread_densely(fibres: Block, cells: CovarianceMatrix, out: Floats) -> None:
+    """Set out[step, :, row] to K times the fibre of that row and step. Empty fibres cost nothing."""
+    steps, _, height = out.shape
+    is_filled = np.diff(fibres.values.indptr) > 0 if fibres.is_sparse else fibres.values.any(axis=1)
+    step, row = np.nonzero(is_filled.reshape(height, steps).T)
+    filled = fibres.values[as_run(row * steps + step)].T
+    product = cells.times(filled.toarray(order="C") if fibres.is_sparse else filled)
+    for own, columns in zip(out, spans(np.searchsorted(step, np.arange(steps + 1))), strict=True):
+        if columns.stop - columns.start < height:
+            own[:] = 0.0
+        own[:, as_run(row[columns])] = product[:, columns]
 
 
 def _packs_well(group: Block) -> bool:

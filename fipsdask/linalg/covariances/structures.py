@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse, special
@@ -19,6 +19,8 @@ type Factorize = Callable[["CovarianceMatrix", Ints], Root]
 
 SMALL_GROUP = 48  # groups up to this size are handled as stacks, in sparse matrices
 STRIP_WIDTH = 256
+LARGE_KERNEL = 6_000  # points, beyond which a kernel's entries are never kept
+NEARLY_OPPOSITE = 1.55  # half the angle between two points
 WORK_ENTRIES = 2**20  # entries generated at a time
 
 
@@ -190,10 +192,8 @@ class Kernel(CovarianceMatrix):
         else:
             distance = np.sqrt(((a[..., :, None, :] - b[..., None, :, :]) ** 2).sum(axis=-1))
         if self.radius is not None:
-            distance = 2 * self.radius * np.arcsin(np.minimum(distance / (2 * self.radius), 1.0))
-        correlation = _matern(distance, self.nu)
-        correlation[correlation < 1e-100] = 0.0  # products of these are subnormal, which slows BLAS manyfold
-        return correlation
+            distance = _arcs(distance, a, b, self.radius)
+        return matern(distance, self.nu)
 
     @property
     def strip_columns(self) -> list[slice]:
@@ -203,15 +203,30 @@ class Kernel(CovarianceMatrix):
     def uses_strips(self) -> bool:
         return self.long_chain(np.arange(self.size)) is None
 
-    def strip(self, k: int) -> Floats:
-        """Return the columns `strip_columns[k]`."""
+    @property
+    def kept_entries(self) -> int:
+        """The count of numbers that are worth computing ahead of many products."""
+        return self.size**2 if self.size <= LARGE_KERNEL and self.uses_strips else 0
+
+    def strip(self, k: int, rows: Positions = slice(None)) -> Floats:
+        """Return some rows of the columns `strip_columns[k]`."""
         if self.strips:
-            return fetch(self.strips[k])
+            return fetch(self.strips[k])[rows]
         everything = np.arange(self.size)
-        return self.entries(everything, everything[self.strip_columns[k]])
+        return self.entries(everything[rows], everything[self.strip_columns[k]])
 
     def with_strips(self, strips: Sequence[ValueOrRef[Floats]]) -> Kernel:
         return replace(self, strips=strips)
+
+    def computed_ahead(self) -> Kernel:
+        """Return this kernel with its `kept_entries` computed."""
+        if self.strips or not self.kept_entries:
+            return self
+        return self.with_strips([self.strip(k) for k in range(len(self.strip_columns))])
+
+    def stretched(self, scale: float) -> Self:
+        """Return the kernel whose scale is `scale` times as long."""
+        return replace(self, points=self.points / scale, radius=self.radius and self.radius / scale, strips=())
 
     def times(self, panel: Floats) -> Floats:
         if chain := self.long_chain(np.arange(self.size)):
@@ -220,8 +235,24 @@ class Kernel(CovarianceMatrix):
         rows = filled if 0 < 2 * len(filled) < self.size else slice(None)  # aggregates touch few of the points
         panel = panel[rows]
         for k, columns in enumerate(self.strip_columns):
-            blas.add_product(out[columns], self.strip(k)[rows].T, panel, keep=0.0)
+            blas.add_product(out[columns], self.strip(k, rows).T, panel, keep=0.0)
         return out
+
+
+def _arcs(chords: Floats, a: Floats, b: Floats, radius: float) -> Floats:
+    arcs = np.arcsin(np.minimum(chords / (2 * radius), 1.0))
+    if arcs.max(initial=0.0) > NEARLY_OPPOSITE:  # where the arcsine loses half of its digits
+        *stack, row, column = far = np.nonzero(arcs > NEARLY_OPPOSITE)
+        arcs[far] = np.arctan2(chords[far], np.linalg.norm(a[*stack, row] + b[*stack, column], axis=-1))
+    arcs *= 2 * radius
+    return np.asarray(arcs)
+
+
+def matern(distance: Floats, nu: float) -> Floats:
+    """Return the correlation at some distances in scales, which may be overwritten."""
+    correlation = _matern(distance, nu)
+    correlation[correlation < 1e-100] = 0.0  # products of these are subnormal, which slows BLAS manyfold
+    return correlation
 
 
 def _matern(distance: Floats, nu: float) -> Floats:

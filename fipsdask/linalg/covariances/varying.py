@@ -4,7 +4,7 @@ Until then each stands at 1. That is only a reference for exact factors: in the 
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,9 +33,11 @@ class VaryingStd(Sum):
 
 @dataclass(frozen=True, eq=False)
 class VaryingScale(Kernel):
-    """A kernel whose scale is multiplied by the number `key`."""
+    """The kernel `unit`, with its scale multiplied by the number `key`."""
 
-    key: Any = None
+    _: KW_ONLY
+    unit: Kernel
+    key: Any
 
 
 def keys_of(structure: CovarianceMatrix) -> list[Any]:
@@ -54,8 +56,7 @@ def scales_of(structure: CovarianceMatrix) -> list[Any]:
 def at(structure: CovarianceMatrix, values: Values) -> CovarianceMatrix:
     """Return the matrix for some values of its numbers."""
     if isinstance(structure, VaryingScale):
-        scale = values[structure.key]
-        return Kernel(structure.points / scale, structure.nu, structure.radius and structure.radius / scale)
+        return structure.unit.stretched(values[structure.key])
     if not isinstance(structure, Scaled | Sum | BlockDiagonal | Separable):
         return structure
     parts = [at(part, values) for part in structure.parts]

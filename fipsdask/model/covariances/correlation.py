@@ -13,6 +13,7 @@ import pandas as pd
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints, combine, representatives
 from fipsdask.linalg.covariances import composites
+from fipsdask.linalg.covariances.gridded import kernel_on_plane, kernel_on_sphere
 from fipsdask.linalg.covariances.structures import CovarianceMatrix, Diagonal, Kernel
 from fipsdask.linalg.covariances.varying import VaryingScale
 from fipsdask.model import grouping, labels
@@ -53,11 +54,6 @@ class Correlation(CovarianceModel):
 
     def _on_block(self, block: str, index: pd.Index) -> CovarianceMatrix:
         return composites.separable(self.factors(block, index)) if len(index) else Diagonal(np.ones(0))
-
-
-def on_unit_sphere(lat: Floats, lon: Floats) -> Floats:
-    lat, lon = np.radians(lat), np.radians(lon)
-    return np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
 
 
 def _identity(codes: Ints) -> Factor:
@@ -217,7 +213,7 @@ class Decay(Correlation):
             is_time = labels.instants(next(iter(places.values()))).dtype.kind in "Mm"
             unit = replace(self, scale="1D" if is_time else 1.0)._kernel(places)
             key = Parameter(self.scale.name, None, self.scale)
-            kernel: Kernel = VaryingScale(unit.points, unit.nu, unit.radius, key=key)
+            kernel: Kernel = VaryingScale(unit.points, unit.nu, unit.radius, unit=unit, key=key)
         else:
             kernel = self._kernel(places)
         return [*([] if self.within is None else [_within(self.within, block, index)]), (kernel, codes)]
@@ -231,16 +227,19 @@ class Decay(Correlation):
                 "or metric='euclidean' with a scale in degrees."
             )
         if self.metric in (None, "euclidean"):
-            return Kernel(np.column_stack(list(axes.values())), self.nu)
+            if len(places) != 2 or not isinstance(self.scale, Real):
+                return Kernel(np.column_stack(list(axes.values())), self.nu)
+            first, second = (values.to_numpy(np.float64) for values in places.values())
+            return kernel_on_plane(first, second, float(self.scale), self.nu)
         if len(places) != 2 or not isinstance(self.scale, Real):
             raise InputError(f"A distance on the sphere needs a latitude and a longitude, not {list(places)}.")
         north, east = sorted(names_in(self.levels), key=lambda name: (name in longitude) - (name in latitude))
         if np.abs(places[north]).max() > 90:
             raise InputError(f"The level {north!r} goes beyond 90 degrees, so it is no latitude.")
-        radius = EARTH_RADIUS_KM / float(self.scale)
-        points = radius * on_unit_sphere(*(places[name].to_numpy(np.float64) for name in (north, east)))
+        lat, lon = (places[name].to_numpy(np.float64) for name in (north, east))
         # Kernels smoother than the exponential are no covariances on the arc, so they take the chord.
-        return Kernel(points, self.nu, radius if self.metric in ARC_METRICS and self.nu <= 0.5 else None)
+        along_arc = self.metric in ARC_METRICS and self.nu <= 0.5
+        return kernel_on_sphere(lat, lon, EARTH_RADIUS_KM / float(self.scale), self.nu, along_arc)
 
     def _in_scales(self, name: str, values: pd.Index) -> Floats:
         values = labels.instants(values)

@@ -1,5 +1,6 @@
 """The tiled Cholesky factorization, and the roots of covariances that it gives."""
 
+import shutil
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,13 +9,15 @@ import numpy as np
 from dask.task_spec import List, Task, TaskRef
 from scipy import sparse
 
-from fipsdask.errors import NotPositiveError, SolveError
+from fipsdask.errors import NotPositiveError, PlanError, SolveError
 from fipsdask.linalg import blas
 from fipsdask.linalg.arrays import EPSILON, Floats, Ints, ValueOrRef, even_edges, fetch, spans
+from fipsdask.linalg.covariances.gridded import GridKernel
 from fipsdask.linalg.covariances.roots import DenseRoot, Root, TiledRoot, dense_root, premultiply, roundoff
 from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.linalg.tiles import Lower, TileSource, lower_triangle
 from fipsdask.runtime.graphs import run_in_order, task_name
+from fipsdask.runtime.resources import in_bytes
 from fipsdask.runtime.scratch import Scratch, release_pages
 from fipsdask.store.checkpoints import NO_CHECKPOINTS, Checkpoints
 
@@ -88,11 +91,37 @@ def _factor_tile(
 
 
 def root_of(structure: CovarianceMatrix, scratch: Scratch, most_width: float = np.inf) -> Root:
-    """Return L with LLᵀ = structure. If its own root is wider than `most_width`, it is factored whole."""
-    factorize = partial(_dense_part_root, scratch=scratch)
+    """Return L with LLᵀ = structure.
+
+    Given `most_width`, kernels on grids keep square roots, and a structure whose root is still wider is factored whole.
+    """
+    factorize = partial(_grid_or_dense_root if most_width == np.inf else _dense_part_root, scratch=scratch)
     if structure.root_width <= most_width:
         return structure.root(factorize)
     return CovarianceMatrix.root(structure, factorize)
+
+
+def dense_root_bytes(side: int) -> float:
+    """Return the disk that the tiled root of a dense matrix takes."""
+    return 4.0 * side * (side + ROOT_TILE)
+
+
+def _grid_or_dense_root(structure: CovarianceMatrix, rows: Ints, scratch: Scratch) -> Root:
+    if not isinstance(structure, GridKernel):
+        return _dense_part_root(structure, rows, scratch)
+    if (root := scratch.call("factor covariance", _wide_root, structure, scratch)) is not None:
+        return root
+    if (needed := dense_root_bytes(len(rows))) > (free := shutil.disk_usage(scratch.folder).free):
+        raise PlanError(
+            f"The correlation length is so long beside this grid of {len(rows):,} cells that draws and the iterative "
+            f"method need its dense root: a workdir with {in_bytes(needed)} free ({scratch.folder.parent} has "
+            f"{in_bytes(free)}). Or coarsen the grid, which loses little at such a length."
+        )
+    return _dense_part_root(structure, rows, scratch)
+
+
+def _wide_root(kernel: GridKernel, scratch: Scratch) -> Root | None:
+    return kernel.wide_root(scratch.put)
 
 
 def _dense_part_root(structure: CovarianceMatrix, rows: Ints, scratch: Scratch) -> Root:

@@ -1,6 +1,6 @@
 """The prior covariance in the forms that the methods use, each made once for all the solvers that share it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +8,7 @@ from scipy import sparse
 
 from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef
 from fipsdask.linalg.covariances.composites import map_leaves
+from fipsdask.linalg.covariances.gridded import GridKernel
 from fipsdask.linalg.covariances.roots import DenseRoot, Root, dense_root, side_by_side
 from fipsdask.linalg.covariances.structures import STRIP_WIDTH, CovarianceMatrix, Diagonal, Kernel
 from fipsdask.model.covariances.covariance import Covariance
@@ -30,7 +31,7 @@ class Prior:
 
     @cached_property
     def root(self) -> Root:
-        """L with B = LLᵀ."""
+        """L with B = LLᵀ. A large grid makes it several times as wide as it is high."""
         return root_of(self.covariance.matrix, self.scratch)
 
     @cached_property
@@ -44,10 +45,13 @@ class Prior:
 
     @cached_property
     def matrix(self) -> CovarianceMatrix:
-        """B, with the columns of its large kernels computed once for all tasks."""
+        """B, with the columns or spectra of its kernels computed once for all tasks."""
 
         def computed(part: CovarianceMatrix) -> CovarianceMatrix:
-            if not isinstance(part, Kernel) or part.size <= STRIP_WIDTH or not part.uses_strips:
+            if isinstance(part, GridKernel):
+                spectrum = self.scratch.call("compute kernel", _kernel_spectrum, part, self.scratch)
+                return replace(part, spectrum=spectrum)
+            if not isinstance(part, Kernel) or part.size <= STRIP_WIDTH or not part.kept_entries:
                 return part
             strips = range(len(part.strip_columns))
             return part.with_strips(self.scratch.map("compute kernel", _kernel_strip, strips, part, self.scratch))
@@ -57,6 +61,10 @@ class Prior:
 
 def _kernel_strip(k: int, kernel: Kernel, scratch: Scratch) -> ValueOrRef[Floats]:
     return scratch.put(kernel.strip(k))
+
+
+def _kernel_spectrum(kernel: GridKernel, scratch: Scratch) -> ValueOrRef[Floats]:
+    return scratch.put(kernel.new_spectrum())
 
 
 def with_flat(root: Root, flat: Ints, flat_root: Root | None = None) -> tuple[Root, Floats]:

@@ -4,10 +4,12 @@ from dataclasses import replace
 from math import ceil, inf, sqrt
 
 from fipsdask.linalg import gram
+from fipsdask.linalg.covariances.gridded import WAVE_ENTRIES
 from fipsdask.linalg.covariances.structures import STRIP_WIDTH
+from fipsdask.linalg.quadratic import ENTRY_COST
 from fipsdask.linalg.sandwich import DENSE_ABOVE
 from fipsdask.runtime.resources import Resources
-from fipsdask.solvers.gaussian.factorization import ROOT_TILE
+from fipsdask.solvers.gaussian.factorization import ROOT_TILE, dense_root_bytes
 from fipsdask.solvers.planning.plan import WIDEST_ROOT, Plan
 from fipsdask.solvers.planning.sizes import Sizes
 
@@ -46,15 +48,31 @@ def _tile(size: int, resources: Resources) -> int:
     return max(min(_clip(wanted, 0, max(fitting, SMALLEST_TILE)), size), 1)
 
 
+def _with_square_roots(sizes: Sizes) -> Sizes:
+    """Return the sizes for a method that factors a kernel on a grid like any other, to keep its root narrow."""
+    return replace(sizes, dense_sides=(*sizes.dense_sides, *(grid.cells for grid in sizes.grids)), grids=())
+
+
 def _prior_bytes(sizes: Sizes) -> tuple[float, float]:
     """Return the memory that applying the prior takes beside its panels, and the disk that its root takes."""
     side = max(sizes.dense_sides, default=0)
     strips = max(5 * 8.0 * STRIP_WIDTH * side, 5 * 8.0 * min(side, ROOT_TILE) ** 2)
-    return strips + 64.0 * sizes.panel_height, sum(4.0 * side * (side + ROOT_TILE) for side in sizes.dense_sides)
+    waves = max((grid.spectrum_bytes + 8.0 * WAVE_ENTRIES for grid in sizes.grids), default=0)
+    roots = sum(map(dense_root_bytes, sizes.dense_sides)) + sum(grid.root_bytes for grid in sizes.grids)
+    return max(strips, waves) + 64.0 * sizes.panel_height, roots
+
+
+def _grid_root_bytes(sizes: Sizes) -> float:
+    """Return the memory of the task that takes the root of a kernel on a grid."""
+    return max((1.1 * grid.root_bytes for grid in sizes.grids), default=0)
 
 
 def _root_flops(sizes: Sizes) -> float:
-    return sum(side**3 / 3 for side in sizes.dense_sides)
+    return sum(side**3 / 3 for side in sizes.dense_sides) + _spectrum_flops(sizes)
+
+
+def _spectrum_flops(sizes: Sizes) -> float:
+    return ENTRY_COST * sum(grid.spectrum_bytes / 8 for grid in sizes.grids)
 
 
 def _panel(height: int, memory: float, copies: int = PANEL_COPIES, widest: float = inf) -> tuple[int, float]:
@@ -81,7 +99,8 @@ def state(sizes: Sizes, resources: Resources) -> Plan:
     )
     tile_bytes = 8.0 * gram_tile**2 * (sizes.classes or 1)
     triangle = 4.0 * n * (n + gram_tile) * (sizes.classes or 1)
-    prior_bytes, root_bytes = _prior_bytes(sizes)
+    squared = _with_square_roots(sizes)
+    prior_bytes, root_bytes = _prior_bytes(squared)
     if width != sizes.root_width:
         root_bytes = triangle
     factor_bytes = TILE_COPIES * 8.0 * tile**2 + tile_bytes + prior_bytes
@@ -109,8 +128,9 @@ def state(sizes: Sizes, resources: Resources) -> Plan:
     shares = ceil(slots / passes)
     shares *= _clip(min(pass_seconds / shares / (1 + 150 * triangle / DISK_BYTES), 4e9 / (shares * triangle)), 1, 16)
 
-    whitening = 0 if sizes.is_prior_diagonal else 2 * n * min(sizes.prior_flops, float(n) ** 2)
-    factoring = width**3 / 3 + (_root_flops(sizes) if width == sizes.root_width else width**3 / 3)
+    on_grids = sum(2.0 * n * grid.cells for grid in sizes.grids)
+    whitening = 0 if sizes.is_prior_diagonal else 2 * n * min(sizes.prior_flops + on_grids, float(n) ** 2)
+    factoring = width**3 / 3 + (_root_flops(squared) if width == sizes.root_width else width**3 / 3)
     written = triangle * (shares + 1 if sizes.is_prior_diagonal else max(shares + 1, 5))
     needs = [working + patch + BATCH_ENTRY_BYTES * batch, panel_bytes + factor_bytes]
     if sizes.is_indefinite:
@@ -162,7 +182,7 @@ def with_unknowns(plan: Plan) -> Plan:
         )
     # Each fit is then a solve on the cluster, and those at the nodes are kept.
     factor = 4.0 * (sizes.elements if plan.method == "state" else sizes.observations) ** 2
-    kept = 0.6 * fits * factor * (2 if sizes.is_prior_diagonal else 3)
+    kept = 0.6 * fits * (factor * (2 if sizes.is_prior_diagonal else 3) + sizes.kept_bytes)
     passes = plan.passes * (1 if plan.method == "state" and sizes.classes else fits)
     return replace(
         plan,
@@ -195,12 +215,13 @@ def observation(sizes: Sizes, resources: Resources) -> Plan:
 
     # How local the rows are is known only once H is read. A window is taken to be 30 times a row's entries.
     window = min(n, 30 * sizes.entries / max(m, 1))
-    flops = m * window * sizes.prior_flops / n + m * m * min(window / 4, sizes.entries / max(m, 1) * 20)
+    transformed = max([window, *(grid.cells for grid in sizes.grids)])  # a transform takes a whole step
+    flops = m * transformed * sizes.prior_flops / n + m * m * min(window / 4, sizes.entries / max(m, 1) * 20)
     factoring = m**3 / 3
     triangle = 4.0 * m * (m + tile)
     # H is written as it comes, and again in panels for each term, dense where that multiplies faster.
     panels = 8.0 * min(sizes.entries / DENSE_ABOVE, 1.0 * m * sizes.panel_height)
-    written = triangle + max(triangle, sizes.forward_bytes + 2 * panels) + 3 * root_bytes
+    written = triangle + max(triangle, sizes.forward_bytes + 2 * panels) + sizes.kept_bytes + root_bytes
     return Plan(
         "observation",
         sizes,
@@ -208,12 +229,13 @@ def observation(sizes: Sizes, resources: Resources) -> Plan:
         tile,
         panel,
         shares=2 * slots,
-        task_bytes=fixed + panel_bytes,
+        task_bytes=max(fixed + panel_bytes, _grid_root_bytes(sizes)),
         disk_bytes=written + sizes.staged_bytes,
         flops=flops + factoring,
         passes=3,
         panel_height=sizes.longest,
-        seconds=(flops / BLAS_FLOPS + (sizes.forward_bytes + 3 * triangle + 3 * root_bytes) / DISK_BYTES) / slots
+        seconds=(flops / BLAS_FLOPS + (sizes.forward_bytes + 3 * triangle + 3 * sizes.kept_bytes) / DISK_BYTES) / slots
+        + _spectrum_flops(sizes) / BLAS_FLOPS
         + 2 * sizes.forward_bytes / DISK_BYTES
         + _factoring_seconds(factoring, m / tile, slots),
     )
@@ -237,7 +259,7 @@ def iterative(sizes: Sizes, resources: Resources) -> Plan:
         min(ROOT_TILE, sizes.elements),
         panel,
         shares=resources.slots,
-        task_bytes=fixed + panel_bytes,
+        task_bytes=max(fixed + panel_bytes, _grid_root_bytes(sizes)),
         disk_bytes=root_bytes + sizes.staged_bytes + (0 if sizes.is_ready_to_iterate else whitened),
         flops=flops,
         passes=TYPICAL_ITERATIONS,

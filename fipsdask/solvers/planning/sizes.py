@@ -8,8 +8,9 @@ import numpy as np
 from fipsdask.linalg.blocks import SPARSE_BELOW
 from fipsdask.linalg.covariances import varying
 from fipsdask.linalg.covariances.dependence import is_correlation_fixed
+from fipsdask.linalg.covariances.gridded import GridKernel
 from fipsdask.linalg.covariances.markov import LONG_CHAIN
-from fipsdask.linalg.covariances.structures import CovarianceMatrix, Diagonal
+from fipsdask.linalg.covariances.structures import CovarianceMatrix, Diagonal, Kernel
 from fipsdask.model.covariances.covariance import Covariance
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.operators.lazy import Lazy
@@ -18,6 +19,17 @@ from fipsdask.model.row_pass import Checked
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.staging import band_limit, sources_to_stage
 from fipsdask.solvers.statistics.classes import classes_of
+
+
+@dataclass(frozen=True)
+class GridSize:
+    cells: int
+    spectrum_bytes: float
+    root_bytes: float  # at the most padding
+
+    @classmethod
+    def of(cls, kernel: GridKernel) -> GridSize:
+        return cls(kernel.size, 8.0 * kernel.kept_entries, 8.0 * kernel.root_entries)
 
 
 @dataclass(frozen=True)
@@ -34,7 +46,9 @@ class Sizes:
     root_width: int  # the columns of the prior's own root
     panel_height: int  # the rows of a panel on its way through the prior
     prior_flops: float  # of B times one column
-    dense_sides: tuple[int, ...]  # of the dense matrices that the prior is made of
+    dense_sides: tuple[int, ...]  # of the dense matrices that the prior is made of, but for `grids`
+    grids: tuple[GridSize, ...]  # its kernels that go through the Fourier transform
+    kept_bytes: float  # of its kernels' columns and spectra, if they are computed ahead
     is_prior_diagonal: bool
     is_prior_correlation_fixed: bool  # whatever the Unknowns, which matters only with a lognormal block
     indefinite: tuple[str, ...]  # the covariances that are not positive semidefinite
@@ -98,6 +112,7 @@ class Sizes:
             prior, noise, classes = varying.at(prior, ones), varying.at(noise, ones), found and len(found[1].counts)
         block, band = height * weight.nbytes / max(m, 1), weight.band_bytes
         factored = group if group <= LONG_CHAIN else max(noise.dense_sizes(), default=LONG_CHAIN)
+        leaves = list(_correlated_leaves(prior))
         return cls(
             observations=m,
             elements=n,
@@ -111,7 +126,11 @@ class Sizes:
             root_width=prior.root_width,
             panel_height=max(prior.panel_height, prior.root_width),
             prior_flops=prior.flops,
-            dense_sides=tuple(_dense_sides(prior)),
+            dense_sides=tuple(
+                side for part in leaves if not isinstance(part, GridKernel) for side in part.dense_sizes()
+            ),
+            grids=tuple(GridSize.of(part) for part in leaves if isinstance(part, GridKernel)),
+            kept_bytes=8.0 * sum(part.kept_entries for part in leaves if isinstance(part, Kernel)),
             is_prior_diagonal=isinstance(prior, Diagonal),
             is_prior_correlation_fixed=is_fixed,
             indefinite=(),
@@ -123,11 +142,11 @@ class Sizes:
         )
 
 
-def _dense_sides(structure: CovarianceMatrix) -> Iterator[int]:
+def _correlated_leaves(structure: CovarianceMatrix) -> Iterator[CovarianceMatrix]:
     for child in structure.children:
-        yield from _dense_sides(child)
+        yield from _correlated_leaves(child)
     if not structure.children and not isinstance(structure, Diagonal):
-        yield from structure.dense_sizes()
+        yield structure
 
 
 def _whitening_bytes(group: int, factored: int, elements: int, row_entries: float, block_bytes: float) -> float:

@@ -8,7 +8,8 @@ from scipy.spatial import KDTree
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints, cut
-from fipsdask.model.covariances.correlation import EARTH_RADIUS_KM, on_unit_sphere
+from fipsdask.linalg.covariances.lattice import on_unit_sphere
+from fipsdask.model.covariances.correlation import EARTH_RADIUS_KM
 from fipsdask.study.steps import Period
 
 NEAR_KM = 1.0
