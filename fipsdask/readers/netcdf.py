@@ -1,5 +1,6 @@
 """What the readers of NetCDF files share. They use netCDF4 itself, which opens a file five times as fast."""
 
+import mmap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -20,18 +21,14 @@ from fipsdask.model.labels import LATITUDES, LONGITUDES
 from fipsdask.readers.gridded.grid import Grid
 
 REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
+MAPPED_BYTES = 2**27  # a map counts as memory in use, so a worker could not afford that of a larger file
 
 
 @contextmanager
-def opened(path: Path, from_copy: bool = False) -> Iterator[netCDF4.Dataset]:
-    """Give an open file, and its name to any fault in it. The library is not thread-safe, so open one at a time.
-
-    HDF5 can crash on a file with strings that this process holds open already, as xarray does in a notebook. A small
-    file can be read `from_copy` in memory instead.
-    """
+def opened(path: Path) -> Iterator[netCDF4.Dataset]:
+    """Give an open file, and its name to any fault in it. The library is not thread-safe, so open one at a time."""
     try:
-        content = path.read_bytes() if from_copy else b""
-        with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path, memory=content if content[:4] == b"\x89HDF" else None) as file:
+        with _mapped(path) as content, NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path, memory=content) as file:
             if file.file_format.startswith("NETCDF3"):
                 _check_length(path, file)
             yield file
@@ -40,6 +37,18 @@ def opened(path: Path, from_copy: bool = False) -> Iterator[netCDF4.Dataset]:
     except (OSError, RuntimeError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{path} cannot be read: {reason}. Replace the file, or move it away.") from None
+
+
+@contextmanager
+def _mapped(path: Path) -> Iterator[mmap.mmap | None]:
+    """Give a map of an HDF5 file, which the library then takes for a file of its own.
+
+    It crashes on a file with strings that this process holds open already, as xarray does in a notebook.
+    """
+    with path.open("rb") as raw:
+        is_mapped = raw.read(4) == b"\x89HDF" and path.stat().st_size <= MAPPED_BYTES
+        # The library keeps hold of the map after a failed opening, so the map is left to close itself.
+        yield mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ) if is_mapped else None
 
 
 def _check_length(path: Path, file: netCDF4.Dataset) -> None:

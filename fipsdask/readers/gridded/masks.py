@@ -29,7 +29,7 @@ class Mask:
     @classmethod
     def read(cls, path: Path, variable: str | None = None) -> Mask:
         """Read numbers that have names, or else are the regions' own and count from 1."""
-        with netcdf.opened(path, from_copy=True) as file:
+        with netcdf.opened(path) as file:
             source = gridded(file, variable, USUAL)
             grid, cells, across = extents.grid_of(file, source.dimensions)
             others = [name for name in source.dimensions if name not in across]

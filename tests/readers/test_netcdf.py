@@ -1,0 +1,16 @@
+"""What all readers of NetCDF files share."""
+
+import numpy as np
+import xarray as xr
+
+import fipsdask as fd
+
+
+def test_a_file_with_strings_may_be_open_in_xarray(tmp_path):
+    grid = {"lat": [50.0, 51.0], "lon": [0.0, 1.0]}
+    flux = xr.DataArray(np.full((2, 2), 3e-9), grid, name="flux", attrs={"units": "mol/m2/s"})
+    flux.to_dataset().assign_coords(source=np.array(["farms", "waste"], object)).to_netcdf(tmp_path / "flux.nc")
+    with xr.open_dataset(tmp_path / "flux.nc") as held:
+        for _ in range(3):
+            np.testing.assert_array_equal(fd.readers.flux(tmp_path / "flux.nc"), flux)
+        assert list(held.source.values) == ["farms", "waste"]
