@@ -76,6 +76,7 @@ class Job:
 def prepare(settings: RunFile) -> Prepared:
     """Refuse whatever can be refused from labels and sizes, without reading H."""
     source, output = open_source(settings), Output(settings.output, settings.inputs)
+    output.check([*settings.totals, *settings.aggregates], [])  # before a table of results is read as one of groups
     outline, resources = source.outline, resources_of(settings.cluster)
     if outline.gamma is not None:
         settings = settings.model_copy(update={"gamma": outline.gamma})
