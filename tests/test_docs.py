@@ -19,3 +19,10 @@ def test_examples(page, tmp_path, monkeypatch):
     result = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS).run(examples)
     assert result.attempted, "Examples must stand in blocks marked pycon."
     assert not result.failed
+
+
+def test_the_design_names_only_modules_that_exist():
+    named = re.findall(r"`(\w+/[\w/.]*)`", (ROOT / "docs/design.md").read_text("utf-8"))
+    files = [path.as_posix() + "/" * path.is_dir() for top in ("fipsdask", "tests") for path in (ROOT / top).rglob("*")]
+    assert len(named) > 20
+    assert not [name for name in named if not any(file.endswith(f"/{name}") for file in files)]
