@@ -1,5 +1,6 @@
 """Maps of the prior, the posterior, their difference and the reduction of uncertainty."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,13 +8,14 @@ import numpy as np
 import xarray as xr
 lazy from matplotlib.figure import Figure
 
-from fipsdask.linalg.arrays import Floats
+from fipsdask.linalg.arrays import Floats, cut
 from fipsdask.model import labels
 from fipsdask.model.grids import LEAST_FILL, SMALL_GRID
 from fipsdask.model.space import Space
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.report import canvas, levels
 
+SLAB_ENTRIES = 2**20
 TOP = 99.5  # the percentile at which colours end, so that one hot spot does not hide the rest
 
 
@@ -61,24 +63,43 @@ def of_block(posterior: Posterior, block: str, variances: Floats | None, units: 
 
 
 def of_fluxes(fluxes: xr.Dataset) -> Fields:
-    """Return the fields of a dataset in the PARIS layout. Each step counts by its length."""
+    """Return the fields of a dataset in the PARIS layout, read a slab at a time. Each step counts by its length."""
     y, x = (str(dim) for dim in fluxes["flux_total_posterior"].dims[-2:])
-    fluxes = fluxes.sortby([dim for dim in (y, x) if not fluxes.indexes[dim].is_monotonic_increasing])
-    lengths = np.ptp(fluxes["time_bnds"].to_numpy(), axis=1).astype(float) if "time_bnds" in fluxes else np.zeros(1)
+    down, across = (np.argsort(fluxes[dim].to_numpy()) for dim in (y, x))
+    lengths = np.ptp(fluxes["time_bnds"].to_numpy().reshape(-1, 2), axis=1) if "time_bnds" in fluxes else np.zeros(1)
 
-    def average(array: xr.DataArray) -> Floats:
-        steps = array.to_numpy().reshape(-1, *array.shape[-2:])
-        return np.average(steps, 0, lengths if lengths.all() else None)
+    def average(name: str, power: int = 1) -> Floats:
+        array = fluxes[name]
+        weights = lengths.astype(float) if lengths.all() else np.ones(len(array) if array.ndim > 2 else 1)
+        total = sum(np.tensordot(weights[some], slab**power, 1) for some, slab in _slabs(array, y, x))
+        return np.asarray(total / weights.sum())[down][:, across]
 
     stages, reduction, countries = ("prior", "posterior"), None, None
     if all(f"stdev_flux_total_{stage}" in fluxes for stage in stages):
-        reduction = _reduction(*(average(fluxes[f"stdev_flux_total_{stage}"].astype(float) ** 2) for stage in stages))
+        reduction = _reduction(*(average(f"stdev_flux_total_{stage}", 2) for stage in stages))
     if "country_fraction" in fluxes and fluxes["country_fraction"].size:
-        shares = np.nan_to_num(fluxes["country_fraction"].transpose(..., y, x).to_numpy())
-        countries = np.where(shares.sum(0) >= 0.5, shares.argmax(0), -1)
-    prior, posterior = (average(fluxes[f"flux_total_{stage}"]) for stage in stages)
+        countries = _largest_shares(fluxes["country_fraction"], y, x)[down][:, across]
+    prior, posterior = (average(f"flux_total_{stage}") for stage in stages)
     units, in_degrees = fluxes["flux_total_posterior"].attrs.get("units", ""), y in labels.LATITUDES
-    return Fields(fluxes[y].to_numpy(), fluxes[x].to_numpy(), prior, posterior, reduction, units, in_degrees, countries)
+    ys, xs = fluxes[y].to_numpy()[down], fluxes[x].to_numpy()[across]
+    return Fields(ys, xs, prior, posterior, reduction, units, in_degrees, countries)
+
+
+def _slabs(array: xr.DataArray, y: str, x: str) -> Iterator[tuple[slice, Floats]]:
+    """Yield runs of a stack of maps, or of a single map."""
+    array = array.transpose(..., y, x) if array.ndim > 2 else array.expand_dims("map")
+    for some in cut(len(array), SLAB_ENTRIES // (array.sizes[y] * array.sizes[x])):
+        yield some, array[some].to_numpy().astype(float)
+
+
+def _largest_shares(fractions: xr.DataArray, y: str, x: str) -> np.ndarray:
+    """Return the country that holds most of each cell, or -1 where all together hold less than half of it."""
+    held, largest, countries = np.zeros((3, fractions.sizes[y], fractions.sizes[x]))
+    for some, slab in _slabs(fractions, y, x):
+        shares = np.nan_to_num(slab)
+        countries = np.where(shares.max(0) > largest, some.start + shares.argmax(0), countries)
+        held, largest = held + shares.sum(0), np.maximum(largest, shares.max(0))
+    return np.where(held >= 0.5, countries, -1).astype(int)
 
 
 def _reduction(before: Floats, after: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -73,6 +74,16 @@ class Steps:
         first, last = self.at(np.array([period.start, period.end - SECOND])).tolist()
         return range(first, last + 1)
 
+    def edges(self, period: Period) -> np.ndarray:
+        """Return a period's start, the starts of steps within it, and its end."""
+        numbers = self.over(period)
+        inner = self.starts(np.arange(numbers.start + 1, numbers.stop), period)
+        return np.concatenate([[period.start], inner, [period.end]]).astype("M8[s]")
+
     def cut(self, period: Period) -> dict[int, Period]:
         """Return the part of a period within each step."""
-        return {number: self.period(number, period).shared(period) for number in self.over(period)}
+        return dict(zip(self.over(period), periods_between(self.edges(period)), strict=False))
+
+
+def periods_between(edges: np.ndarray) -> list[Period]:
+    return list(starmap(Period, pairwise(edges)))

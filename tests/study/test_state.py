@@ -64,7 +64,8 @@ def test_an_inventory_by_mass_on_a_finer_grid_keeps_its_totals(campaign, built):
     assert totals(built(campaign.run_file()))[0].sum() == pytest.approx(expected, rel=1e-5)
 
 
-def test_results_of_two_sectors(campaign, built):
+def test_results_of_two_sectors(campaign, built, monkeypatch):
+    monkeypatch.setattr("fipsdask.study.tables.weights.SLAB_ENTRIES", 1)  # so that each step is a slab
     wetlands = np.where(CELLS % 2, 0.03, np.nan)
     campaign.save(gridded("flux", wetlands, "umol m-2 s-1"), "wet.nc")
     more = '[sectors.wet]\nfiles = "wet.nc"\nstate = "flux"\nstd = "100%"\ncoarsen = [2, 4]\n[draws]\ncount = 400'

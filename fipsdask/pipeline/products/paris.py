@@ -1,58 +1,59 @@
-"""Fluxes and mole fractions as CF datasets, in the layout of the PARIS project that FLUXIE reads."""
+"""Fluxes and mole fractions as CF files, in the layout of the PARIS project that FLUXIE reads."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from itertools import combinations
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import sparse
 
 import fipsdask
 from fipsdask import units
-from fipsdask.draws.summary import summarize
-from fipsdask.linalg.arrays import Floats, Sparse, cut
-from fipsdask.model.operators.operator import Operator
-from fipsdask.model.space import Space
+from fipsdask.linalg.arrays import cut
 from fipsdask.pipeline.job import Job
+from fipsdask.pipeline.products import flux_maps, netcdf
+from fipsdask.pipeline.products.netcdf import Slab
+from fipsdask.pipeline.products.spreads import DRAWS, Spreads, are_maps_exact
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.study.fluxes.emissions import Emissions
 from fipsdask.study.steps import Period
 from fipsdask.study.tables.totals import Regions
+from fipsdask.study.tables.weights import SLAB_ENTRIES, totals_over
 
+FLUXES, MOLE_FRACTIONS = "fluxes.nc", "mole_fractions.nc"
 TIME = {"units": "seconds since 1970-01-01", "calendar": "proleptic_gregorian", "dtype": "float64", "_FillValue": None}
-MOST_PRODUCTS, MOST_SOLVES = 5000, 500  # that exact maps may take in the observation and the iterative method
-DRAWS = 1000
-COVARIANCE_ROWS = 1000
 AXES = {
     True: {"latitude": "degrees_north", "longitude": "degrees_east"},
     False: {"y": "m", "x": "m"},
 }
 
 
-def datasets(job: Job, posterior: Posterior) -> dict[str, xr.Dataset]:
+def write(job: Job, posterior: Posterior, folder: Path) -> list[Path]:
+    """Write the files that the run has into a folder, and return them."""
     if (emissions := job.built.emissions) is None:
-        return {}
-    found = {"fluxes": _fluxes(job, posterior, emissions)}
-    if job.settings.footprints and job.settings.save_mole_fractions:
-        found["mole_fractions"] = _mole_fractions(job, posterior)
-    about = {"Conventions": "CF-1.8", "species": emissions.gas.name, "source": f"fipsdask {fipsdask.__version__}"}
-    for data in found.values():
-        data.attrs = about | data.attrs
-        data["time"].attrs["standard_name"] = "time"
-        data["time"].encoding = dict(TIME)
-    return found
-
-
-def _operator(rows: Sparse, posterior: Posterior) -> Operator:
-    return Operator(rows, Space({"rows": pd.RangeIndex(rows.shape[0])}), posterior.space)
-
-
-def _fluxes(job: Job, posterior: Posterior, emissions: Emissions) -> xr.Dataset:
-    grid, sectors = emissions.grid, emissions.recipe.sectors
+        return []
     periods = list(emissions.recipe.steps.cut(emissions.recipe.period).values())
+    countries = () if job.countries is None else _countries(job.countries, posterior, emissions, periods)
+    fluxes = _described(_axes(job, emissions, periods), emissions)
+    netcdf.write(fluxes, folder / FLUXES, chain(_maps(job, posterior, emissions), countries))
+    if not (job.settings.footprints and job.settings.save_mole_fractions):
+        return [folder / FLUXES]
+    netcdf.write(_described(_mole_fractions(job, posterior), emissions), folder / MOLE_FRACTIONS)
+    return [folder / FLUXES, folder / MOLE_FRACTIONS]
+
+
+def _described(data: xr.Dataset, emissions: Emissions) -> xr.Dataset:
+    about = {"Conventions": "CF-1.8", "species": emissions.gas.name, "source": f"fipsdask {fipsdask.__version__}"}
+    data.attrs = about | data.attrs
+    data["time"].attrs["standard_name"] = "time"
+    data["time"].encoding = dict(TIME)
+    return data
+
+
+def _axes(job: Job, emissions: Emissions, periods: Sequence[Period]) -> xr.Dataset:
+    """Return all of fluxes.nc that does not come in slabs."""
+    grid = emissions.grid
     bounds, axes = np.array([[each.start, each.end] for each in periods], "M8[ns]"), AXES[grid.is_spherical]
     data = xr.Dataset(
         {
@@ -74,104 +75,44 @@ def _fluxes(job: Job, posterior: Posterior, emissions: Emissions) -> xr.Dataset:
         {"title": "Prior and posterior fluxes", "comment": " ".join(job.built.notes)},
     )
     data["time_bnds"].encoding = dict(TIME)
-    found = {}
-    for sector in sectors:
-        fluxes, leverages = zip(*(emissions.fluxes(sector, period) for period in periods), strict=True)
-        found[sector.name] = np.concatenate(fluxes), sparse.vstack(leverages, format="csr")
-    for name, values in _maps(found, posterior, partial(_variances, job, posterior)):
+    if job.countries is None:
+        return data
+    names = job.countries.names.astype(str).to_numpy(object)
+    return data.assign_coords(country=names, country_2=names)
+
+
+def _maps(job: Job, posterior: Posterior, emissions: Emissions) -> Iterator[Slab]:
+    grid, settings, draws = emissions.grid, job.settings.draws, None
+    if not are_maps_exact(posterior.method, *posterior.problem.shape):
+        draws = (settings.count, settings.seed) if settings else (DRAWS, 0)
+    dims = "time", *AXES[grid.is_spherical]
+    for name, values in flux_maps.maps(emissions, Spreads(posterior, draws)):
         described = {"units": units.FLUX, "long_name": name.replace("_", " "), "cell_methods": "time: mean area: mean"}
-        if name.startswith("stdev") and name.endswith("posterior") and not _is_exact(posterior):
+        if draws and name.startswith("stdev") and name.endswith("posterior"):
             described["comment"] = "estimated from draws"
-        data[name] = ("time", *axes), values.reshape(len(periods), *grid.shape), described
-    if job.countries is not None:
-        data.update(_countries(job.countries, posterior, emissions, periods))
-    return data
-
-
-def _is_exact(posterior: Posterior) -> bool:
-    """Return whether the maps get exact stds, or else estimates from draws."""
-    m, n = posterior.problem.shape
-    return {"observation": min(m, n) <= MOST_PRODUCTS, "iterative": n <= MOST_SOLVES}.get(posterior.method, True)
-
-
-def _variances(job: Job, posterior: Posterior, rows: Sparse) -> Floats:
-    W = _operator(rows, posterior)
-    if _is_exact(posterior):
-        return np.asarray(posterior.uncertainty(W)["posterior_std"] ** 2)
-    settings = job.settings.draws
-    draws = posterior.draws(*((settings.count, settings.seed) if settings else (DRAWS, 0)))
-    return np.asarray(summarize((W @ draws)["rows"], quantiles=[0.5])["std"] ** 2)
-
-
-def _maps(
-    found: dict[str, tuple[Floats, Sparse]], posterior: Posterior, variances: Callable[[Sparse], Floats]
-) -> Iterator[tuple[str, Floats]]:
-    """Yield each map of each sector, and of their total. Each row of a sector's Λ has one entry at most.
-
-    So a cell's variance follows from those of elements and of pairs of them, which are far fewer than the cells.
-    """
-    size, prior = len(posterior.mean), posterior.problem.prior
-    shift, before = posterior.mean.values - prior.values, posterior.problem.prior_cov.variances.values
-    element = {name: np.asarray((own != 0) @ np.arange(1, size + 1)) - 1 for name, (_, own) in found.items()}
-    used = np.unique(np.concatenate(list(element.values())))
-    after, identity = np.zeros(size), sparse.eye_array(size, format="csr")
-    if len(used := used[used >= 0]):
-        after[used] = variances(identity[used])
-    maps = {
-        name: np.array([flux, flux + own @ shift, own.power(2) @ before, own.power(2) @ after])
-        for name, (flux, own) in found.items()
-    }
-    total: Any = sum(maps.values())
-    for a, b in combinations(found, 2):
-        if len(cells := np.flatnonzero((element[a] >= 0) & (element[b] >= 0))):
-            pairs, ranks = np.unique(element[a][cells] * size + element[b][cells], return_inverse=True)
-            i, j = np.divmod(pairs, size)
-            # Scaled alike, so that the smaller of two variances is not lost in the larger.
-            s, t = (np.sqrt(np.where(after[k] > 0, after[k], 1.0)) for k in (i, j))
-            sums = variances(sparse.csr_array(identity[i] / s[:, None] + identity[j] / t[:, None]))
-            twice = (sums - after[i] / s**2 - after[j] / t**2) * s * t
-            total[3, cells] += twice[ranks] * found[a][1].sum(axis=1)[cells] * found[b][1].sum(axis=1)[cells]
-    for name, (*means, prior_variance, variance) in ((maps if len(maps) > 1 else {}) | {"total": total}).items():
-        for when, mean, square in zip(("prior", "posterior"), means, (prior_variance, variance), strict=True):
-            yield f"flux_{name}_{when}", mean
-            yield f"stdev_flux_{name}_{when}", np.sqrt(np.maximum(square, 0))
+        yield name, xr.Variable(dims, values.astype(np.float32).reshape(-1, *grid.shape), described)
 
 
 def _countries(
     regions: Regions, posterior: Posterior, emissions: Emissions, periods: Sequence[Period]
-) -> dict[str, Any]:
-    count, factor = len(regions.names), 1 / emissions.gas.factor("kg/yr", "mol/s", "")
-    totals, weights = zip(
-        *(emissions.totals(regions.shares, emissions.recipe.sectors, p) for p in periods), strict=True
-    )
-    W, prior = factor * sparse.vstack(weights, format="csr"), factor * np.concatenate(totals)
-    covariances = []
-    for some in cut(len(periods), COVARIANCE_ROWS // count):
-        joint = posterior.cov(_operator(W[some.start * count : some.stop * count], posterior)).dense()
-        covariances += list(np.einsum("titj->tij", joint.reshape(2 * (some.stop - some.start, count))))
-    stds = posterior.uncertainty(_operator(W, posterior))
-    columns = {
+) -> Iterator[Slab]:
+    count, factor, grid = len(regions.names), 1 / emissions.gas.factor("kg/yr", "mol/s", ""), emissions.grid
+    prior, W = (factor * part for part in totals_over(emissions, regions.shares, emissions.recipe.sectors, periods))
+    spreads = Spreads(posterior)
+    stds = posterior.uncertainty(spreads.operator(W))
+    for name, values in {
         "flux_total_prior_country": prior,
         "flux_total_posterior_country": prior + W @ (posterior.mean.values - emissions.prior.values),
-        "stdev_flux_total_prior_country": stds["prior_std"],
-        "stdev_flux_total_posterior_country": stds["posterior_std"],
-    }
-    grid, names = emissions.grid, regions.names.astype(str).to_numpy(object)
-    fractions = regions.shares.astype(np.float32).toarray().reshape(count, *grid.shape)
-    return {
-        **{
-            name: (("time", "country"), np.reshape(np.asarray(v), (-1, count)), {"units": "kg yr-1"})
-            for name, v in columns.items()
-        },
-        "covariance_flux_total_posterior_country": (
-            ("time", "country", "country_2"),
-            covariances,
-            {"units": "kg2 yr-2"},
-        ),
-        "country_fraction": (("country", *AXES[grid.is_spherical]), fractions, {"units": "1"}, {"zlib": True}),
-        "country": ("country", names),
-        "country_2": ("country_2", names),
-    }
+        "stdev_flux_total_prior_country": stds["prior_std"].to_numpy(),
+        "stdev_flux_total_posterior_country": stds["posterior_std"].to_numpy(),
+    }.items():
+        yield name, xr.Variable(("time", "country"), values.reshape(-1, count), {"units": "kg yr-1"})
+    for blocks in spreads.within_steps(W, stds["posterior_std"].to_numpy() ** 2, count):
+        covariances = xr.Variable(("time", "country", "country_2"), blocks, {"units": "kg2 yr-2"})
+        yield "covariance_flux_total_posterior_country", covariances
+    for some in cut(count, SLAB_ENTRIES // grid.size):
+        fractions = regions.shares[some].astype(np.float32).toarray().reshape(-1, *grid.shape)
+        yield "country_fraction", xr.Variable(("country", *AXES[grid.is_spherical]), fractions, {"units": "1"})
 
 
 def _mole_fractions(job: Job, posterior: Posterior) -> xr.Dataset:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, partial
 from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 import xarray as xr
@@ -30,7 +31,7 @@ PACKAGES = ("fipsdask", "numpy", "scipy", "pandas", "xarray", "dask", "zarr", "m
 
 
 def report(
-    job: Job, posterior: Posterior, tables: Mapping[str, ResultTable], simulated: Simulated, fluxes: xr.Dataset | None
+    job: Job, posterior: Posterior, tables: Mapping[str, ResultTable], simulated: Simulated, fluxes: Path | None
 ) -> str:
     """Return the page. Its figures are drawn on the current client."""
     results = [*job.aggregates, *job.derived]
@@ -108,9 +109,10 @@ def _totals(job: Job, posterior: Posterior, tables: Mapping[str, ResultTable]) -
     yield from (_part(job, name, tables[name]) for name in job.settings.derived)
 
 
-def _maps(posterior: Posterior, simulated: Simulated, fluxes: xr.Dataset | None) -> Iterator[Exhibit]:
+def _maps(posterior: Posterior, simulated: Simulated, fluxes: Path | None) -> Iterator[Exhibit]:
     if fluxes is not None:
-        fields = {"Total flux": maps.of_fluxes(fluxes)}
+        with xr.open_dataset(fluxes, engine="netcdf4") as opened:
+            fields = {"Total flux": maps.of_fluxes(opened)}
     else:
         blocks = list(maps.gridded(posterior.space))[:MOST_FIGURES]
         fields = {block: maps.of_block(posterior, block, simulated.variances) for block in blocks}

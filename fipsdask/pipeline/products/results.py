@@ -1,21 +1,21 @@
 """The tables, datasets and report of a run."""
 
 import logging
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import xarray as xr
-
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.output import REPORT, Files
-from fipsdask.pipeline.products import diagnostics, paris
+from fipsdask.pipeline.products import diagnostics, netcdf, paris
 from fipsdask.pipeline.products.reporting import report
 from fipsdask.pipeline.products.sheets import ResultTable, labels_of
 from fipsdask.pipeline.products.simulation import simulate
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.report.totals import moments
+from fipsdask.runtime.scratch import Scratch
 
 logger = logging.getLogger(__name__)
 
@@ -37,19 +37,17 @@ def collect(job: Job, posterior: Posterior) -> Results:
     tables |= simulated.tables | dict(diagnostics.tables(job, posterior))
     for doubt in diagnostics.doubts(posterior, simulated.fitted):
         logger.warning("%s", doubt)
-    datasets = paris.datasets(job, posterior)
-    netcdf = datasets | ({} if simulated.draws is None else {"draws": simulated.draws})
-    page = report(job, posterior, tables, simulated, datasets.get("fluxes"))
+    scratch = Scratch(posterior.inference.scratch)
+    written = {path.name: path for path in paris.write(job, posterior, scratch.folder)}
+    page = report(job, posterior, tables, simulated, written.get(paris.FLUXES))
     files: Files = {
         **{job.output.table(name).name: sheet.to_csv for name, sheet in tables.items()},
-        **{f"{name}.nc": partial(_write_netcdf, data) for name, data in netcdf.items()},
+        **{name: partial(_move, scratch, name) for name in written},
+        **({} if simulated.draws is None else {"draws.nc": partial(netcdf.write, simulated.draws)}),
         REPORT: partial(Path.write_text, data=page, encoding="utf-8"),
     }
     return Results(tables, files, diagnostics.figures(posterior, job.built.interest))
 
 
-def _write_netcdf(data: xr.Dataset | xr.DataTree, path: Path) -> None:
-    try:
-        data.to_netcdf(path, engine="netcdf4")
-    except RuntimeError as error:  # how the library reports a full disk, without saying so
-        raise OSError(f"{path.name} cannot be written ({error}). Check for room and quota in the output.") from None
+def _move(scratch: Scratch, name: str, path: Path) -> None:
+    shutil.move(scratch.folder / name, path)

@@ -7,11 +7,13 @@ from typing import Any
 
 import pandas as pd
 
+from fipsdask.linalg.arrays import cut
 from fipsdask.model.space import BLOCK, Space
 from fipsdask.report.rounding import rounded
 
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.
 FORMULA = r"^(?![+-]?\d*\.?\d+(?:e[+-]?\d+)?$)(?=\s*[=+@-])"
+SLAB_ROWS = 2**16
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,13 @@ class ResultTable:
 
     def to_csv(self, path: Path) -> None:
         """Write every digit. Text that a spreadsheet would take for a formula gets an apostrophe in front."""
-        labels = self.labels.apply(_inert)
-        labels.columns = _inert(labels.columns)
-        table = pd.concat([labels, self.values], axis=1)
-        if self.units:
-            table["units"] = _inert(pd.Series(self.units, table.index))
-        table.to_csv(path, index=False)
+        for some in cut(len(self.values), SLAB_ROWS) or [slice(0, 0)]:
+            labels = self.labels.iloc[some].apply(_inert)
+            labels.columns = _inert(labels.columns)
+            table = pd.concat([labels, self.values.iloc[some]], axis=1)
+            if self.units:
+                table["units"] = _inert(pd.Series([self.units]))[0]
+            table.to_csv(path, index=False, header=not some.start, mode="a" if some.start else "w")
 
 
 def labels_of(space: Space) -> pd.DataFrame:

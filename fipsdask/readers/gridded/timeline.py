@@ -98,7 +98,7 @@ class Timeline:
 
     def within(self, start: np.datetime64, end: np.datetime64) -> tuple[Ints, Floats]:
         """Return the steps that overlap a period, and the seconds that each shares with it."""
-        steps = np.flatnonzero((self.starts < end) & (self.ends > start))
+        steps = np.arange(np.searchsorted(self.ends, start, "right"), np.searchsorted(self.starts, end))
         shared = np.minimum(self.ends[steps], end) - np.maximum(self.starts[steps], start)
         return steps, shared / np.timedelta64(1, "s")
 

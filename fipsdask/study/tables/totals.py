@@ -19,6 +19,7 @@ from fipsdask.study.fluxes.emissions import Emissions
 from fipsdask.study.fluxes.sectors import GriddedSector
 from fipsdask.study.settings.fluxes import Totals
 from fipsdask.study.steps import Period, Steps
+from fipsdask.study.tables.weights import totals_over
 
 MOST_NAMED = 8
 
@@ -84,12 +85,12 @@ class TotalsTable:
             levels.append(pd.DatetimeIndex(steps.starts(np.array(steps.over(whole)), whole), name="time"))
         rows = Space({"emissions": pd.MultiIndex.from_product([*levels, regions.names]) if levels else regions.names})
         periods, factor = steps.cut(whole), 1 / emissions.gas.factor(settings.units, "mol/s", "A total")
-        partial = [part for number, part in periods.items() if part != steps.period(number, whole)]
+        partial = [periods[k] for k in sorted({min(periods), max(periods)}) if periods[k] != steps.period(k, whole)]
         return cls(settings, rows, regions, groups, list(periods.values()), partial, factor)
 
     def weights(self, emissions: Emissions) -> tuple[Operator, Floats]:
         """Return W and a constant, such that the totals are Wx + constant."""
-        found = [emissions.totals(self.regions.shares, own, period) for own in self.groups for period in self.periods]
+        found = [totals_over(emissions, self.regions.shares, own, self.periods) for own in self.groups]
         W = self.factor * sparse.vstack([weights for _, weights in found], format="csr")
         constant = self.factor * np.concatenate([total for total, _ in found]) - W @ emissions.prior.values
         return Operator(W, self.rows, emissions.prior.space), constant
