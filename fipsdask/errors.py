@@ -37,6 +37,10 @@ class NotGaussianError(FipsdaskError, TypeError):
     """A member that only a Gaussian posterior has was asked of another."""
 
 
+class WideFrontError(PlanError, SolveError):
+    """The observations see more steps at once than suits the sequential method, which only reading H shows."""
+
+
 class NotPositiveError(SolveError):
     """A factorization met a pivot that is not positive. Callers that know the labels reword it."""
 

@@ -1,11 +1,10 @@
 """Plan a problem, solve it, or open one that was solved."""
 
 import logging
-from contextlib import suppress
 from pathlib import Path
 
 from fipsdask import limits
-from fipsdask.errors import PlanError, SolveError
+from fipsdask.errors import SolveError, WideFrontError
 from fipsdask.inference.choice import inference_for
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.model.labels import counted
@@ -15,7 +14,8 @@ from fipsdask.problem import Problem
 from fipsdask.runtime.clusters.supervision import check_workers
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.scratch import FolderPath, Scratch, check_visible, scratch_place
-from fipsdask.solvers.planning.choice import choose, project
+from fipsdask.solvers.methods import METHODS
+from fipsdask.solvers.planning.choice import choose, fallback_for, project
 from fipsdask.solvers.planning.plan import Plan
 from fipsdask.solvers.planning.sizes import Sizes
 from fipsdask.solvers.statistics.passes import Pass
@@ -76,18 +76,19 @@ def solve(
     for name in problem.indefinite:
         logger.warning("The %s is not positive semidefinite. Variances may be negative, and draws are refused.", name)
     kept = _checkpoints(problem, workdir) if checkpoints is None else scratch_place(checkpoints)
-    convergence, fallback = Convergence(tolerance, max_iterations, effective_size), None
+    convergence = Convergence(tolerance, max_iterations, effective_size)
     limits.check(max_iterations, limits.ITERATIONS, "max_iterations")
     limits.check(effective_size or 0, limits.EFFECTIVE_SIZE, "The effective_size")
-    if method == "auto" and chosen.method == "observation":
-        with suppress(PlanError):
-            fallback = plan(problem, "state", workdir=workdir)
+    fallback = fallback_for(chosen, scratch_place(workdir)) if method == "auto" else None
+    # Fewer digits are still better than the iterative method's estimates.
+    is_strict = fallback is not None and METHODS[fallback.method].is_exact
     try:
-        return _solved(problem, Pass(problem, chosen, _scratch(workdir), kept), gamma, convergence, bool(fallback))
-    except SolveError:
+        return _solved(problem, Pass(problem, chosen, _scratch(workdir), kept), gamma, convergence, is_strict)
+    except SolveError as error:
         if fallback is None:
             raise
-    logger.info("The observation method would lose digits on this problem, so the state method solves it.")
+        why = "would hold too many steps at once" if isinstance(error, WideFrontError) else "would lose digits"
+    logger.info("The %s method %s on this problem, so the %s method solves it.", chosen.method, why, fallback.method)
     return _solved(problem, Pass(problem, fallback, _scratch(workdir), kept), gamma, convergence, False)
 
 

@@ -44,6 +44,11 @@ def staged(row_pass: RowPass, band_bytes: float, scratch: Scratch) -> RowPass:
     return replace(row_pass, matrix=row_pass.matrix.map_leaves(lambda leaf: copies.get(id(leaf), leaf)))
 
 
+def copied(matrix: Matrix, scratch: Scratch) -> Matrix:
+    """Return a matrix of which any rows are cheap, having read once each source that loads in bands."""
+    return matrix.map_leaves(lambda leaf: _copy(leaf, scratch) if isinstance(leaf, Chunked) else leaf)
+
+
 def _copy(source: Matrix, scratch: Scratch) -> Matrix:
     if not isinstance(source, Lazy):
         assert source.bands is not None

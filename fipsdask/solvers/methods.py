@@ -9,6 +9,8 @@ from fipsdask.solvers.gaussian.iterative.solver import IterativeSolver
 from fipsdask.solvers.gaussian.observation.solver import ObservationSolver
 from fipsdask.solvers.gaussian.prior import Prior
 from fipsdask.solvers.gaussian.protocol import Solver
+from fipsdask.solvers.gaussian.sequential import projection as sequential
+from fipsdask.solvers.gaussian.sequential.solver import SequentialSolver
 from fipsdask.solvers.gaussian.state.indefinite import IndefiniteSolver
 from fipsdask.solvers.gaussian.state.solver import StateSolver
 from fipsdask.solvers.planning import projections
@@ -25,6 +27,9 @@ class Method:
     is_exact: bool  # in its evidence, which Unknowns need
     from_statistics: bool = False  # whether it works from Statistics, which samplers and small fits need
     indefinite: type[Solver] | None = None  # its form for a covariance that has no root
+    suits: Callable[[Sizes], bool] = lambda _: True  # whether "auto" considers it
+    hindrance: Callable[[Sizes], str] = lambda _: ""  # a sentence on what makes it large, for a refusal
+    fallbacks: tuple[str, ...] = ()  # that "auto" moves to, if it turns out not to suit a problem
 
     def charge(self, seconds: float) -> float:
         return self.handicap[0] + self.handicap[1] * seconds
@@ -36,7 +41,16 @@ METHODS = {
     "state": Method(
         projections.state, StateSolver, (0, 1), is_exact=True, from_statistics=True, indefinite=IndefiniteSolver
     ),
-    "observation": Method(projections.observation, ObservationSolver, (1, 1.5), is_exact=True),
+    "observation": Method(projections.observation, ObservationSolver, (1, 1.5), is_exact=True, fallbacks=("state",)),
+    "sequential": Method(
+        sequential.project,
+        SequentialSolver,
+        (1, 1.5),
+        is_exact=True,
+        suits=sequential.is_long,
+        hindrance=sequential.hindrance,
+        fallbacks=("state", "observation", "iterative"),
+    ),
     "iterative": Method(projections.iterative, IterativeSolver, (3600, 100), is_exact=False),
 }
 

@@ -9,6 +9,7 @@ import fipsdask as fd
 from fipsdask.model.operators import matrices
 from fipsdask.solvers.gaussian import factorization
 from fipsdask.solvers.gaussian.observation import modeled_covariance
+from fipsdask.solvers.gaussian.sequential import assembly, schedule
 from fipsdask.solvers.planning import projections
 from tests.reference import Dense
 
@@ -26,6 +27,8 @@ def shrink(monkeypatch):
     monkeypatch.setattr(modeled_covariance, "PANEL_ROWS", (5, 9))
     monkeypatch.setattr(factorization, "DENSE_ROOT_SIZE", 10)
     monkeypatch.setattr(factorization, "ROOT_TILE", 29)
+    monkeypatch.setattr(schedule, "SPAN_BYTES", 20_000)
+    monkeypatch.setattr(assembly, "PANEL_ENTRIES", 1500)
 
 
 def _priors(index):

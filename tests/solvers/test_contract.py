@@ -9,7 +9,7 @@ import fipsdask as fd
 from tests.reference import Dense
 from tests.solvers.problems import PRIORS, assert_close, assert_solves, shrink, towers
 
-pytestmark = pytest.mark.parametrize("method", ["state", "observation", "iterative"])
+pytestmark = pytest.mark.parametrize("method", ["state", "observation", "sequential", "iterative"])
 
 
 @pytest.fixture(autouse=True)

@@ -118,7 +118,7 @@ def assert_same(model, method, units, tolerance):
         np.testing.assert_allclose(found[name], expected, rtol=tolerance, atol=tolerance, err_msg=name)
 
 
-@pytest.mark.parametrize("method", ["state", "observation", "iterative"])
+@pytest.mark.parametrize("method", ["state", "observation", "sequential", "iterative"])
 @pytest.mark.parametrize("model", KNOWN_MODELS)
 @in_any_units
 def test_known_covariances(model, method, x, y, d):
@@ -151,14 +151,14 @@ def test_a_std_for_each_site():
     np.testing.assert_allclose(scaled, plain, rtol=1e-4)
 
 
-@pytest.mark.parametrize("engine", ["normal equations", "state", "observation"])
+@pytest.mark.parametrize("engine", ["normal equations", "state", "observation", "sequential"])
 @pytest.mark.parametrize("model", ["model error", "flat prior std"])
 def test_unknowns_in_the_engines_for_larger_problems(model, engine, monkeypatch):
     monkeypatch.setattr(engines, "ALWAYS_TRIANGLES", 0)
     monkeypatch.setattr(prior, "DENSE_PRIOR", 0)
     if engine != "normal equations":
         monkeypatch.setattr(projections, "LARGEST_FIT_FLOPS", 0)
-    posterior = fd.solve(problem(model, 1e-12, 1e-9, 1e12), "observation" if engine == "observation" else "state")
+    posterior = fd.solve(problem(model, 1e-12, 1e-9, 1e12), "state" if engine == "normal equations" else engine)
     monkeypatch.undo()
     units, expected = np.array([1e-12] * N + [1e-9]), results(model, "state")
     np.testing.assert_allclose(posterior.mean.values / units, expected["mean"], atol=1e-3)

@@ -1,6 +1,7 @@
 """Choose a method for a problem and a cluster, or say why none fits."""
 
 import shutil
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,7 +25,7 @@ def fastest(sizes: Sizes, method: str, resources: Resources, scratch: Path | Non
     """Return the fastest plan that fits the memory, and the free space of the folder `scratch` if one is given."""
     if method != "auto" and method not in METHODS:
         raise InputError(f"The method must be 'auto' or one of {list(METHODS)}, not {method!r}.")
-    names = list(METHODS) if method == "auto" else [method]
+    names = [name for name in METHODS if METHODS[name].suits(sizes)] if method == "auto" else [method]
     if sizes.is_indefinite:  # which decides the method, whichever was asked for
         names = [name for name in METHODS if METHODS[name].indefinite]
     if sizes.is_indefinite and (sizes.unknowns or sizes.flat):
@@ -32,8 +33,10 @@ def fastest(sizes: Sizes, method: str, resources: Resources, scratch: Path | Non
     if sizes.lognormal:
         _check_lognormal(sizes, method)
     if sizes.unknowns and not (names := [name for name in names if METHODS[name].is_exact]):
-        exact = " and ".join(name for name in METHODS if METHODS[name].is_exact)
-        raise PlanError(f"Unknowns need the exact evidence, which only the {exact} methods give.")
+        *others, last = (name for name in METHODS if METHODS[name].is_exact)
+        raise PlanError(
+            f"Unknowns need the exact evidence, which only the {', '.join(others)} and {last} methods give."
+        )
     if sizes.lognormal or sizes.unknowns > 2:
         names = [name for name in names if METHODS[name].from_statistics]
     if sizes.unknowns > 2 and not sizes.lognormal and (not names or projections.dense_fit(sizes, resources) is None):
@@ -49,6 +52,15 @@ def fastest(sizes: Sizes, method: str, resources: Resources, scratch: Path | Non
         reasons = "\n".join(_reason(plan, free, scratch) for plan in (plans if best is None else [best]))
         raise PlanError(f"The problem does not fit {resources} each.\n{reasons}")
     return best
+
+
+def fallback_for(plan: Plan, scratch: Path | None) -> Plan | None:
+    """Return the plan that "auto" moves to if this one turns out not to suit the problem."""
+    plans = []
+    for name in METHODS[plan.method].fallbacks:
+        with suppress(PlanError):
+            plans.append(fastest(plan.sizes, name, plan.resources, scratch))
+    return min(plans, key=lambda p: METHODS[p.method].charge(p.seconds), default=None)
 
 
 def _check_lognormal(sizes: Sizes, method: str) -> None:
@@ -94,4 +106,4 @@ def _reason(plan: Plan, free: float, scratch: Path | None) -> str:
             needs[-1] += " (or H in smaller chunks)"
     if tried.disk_bytes > free or not needs:
         needs.append(f"a workdir with {in_bytes(tried.disk_bytes)} free ({scratch} has {in_bytes(free)})")
-    return f"The {plan.method} method needs {' and '.join(needs)}."
+    return f"The {plan.method} method needs {' and '.join(needs)}.{METHODS[plan.method].hindrance(sizes)}"

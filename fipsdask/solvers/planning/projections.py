@@ -75,7 +75,7 @@ def _spectrum_flops(sizes: Sizes) -> float:
     return ENTRY_COST * sum(grid.spectrum_bytes / 8 for grid in sizes.grids)
 
 
-def _panel(height: int, memory: float, copies: int = PANEL_COPIES, widest: float = inf) -> tuple[int, float]:
+def panel_for(height: int, memory: float, copies: int = PANEL_COPIES, widest: float = inf) -> tuple[int, float]:
     """Return the columns of a panel of this height, and the memory that a task needs for it."""
     width = _clip(min(PANEL_BYTES, memory / copies) / (8 * height), 1, min(widest, WIDEST_PANEL))
     return width, copies * 8.0 * height * width
@@ -104,7 +104,7 @@ def state(sizes: Sizes, resources: Resources) -> Plan:
     if width != sizes.root_width:
         root_bytes = triangle
     factor_bytes = TILE_COPIES * 8.0 * tile**2 + tile_bytes + prior_bytes
-    panel, panel_bytes = _panel(sizes.panel_height, memory - factor_bytes)
+    panel, panel_bytes = panel_for(sizes.panel_height, memory - factor_bytes)
 
     # A task of the pass holds its patch of the triangle. If the whole does not fit, each patch takes a pass.
     buffers = 1.6 * max(min(gram.PANEL_BYTES, 8 * n * m), 8 * n * gram.PANEL_ROWS) + 3 * tile_bytes
@@ -183,6 +183,8 @@ def with_unknowns(plan: Plan) -> Plan:
     # Each fit is then a solve on the cluster, and those at the nodes are kept.
     factor = 4.0 * (sizes.elements if plan.method == "state" else sizes.observations) ** 2
     kept = 0.6 * fits * (factor * (2 if sizes.is_prior_diagonal else 3) + sizes.kept_bytes)
+    if plan.method == "sequential":
+        kept = 0.6 * fits * plan.disk_bytes
     passes = plan.passes * (1 if plan.method == "state" and sizes.classes else fits)
     return replace(
         plan,
@@ -211,7 +213,7 @@ def observation(sizes: Sizes, resources: Resources) -> Plan:
     tile = _tile(m, resources)
     prior_bytes, root_bytes = _prior_bytes(sizes)
     fixed = sizes.reading_bytes + prior_bytes + TILE_COPIES * 8.0 * tile**2 + 32.0 * m * sizes.flat
-    panel, panel_bytes = _panel(sizes.longest, resources.task_bytes - fixed)
+    panel, panel_bytes = panel_for(sizes.longest, resources.task_bytes - fixed)
 
     # How local the rows are is known only once H is read. A window is taken to be 30 times a row's entries.
     window = min(n, 30 * sizes.entries / max(m, 1))
@@ -244,7 +246,7 @@ def observation(sizes: Sizes, resources: Resources) -> Plan:
 def iterative(sizes: Sizes, resources: Resources) -> Plan:
     prior_bytes, root_bytes = _prior_bytes(sizes)
     fixed = sizes.reading_bytes + sizes.whitening_bytes + prior_bytes + 32.0 * sizes.observations
-    panel, panel_bytes = _panel(sizes.longest, resources.task_bytes - fixed, CG_COPIES, WIDEST_BLOCK)
+    panel, panel_bytes = panel_for(sizes.longest, resources.task_bytes - fixed, CG_COPIES, WIDEST_BLOCK)
     flops = TYPICAL_ITERATIONS * (4 * sizes.entries + 2 * sizes.prior_flops) + _root_flops(sizes)
     iteration = 2 * _product_seconds(sizes) + sizes.forward_bytes / DISK_BYTES
     whitened = (

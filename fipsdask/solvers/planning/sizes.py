@@ -18,6 +18,7 @@ from fipsdask.model.operators.matrices import MatrixSize
 from fipsdask.model.row_pass import Checked
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.staging import band_limit, sources_to_stage
+from fipsdask.solvers.gaussian.sequential.record import Record
 from fipsdask.solvers.statistics.classes import classes_of
 
 
@@ -57,6 +58,7 @@ class Sizes:
     lognormal: int  # elements
     unknowns: int  # numbers to integrate over
     classes: int | None  # of observations whose statistics serve for any Unknowns, or None if none do
+    record: Record  # the state as steps in time
 
     @property
     def longest(self) -> int:
@@ -139,6 +141,7 @@ class Sizes:
             lognormal=len(prior_cov.lognormal),
             unknowns=len(ones),
             classes=classes,
+            record=Record.of(prior, prior_cov.flat, prior_cov.space),
         )
 
 
