@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import calls, files, in_memory, large, lognormal, state, updates, wide
+from benchmarks import calls, files, in_memory, large, lognormal, records, state, updates, wide
 from benchmarks.harness import Setting, in_new_process
 
 BENCHMARKS = {
@@ -26,6 +26,7 @@ BENCHMARKS = {
             updates.append,
             calls.calls,
         ),
+        *(records.long_record, records.ten_years, records.one_more_step),
         *(large.two_workers, large.planning, large.tall, large.square, large.million, large.iterative),
     )
 }

@@ -53,11 +53,37 @@ def open_problem(path: Location) -> Problem:
     return Problem(**load_problem(path))
 
 
-def append(path: Location, obs: Vector, obs_cov: Any, forward: Operator, offset: Any = None) -> None:
-    """Add observations to a stored problem, atomically.
+def append(
+    path: Location,
+    obs: Vector,
+    obs_cov: Any,
+    forward: Operator,
+    offset: Any = None,
+    *,
+    prior: Vector | None = None,
+    prior_cov: Any = None,
+) -> None:
+    """Add observations to a stored problem, and perhaps elements to its state, atomically.
 
     The result is the problem that one model of all the errors gives: where the new and the stored observations have
-    the same correlation, with any stds, it holds between them too.
-    A label that the store already has is an error. Posteriors that were saved before stay valid.
+    the same correlation, with any stds, it holds between them too. Posteriors that were saved before stay valid.
+
+    Parameters
+    ----------
+    path : str or Path
+        The problem's store.
+    obs, obs_cov, forward, offset
+        The new observations, as a Problem takes them. A label that the store already has is an error.
+    prior : Vector, optional
+        The prior of the whole state, in place of the stored one. It may have more elements, such as a new step,
+        which the stored observations do not see. The columns of `forward` are its labels.
+    prior_cov : optional
+        The prior covariance of the whole state, in place of the stored one. That one serves a longer state too,
+        unless it has a std for each element.
     """
-    append_batch(path, lambda old: Inputs(old.prior, old.prior_cov, obs, obs_cov, forward, offset))
+
+    def batch(old: Inputs) -> Inputs:
+        spread = old.given.prior_cov if prior_cov is None else prior_cov
+        return Inputs(old.prior if prior is None else prior, spread, obs, obs_cov, forward, offset)
+
+    append_batch(path, batch)

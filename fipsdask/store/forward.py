@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from math import prod
 from pathlib import Path
 
@@ -69,7 +70,7 @@ class StoredForward(Checked):
         else:
             block = Block(load("values"), load("columns") if "columns" in entry else slice(*entry["span"]), width)
         if "moves" in entry:
-            block = block.shifted(np.array(entry["moves"], np.int64).reshape(-1, 3), self.width)
+            block = _shifted(block, _moves(entry, width), self.width)
         if self.added is not None:
             block = Block.of(block.csr() + self.added[self.bands[band] : self.bands[band + 1]])
         return block
@@ -79,23 +80,54 @@ class StoredForward(Checked):
         added = None if self.added is None else sparse.vstack([self.added, more], format="csr")
         return replace(self, entries=self.entries + entries, added=added)
 
+    def widened(self, places: Ints, width: int) -> StoredForward:
+        """Return it with column j moved to `places[j]` of a wider state. The blocks' arrays stay as they are."""
+        breaks = np.flatnonzero(np.diff(places) != 1) + 1
+
+        def moved(entry: Entry) -> Entry:
+            moves = []
+            for own, start, size in _moves(entry, self.width).tolist():
+                edges = [start, *breaks[(start < breaks) & (breaks < start + size)].tolist(), start + size]
+                moves += [[own + a - start, int(places[a]), b - a] for a, b in pairwise(edges) if a < b]
+            return {"width": self.width} | entry | {"moves": moves}
+
+        added = None if self.added is None else Block.of(self.added).moved(places, width).values
+        return replace(self, entries=list(map(moved, self.entries)), width=width, added=added)
+
     def fingerprints(self, runs: Iterable[Ints], names: np.ndarray) -> Iterator[list[object]]:
         """Yield for each run of rows what changes if their entries do, wherever their columns stand in the state.
 
         `names` has a number for each column, which depends on its label alone.
         """
-        every = digest(names)
+        # Each name is weighed by its column in the block. Such sums do not depend on how the moves cut the columns.
+        counts = np.arange(len(names), dtype=np.uint64)
+        plain, weighed = (np.cumulative_sum(each, include_initial=True) for each in (names, 2 * counts * names))
         for rows in runs:
             found: list[object] = []
             band_of = np.searchsorted(self.bands, rows, "right") - 1
             for band in np.unique(band_of):
                 entry = self.entries[band]
-                moves = [(own, digest(names[start : start + size])) for own, start, size in entry.get("moves", [])]
-                found += [[array["xxh3"] for array in arrays_in(entry)], entry.get("span"), moves or every]
+                own, start, size = _moves(entry, self.width).astype(np.uint64).T
+                shifts = (2 * (own - start) + 1) * (plain[start + size] - plain[start])
+                columns = int((weighed[start + size] - weighed[start] + shifts).sum())
+                found += [[array["xxh3"] for array in arrays_in(entry)], entry.get("span"), columns]
             if self.added is not None:
                 added = self.added[rows]
                 found += map(digest, (added.data, names[added.indices], added.indptr.astype(np.int64)))
             yield [found, digest(band_of - band_of.min()), digest(rows - self.bands[band_of])]
+
+
+def _moves(entry: Entry, width: int) -> Ints:
+    return np.array(entry.get("moves", [0, 0, width]), np.int64).reshape(-1, 3)
+
+
+def _shifted(block: Block, moves: Ints, width: int) -> Block:
+    if moves.tolist() != [[0, 0, block.width]]:
+        return block.shifted(moves, width)
+    if block.is_sparse:  # the state has only grown at its end
+        old = block.values
+        return Block.of(sparse.csr_array((old.data, old.indices, old.indptr), (block.height, width)))
+    return replace(block, width=width)
 
 
 def _nbytes(entry: object) -> int:

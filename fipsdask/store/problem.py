@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from fipsdask.errors import BusyError
-from fipsdask.linalg.arrays import as_run
+from fipsdask.errors import BusyError, InputError
+from fipsdask.linalg.arrays import Ints, as_run
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.joining import join
+from fipsdask.model.labels import counted
 from fipsdask.model.operators.matrices import arrange
 from fipsdask.model.operators.operator import Operator
+from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector
 from fipsdask.store import covariances, forward, labels
 from fipsdask.store.arrays import Entry
@@ -31,7 +33,7 @@ def load_problem(location: Location) -> dict[str, Any]:
 
 
 def append_batch(location: Location, batch: Callable[[Inputs], Inputs]) -> None:
-    """Add the observations that `batch` gives for the stored inputs. Only their rows of H are written."""
+    """Add the observations that `batch` gives for the stored inputs, and take its prior. Only new H is written."""
     for _ in range(APPEND_TRIES - 1):
         with suppress(BusyError):
             return _append(location, batch)
@@ -48,11 +50,23 @@ def _append(location: Location, batch: Callable[[Inputs], Inputs]) -> None:
         obs, order, obs_cov, offset = join(old, new)
         stored, old_rows = forward.source_of(old)
         assert stored is not None
+        if new.prior is not old.prior:
+            stored = stored.widened(_places(old.prior.space, new.prior.space), len(new.prior))
         entry, new_rows = forward.write_forward(writer, new, may_refer=False, may_keep=False)
         rows = np.concatenate([old.given.spread(old_rows), new.given.spread(new_rows + stored.shape[0])])[order]
-        matrix = Operator(arrange(stored.extended(entry["blocks"]), rows), obs.space, old.prior.space)
-        joined = Inputs(old.prior, old.given.prior_cov, obs, obs_cov, matrix, offset)
+        matrix = Operator(arrange(stored.extended(entry["blocks"]), rows), obs.space, new.prior.space)
+        joined = Inputs(new.prior, new.given.prior_cov, obs, obs_cov, matrix, offset)
         writer.content.update(write_inputs(writer, joined, may_refer=False))
+
+
+def _places(old: Space, new: Space) -> Ints:
+    places = old.locate(new, "the stored prior", "the new prior")
+    if len(lost := np.flatnonzero(places < 0)):
+        raise InputError(
+            f"The new prior lacks {counted(len(lost), 'label')} of the stored one: {old.quote(lost)}\n"
+            "Give the prior of the whole state: the stored elements and the new ones."
+        )
+    return places
 
 
 def write_inputs(writer: Writer, inputs: Inputs, may_refer: bool) -> Entry:
