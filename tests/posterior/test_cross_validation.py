@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import fipsdask as fd
 from fipsdask.inference import fixed
+from fipsdask.linalg.conditioning import Reach
 from fipsdask.posterior.holdout import table
 from fipsdask.solvers.planning import projections
 from tests.cases import labelled, small, stored
@@ -192,3 +193,22 @@ def test_every_kind_of_check_runs_on_a_cluster(client):
     assert 0.3 < post.check("mean", 100, seed=0)["tail_probability"].item() < 0.7
     expected = [integrated(g == HOUR // 2, UNKNOWNS["prior std"][1], np.linspace(-3.5, 3.5, 60)) for g in range(3)]
     np.testing.assert_allclose(post.cross_validate(by=HOUR // 2)[SCORES], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("nugget", [0.0, 0.3, 30.0])
+def test_only_a_window_of_a_long_series_is_read(nugget):
+    """The rows are shuffled, with gaps and uneven stds, and no entry of R⁻¹ outside a window is above rounding."""
+    rng = np.random.default_rng(0)
+    hours, std = rng.permutation(1000)[:700].astype(float), rng.uniform(0.5, 2, 700)
+    state, obs = fd.Space({"x": pd.RangeIndex(4)}), fd.Space({"y": pd.Index(hours, name="hour")})
+    errors = fd.Exponential("hour", 3.0).with_std(std) + fd.Independent().with_std(nugget**0.5)
+    H, y = rng.random((700, 4)), rng.normal(size=700)
+    problem = fd.Problem(fd.Vector(0.0, state), fd.Independent(), fd.Vector(y, obs), errors, fd.Operator(H, obs, state))
+    R = np.outer(std, std) * np.exp(-abs(hours - hours[:, None]) / 3) + nugget * np.eye(700)
+    held = np.flatnonzero(hours // 20 % 25 == 10)
+    around = Reach.of([problem.obs_cov.matrix], np.zeros(700, int)).around(held)
+    assert set(held) < set(around)
+    assert len(around) < 450
+    assert abs(np.delete(np.linalg.inv(R)[:, held], around, axis=0)).max() < 1e-14
+    periods, arrays = hours // 250, {"H": H, "B": np.eye(4), "R": R, "x0": np.zeros(4), "y": y}
+    assert_scores(fd.solve(problem).cross_validate(by=periods), periods, arrays, 1e-10)

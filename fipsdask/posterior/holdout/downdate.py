@@ -5,23 +5,26 @@ Q_gg⁻¹a_g from its prediction, where a = R⁻¹(y - H mean). This holds for f
 given the rest is their posterior given all, divided by that density of the group.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import linalg, special
 
-from fipsdask.inference.gaussians import Components, GaussianInference, log_gaussian
+from fipsdask.errors import PlanError
+from fipsdask.inference.gaussians import Components, GaussianInference, correlated_rows, log_gaussian
 from fipsdask.linalg.arrays import Floats, Ints, column_dots, cut, inverse_order, members, offsets
-from fipsdask.linalg.conditioning import precision_columns
+from fipsdask.linalg.conditioning import Reach, precision_columns
 from fipsdask.linalg.covariances import varying
 from fipsdask.linalg.covariances.structures import SMALL_GROUP, CovarianceMatrix, stacks
 from fipsdask.model.operators.matrices import ReadCache
 from fipsdask.model.row_pass import RowPass
 from fipsdask.model.unknown import Parameters
 from fipsdask.posterior.holdout.scores import Scores
+from fipsdask.runtime.resources import in_bytes
+from fipsdask.solvers.planning.plan import Plan
 
 BATCH_ROWS = 512
 # Q is a difference. It has cancelled below this share of R⁻¹, or below the second at a node of little weight.
@@ -40,12 +43,27 @@ def downdate(inference: GaussianInference, groups: Sequence[Ints]) -> list[Score
     small = by_place[sizes[by_place] <= data.plan.panel]
     width = min(BATCH_ROWS, max(data.plan.panel // 2, 1))
     batches = [small[some] for some in _packed(sizes[small], width)]
+    layout = _Layout(places, correlated_rows(inputs.row_pass), None)
     model = _Model(inputs.prior.values, inputs.obs_cov.matrix, inputs.parameters, inference.gamma, inference.components)
     tasks = [[groups[g] for g in batch.tolist()] for batch in batches]
+    if inputs.row_pass.groups is not None:
+        layout = replace(layout, reach=(reach := Reach.of(model.noises(), layout.groups)))
+        _check_room(data.plan, max((len(reach.around(np.concatenate(task))) for task in tasks), default=0))
     found: dict[int, Scores | None] = {}
-    for batch, scores in zip(batches, data.scratch.map("hold out", _score, tasks, data.row_pass, model), strict=True):
+    scored = data.scratch.map("hold out", _score, tasks, data.row_pass, layout, model)
+    for batch, scores in zip(batches, scored, strict=True):
         found.update(zip(batch.tolist(), scores, strict=True))
     return [found.get(g) for g in range(len(groups))]
+
+
+def _check_room(plan: Plan, reached: int) -> None:
+    needed, room = 24.0 * plan.sizes.largest_factored**2 + 32.0 * BATCH_ROWS * reached, plan.resources.task_bytes
+    if needed > room:
+        raise PlanError(
+            f"Conditioning on {max(reached, plan.sizes.largest_factored):,} correlated observations takes "
+            f"{in_bytes(needed)}, and a task has {in_bytes(room)}. Give the workers more memory, hold out runs of "
+            "neighbouring observations, or make the correlated groups smaller by within=."
+        )
 
 
 def _packed(sizes: Ints, width: int) -> list[Ints]:
@@ -60,6 +78,14 @@ class _Model:
     parameters: Parameters
     gamma: float
     components: Components
+
+    def noise_at(self, node: Floats) -> CovarianceMatrix:
+        return varying.at(self.noise, self.parameters.values(node))
+
+    def noises(self) -> Iterator[CovarianceMatrix]:
+        """Yield R at each node, or once if no Unknown enters it."""
+        nodes = self.components.nodes
+        return map(self.noise_at, nodes if varying.keys_of(self.noise) else nodes[:1])
 
     def reweighted(self, log_densities: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the nodes' weights without each group, its log density or NaN if they are too few, and its error."""
@@ -76,49 +102,54 @@ class _Model:
 
 
 @dataclass(frozen=True, eq=False)
+class _Layout:
+    """What is found once for all observations, so that a task's work does not grow with their count."""
+
+    places: Ints  # each one's row in the pass
+    groups: Ints
+    reach: Reach | None  # unless the errors are independent
+
+
+@dataclass(frozen=True, eq=False)
 class _Rows:
     """Some observations, as a task reads them."""
 
     rows: Ints
     row_pass: RowPass
+    layout: _Layout
     memo: ReadCache = field(default_factory=dict)
 
     @cached_property
-    def _places(self) -> Ints:
-        return inverse_order(self.row_pass.order)
-
-    @cached_property
     def _forward(self) -> Floats:
-        return self.row_pass.matrix.read(self._places[self.rows], self.memo).dense()
+        return self.row_pass.matrix.read(self.layout.places[self.rows], self.memo).dense()
 
     def weighed(self, noise: CovarianceMatrix) -> tuple[Floats, Floats, Floats]:
         """Return their square of R⁻¹, their columns of Zᵀ, and their part of R⁻¹y."""
         rows, matrix, values = self.rows, self.row_pass.matrix, self.row_pass.values
-        if self.row_pass.groups is None:
+        if (reach := self.layout.reach) is None:
             weights = 1 / noise.diagonal()[rows]
             return np.diag(weights), np.multiply(self._forward.T, weights, order="C"), weights * values[rows]
         precision, panel = np.zeros((len(rows), len(rows))), np.zeros((matrix.shape[1], len(rows)))
         seen = np.zeros(len(rows))
-        for around, columns in precision_columns(noise, rows, self.row_pass.groups[self._places]):
+        for around, columns in precision_columns(noise, rows, reach.around(rows), self.layout.groups):
             _, there, here = np.intersect1d(around, rows, assume_unique=True, return_indices=True)
             precision[here] = columns[there]
             seen += values[around] @ columns
             for some in cut(len(around), matrix.block_height):
-                matrix.read(self._places[around[some]], self.memo).add_transposed_times(panel, columns[some])
+                matrix.read(self.layout.places[around[some]], self.memo).add_transposed_times(panel, columns[some])
         return precision, panel, seen
 
 
-def _score(groups: Sequence[Ints], row_pass: RowPass, model: _Model) -> list[Scores | None]:
+def _score(groups: Sequence[Ints], row_pass: RowPass, layout: _Layout, model: _Model) -> list[Scores | None]:
     sizes, components = [len(rows) for rows in groups], model.components
-    held, codes = _Rows(np.concatenate(groups), row_pass), np.repeat(np.arange(len(groups)), sizes)
+    held, codes = _Rows(np.concatenate(groups), row_pass, layout), np.repeat(np.arange(len(groups)), sizes)
     errors = np.empty((len(components.nodes), len(codes)))
     chi2, log_densities = np.empty((2, len(components.nodes), len(groups)))
     least = np.maximum(LEAST_SHARE * components.weights / components.weights.max(), LAST_SHARE)
     by_size, weighed = list(stacks(codes)), None
     for k, solution in enumerate(components.solutions()):
         if weighed is None or varying.keys_of(model.noise):
-            noise = varying.at(model.noise, model.parameters.values(components.nodes[k]))
-            weighed = [model.gamma * part for part in held.weighed(noise)]
+            weighed = [model.gamma * part for part in held.weighed(model.noise_at(components.nodes[k]))]
         precision, panel, seen = weighed
         spread, residuals = solution.covariance_times(panel), seen - (model.prior + solution.shift) @ panel
         for stack in by_size:

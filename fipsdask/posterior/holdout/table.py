@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fipsdask.errors import InputError, PlanError
+from fipsdask.errors import InputError
 from fipsdask.inference.gaussians import GaussianInference
 from fipsdask.linalg.arrays import Ints, spans
 from fipsdask.model import aggregate
@@ -14,10 +14,9 @@ from fipsdask.model.inputs import Inputs
 from fipsdask.model.labels import counted
 from fipsdask.model.row_pass import RowPass
 from fipsdask.model.space import Space
-from fipsdask.posterior.holdout.downdate import BATCH_ROWS, downdate
+from fipsdask.posterior.holdout.downdate import downdate
 from fipsdask.posterior.holdout.refit import refit
 from fipsdask.posterior.holdout.scores import Scores
-from fipsdask.runtime.resources import in_bytes
 from fipsdask.runtime.staging import stream
 from fipsdask.solvers.statistics.passes import Pass
 
@@ -55,18 +54,11 @@ def cross_validate(inputs: Inputs, inference: GaussianInference, by: Any) -> pd.
 
 
 def _check_possible(data: Pass) -> None:
-    inputs, room = data.inputs, data.plan.resources.task_bytes
+    inputs = data.inputs
     if not len(inputs.obs):
         raise InputError("The problem has no observations to hold out.")
     if inputs.indefinite:
         raise InputError(f"The {inputs.indefinite[0]} is not positive semidefinite, so predictions have no density.")
-    needed = 24.0 * data.plan.sizes.largest_factored**2 + 32.0 * BATCH_ROWS * inputs.row_pass.largest_group
-    if needed > room:
-        raise PlanError(
-            f"Conditioning on a group of {inputs.row_pass.largest_group:,} correlated observations takes "
-            f"{in_bytes(needed)}, and a task has {in_bytes(room)}. Give the workers more memory, or make the "
-            "groups smaller by within=."
-        )
 
 
 def _groups(inputs: Inputs, by: Any) -> tuple[Space, list[Ints]]:
