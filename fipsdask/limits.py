@@ -13,6 +13,7 @@ QUANTILES = 10_000  # and levels of intervals
 STEPS = 300_000  # of the state, and periods of a table: 34 years of hours
 BINS = 20_000_000  # into which a frequency divides the span of some labels, most of them empty: 38 years of minutes
 CELLS = 100_000_000  # of a grid
+REGIONS = 100_000  # of an automatic basis
 ELEMENTS = 1_000_000_000  # of a state that is built from files, and weights of one of its tables
 YEARS = 1_000  # in a length of time
 AVERAGED_YEARS = 10  # in the period of a footprint or an observation

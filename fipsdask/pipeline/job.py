@@ -14,7 +14,7 @@ from fipsdask.model.names import suggestion
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Parameters
-from fipsdask.pipeline.output import REPORT, Output
+from fipsdask.pipeline.output import REPORT, Output, basis_file
 from fipsdask.pipeline.placement import resources_of
 from fipsdask.pipeline.products import derived, rows
 from fipsdask.problem import Problem
@@ -25,12 +25,13 @@ from fipsdask.solvers.planning.plan import Plan
 from fipsdask.solvers.planning.sizes import Sizes
 from fipsdask.store.manifest import check_free
 from fipsdask.study.built import Built, Outline
+from fipsdask.study.fluxes.regions import Regions
+from fipsdask.study.settings.fluxes import AUTO
 from fipsdask.study.settings.schema import DrawSettings, RunFile
 from fipsdask.study.settings.text import within
 from fipsdask.study.sources import Source, open_source
 from fipsdask.study.tables import aggregates
 from fipsdask.study.tables.tables import Tables
-from fipsdask.study.tables.totals import Regions
 
 # Each of these keys gives a table of the same name.
 REPORTS = ("gamma_sweep", "prediction", "checks", "cross_validation", "calibration")
@@ -84,6 +85,7 @@ def prepare(settings: RunFile) -> Prepared:
         settings = _for_lognormal(settings)
     tables, sizes = Tables.open(settings, outline), outline.sizes(resources)
     grids = ["fluxes.nc", *["mole_fractions.nc"] * bool(settings.footprints)] if outline.emissions else []
+    grids += [basis_file(name) for name, own in settings.sectors.items() if own.basis == AUTO]
     output.check(_table_names(settings, outline, tables), [REPORT, *grids, *["draws.nc"] * bool(settings.draws)])
     if source.store is not None:
         check_free(output.problem, "problem", overwrite=True)

@@ -27,6 +27,11 @@ type Files = Mapping[str, Callable[[Path], Any]]
 """What writes each file, by its name."""
 
 
+def basis_file(sector: str) -> str:
+    """Return the name of the map of a sector's automatic regions."""
+    return f"basis_{sector}.nc"
+
+
 @dataclass(frozen=True)
 class Output:
     folder: Path

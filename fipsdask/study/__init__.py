@@ -3,7 +3,7 @@
 # Each name loads on first use, so that the command line starts quickly.
 lazy from fipsdask.study.settings.assembled import Imi, Matrices, Regression
 lazy from fipsdask.study.settings.background import Background, BackgroundSeries, Boundary, Offsets
-lazy from fipsdask.study.settings.fluxes import Sector, State, Totals
+lazy from fipsdask.study.settings.fluxes import Sector, State, Std, Totals
 lazy from fipsdask.study.settings.measurements import Errors, Footprints, Observations
 lazy from fipsdask.study.settings.schema import Aggregate
 lazy from fipsdask.study.settings.unknowns import UnknownFactor
@@ -23,6 +23,7 @@ __all__ = [
     "Regression",
     "Sector",
     "State",
+    "Std",
     "Study",
     "Totals",
     "UnknownFactor",

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import xarray as xr
+
 from fipsdask.errors import InputError
 from fipsdask.model.names import suggestion
 from fipsdask.model.operators.matrices import Matrix, leaves
@@ -70,6 +72,16 @@ class Study:
     def constant(self, name: str) -> Vector:
         """Return the part of a table that the state does not change, such as the emissions of fixed sectors."""
         return self._table(name)[1]
+
+    def basis(self, sector: str) -> xr.DataArray:
+        """Return a map of a sector's elements, such as the regions that ``basis="auto"`` chose.
+
+        They count from 1 in the order of the state, and 0 is a cell of none. The map serves as another study's `basis`.
+        """
+        known = self._built.emissions.sectors if self._built.emissions else {}
+        if sector not in known:
+            raise InputError(f"The study has no sector {sector!r}. {suggestion(sector, known)}")
+        return known[sector].basis()
 
     @property
     def gamma(self) -> float:

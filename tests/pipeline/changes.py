@@ -106,6 +106,10 @@ NO_EDGES = {"background.boundary.files": None}
 SERIES = NO_EDGES | {"background.series.files": "a/series.csv", "background.series.units": "ppb"}
 SOLVED_EDGES, OFFSETS = {"background.boundary.std": "1%"}, {"background.offsets.std": "5 ppb"}
 BASIS = {"sectors.NAME.basis": "a/regions.nc", "sectors.NAME.basis_variable": "region"}
+AUTO = {"sectors.NAME.basis": "auto", "sectors.NAME.regions": 4}
+STD_MAP = {"sectors.NAME.std": None, "sectors.NAME.std.files": "a/flux.nc"}
+STD_TOTAL = {"sectors.NAME.std": None, "sectors.NAME.std.total": "30%"}
+STD_TOTAL |= {"totals.NAME.mask": "a/regions.nc", "totals.NAME.regions": [1, 2]}
 EARLIER = {"sectors.NAME.files": "a/2023.nc"}
 HELD, REPEATED = EARLIER | {"sectors.NAME.hold": True}, EARLIER | {"sectors.NAME.repeat": True}
 INVENTORY = {"imi.inventory": "a/imi.nc"}
@@ -132,6 +136,12 @@ OF_PROBLEMS = {
     **within("sectors.NAME", {"partial": True, "positive": "down", "state": "flux", "coarsen": 2}),
     **within("sectors.NAME", {"std": "20%", "lognormal": True, "length": "50km"}),
     **within("sectors.NAME", {"basis": "b/regions.nc", "basis_variable": "other"}, BASIS),
+    **dict.fromkeys(["state.crop", "sectors.NAME.crop"], To([40, 40.6, -1, 0])),
+    "sectors.NAME.regions": To(5, AUTO),
+    **within("sectors.NAME.std", {"files": "b/flux.nc", "variable": "other", "units": "nmol/m2/s"}, STD_MAP),
+    "sectors.NAME.std.stamp": To("end", STD_MAP),
+    **within("sectors.NAME.std", {"total": "20%", "of": "NAME"}, STD_TOTAL),
+    **within("sectors.NAME.std", {"region": 1, "elsewhere": "9%"}, STD_TOTAL | {"sectors.NAME.std.of": "NAME"}),
     "sectors.NAME.correlation": To("matern", {"sectors.NAME.length": "50km"}),
     "sectors.NAME.timescale": To("3D", {"state.step": "2D"}),
     **unknown("sectors.NAME.unknown", "time"),

@@ -28,7 +28,7 @@ def keys_of(section):
         if inner := sections_in(field.annotation):
             name = "NAME." * (field.default == {})
             yield from (f"{key}.{name}{own}" for own in keys_of(inner[0]))
-        else:
+        if not inner or key == "std":  # which is an amount or a table
             yield key
 
 

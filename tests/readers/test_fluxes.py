@@ -174,7 +174,7 @@ def test_a_lone_map_holds_at_all_times_unless_it_says_when(write):
     for keys in ({"change": bounded}, {"about": {"time_period": "1 month"}}):
         path = write(times=MONTHS[:1], **keys)
         inventory(path).require(period("2020-01", "2020-02"), "the period")
-        inventory(path, hold=True).require(later, "the period")
+        inventory(path).extended(InventoryFiles.model_construct(hold=True), later).require(later, "the period")
         with pytest.raises(fd.InputError, match="does not cover the period"):
             inventory(path).require(later, "the period")
 

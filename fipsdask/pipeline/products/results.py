@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from fipsdask.pipeline.job import Job
-from fipsdask.pipeline.output import REPORT, Files
+from fipsdask.pipeline.output import REPORT, Files, basis_file
 from fipsdask.pipeline.products import diagnostics, netcdf, paris
 from fipsdask.pipeline.products.reporting import report
 from fipsdask.pipeline.products.sheets import ResultTable, labels_of
@@ -40,10 +40,13 @@ def collect(job: Job, posterior: Posterior) -> Results:
     scratch = Scratch(posterior.inference.scratch)
     written = {path.name: path for path in paris.write(job, posterior, scratch.folder)}
     page = report(job, posterior, tables, simulated, written.get(paris.FLUXES))
+    sectors = job.built.emissions.recipe.sectors if job.built.emissions else []
+    automatic = [sector for sector in sectors if sector.zones is not None]
     files: Files = {
         **{job.output.table(name).name: sheet.to_csv for name, sheet in tables.items()},
         **{name: partial(_move, scratch, name) for name in written},
         **({} if simulated.draws is None else {"draws.nc": partial(netcdf.write, simulated.draws)}),
+        **{basis_file(own.name): partial(netcdf.write, own.basis().to_dataset()) for own in automatic},
         REPORT: partial(Path.write_text, data=page, encoding="utf-8"),
     }
     return Results(tables, files, diagnostics.figures(posterior, job.built.interest))

@@ -71,6 +71,23 @@ class Grid:
             axes.append(own[0] + step * np.arange(first, last + 1))
         return Grid.of(axes[0], axes[1], self.is_spherical)[0]
 
+    def within(self, south: float, north: float, west: float, east: float) -> np.ndarray:
+        """Return whether each cell's centre lies within some limits, whose longitudes may be written in any turn."""
+        if self.is_spherical and (max(-south, north) > 90 or east - west > 360):
+            raise InputError(f"The crop {[south, north, west, east]} is no [south, north, west, east] in degrees.")
+        beyond = (self.east - west + JITTER) % 360 if self.is_spherical else self.east - west + JITTER
+        rows = (self.north >= south - JITTER) & (self.north <= north + JITTER)
+        return np.outer(rows, (beyond >= 0) & (beyond <= east - west + 2 * JITTER)).ravel()
+
+    def places(self, cells: Ints) -> tuple[Floats, Floats]:
+        """Return the centres of some cells. Those at both ends of a global grid get longitudes that join up."""
+        rows, columns = np.divmod(cells, len(self.east))
+        return self.north[rows], _wrapped(self.east[columns]) if self.is_global else self.east[columns]
+
+    @property
+    def is_global(self) -> bool:
+        return self.is_spherical and np.ptp(self.east) + 1.5 * _spacing(self.east) > 360
+
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.north), len(self.east)
@@ -129,6 +146,17 @@ class Grid:
         across = [_overlaps(east, _snapped(their_east + turn, east)) for turn in turns]
         down = _overlaps(self._measure(north), self._measure(_snapped(their_north, north)))
         return down, sum(across[1:], across[0])
+
+    def refined(self, other: Grid) -> tuple[Grid, Ints]:
+        """Return the grid of the pieces into which another's edges cut these cells, and the cell of each piece."""
+        edges, centres, places = [], [], []
+        for own, theirs, turns in zip(self.edges, other.edges, ([0], [-360, 0, 360]), strict=True):
+            cuts = np.concatenate([_snapped(theirs + turn * self.is_spherical, own) for turn in turns])
+            edges.append(np.union1d(own, cuts[(cuts > own[0]) & (cuts < own[-1])]))
+            centres.append((edges[-1][1:] + edges[-1][:-1]) / 2)
+            places.append(np.searchsorted(own, edges[-1][:-1], "right") - 1)
+        pieces = Grid(centres[0], centres[1], self.is_spherical, (edges[0], edges[1]))
+        return pieces, (places[0][:, None] * len(self.east) + places[1]).ravel()
 
     def coarsened(self, factors: tuple[int, int]) -> tuple[Grid, Ints]:
         """Return the grid of blocks of cells, counted from the south-west corner, and each cell's block."""

@@ -1,13 +1,11 @@
 """What a state means in emissions: maps of fluxes, and totals over regions and periods."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from fipsdask import units
-from fipsdask.linalg.arrays import Floats, Sparse
 from fipsdask.model.labels import counted
 from fipsdask.model.vector import Vector
 from fipsdask.readers.gridded.grid import Grid
@@ -28,6 +26,10 @@ class Emissions:
     def grid(self) -> Grid:
         return self.recipe.sectors[0].grid
 
+    @property
+    def sectors(self) -> dict[str, GriddedSector]:
+        return {sector.name: sector for sector in self.recipe.sectors}
+
     def start(self, sector: GriddedSector, number: int) -> int:
         """Return the position in the state of a step's first element."""
         return self.prior.space.slices[sector.name].start + (number - self.numbers.start) * sector.count
@@ -40,25 +42,6 @@ class Emissions:
                 moves.append([own + (low - first) * sector.count, self.start(sector, low), (high - low) * sector.count])
             own += count * sector.count
         return [list(map(int, move)) for move in moves]
-
-    def fluxes(self, sector: GriddedSector, period: Period) -> tuple[Floats, Sparse]:
-        """Return f0 and Λ such that the cells' mean flux over a period is f0 + Λ(x - x0), in mol m-2 s-1."""
-        flux, parts = np.zeros(self.grid.size), [sparse.coo_array((self.grid.size, len(self.prior)))]
-        cells = np.flatnonzero(sector.elements >= 0)
-        for number, piece in self.recipe.steps.cut(period).items():
-            own, share = sector.inventory.mean(piece), piece.seconds / period.seconds
-            flux += share * own
-            if sector.count:
-                places = cells, self.start(sector, number) + sector.elements[cells]
-                parts.append(sparse.coo_array((share * sector.leverage(own[cells]), places), parts[0].shape))
-        rows, columns, data = (np.concatenate([getattr(p, name) for p in parts]) for name in ("row", "col", "data"))
-        return flux, sparse.csr_array((data, (rows, columns)), parts[0].shape)
-
-    def totals(self, shares: Sparse, sectors: Sequence[GriddedSector], period: Period) -> tuple[Floats, Sparse]:
-        """Return t0 and W such that the regions' mean emission over a period is t0 + W(x - x0), in mol/s."""
-        areas, found = sparse.csr_array(shares * self.grid.areas), [self.fluxes(sector, period) for sector in sectors]
-        weights = [areas @ leverage for _, leverage in found]
-        return areas @ sum(flux for flux, _ in found), sum(weights[1:], weights[0])
 
     def notes(self) -> Iterator[str]:
         period = self.recipe.period
@@ -79,6 +62,12 @@ class Emissions:
                 facts.append(f"its files span only {Period(own.starts[0], own.ends[-1])}")
             if blank := int((~sector.domain).sum()):
                 facts.append(f"no flux in {counted(blank, 'cell')} without a value")
-            if sector.count and (kept := int((sector.domain & (sector.elements < 0)).sum())):
+            if sector.zones is not None:
+                facts.append("regions chosen from footprints times flux")
+            if sector.cropped:
+                facts.append(
+                    f"the inventory's flux, with no std, in {counted(sector.cropped, 'cell')} outside the crop"
+                )
+            if sector.count and (kept := int((sector.domain & (sector.elements < 0)).sum()) - sector.cropped):
                 facts.append(f"the inventory's flux in {counted(kept, 'cell')} of no basis region")
             yield f"Sector {sector.name}: {'; '.join(facts)}."

@@ -1,7 +1,7 @@
 """A gridded prior on the footprints' grid and in mol m-2 s-1, read a slab of time steps at a time."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 from uuid import UUID, uuid4
 
@@ -43,19 +43,31 @@ class Inventory:
     def open(cls, settings: InventoryFiles, grid: Grid, gas: units.Gas) -> Inventory:
         paths = expand(settings.files, (".nc", ".nc4"))
         field = Field.open(paths, settings.variable, settings.stamp, settings.positive)
-        conversions = field.conversions(gas, settings.units)
-        try:
-            down, across = grid.shares(field.grid)
-        except InputError as error:
-            raise InputError(f"{paths[0]}: {error}") from None
-        covered = float(down.sum(axis=1).mean() * across.sum(axis=1).mean())
+        found = cls.on(grid, field, field.conversions(gas, settings.units))
+        covered = float(found.down.sum(axis=1).mean() * found.across.sum(axis=1).mean())
         if covered == 0 or (covered < WHOLE and not settings.partial):
             raise InputError(
                 f"{paths[0]} covers {np.floor(100 * covered):.0f}% of the footprints' grid: it has {field.grid}, and "
                 f"they have {grid}. Give one that covers them, or set partial = true if the flux is zero elsewhere."
             )
-        timeline = field.timeline.held() if settings.hold else field.timeline
-        return cls(field, timeline, conversions, down, across, uuid4())
+        return found
+
+    @classmethod
+    def on(cls, grid: Grid, field: Field, conversions: list[Conversion]) -> Inventory:
+        try:
+            return cls(field, field.timeline, conversions, *grid.shares(field.grid), uuid4())
+        except InputError as error:
+            raise InputError(f"{field.timeline.paths[0]}: {error}") from None
+
+    def extended(self, settings: InventoryFiles, period: Period) -> Inventory:
+        """Return this inventory with the times that its files lack filled in, if `hold` or `repeat` asks for that."""
+        if settings.repeat and not self.timeline.is_timeless:
+            return replace(self, timeline=self.timeline.repeated(period.start, period.end), token=uuid4())
+        return replace(self, timeline=self.timeline.held(), token=uuid4()) if settings.hold else self
+
+    def moved(self, grid: Grid) -> Inventory:
+        """Return the same fluxes on another grid."""
+        return replace(Inventory.on(grid, self.field, self.conversions), timeline=self.timeline)
 
     @cached_property
     def window(self) -> tuple[Ints, Ints]:

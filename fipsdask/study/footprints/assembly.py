@@ -2,8 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,9 @@ from fipsdask.study.fluxes.emissions import Emissions
 from fipsdask.study.footprints import covariances
 from fipsdask.study.footprints.baselines import completed
 from fipsdask.study.footprints.ingest import ingest, sampled
+from fipsdask.study.footprints.signals import with_regions
 from fipsdask.study.footprints.survey import Survey
+from fipsdask.study.settings.output import OWN
 from fipsdask.study.settings.text import within
 from fipsdask.study.steps import Period, Steps
 
@@ -45,9 +47,10 @@ class Elements:
 
     labels: pd.Index
     prior: Floats
-    spread: Any
+    spread: Any = None
     columns: Ints | None = None
     entries: Floats | None = None
+    notes: Sequence[str] = ()
 
 
 def outline(survey: Survey) -> Outline:
@@ -64,6 +67,7 @@ def outline(survey: Survey) -> Outline:
 
 def assemble(survey: Survey, store: Path, is_shared: bool) -> Built:
     """Read the footprints into a store, and return the problem. Posteriors may refer to a store that `is_shared`."""
+    survey = with_regions(survey, store.parent / OWN / "signals")
     ingested = ingest(survey, store)
     rows, left_out = _usable(survey, _observed(survey).join(ingested.facts))
     notes = _explain_emptiness(survey, rows, left_out) or list(_notes(survey, rows, left_out))
@@ -82,7 +86,8 @@ def assemble(survey: Survey, store: Path, is_shared: bool) -> Built:
     )
     if not len(rows):
         logger.warning("%s", survey.settings.worded(notes[0]))
-    return Built(problem, +left_out, survey.settings.obs_units, [*notes, *emissions.notes()], emissions)
+    notes += [*emissions.notes(), *(note for block in blocks.values() for note in block.notes)]
+    return Built(problem, +left_out, survey.settings.obs_units, notes, emissions)
 
 
 def _state(survey: Survey, rows: pd.DataFrame, seen: np.ndarray) -> tuple[dict[str, Elements], Emissions]:
@@ -96,7 +101,13 @@ def _state(survey: Survey, rows: pd.DataFrame, seen: np.ndarray) -> tuple[dict[s
         raise InputError("There is nothing to solve for: every sector is fixed, and the background has no elements.")
     space = Space({name: block.labels for name, block in blocks.items()})
     prior = Vector(np.concatenate([block.prior for block in blocks.values()]), space)
-    return blocks, Emissions(recipe, numbers, prior, survey.settings.gas)
+    emissions = Emissions(recipe, numbers, prior, survey.settings.gas)
+    for sector in recipe.sectors:
+        if sector.count:  # whose stds can depend on its totals
+            with within(f"sectors.{sector.name}"):
+                spread, notes = covariances.of_sector(survey.settings, sector, emissions)
+            blocks[sector.name] = replace(blocks[sector.name], spread=spread, notes=notes)
+    return blocks, emissions
 
 
 def _errors(survey: Survey, rows: pd.DataFrame) -> tuple[Space, CovarianceModel]:
@@ -178,9 +189,7 @@ def _sectors(survey: Survey, numbers: range) -> Iterator[tuple[str, Elements]]:
     for sector in survey.recipe.sectors:
         if sector.count:
             prior = np.concatenate([sector.prior(steps.period(number, period)) for number in numbers])
-            with within(f"sectors.{sector.name}"):
-                spread = covariances.of_sector(survey.settings.sectors[sector.name], sector, prior)
-            yield sector.name, Elements(_each_time(times, sector.labels), prior, spread)
+            yield sector.name, Elements(_each_time(times, sector.labels), prior)
 
 
 def _each_time(times: pd.Index, labels: pd.Index) -> pd.MultiIndex:

@@ -9,22 +9,18 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.model.covariances.correlation import DECAYS, Correlation, Exponential, Independent
 from fipsdask.model.covariances.covariance import CovarianceModel
 from fipsdask.model.covariances.kronecker import Kronecker
+from fipsdask.model.space import Space
 from fipsdask.model.unknown import Flat
-from fipsdask.study.fluxes.sectors import STATE_FLUX, GriddedSector
+from fipsdask.study.fluxes.emissions import Emissions
+from fipsdask.study.fluxes.sectors import GriddedSector
+from fipsdask.study.fluxes.stds import StdMap, from_amount, share
 from fipsdask.study.footprints.survey import by_site
-from fipsdask.study.settings.fluxes import Sector
+from fipsdask.study.settings.fluxes import Std
 from fipsdask.study.settings.measurements import Errors
+from fipsdask.study.settings.schema import Settings
 from fipsdask.study.settings.unknowns import Spread
+from fipsdask.study.tables.targets import Prior, scaled_to_totals
 from fipsdask.study.unknowns import prior_of, with_unknown
-
-LEAST_PERCENT = 5  # a bare share from here on has most likely lost its sign
-
-
-def share(given: str | float, key: str) -> float:
-    """Return a share that is written like 0.5 or "50%"."""
-    if not isinstance(given, str) and given >= LEAST_PERCENT:
-        raise InputError(f'{key} = {given:g} would be {100 * given:,g}%. Write "{given:g}%" or "{100 * given:g}%".')
-    return units.required(given, "%", key) / 100 if isinstance(given, str) else given
 
 
 def _correlated(settings: Spread, across: Correlation | None = None) -> Correlation:
@@ -33,22 +29,36 @@ def _correlated(settings: Spread, across: Correlation | None = None) -> Correlat
     return Kronecker(Exponential("time", pd.Timedelta(settings.timescale)), across or Independent())
 
 
-def of_sector(settings: Sector, sector: GriddedSector, prior: Floats) -> CovarianceModel:
-    across, std = None, settings.std
-    assert std is not None
-    if settings.length is not None:
+def of_sector(settings: Settings, sector: GriddedSector, emissions: Emissions) -> tuple[CovarianceModel, list[str]]:
+    """Return the prior covariance of a sector's block, and notes on it."""
+    own, across, space = settings.sectors[sector.name], None, emissions.prior.space
+    if own.length is not None:
         unit, metric = ("km", "great_circle") if sector.grid.is_spherical else ("m", "euclidean")
-        length = units.required(settings.length, unit, "length")
-        across = DECAYS[settings.correlation](sector.grid.names, length, metric=metric)
-    if sector.kind == "scale" or (isinstance(std, str) and units.amount(std, "%") is not None):
-        stds: Floats | float = share(std, "std") * np.abs(prior)
-    elif isinstance(std, str):
-        stds = units.required(std, STATE_FLUX, "std")
-    else:
-        raise InputError(f'The std {std:g} of fluxes could be a share or a flux. Write "50%" or "1 {STATE_FLUX}".')
-    return prior_of(
-        _correlated(settings, across), stds, prior, settings.lognormal, settings.unknown, f"{sector.name}_std"
-    )
+        length = units.required(own.length, unit, "length")
+        across = DECAYS[own.correlation](sector.grid.names, length, metric=metric)
+    correlation, prior = _correlated(own, across), emissions.prior.values[space.slices[sector.name]]
+    stds, notes = _stds(settings, sector, emissions, prior)
+    if isinstance(own.std, Std) and own.std.total is not None:
+        matrix = correlation.build(Space({sector.name: space[sector.name]})).matrix
+        stds = scaled_to_totals(own.std, Prior(matrix, stds, own.lognormal), sector, emissions, settings)
+    return prior_of(correlation, stds, prior, own.lognormal, own.unknown, f"{sector.name}_std"), notes
+
+
+def _stds(settings: Settings, sector: GriddedSector, emissions: Emissions, prior: Floats) -> tuple[Floats, list[str]]:
+    """Return the elements' stds, or the pattern that the std of a total scales, and notes on them."""
+    own, recipe = settings.sectors[sector.name], emissions.recipe
+    assert own.std is not None
+    if not isinstance(own.std, Std):
+        return from_amount(own.std, sector.kind, prior), []
+    if own.std.files is None:
+        return np.abs(prior) if prior.any() else np.ones(len(prior)), []
+    mapped, notes = StdMap.open(own.std, own, sector, settings.gas, recipe.period), []
+    if unused := mapped.unused():
+        notes.append(
+            f"Sector {sector.name}: {100 * unused:.3g}% of its map of stds lies in elements without a flux, which no "
+            'factor can change. To use that part too, set state = "flux".'
+        )
+    return mapped.stds([recipe.steps.period(number, recipe.period) for number in emissions.numbers]), notes
 
 
 def of_background(settings: Spread, name: str, unit: str | None) -> CovarianceModel | Flat:

@@ -16,6 +16,7 @@ from fipsdask.model.names import match as match_name
 from fipsdask.readers.footprint_files.catalog import File, places
 from fipsdask.readers.gridded.grid import Grid
 from fipsdask.study import sizes
+from fipsdask.study.fluxes.regions import zones_of
 from fipsdask.study.fluxes.sectors import GriddedSector
 from fipsdask.study.footprints.baselines import Baselines
 from fipsdask.study.footprints.receptors import receptors_of, resolved
@@ -23,7 +24,7 @@ from fipsdask.study.footprints.recipe import Recipe
 from fipsdask.study.observations import columns
 from fipsdask.study.observations.series import interpolated, read_series
 from fipsdask.study.observations.unobserved import Offered
-from fipsdask.study.settings.fluxes import State
+from fipsdask.study.settings.fluxes import AUTO, State
 from fipsdask.study.settings.schema import Settings
 from fipsdask.study.settings.text import within
 from fipsdask.study.steps import SECOND, Period, Steps
@@ -59,10 +60,12 @@ def survey(settings: Settings) -> Survey:
             grid = grid.widened(*extent)
     if "total" in settings.sectors and len(settings.sectors) > 1:
         raise InputError("Rename [sectors.total], since the results give that name to the sum of the sectors.")
-    sectors = []
+    is_automatic = any(sector.basis == AUTO for sector in settings.sectors.values())
+    sectors, zones = [], zones_of(settings.totals, grid) if is_automatic else None
     for name, sector in settings.sectors.items():
         with within(f"sectors.{name}"):
-            sectors.append(GriddedSector.open(name, sector, grid, settings.gas, period))
+            cropped = sector.model_copy(update={"crop": sector.crop or settings.state.crop})
+            sectors.append(GriddedSector.open(name, cropped, grid, settings.gas, period, zones))
     found = resolved(found, [settings.footprints[k] for k in sources], sectors)
     scales: dict[Path, str] = {}
     with within("observations"):

@@ -212,8 +212,8 @@ class Settings(Section):
             raise ValueError(f"has {idle[0]!r}, which needs [[footprints]] and so does not go with {self.source!r}")
         if self.imi is not None and (self.state.step or self.state.window):
             raise ValueError("has a 'step' or a 'window', but IMI's elements hold for the whole period")
-        if self.imi is not None and self.state.extent:
-            raise ValueError("has an 'extent', but IMI's state vector sets the grid")
+        if self.imi is not None and (self.state.extent or self.state.crop):
+            raise ValueError("has an 'extent' or a 'crop', but IMI's state vector sets the grid")
         if taken := {"boundary", "offset"} & set(self.sectors):
             raise ValueError(f"has a sector {taken.pop()!r}, which is the name of a block of the background")
         return self

@@ -10,12 +10,13 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.study.built import Built, Outline
+from fipsdask.study.fluxes.regions import Regions
 from fipsdask.study.settings.fluxes import Totals
 from fipsdask.study.settings.schema import Aggregate, Settings
 from fipsdask.study.settings.text import within
 from fipsdask.study.tables import aggregates
 from fipsdask.study.tables.periods import Calendar
-from fipsdask.study.tables.totals import Regions, TotalsTable
+from fipsdask.study.tables.totals import TotalsTable
 
 
 @dataclass(frozen=True)
