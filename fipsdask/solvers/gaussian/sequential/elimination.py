@@ -7,7 +7,7 @@ import numpy as np
 
 from fipsdask.errors import NotPositiveError, SolveError
 from fipsdask.linalg import blas
-from fipsdask.linalg.arrays import Floats, Ints, offsets, spans
+from fipsdask.linalg.arrays import Buffers, Floats, Ints, offsets, spans
 from fipsdask.solvers.gaussian.sequential.assembly import Share
 from fipsdask.solvers.gaussian.sequential.schedule import Front, Schedule
 from fipsdask.solvers.gaussian.sequential.variables import Variables
@@ -16,7 +16,7 @@ from fipsdask.solvers.gaussian.sequential.variables import Variables
 # P's own diagonal, which elimination leaves alone.
 PROBES = 3
 SIDES = PROBES + 2
-SLACK = 1.5  # the side of the buffer along whose diagonal the front slides, in fronts
+SLACK = 2  # the side of the buffer along whose diagonal the front slides, in fronts
 MOST_RUNS = 12  # that are quicker to copy block by block than by indexing
 
 
@@ -33,21 +33,21 @@ def by_window(schedule: Schedule, span: int, columns: Floats) -> Iterator[tuple[
 
 
 def eliminate(
-    schedule: Schedule, span: int, shares: Sequence[Share], before: Floats
+    schedule: Schedule, span: int, shares: Sequence[Share], before: Floats, buffers: Buffers
 ) -> tuple[dict[str, Floats], dict[str, float]]:
     """Return a span's arrays and sums, given the array "left" of the span before.
 
     "columns" are those of C, "halves" the sides of the eliminated variables after C⁻¹, and "left" the lower triangle
-    of the last front's remainder, beside its sides.
+    of the last front's remainder, beside its sides. The columns are overwritten two spans later.
     """
     sizes, counts = schedule.sizes[schedule.spans[span]], schedule.counts[schedule.spans[span]]
-    columns, halves, log_det = np.empty(int(sizes @ counts)), [], sum(share.log_det for share in shares)
-    buffer = np.zeros((int(SLACK * sizes.max()),) * 2)
+    halves, log_det, side = [], sum(share.log_det for share in shares), SLACK * int(sizes.max())
+    columns, buffer = buffers(f"columns {span % 2}", (int(sizes @ counts),)), buffers("front", (side, side))
     matrix, sides, start = before[:, :-SIDES], before[:, -SIDES:], len(buffer)
     for (front, block), share in zip(by_window(schedule, span, columns), shares, strict=True):
         size, count, kept = len(front.variables), front.count, front.carried
         if start + size > len(buffer) or (len(kept) and kept[-1] >= len(kept)):
-            matrix, start = _widened(matrix.copy(), kept, buffer[:size, :size]), 0
+            matrix, start = _widened(matrix, kept, buffer[:size, :size]), 0
         else:
             matrix = buffer[start : start + size, start : start + size]
             matrix[len(kept) :] = 0.0
@@ -78,7 +78,8 @@ def eliminate(
 
 def _widened(matrix: Floats, places: Ints, out: Floats) -> Floats:
     """Fill `out` with zeros, and with a matrix's lower triangle at some ascending places."""
-    out[:] = 0.0
+    matrix = matrix.copy() if np.may_share_memory(matrix, out) else matrix
+    out[np.count_nonzero(places == np.arange(len(places))) :] = 0.0  # the rows before are all filled below
     runs = spans([*np.flatnonzero(np.diff(places, prepend=-2) > 1), len(places)])
     if len(runs) > MOST_RUNS:
         out[np.ix_(places, places)] = matrix

@@ -1,15 +1,17 @@
 """The factor C on disk, a checkpoint for each span, and the graph that makes the spans that are missing."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import List, Task, TaskRef
 
 from fipsdask.errors import StoreError
-from fipsdask.linalg.arrays import Floats, ValueOrRef, fetch
+from fipsdask.linalg.arrays import Buffers, Floats, ValueOrRef, fetch
 from fipsdask.runtime.graphs import run_in_order, task_name
 from fipsdask.runtime.scratch import Scratch, discard, release_pages
 from fipsdask.solvers.gaussian.sequential.assembly import Rows, Share
@@ -18,6 +20,8 @@ from fipsdask.solvers.gaussian.sequential.schedule import Schedule
 from fipsdask.store.checkpoints import read_checkpoints, write_checkpoint
 
 type Sums = dict[str, float]
+
+TASK_SPANS = 8  # that share one task, and so its buffers
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,13 +57,16 @@ class Factor:
     def make(self, first: int, scratch: Scratch) -> list[Sums]:
         """Factor the spans from `first` on. One thread eliminates, while the others assemble the spans ahead."""
         assembling, eliminating, graph = task_name("assemble rows"), task_name("factor"), {}
-        shared = scratch.share(self)
-        for span in range(first, len(self.keys)):
-            rows, own = (assembling, span), (eliminating, span)
-            before = TaskRef((eliminating, span - 1)) if span > first else None
-            graph[rows] = Task(rows, _assemble, shared, span, scratch)
-            graph[own] = Task(own, _eliminate, shared, span, TaskRef(rows), before)
-        return run_in_order("factor", graph)[1::2] if graph else []
+        shared, start = scratch.share(self), first
+        before: TaskRef | list[Sums] = []
+        while start < len(self.keys):
+            # The first tasks are short, so that elimination starts at once.
+            spans = range(start, min(start + min(start - first + 1, TASK_SPANS), len(self.keys)))
+            graph |= {(assembling, k): Task((assembling, k), _assemble, shared, k, scratch) for k in spans}
+            shares, key = List(*(TaskRef((assembling, k)) for k in spans)), (eliminating, start)
+            graph[key] = Task(key, _eliminate, shared, start, shares, before)
+            before, start = TaskRef(key), spans.stop
+        return run_in_order("factor", graph)[-1] if graph else []
 
     def array(self, span: int, name: str) -> Floats:
         """Return one of the arrays that `eliminate` gives."""
@@ -69,13 +76,20 @@ class Factor:
         if (found := self._load(span, name)) is not None:
             return found
         first = next((k for k in range(span, 0, -1) if self._load(k - 1, "left") is not None), 0)
-        for k in range(first, span + 1):
-            arrays, _ = self.write(k, self.rows.shares(k, self.gamma))
-        return arrays[name]
+        return self.write(first, (self.rows.shares(k, self.gamma) for k in range(first, span + 1)))[0][name]
 
-    def write(self, span: int, shares: Sequence[Share]) -> tuple[dict[str, Floats], Sums]:
-        arrays, sums = eliminate(self.schedule, span, shares, self.array(span - 1, "left"))
-        write_checkpoint(self.folder / self.keys[span], arrays, {"sums": sums})
+    def write(self, first: int, shares: Iterable[Sequence[Share]]) -> tuple[dict[str, Floats], list[Sums]]:
+        """Factor some spans, writing each while the next is eliminated. Return the last one's arrays, and all sums."""
+        arrays, sums, buffers, writes = {"left": self.array(first - 1, "left")}, [], Buffers(), []
+        with ThreadPoolExecutor(1) as writer:
+            for span, own in enumerate(shares, first):
+                arrays, about = eliminate(self.schedule, span, own, arrays["left"], buffers)
+                sums.append(about)
+                if writes:
+                    writes.pop().result()
+                writes.append(writer.submit(write_checkpoint, self.folder / self.keys[span], arrays, {"sums": about}))
+                release_pages()
+            writes.pop().result()
         return arrays, sums
 
     def _load(self, span: int, name: str) -> Floats | None:
@@ -92,12 +106,17 @@ def _assemble(factor: ValueOrRef[Factor], span: int, scratch: Scratch) -> ValueO
     return scratch.put(own.rows.shares(span, own.gamma))
 
 
-def _eliminate(factor: ValueOrRef[Factor], span: int, shares: ValueOrRef[list[Share]], _before: object) -> Sums:
+def _eliminate(
+    factor: ValueOrRef[Factor], first: int, shares: list[ValueOrRef[list[Share]]], before: list[Sums]
+) -> list[Sums]:
     own = fetch(factor).opened()
-    try:
-        loaded = fetch(shares)
-    except StoreError:  # this task has run before, on a worker that was then lost
-        loaded = own.rows.shares(span, own.gamma)
-    _, sums = own.write(span, loaded)
-    discard([shares])
-    return sums
+
+    def loaded(span: int, held: ValueOrRef[list[Share]]) -> list[Share]:
+        try:
+            return fetch(held)
+        except StoreError:  # this task has run before, on a worker that was then lost
+            return own.rows.shares(span, own.gamma)
+
+    _, sums = own.write(first, starmap(loaded, enumerate(shares, first)))
+    discard(shares)
+    return before + sums

@@ -10,7 +10,7 @@ from fipsdask.solvers.planning.plan import Plan
 from fipsdask.solvers.planning.sizes import Sizes
 
 FEWEST_STEPS = 12  # for which "auto" considers the method
-FRONT_COPIES = 7
+FRONT_COPIES = 8
 VARIABLE_BYTES, ROW_BYTES = 160, 100  # of the vectors that describe each
 ENTRY_SECONDS, ROW_SECONDS, WINDOW_SECONDS = 3e-8, 3e-6, 2e-3  # that one thread spends outside BLAS
 
@@ -45,7 +45,7 @@ def project(sizes: Sizes, resources: Resources) -> Plan:
     factor = 8.0 * record.variables * front
     assembled = 8.0 * front * min(m, windows * front)
     vectors = VARIABLE_BYTES * max(record.variables, sizes.elements) + ROW_BYTES * m
-    held = front_bytes(front) + 3 * min(schedule.SPAN_BYTES, factor + 8.0 * m * front) + vectors
+    held = front_bytes(front) + 4 * min(schedule.SPAN_BYTES, factor + 8.0 * m * front) + vectors
     whitening = 8.0 * sizes.largest_factored**2 + 32.0 * front * max(
         sizes.largest_factored, sizes.largest_group / windows
     )
