@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
+from distributed.system import MEMORY_LIMIT
 
 from fipsdask.draws.chunks import Sample
-from fipsdask.errors import InputError
+from fipsdask.errors import InputError, PlanError
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.covariances import composites, varying
 from fipsdask.linalg.covariances.composites import BlockDiagonal, Scaled, Sum
@@ -21,9 +22,12 @@ from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.linalg.covariances.varying import VaryingStd
 from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.model.unknown import Parameters
+from fipsdask.runtime.resources import in_bytes
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.gaussian.factorization import root_of
 from fipsdask.solvers.gaussian.prior import small_root
+
+DENSE_COPIES = 4  # of a matrix, while its root is taken
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +92,14 @@ def _root_here(structure: CovarianceMatrix) -> Root:
 
 
 def _part_root_here(part: CovarianceMatrix, rows: Ints) -> Root:
-    root = part.wide_root() if isinstance(part, GridKernel) else None
-    return DenseRoot(dense_root(part.entries(rows, rows)), len(rows)) if root is None else root
+    if isinstance(part, GridKernel) and (root := part.wide_root()) is not None:
+        return root
+    if (needed := DENSE_COPIES * 8.0 * len(rows) ** 2) > MEMORY_LIMIT:
+        raise PlanError(
+            f"A draw needs the dense root of {len(rows):,} correlated elements, which takes {in_bytes(needed)} of "
+            "memory. Bound the prior of the unknown length to shorter ones, or coarsen the grid."
+        )
+    return DenseRoot(dense_root(part.entries(rows, rows)), len(rows))
 
 
 def _from_root(root: Root, purpose: str, noise: RandomStreams) -> Floats:

@@ -19,6 +19,7 @@ from fipsdask.linalg import blas
 from fipsdask.linalg.arrays import Buffers, Floats, Ints, Positions, Sparse, as_indices, as_run, spans
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.covariances.composites import BlockDiagonal, Scaled, Separable, Sum
+from fipsdask.linalg.covariances.gridded import GridKernel
 from fipsdask.linalg.covariances.markov import LONG_CHAIN
 from fipsdask.linalg.covariances.structures import CovarianceMatrix, Diagonal, Kernel
 from fipsdask.linalg.locality import similar_rows
@@ -246,7 +247,7 @@ def _spread(rows: Block, cells: CovarianceMatrix, buffer: Buffers) -> Floats:
     fibres = rows.values.reshape(height * steps, count)  # one for each step of each row
     out = buffer("spread", (steps, count, height))
     if not (isinstance(cells, Kernel) and cells.uses_strips):
-        _spread_densely(Block.of(fibres), cells, out)
+        _spread_densely(Block.of(fibres), cells, out, buffer)
         return out.reshape(steps, -1)
     used: Positions = slice(None)
     if not cells.strips:  # then only the entries that the rows need are computed
@@ -265,13 +266,19 @@ def _spread(rows: Block, cells: CovarianceMatrix, buffer: Buffers) -> Floats:
     return out.reshape(steps, -1)
 
 
-def _spread_densely(fibres: Block, cells: CovarianceMatrix, out: Floats) -> None:
+def _spread_densely(fibres: Block, cells: CovarianceMatrix, out: Floats, buffer: Buffers) -> None:
     """Set out[step, :, row] to K times the fibre of that row and step. Empty fibres cost nothing."""
     steps, _, height = out.shape
     is_filled = np.diff(fibres.values.indptr) > 0 if fibres.is_sparse else fibres.values.any(axis=1)
     step, row = np.nonzero(is_filled.reshape(height, steps).T)
     filled = fibres.values[as_run(row * steps + step)].T
-    product = cells.times(filled.toarray(order="C") if fibres.is_sparse else filled)
+    if not isinstance(cells, GridKernel):
+        product = cells.times(filled.toarray(order="C") if fibres.is_sparse else filled)
+    elif steps == 1 and is_filled.all():
+        cells.multiply(filled, out[0], buffer)
+        return
+    else:
+        cells.multiply(filled, product := buffer("product", filled.shape), buffer)
     for own, columns in zip(out, spans(np.searchsorted(step, np.arange(steps + 1))), strict=True):
         if columns.stop - columns.start < height:
             own[:] = 0.0

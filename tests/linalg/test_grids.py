@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fipsdask as fd
-from fipsdask.linalg.covariances import composites, gridded, structures, varying
+from fipsdask.linalg.covariances import circulant, composites, grid_roots, gridded, structures, varying
 from fipsdask.linalg.covariances.gridded import GridKernel
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.gaussian.factorization import root_of
@@ -38,7 +38,9 @@ GRIDS = {  # the rows, the columns, the metric and a length
 @pytest.fixture(autouse=True)
 def small_grids_count(monkeypatch):
     monkeypatch.setattr(structures, "LARGE_KERNEL", 50)
-    monkeypatch.setattr(gridded, "WAVE_ENTRIES", 5000)
+    for module in (gridded, grid_roots):
+        monkeypatch.setattr(module, "WAVE_ENTRIES", 5000)
+    monkeypatch.setattr(circulant, "BAND_ROWS", 4)
 
 
 def dense_kernel(index, metric, length, decay):
@@ -108,6 +110,13 @@ def test_a_root_is_padded_and_then_dense(tmp_path):
         widths.append(assert_product_and_root(matrix, expected, tmp_path).shape[1])
     assert widths[0] == 18 * 18 < widths[1]
     assert widths[2] == 100
+
+
+@pytest.mark.parametrize("length", [1500.0, 6000.0, 1e5])
+def test_a_long_gaussian_has_a_root_where_the_step_does_not_divide_the_circle(length, tmp_path):
+    index = cells(np.linspace(10, 79, 6), np.r_[-97.9 + 1.408 * np.arange(40), -42], "chord")[3:]
+    matrix, expected = (make(index, "chord", length, "gaussian") for make in (built, dense_kernel))
+    assert assert_product_and_root(matrix, expected, tmp_path).shape[1] != len(index)
 
 
 def test_float32_longitudes_stand_for_their_grid():

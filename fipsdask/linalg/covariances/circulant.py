@@ -5,16 +5,17 @@ wavenumbers if the rows wrap as well.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, prod
+from typing import Any
 
 import numpy as np
 from scipy import fft
 
 from fipsdask.errors import NotPositiveError
 from fipsdask.linalg import blas
-from fipsdask.linalg.arrays import EPSILON, Buffers, Floats
+from fipsdask.linalg.arrays import EPSILON, Buffers, Floats, Ints, cut
 from fipsdask.linalg.covariances.lattice import Lattice
 from fipsdask.linalg.covariances.roots import STEADY_PIVOT, roundoff
 
@@ -23,6 +24,43 @@ type Decay = Callable[[Floats], Floats]
 
 PADDINGS = 1, 1.5, 2, 3, 4, 6  # how many times larger than the least an embedding may be
 LARGEST_PADDED = 2**27  # numbers in a padded spectrum
+BAND_ROWS = 40
+NOISE = 10 * EPSILON  # that the transform leaves in a spectrum. Dropping it moves no correlation by more.
+
+
+@dataclass(frozen=True, eq=False)
+class Bands:
+    """A stack of square matrices, cut into runs of rows. Each run keeps the columns in which it is more than noise."""
+
+    values: Floats
+    extents: Ints  # matrix x run x (first column, end of the columns, place in `values`)
+    runs: list[slice]
+
+    @classmethod
+    def of(cls, blocks: Floats) -> Bands:
+        """Return the bands, in the memory of the blocks."""
+        values, runs, used = blocks.reshape(-1), cut(blocks.shape[1], BAND_ROWS), 0
+        extents = np.zeros((len(blocks), len(runs), 3), np.int64)
+        for block, own in zip(blocks, extents, strict=True):
+            for rows, extent in zip(runs, own, strict=True):
+                if len(kept := np.flatnonzero(np.abs(block[rows]).max(axis=0) > NOISE)):
+                    band = block[rows, kept[0] : kept[-1] + 1].flatten()
+                    values[used : used + band.size], extent[:] = band, (kept[0], kept[-1] + 1, used)
+                    used += band.size
+        return cls(values[:used], extents, runs)
+
+    def __iter__(self) -> Iterator[list[tuple[slice, slice, Floats]]]:
+        """Yield the rows, the columns and the values of each band, a matrix at a time."""
+        for extents in self.extents.tolist():
+            bands = []
+            for rows, (first, end, place) in zip(self.runs, extents, strict=True):
+                shape = rows.stop - rows.start, end - first
+                bands.append((rows, slice(first, end), self.values[place : place + prod(shape)].reshape(shape)))
+            yield bands
+
+
+type Spectrum = Any
+"""A spectrum in the form that an embedding's `convolve` takes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +96,12 @@ class Embedding(ABC):
     def take_root(self, spectrum: Floats) -> None:
         """Replace a spectrum by that of a root, or raise NotPositiveError if it is negative by more than rounding."""
 
+    def packed(self, spectrum: Floats) -> Spectrum:
+        """Return a spectrum, which may be overwritten, ready for `convolve`."""
+        return spectrum
+
     @abstractmethod
-    def convolve(self, spectrum: Floats, fields: Floats, out: Floats, buffer: Buffers, transposed: bool) -> None:
+    def convolve(self, spectrum: Spectrum, fields: Floats, out: Floats, buffer: Buffers, transposed: bool) -> None:
         """Set `out` to the product with `fields`. Each is a corner of the nodes, as a row x column x field array."""
 
 
@@ -93,16 +135,27 @@ class AlongRows(Embedding):
         for block in spectrum:
             block[:] = _steady_root(block, largest)
 
-    def convolve(self, spectrum: Floats, fields: Floats, out: Floats, buffer: Buffers, transposed: bool) -> None:
-        filled = np.flatnonzero([row.any() for row in fields])  # footprints and regions fill only some rows
-        seen = slice(filled[0], filled[-1] + 1) if len(filled) else slice(0, 0)
-        waves = buffer("waves", (self.wavenumbers, self.rows, fields.shape[2]), np.complex128)
-        for row in range(seen.start, seen.stop):
-            waves[:, row] = fft.rfft(fields[row], self.period, axis=0)
-        for block, wave in zip(spectrum, waves.view(np.float64), strict=True):
-            wave[:] = (block.T if transposed else block)[:, seen] @ wave[seen]
+    def packed(self, spectrum: Floats) -> Bands:
+        return Bands.of(spectrum)  # short waves along a row are felt only in the rows nearby
+
+    def convolve(self, spectrum: Bands, fields: Floats, out: Floats, buffer: Buffers, transposed: bool) -> None:
+        count = fields.shape[2]
+        waves = buffer("waves", (self.wavenumbers, self.rows, count), np.complex128)
+        padded, before = np.zeros((self.period, count)), np.empty((self.rows, 2 * count))
+        for row, field in enumerate(fields):
+            padded[: len(field)] = field
+            waves[:, row] = fft.rfft(padded, axis=0) if field.any() else 0.0
+        for bands, wave in zip(spectrum, waves.view(np.float64), strict=True):
+            before[:] = wave
+            if transposed:
+                wave[:] = 0.0
+            for rows, columns, band in bands:
+                if transposed:
+                    wave[columns] += band.T @ before[rows]
+                else:
+                    np.matmul(band, before[columns], out=wave[rows])
         for row, result in enumerate(out):
-            result[:] = fft.irfft(waves[:, row], self.period, axis=0)[: len(result)]
+            result[:] = fft.irfft(np.ascontiguousarray(waves[:, row]), self.period, axis=0)[: len(result)]
 
 
 def _steady_root(block: Floats, largest: float) -> Floats:

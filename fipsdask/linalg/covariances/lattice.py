@@ -48,6 +48,11 @@ class Lattice:
         return len(self.north), self.east.count
 
     @property
+    def strays(self) -> Ints:
+        """The points of an uneven column, which lie on no node."""
+        return np.flatnonzero(~self.east.is_even)
+
+    @property
     def coordinates(self) -> tuple[Floats, Floats]:
         """Each point's north and east, without the jitter."""
         return self.north[self.row], self.east.values

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef
+from fipsdask.linalg.covariances.circulant import Spectrum
 from fipsdask.linalg.covariances.composites import map_leaves
 from fipsdask.linalg.covariances.gridded import GridKernel
 from fipsdask.linalg.covariances.roots import DenseRoot, Root, dense_root, side_by_side
@@ -63,7 +64,7 @@ def _kernel_strip(k: int, kernel: Kernel, scratch: Scratch) -> ValueOrRef[Floats
     return scratch.put(kernel.strip(k))
 
 
-def _kernel_spectrum(kernel: GridKernel, scratch: Scratch) -> ValueOrRef[Floats]:
+def _kernel_spectrum(kernel: GridKernel, scratch: Scratch) -> ValueOrRef[Spectrum]:
     return scratch.put(kernel.new_spectrum())
 
 
