@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import calls, files, in_memory, large, lognormal, records, state, updates, wide
+from benchmarks import calls, files, in_memory, large, lognormal, native_grid, records, state, updates, wide
 from benchmarks.harness import Setting, in_new_process
 
 BENCHMARKS = {
@@ -17,6 +17,7 @@ BENCHMARKS = {
             state.correlated,
             state.unknowns,
             wide.wide,
+            native_grid.native_grid,
             in_memory.in_memory,
             in_memory.small,
             in_memory.draws,
