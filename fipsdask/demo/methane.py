@@ -80,7 +80,7 @@ def simulate(seed: int = 1) -> World:
     return World(problem, fd.Vector(truth, state), _cells())
 
 
-def _km_per_degree_east(lat: Floats | float) -> Floats:
+def _km_per_degree_east(lat: Floats | float) -> Floats | float:
     return KM_PER_DEGREE * np.cos(np.radians(lat))
 
 

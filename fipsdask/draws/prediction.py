@@ -144,7 +144,9 @@ def _bootstrapped(rows: PredictedRows, count: int, purpose: str, states: Floats,
     if rows.error is not None:
         normals = noise.normal(purpose, count)
         for draws, error in for_each_draw(rows.error, rows.parameters, noise):
-            out[:, draws] += np.sqrt(error.diagonal()[picked[:, draws]]) * normals[:, draws]
+            variances = error.diagonal()[picked[:, draws]]
+            std = np.sqrt(variances)
+            out[:, draws] += std * normals[:, draws]
     return out
 
 

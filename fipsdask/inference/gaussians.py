@@ -95,8 +95,9 @@ def about(mean: Floats, deviates: Drawer, noise: RandomStreams) -> Floats:
     return panel
 
 
-def log_gaussian(chi2: Floats | float, log_det: Floats | float, count: int) -> Floats:
-    return -0.5 * (chi2 + log_det + count * np.log(2 * np.pi))
+def log_gaussian[T: (Floats, float)](chi2: T, log_det: T | float, count: int) -> T:
+    constant = count * float(np.log(2 * np.pi))
+    return -0.5 * (chi2 + log_det + constant)
 
 
 def gaussian_ranks(errors: Floats, variances: Floats) -> Floats:

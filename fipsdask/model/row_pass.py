@@ -90,7 +90,9 @@ class RowPass:
         if self.matrix.bands is not None:
             allowed = np.unique(np.searchsorted(self.edges, np.append(self.matrix.bands, 0)))
         targets = np.linspace(0, self.edges[-1], count + 1)
-        nearest = np.rint(np.interp(targets, self.edges[allowed], np.arange(len(allowed)))).astype(int)
+        cuts, numbers = self.edges[allowed], np.arange(len(allowed))
+        between = np.interp(targets, cuts, numbers)
+        nearest = np.rint(between).astype(int)
         return spans(np.unique(allowed[nearest]))
 
     @property

@@ -67,9 +67,12 @@ def times_pseudoinverse(kernel: Floats, weights: Block) -> Floats:
     # Rows of W may differ in size by many orders, so the rank is judged with each scaled to unit length.
     eigenvalues, vectors = np.linalg.eigh(scale[:, None] * gram * scale)
     kept = eigenvalues > 100 * len(gram) * EPSILON
-    half = scale[:, None] * vectors[:, kept] / np.sqrt(eigenvalues[kept])
+    scaled = vectors * scale[:, None]
+    spanning, dropped = scaled[:, kept], scaled[:, ~kept]
+    roots = np.sqrt(eigenvalues[kept])
+    half = spanning / roots
     product = kernel @ half @ half.T
-    null = np.linalg.qr(scale[:, None] * vectors[:, ~kept])[0]
+    null, _ = np.linalg.qr(dropped)
     return product - product @ null @ null.T
 
 

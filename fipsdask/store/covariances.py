@@ -119,7 +119,7 @@ def read_model(reader: Reader, entry: Entry) -> CovarianceModel:
         case "explicit":
             space = labels.read_space(reader, entry["space"])
             return Covariance(_read_matrix(reader, entry, space.size), space)
-    options = {key: entry[key] for key in ("levels", "scale", "metric", "nu") if key in entry}
+    options: dict[str, Any] = {key: entry[key] for key in ("levels", "scale", "metric", "nu") if key in entry}
     if isinstance(options["scale"], dict):
         options["scale"] = _read_unknown(options["scale"])
     options["across"] = ... if entry.get("across") is None else entry["across"]

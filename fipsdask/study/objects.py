@@ -106,7 +106,7 @@ def _write(data: Any, keys: tuple[str, ...], stem: str, folder: Path) -> Path:
 
 
 def _digest(data: xr.Dataset) -> str:
-    def about(holder: Any) -> list[object]:
+    def about(holder: Any) -> list[tuple[str, object]]:
         return sorted((key, np.asarray(value).tolist()) for key, value in holder.attrs.items())
 
     running = xxhash.xxh3_64(repr(about(data)).encode())

@@ -36,7 +36,8 @@ def check_extent(grid: Grid, extent: list[float]) -> None:
 
 def check_state(recipe: Recipe, seen: np.ndarray) -> None:
     """The state has the steps of the period, and those of the times that footprints have `seen`."""
-    span = Period(seen.min(initial=recipe.period.start), recipe.period.end)
+    earliest = np.append(seen, recipe.period.start).min()
+    span = Period(earliest, recipe.period.end)
     count, elements = len(recipe.steps.over(span)), sum(sector.count for sector in recipe.sectors)
     what, remedy = f"The count of steps from {span}", "Give a longer 'step' under [state], or a shorter period."
     limits.check(count, limits.STEPS, what, remedy)

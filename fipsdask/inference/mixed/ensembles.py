@@ -46,7 +46,8 @@ class Proposal:
         return np.log(self.weights)[:, None] + [part.logpdf(points) for part in self.parts]
 
     def logpdf(self, points: Floats) -> Floats:
-        return np.logaddexp.reduce(self._logs(points), axis=0)
+        logs = self._logs(points)
+        return np.asarray(np.logaddexp.reduce(logs, axis=0))
 
     def refitted(self, points: Floats) -> Proposal:
         """Fit each part to the points that it explains best, if enough of them differ."""
@@ -56,7 +57,7 @@ class Proposal:
             _fitted(own.mean(axis=0), np.cov(own.T)) if len(np.unique(own[:, 0])) > 10 * points.shape[1] else part
             for own, part in zip(owned, self.parts, strict=True)
         ]
-        return Proposal.of(parts, np.array([len(own) for own in owned]))
+        return Proposal.of(parts, np.array([float(len(own)) for own in owned]))
 
 
 def _fitted(centre: Floats, covariance: Floats) -> Any:

@@ -100,7 +100,8 @@ class Lattice(Integral):
     def draws(self, seed: int, count: int) -> Floats:
         (centres, weights), size = self._subcells, self.nodes.shape[1]
         pick, *within = special.ndtr(RandomStreams(seed, slice(0, count)).normal("unknowns", 1 + size))
-        chosen = centres[np.searchsorted(np.cumsum(weights)[:-1], pick)]
+        thresholds = np.cumsum(weights)[:-1]
+        chosen = centres[np.searchsorted(thresholds, pick)]
         return self.centre + (chosen + (np.transpose(within) - 0.5) / SUBCELLS[size]) @ self.steps.T
 
     def holds(self, point: Floats) -> bool:
@@ -177,7 +178,7 @@ def _flood(
         depths = max(heights.max(), top) - heights
         if (lost := (np.abs(away) > LATTICE_REACH) & (depths < fineness.depth)[:, None]).any():
             node, k = np.argwhere(lost)[0]
-            raise density.improper([k], "towards zero" if away[node, k] < 0 else "towards infinity")
+            raise density.improper([int(k)], "towards zero" if away[node, k] < 0 else "towards infinity")
         upwards = np.where([np.isinf(p.unknown.bounds[1]) for p in density.parameters], away, 0.0).max(axis=1)
         for_squares = (depths - 2 * upwards < fineness.depth) & (fineness is FINE)
         matters = (depths < fineness.depth) | (for_squares & (upwards < SQUARES_REACH))

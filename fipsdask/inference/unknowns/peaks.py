@@ -187,7 +187,8 @@ def climb(function: Function, point: Floats, start: Floats, gain: float = 1e-3) 
     if height == 1e100:
         raise _no_evidence()
     curvatures, directions = np.linalg.eigh(hessian)
-    axes = np.linalg.cholesky(directions / np.maximum(curvatures, 1.0) @ directions.T)
+    covariance = directions / np.maximum(curvatures, 1.0) @ directions.T
+    axes = np.linalg.cholesky(covariance)
     # Rounded, so that the last bits of a sum, which differ between clusters, do not move the nodes or the draws.
     step = 2.0 ** np.floor(np.log2(np.diagonal(axes)))
     centre = start + np.round((found.x - start) / step * 16) * step / 16

@@ -8,11 +8,11 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.linalg.covariances import composites, varying
 from fipsdask.linalg.covariances.dependence import Variances
 from fipsdask.linalg.covariances.varying import Values, VaryingScale
-from fipsdask.model.inputs import Inputs
+from fipsdask.model.inputs import Aligned
 from fipsdask.model.unknown import Parameter
 
 
-def starting_values(inputs: Inputs, information: Callable[[Values], Floats] | None = None) -> dict[Parameter, float]:
+def starting_values(inputs: Aligned, information: Callable[[Values], Floats] | None = None) -> dict[Parameter, float]:
     """Return the median of each proper prior, and for a flat one a value of the size of what it governs.
 
     A flat length starts at the extent of its points, and a flat std where it alone would explain the spread of the

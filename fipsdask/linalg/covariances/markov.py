@@ -65,7 +65,8 @@ class Chain:
             return np.zeros(panel.shape)
         (order, back), decay = self._orders, np.exp(-self._gaps[1:])
         bands, inflow = np.ones((2, len(gain))), (decay * gain[order][:-1])[:, None]
-        bands[1, :-1] = -decay * np.broadcast_to(kept, len(gain))[order][:-1]
+        kept_in_order = np.broadcast_to(kept, len(gain))[order]
+        bands[1, :-1] = -decay * kept_in_order[:-1]
         out, std = np.zeros(panel.shape, order="F"), self.std[order, None]
         if transposed:
             out[:-1] = inflow * lapack.dtbtrs(bands, std * panel[order], "L", "T", "U")[0][1:]

@@ -51,7 +51,8 @@ def dense_root(covariance: Floats) -> Floats:
     except np.linalg.LinAlgError:
         pass
     values, vectors = np.linalg.eigh(correlation)
-    values[values < EPSILON * values[..., -1:]] = 0.0
+    is_rounding = values < EPSILON * values[..., -1:]
+    values[is_rounding] = 0.0
     return std[..., None] * (vectors * np.sqrt(values)[..., None, :]) @ vectors.swapaxes(-1, -2)
 
 

@@ -100,8 +100,8 @@ def split(model: CovarianceModel, space: Space) -> tuple[list[Term], CovarianceM
             )
         case Covariance(model=CovarianceModel() as recipe):
             terms, rest = split(recipe, model.space)
-            places = model.space.locate(space, "the covariance", "the observations")
-            return moved(terms, places), rest and rest.build(model.space)
+            located = model.space.locate(space, "the covariance", "the observations")
+            return moved(terms, located), rest and rest.build(model.space)
         case Covariance(matrix=Diagonal()):
             variances = model.structure(space, Role("the covariance", "the observations")).diagonal()
             if np.array_equal(np.sqrt(variances) ** 2, variances):
@@ -139,7 +139,8 @@ def _on_block(terms: Sequence[Term], space: Space, block: str) -> CovarianceMode
     tying = np.array([not is_white(term.correlation) for term in terms])
     edges = np.unique([own.start, *starts, *stops, own.stop])
     runs = spans(np.array([edge for edge in edges if not (tying & (starts < edge) & (edge < stops)).any()]))
-    models = [_on_run([terms[k] for k in np.flatnonzero((starts < r.stop) & (stops > r.start))], r) for r in runs]
+    overlapping = [np.flatnonzero((starts < run.stop) & (stops > run.start)) for run in runs]
+    models = [_on_run([terms[k] for k in used.tolist()], run) for used, run in zip(overlapping, runs, strict=True)]
     if len(runs) == 1:
         return models[0]
     spaces = (Space({block: space[block][run.start - own.start : run.stop - own.start]}) for run in runs)

@@ -158,7 +158,9 @@ def _gather(rows: Positions, edges: Ints, read_band: Callable[[int, Positions], 
     wanted = as_indices(rows)
     band_of = np.searchsorted(edges, wanted, side="right") - 1
     groups = members(band_of)
-    parts = [read_band(int(band_of[g[0]]), as_run(wanted[g] - edges[band_of[g[0]]])) for g in groups]
+    used = [int(band_of[group[0]]) for group in groups]
+    within = wanted - edges[band_of]
+    parts = [read_band(band, as_run(within[group])) for band, group in zip(used, groups, strict=True)]
     return stack_rows(parts).take(as_run(inverse_order(np.concatenate(groups))))
 
 

@@ -54,7 +54,7 @@ def dofs_of_interest(posterior: Posterior, interest: np.ndarray | None) -> float
 def figures(posterior: Posterior, interest: np.ndarray | None = None) -> dict[str, str]:
     """Return the few numbers that judge a whole solve, as text."""
     found: dict[str, str] = {}
-    if (own := dofs_of_interest(posterior, interest)) is not None:
+    if interest is not None and (own := dofs_of_interest(posterior, interest)) is not None:
         found["DOFS of the region of interest"] = f"{own:,.2f} of {np.sum(interest):,}"
     if (dofs := posterior.inference.dofs) is not None:
         found["Degrees of freedom for signal (DOFS)"] = f"{with_error(dofs)} of {posterior.space.size:,}"

@@ -120,11 +120,15 @@ def _spans(file: Any, source: Any, which: slice) -> Spans:
     period = np.broadcast_to(HOUR if period is None else period, times.shape)
     begins, back = (times - lead * period)[which, None].astype("M8[s]"), _back(file, source)[1]
     has_residual = source.name == RESOLVED[0]
-    length = min(np.diff(np.sort(back)[: -1 if has_residual else None]), default=HOUR)
+    resolved = np.sort(back)[: -1 if has_residual else None]
+    length = min(np.diff(resolved), default=HOUR)
     if not has_residual:
         back = np.append(back, back.max() + length)
     # No particle is under way after the release has ended.
-    ends = begins + np.minimum(length - back, np.maximum(period[which, None], HOUR).astype("m8[s]"))
+    periods = period[which, None]
+    release = np.maximum(periods, HOUR).astype("m8[s]")
+    layer_ends = length - back
+    ends = begins + np.minimum(layer_ends, release)
     return Spans((begins - back).ravel(), ends.ravel(), np.tile(back == back.max(), len(begins)))
 
 

@@ -53,7 +53,8 @@ def receptors(path: Path) -> Receptors | None:
 
 def _time(path: Path, digits: str) -> np.ndarray:
     try:
-        return np.array([datetime(int(digits[:4]), *map(int, re.findall("..", digits[4:])))], "M8[s]")  # type: ignore[arg-type]
+        time = datetime(int(digits[:4]), *map(int, re.findall("..", digits[4:])))  # type: ignore[arg-type]
+        return np.array([np.datetime64(time, "s")])
     except ValueError:
         raise InputError(f"The name of {path} holds {digits}, which is no time like YYYYMMDDHHMM.") from None
 
@@ -85,7 +86,9 @@ def _spans(file: Any, source: Any, time: np.datetime64, stated: pystilt.Stated |
         return Spans.of(starts, found.max(axis=1)), [along]
     ends = starts + (HOUR if stated else _length(starts, time))
     if (starts <= time).all():  # a backward run, in which no particle is under way after the receptor's time
-        ends = np.minimum(ends, np.maximum(time, starts + HOUR))
+        hour_later = starts + HOUR
+        latest = np.maximum(time, hour_later)
+        ends = np.minimum(ends, latest)
     return Spans.of(starts, ends), [along]
 
 

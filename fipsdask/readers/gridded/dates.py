@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -112,7 +112,9 @@ def _named_spans(datings: Sequence[Dating]) -> list[np.ndarray]:
 
 def _whole(date: np.datetime64) -> np.ndarray:
     """Return the start and the end of a year, a month or a day, as a row."""
-    return np.array([[date, date + np.timedelta64(1, np.datetime_data(date.dtype))]], "M8[s]")
+    unit = cast(Literal["Y", "M", "D"], np.datetime_data(date.dtype)[0])
+    end = date + np.timedelta64(1, unit)
+    return np.array([date, end], "M8[s]").reshape(1, 2)
 
 
 def _dates(dating: Dating) -> list[np.datetime64]:

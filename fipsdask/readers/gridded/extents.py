@@ -18,16 +18,18 @@ SIDES = (("low|bottom|south", "upper|top|north"), ("left|west", "right|east"))  
 def grid_of(file: Any, dimensions: tuple[str, ...]) -> tuple[Grid, Ints, tuple[str, str]]:
     """Return what `netcdf.grid_of` does, with the edges that the file states, and centres in place of corners."""
     grid, cells, across = netcdf.grid_of(file, dimensions)
-    down, east = np.divmod(inverse_order(cells).reshape(grid.shape), grid.shape[1])
-    centres, edges = [grid.north, grid.east], [None, None]
-    for k, order in enumerate((down[:, 0], east[0])):
+    down, along = np.divmod(inverse_order(cells).reshape(grid.shape), grid.shape[1])
+    centres = [grid.north, grid.east]
+    edges: list[Floats | None] = [None, None]
+    for k, order in enumerate((down[:, 0], along[0])):
         axis = file.variables[across[k]]
         if (netcdf.attribute(axis, "standard_name") or "").startswith("grid_l"):
             raise InputError(f"{axis.name!r} counts from a rotated pole. Regrid to true latitudes and longitudes.")
         if len(order) > 1 and (reach := _reach(file, axis, grid.is_spherical)) is not None:
             centres[k], edges[k] = _bounded(axis.name, centres[k], reach[order])
         elif len(order) > 1 and (side := _side(axis, *SIDES[k])):
-            centres[k] = centres[k] + side * np.gradient(centres[k]) / 2
+            widths = np.gradient(centres[k])
+            centres[k] = centres[k] + side * widths / 2
     if centres[0] is grid.north and centres[1] is grid.east and edges[0] is None and edges[1] is None:
         return grid, cells, across
     north, east = (np.round(own, 8) for own in centres)
@@ -53,7 +55,8 @@ def _bounded(name: str, places: Floats, reach: Floats) -> tuple[Floats, Floats |
     if (np.abs(reach) < tolerance).all(axis=0).any():  # corners
         places = places + (reach.mean() if np.ptp(reach, axis=0).max() < tolerance else reach.mean(axis=1))
     edges = np.append(low, high[-1])
-    return places, None if np.abs(edges - Grid.halfway(places)).max() < tolerance else edges
+    off_halfway = edges - Grid.halfway(places)
+    return places, None if np.abs(off_halfway).max() < tolerance else edges
 
 
 def _side(axis: Any, low: str, high: str) -> int:

@@ -80,7 +80,8 @@ class Field:
             return self.date if self.date is not None and self.date.size == 2 else None
         own = np.flatnonzero(line.files == number)
         own = own[np.argsort(line.positions[own])]
-        return np.stack([line.starts[own], line.ends[own]], axis=1)
+        starts, ends = line.starts[own], line.ends[own]
+        return np.stack([starts, ends], axis=1)
 
     def read(self, number: int, which: slice, rows: Ints, columns: Ints, conversion: Conversion) -> Floats:
         """Return some steps of one of the files, time x north x east, at some rows and columns of the grid."""
@@ -114,8 +115,9 @@ def _window(file: Any, source: Any, which: slice, rows: Ints, columns: Ints) -> 
         if np.isinf(sizes).any():
             raise InputError(f"{source.name!r} holds infinite values.")
         found[np.isin(found.astype("f4"), UNDECLARED_FILLS)] = np.nan
-    found = found.reshape(-1, *found.shape[-2:])
-    return found[:, rows - rows.min()][:, :, np.searchsorted(ordered, columns)].astype(np.float64)
+    layers: np.ndarray = found.reshape(-1, *found.shape[-2:])
+    own_rows, own_columns = rows - rows.min(), np.searchsorted(ordered, columns)
+    return layers[:, own_rows][:, :, own_columns].astype(np.float64)
 
 
 def flux(
@@ -163,7 +165,7 @@ def flux(
                     f"{own.path} and {first.path} are in different units, or only one counts an element: "
                     f"{own.units!r} and {first.units!r}. Ask for one, like units={FLUX!r}."
                 )
-        conversions, scale = [Conversion(np.array([SIGNS[own.positive]]), False) for own in field.meanings], 1.0
+        conversions, scale = [Conversion(np.array([float(SIGNS[own.positive])]), False) for own in field.meanings], 1.0
     else:
         conversions, scale = field.conversions(gas), gas.factor(units, FLUX, "The flux that is asked for")
     values = np.empty((len(timeline.starts), *grid.shape))

@@ -12,6 +12,7 @@ from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.readers import netcdf
 from fipsdask.readers.gridded.signs import SIGNS, direction
+from fipsdask.units import Gas
 
 SPECIES = ("species", "substance", "gas", "compound", "molecule")  # the attributes that name a gas
 FRACTIONS = {"land": "sftlf", "sea": "sftof"}  # CMIP's names for the share of a cell that is of each kind
@@ -70,7 +71,7 @@ class Meaning:
         """The gas that the file holds, or those that it may hold."""
         return gases.stated(self.species) or self.mentioned
 
-    def check(self, gas: units.Gas) -> None:
+    def check(self, gas: Gas) -> None:
         gas.check(self.species, self.path)
         if self.held and gases.stated(gas.name) and not gas.is_among(self.held):
             raise InputError(
@@ -78,7 +79,7 @@ class Meaning:
                 "Give the right file, or if it is right, say so in an attribute 'species' of its variable."
             )
 
-    def conversion(self, stated: str | None, gas: units.Gas, spans: np.ndarray | None) -> Conversion:
+    def conversion(self, stated: str | None, gas: Gas, spans: np.ndarray | None) -> Conversion:
         """Convert from units that are per area or per cell, and per time or per step.
 
         `spans` are the start and end of each of the file's steps, if they are known.
@@ -100,7 +101,7 @@ class Meaning:
         return Conversion(factors, is_per_cell)
 
 
-def size(stated: str | None, gas: units.Gas, what: str, described: str | None = None) -> tuple[float, bool, bool]:
+def size(stated: str | None, gas: Gas, what: str, described: str | None = None) -> tuple[float, bool, bool]:
     """Return the moles in one of some units, by m2 and s, and whether they lack the area and the time."""
     text = PER_CELL.sub("", stated or "")
     kinds = {"mol/s": (True, False), "mol": (True, True)}

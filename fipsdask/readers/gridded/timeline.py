@@ -41,14 +41,16 @@ class Timeline:
             raise InputError(f"{paths[0]} and the other files need a time for each step. Give one file, or add times.")
         is_bounded = all(own.ndim == 2 for own in timed)
         share = 0.0 if is_bounded else STAMPS[stamp or "start"]  # beside bare times, bounds are stamped as those are
-        starts = np.concatenate([own if own.ndim == 1 else own[:, 0] + share * np.diff(own)[:, 0] for own in timed])
+        stamps = [own if own.ndim == 1 else own[:, 0] + share * np.diff(own)[:, 0] for own in timed]
+        starts = np.concatenate(stamps)
         order = np.argsort(starts, kind="stable")
         files, positions, starts = files[order], positions[order], starts[order]
         if len(same := np.flatnonzero(starts[1:] == starts[:-1])):
             k = same[0]
             raise InputError(f"Both {paths[files[k]]} and {paths[files[k + 1]]} have a step at {starts[k]}. Keep one.")
         if is_bounded:
-            ends = np.concatenate([own[:, 1] for own in timed])[order]
+            stated_ends = [own[:, 1] for own in timed]
+            ends = np.concatenate(stated_ends)[order]
             if len(empty := np.flatnonzero(ends <= starts)):
                 k = empty[0]
                 raise InputError(f"A step of {paths[files[k]]} runs from {starts[k]} to {ends[k]}. Correct its bounds.")
@@ -87,19 +89,26 @@ class Timeline:
             parts.append((used, starts[used] + shift * year, ends[used] + shift * year))
         used, begin, stop = (np.concatenate(each) for each in zip(*parts, strict=True))
         # A 29 February that the files lack falls to the step before it.
-        is_joined = np.append(self.ends[:-1] == self.starts[1:], True)[used[:-1]]
-        stop[:-1] = np.where(is_joined, begin[1:], stop[:-1])
+        meets_next = self.ends[:-1] == self.starts[1:]
+        meets_next = np.append(meets_next, True)
+        is_joined = meets_next[used[:-1]]
+        next_begin, own_stop = begin[1:], stop[:-1]
+        stop[:-1] = np.where(is_joined, next_begin, own_stop)
         return Timeline(self.paths, self.files[used], self.positions[used], begin.astype("M8[s]"), stop.astype("M8[s]"))
 
     def at(self, times: np.ndarray) -> Ints:
         """Return the step that holds each time, or -1."""
         steps = np.searchsorted(self.starts, times, "right") - 1
-        return np.where((steps >= 0) & (times < self.ends[steps]), steps, -1)
+        ends = self.ends[steps]
+        is_held = (steps >= 0) & (times < ends)
+        return np.where(is_held, steps, -1)
 
     def within(self, start: np.datetime64, end: np.datetime64) -> tuple[Ints, Floats]:
         """Return the steps that overlap a period, and the seconds that each shares with it."""
         steps = np.arange(np.searchsorted(self.ends, start, "right"), np.searchsorted(self.starts, end))
-        shared = np.minimum(self.ends[steps], end) - np.maximum(self.starts[steps], start)
+        starts, ends = self.starts[steps], self.ends[steps]
+        shared_starts, shared_ends = np.maximum(starts, start), np.minimum(ends, end)
+        shared = shared_ends - shared_starts
         return steps, shared / np.timedelta64(1, "s")
 
 

@@ -16,7 +16,8 @@ from fipsdask.readers.imi_run.folder import Folder
 
 RIM = 4  # cells at each edge of a nested grid, where GEOS-Chem does not move the air
 STEPS = {name: tuple(map(float, name.split("x"))) for name in get_args(Resolution)}
-DEFAULT_RESOLUTION, COARSEST_NESTED = "0.25x0.3125", 0.5
+DEFAULT_RESOLUTION: Resolution = "0.25x0.3125"
+COARSEST_NESTED = 0.5
 CUBE = ["nf", "Ydim", "Xdim"]  # the dimensions of GCHP's cubed sphere
 
 

@@ -36,7 +36,8 @@ class RunPrior:
     def read(cls, folder: Folder, domain: Domain, width: int | None) -> RunPrior:
         """`width` is K's count of columns, if it has any rows. IMI's lognormal script knows no soil or correlation."""
         config = folder.config
-        spread, correlations = np.ones(domain.elements), None
+        spread: Floats = np.ones(domain.elements)
+        correlations = None
         if config.optimizes_soil and not config.is_lognormal:
             spread = _soil_spread(folder, domain)
         if config.is_correlated and not config.is_lognormal:
@@ -126,7 +127,8 @@ def _soil_spread(folder: Folder, domain: Domain) -> Floats:
         return pd.Series(np.ravel(cells)).groupby(domain.cells.values.ravel()).mean().to_numpy()
 
     net, soil = by_element(TOTAL), by_element(SOIL)
-    return np.divide(np.hypot(net - soil, soil), net, out=np.zeros(len(net)), where=np.abs(net) > 0)
+    spread, has_flux = np.hypot(net - soil, soil), np.abs(net) > 0
+    return np.divide(spread, net, out=np.zeros(len(net)), where=has_flux)
 
 
 def _correlations(folder: Folder, domain: Domain) -> Floats:

@@ -51,7 +51,8 @@ class SuperObservations:
         if not used.any():
             return
         columns = self.observed, self.simulated, self.digest[:, 0]
-        seen, modelled, added = (np.median(np.abs(values[used])) for values in columns)
+        magnitudes = [np.abs(values[used]) for values in columns]
+        seen, modelled, added = (np.median(values) for values in magnitudes)
         if max(seen, modelled, added) > OTHER_UNITS * min(seen, modelled):
             raise InputError(
                 f"The units in {folder} disagree: typically the observations are {seen:.4g}, the simulation "

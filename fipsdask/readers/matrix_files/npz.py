@@ -101,7 +101,8 @@ class Member:
         self.file.check()
         with reading(self.path):
             mapped = np.memmap(self.path, self.dtype, "r", self.offset, self.shape, "F" if self.is_fortran else "C")
-            return np.array(mapped[rows], self.dtype.newbyteorder("="), order="C")
+            picked, native = mapped[rows], self.dtype.newbyteorder("=")
+            return np.array(picked, native, order="C")
 
 
 @dataclass(frozen=True, eq=False)

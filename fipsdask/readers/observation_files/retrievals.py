@@ -49,7 +49,9 @@ class Profiles:
             raise InputError(f"The soundings have {w.shape[1]} levels, and 'max_level' is {np.nanmax(max_level):g}.")
         below_top = (share_below(top)[:, None] - (w.cumsum(axis=1) - w)).clip(0, w)
         below_level = w * (np.arange(w.shape[1]) < max_level[:, None])
-        seen = self.kernel * np.where(np.isnan(max_level)[:, None], below_top, below_level)
+        lacks_level = np.isnan(max_level)[:, None]
+        below = np.where(lacks_level, below_top, below_level)
+        seen = self.kernel * below
         terms = ((w - seen) * self.prior).sum(axis=1)
         is_whole = np.isfinite(terms) & (np.abs(w.sum(axis=1) - 1) <= WEIGHT_GAP)
         return np.where(is_whole, terms, np.nan), np.where(is_whole, seen.sum(axis=1), np.nan)

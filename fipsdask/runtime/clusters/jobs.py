@@ -12,7 +12,7 @@ from typing import Any
 from distributed import Status
 
 # Importing it sets a handler for SIGINT, which fails off the main thread and makes Ctrl-C exit with success on it.
-_set_handler, signal.signal = signal.signal, lambda *_: None  # type: ignore[assignment]
+_set_handler, signal.signal = signal.signal, lambda *_: None
 try:
     from dask_jobqueue import JobQueueCluster as JobQueueCluster
     from dask_jobqueue.core import Job

@@ -20,7 +20,8 @@ def check_determined(columns: Floats, inputs: Aligned) -> None:
     lengths, count = np.linalg.norm(columns, axis=0), columns.shape[1]
     scaled = np.vstack([columns / np.where(lengths > 0, lengths, 1.0), np.zeros((count, count))])
     _, values, vectors = np.linalg.svd(scaled, full_matrices=False)
-    free = np.linalg.norm(vectors[values < DEPENDENT], axis=0) > 1e-6
+    null = vectors[values < DEPENDENT]
+    free = np.linalg.norm(null, axis=0) > 1e-6
     if free.any():
         raise InputError(
             f"The prior is flat, and the observations do not determine {free.sum():,} of its elements: "

@@ -96,10 +96,11 @@ class Keeper:
         assert found.sample is not None
         places, rows = found.sample.places, found.sample.block.csr()
         block_of = np.searchsorted(self.starts, places, "right") - 1
+        sampled_blocks, within = np.searchsorted(blocks, block_of), places - self.starts[block_of]
         arrays = {
             **found.to_arrays(),
             "names": self.names,
-            "sampled": np.array([np.searchsorted(blocks, block_of), places - self.starts[block_of]]),
+            "sampled": np.array([sampled_blocks, within]),
             "ranks": found.sample.ranks,
             **{part: getattr(rows, part) for part in CSR_PARTS},
         }
@@ -121,7 +122,8 @@ class Keeper:
             raise StoreError("The prior mean has moved too far.")
         # A class or an element that came later has nothing here.
         found, count = setting.nothing, min(setting.count, len(moved.grams))
-        found.gradients[:count] = np.where(theirs >= 0, moved.gradients[:count, theirs], 0.0)
+        is_shared, gradients = theirs >= 0, moved.gradients[:count, theirs]
+        found.gradients[:count] = np.where(is_shared, gradients, 0.0)
         found.squares[:count], found.log_dets[:count] = moved.squares[:count], moved.log_dets[:count]
         is_alike = np.array_equal(names, self.names) and moved.grams[0].edges == setting.edges
         grams = [gram if is_alike else _rearranged(gram, theirs, setting.edges) for gram in moved.grams[:count]]
@@ -166,7 +168,8 @@ class _Gathered(Ref[Floats]):
         down, across = (np.searchsorted(edges, own, "right") - 1 for own in (self.rows, self.columns))
         for rows in members(down):
             for columns in members(across):
-                i, j = int(down[rows[0]]), int(across[columns[0]])
+                row, column = rows[0], columns[0]
+                i, j = int(down[row]), int(across[column])
                 if min(i, j) >= 0 and (tile := self.gram.tile(i, j)) is not None:
                     out[np.ix_(rows, columns)] = tile[
                         np.ix_(self.rows[rows] - edges[i], self.columns[columns] - edges[j])

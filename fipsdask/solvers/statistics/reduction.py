@@ -66,7 +66,7 @@ def _reduce(task: Piece, row_pass: RowPass, setting: Reduction, scratch: Scratch
     for _ in reducer.add(task[0]):
         pass
     found = reducer.so_far()
-    return found.with_tiles(map(scratch.put, found.tiles))
+    return found.with_tiles(scratch.put(tile) for tile in found.tiles)
 
 
 def _resume(data: Pass, keeper: Keeper) -> Statistics:

@@ -37,8 +37,12 @@ class Statistics:
         """Return those of all the parts' rows, about the first reference. Their tiles and classes must match."""
         parts = [part.about(parts[0].reference) for part in parts]
         grams = [_summed([(1.0, gram) for gram in each]) for each in zip(*(part.grams for part in parts), strict=True)]
-        sums = (sum(getattr(part, name) for part in parts) for name in ("gradients", "squares", "log_dets"))
-        return cls(grams, parts[0].reference, *map(np.asarray, sums))
+
+        def summed(name: str) -> Floats:
+            first, *rest = (getattr(part, name) for part in parts)
+            return sum(rest, first.copy())
+
+        return cls(grams, parts[0].reference, summed("gradients"), summed("squares"), summed("log_dets"))
 
     def __add__(self, other: Statistics) -> Statistics:
         return self.total([self, other])
@@ -102,7 +106,8 @@ class Statistics:
             arrays |= {f"{own}gram-{i}-{j}": tile for (i, j), tile in gram.tiles.items()}
             arrays[f"{own}edges"], arrays[f"{own}reference"] = np.array(gram.edges), self.reference
             arrays[f"{own}gradient"] = self.gradients[k]
-            arrays[f"{own}sums"] = np.array([self.squares[k], self.log_dets[k]])
+            square, log_det = self.squares[k], self.log_dets[k]
+            arrays[f"{own}sums"] = np.array([square, log_det])
         return arrays
 
     @classmethod

@@ -3,6 +3,7 @@
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ def build(settings: Settings, workdir: Path | None = None, checkpoints: Checkpoi
     """A compressed K is unpacked under `workdir`. The `checkpoints` spare opening orbit files that were seen before."""
     section = settings.imi
     assert section is not None
-    keys = dict(section) | {"start": settings.state.start, "end": settings.state.end}
+    keys: dict[str, Any] = dict(section) | {"start": settings.state.start, "end": settings.state.end}
     keys["gamma"] = settings.gamma if "gamma" in settings.model_fields_set else None
     choices = Choices(**{field.name: keys[field.name] for field in fields(Choices)})
     adjust = partial(with_unknown, settings=section.prior_error_factor, name="prior_error_factor")

@@ -51,7 +51,7 @@ class Ingested:
         """Return some of the rows as H, with their columns moved to the state's, and `added` to them."""
         edges = offsets([block["rows"] for block in self.blocks])
         used, ranks = np.unique(np.searchsorted(edges, rows, "right") - 1, return_inverse=True)
-        blocks = [dict(self.blocks[k]) for k in used]
+        blocks = [dict(self.blocks[k]) for k in used.tolist()]
         for block in blocks:
             block["moves"] = emissions.moves(*block.pop("steps"))
         starts = offsets([block["rows"] for block in blocks])

@@ -28,8 +28,12 @@ def days(inventory: Inventory, times: np.ndarray) -> tuple[np.ndarray, np.ndarra
     """
     line = inventory.timeline
     own = inventory.field.timeline if line.starts[0] == line.EARLIEST else line  # a held step is not its true length
-    starts = np.maximum(np.minimum(times.astype("M8[D]"), own.ends[-1] - DAY), own.starts[0])
-    is_short = _is_short(own)[np.maximum(np.searchsorted(own.starts, times, "right") - 1, 0)]
+    dates = times.astype("M8[D]")
+    first_day, last_day = own.starts[0], own.ends[-1] - DAY
+    starts = np.minimum(dates, last_day)
+    starts = np.maximum(starts, first_day)
+    steps = np.searchsorted(own.starts, times, "right") - 1
+    is_short = _is_short(own)[np.maximum(steps, 0)]
     return np.where(is_short, starts, times), np.where(is_short, starts + DAY, times + SECOND)
 
 
@@ -43,13 +47,15 @@ def fluxes_met(inventory: Inventory, values: Sparse, spans: Spans) -> tuple[Floa
     if (is_integrated := spans.is_integrated).any():
         starts[is_integrated], ends[is_integrated] = days(inventory, starts[is_integrated])
     first, last = line.at(starts), line.at(ends - SECOND)
-    gaps = np.append(0, np.cumsum(line.ends[:-1] < line.starts[1:]))  # before each step
+    is_gap = line.ends[:-1] < line.starts[1:]
+    gaps = np.append(0, np.cumsum(is_gap))  # before each step
     is_whole = (first >= 0) & (last >= 0) & (gaps[first] == gaps[last])
     is_covered = (line.at(spans.starts) >= 0) & (is_whole | spans.is_residual)
     months = starts[spans.is_residual].astype("M8[M]")
     starts[spans.is_residual], ends[spans.is_residual] = months, months + np.timedelta64(1, "M")
     is_single = (first == last) & ~spans.is_residual
-    starts[is_single], ends[is_single] = line.starts[first[is_single]], line.ends[first[is_single]]
+    steps = first[is_single]
+    starts[is_single], ends[is_single] = line.starts[steps], line.ends[steps]
 
     flux, is_new = np.zeros(values.nnz), np.ones(len(starts), bool)
     is_new[1:] = (starts[1:] != starts[:-1]) | (ends[1:] != ends[:-1]) | (is_covered[1:] != is_covered[:-1])

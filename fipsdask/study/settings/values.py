@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import numpy as np
 from dask.utils import parse_bytes
@@ -46,7 +46,13 @@ class InMemory:
         return f"<{type(self.data).__name__}>"
 
 
-class _Worded(type(BaseModel)):  # type: ignore[misc]
+if TYPE_CHECKING:  # pydantic has no public name for it
+    from pydantic._internal._model_construction import ModelMetaclass
+else:
+    ModelMetaclass = type(BaseModel)
+
+
+class _Worded(ModelMetaclass):
     """Gives a section that is made in Python the same errors as one in a run file."""
 
     def __call__(cls, **keys: Any) -> Any:

@@ -59,7 +59,10 @@ class Calendar:
             counts = (np.searchsorted(starts, end) - first if is_mean else 1) * (begin < end)
             own = np.repeat(np.arange(len(begin)), counts)
             periods = first[own] + np.arange(len(own)) - np.searchsorted(own, own)
-            seconds = (np.minimum(end[own], edges[periods + 1]) - np.maximum(begin[own], edges[periods])) / SECOND
+            period_begin, period_end = edges[periods], edges[periods + 1]
+            step_begin, step_end = begin[own], end[own]
+            shared_begin, shared_end = np.maximum(step_begin, period_begin), np.minimum(step_end, period_end)
+            seconds = (shared_end - shared_begin) / SECOND
             indexes[block] = space[block][own]
             if frequency is not None:
                 frame = indexes[block].to_frame(index=False).assign(**{PERIOD: labels[periods]})

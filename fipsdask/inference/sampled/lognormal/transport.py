@@ -131,7 +131,9 @@ def _fit_from(target: Target, x: Floats, point: Floats) -> tuple[StandardCoordin
         peak = climb(found.evidence, point, target.scales.start)
         if np.abs(np.linalg.solve(peak.axes, peak.top - point)).max() < SETTLED:
             break
-        point = point + (peak.top - point) / max(1, np.abs(peak.top - point).max() / 3)
+        move = peak.top - point
+        longest = float(np.abs(move).max())
+        point = point + move / max(1.0, longest / 3)
     return replace(found, best=peak.top, axes=peak.axes), replace(peak, height=peak.height + volume)
 
 

@@ -158,7 +158,8 @@ class ObservationSolver(Solver):
             factor = self.factor(total, even_edges(len(order), self.data.plan.tile), gamma, scratch, digest(order))
         except NotPositiveError as error:
             raise _too_exact(f"at {inputs.obs.space.quote([order[error.position]])}") from None
-        row_pass, flat, columns = self.data.row_pass, self.prior.covariance.flat, np.zeros((len(order), 0))
+        row_pass, flat = self.data.row_pass, self.prior.covariance.flat
+        columns: Floats = np.zeros((len(order), 0))
         if len(flat):
             columns = scratch.call("whiten flat elements", _flat_columns, factor, row_pass, order, flat)
             check_determined(columns, inputs)

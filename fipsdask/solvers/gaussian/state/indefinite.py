@@ -93,7 +93,9 @@ def _reduce_by_lu(row_pass: RowPass, reference: Floats, scratch: Scratch) -> Sta
             try:
                 weighted = np.linalg.solve(noise, augmented[stack])
             except np.linalg.LinAlgError:
-                raise NotPositiveError(int(own[stack[np.abs(np.linalg.det(noise)).argmin(), 0]])) from None
+                determinants = np.linalg.det(noise)
+                row = stack[np.abs(determinants).argmin(), 0]
+                raise NotPositiveError(int(own[row])) from None
             total += augmented[stack.ravel()].T @ weighted.reshape(stack.size, -1)
             log_det += _log_det(noise)
     gram = Symmetric([0, size], {(0, 0): scratch.put(total[:-1, :-1].copy())})

@@ -66,7 +66,8 @@ def factor_by_qr(rows: Floats, root: Root, proper: Floats) -> tuple[Lower, Float
     """Return C, the step L⁻¹(mean - prior) and the misfit, from the QR of [TL, Td; D, 0] for the rows [T, Td]."""
     width = root.shape[1]
     data = np.column_stack([(root.T @ rows[:, :-1].T).T, rows[:, -1]])
-    upper = upper_triangle(np.concatenate([data, np.eye(width, width + 1) * proper[:, None]]))
+    prior_rows = np.eye(width, width + 1) * proper[:, None]
+    upper = upper_triangle(np.concatenate([data, prior_rows]))
     if not (pivots := np.diagonal(upper)[:-1]).all():
         raise NotPositiveError(int(np.abs(pivots).argmin()))
     upper[:-1] *= np.sign(pivots)[:, None]
