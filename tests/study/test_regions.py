@@ -129,6 +129,13 @@ def test_an_update_equals_a_fresh_run_and_a_rerun_reads_nothing(tmp_path, built,
     forward(old.folder, "20%")
 
 
+def test_without_observations_the_regions_are_divided_by_area(campaign):
+    campaign.values[:] = np.nan
+    campaign.observations()
+    regions = fd.Study.from_file(campaign.run_file(sector=AUTO.format(5))).basis("farms").values.ravel()
+    assert (regions == partition(GRID, campaign.countries.ravel(), GRID.areas, 5) + 1).all()
+
+
 def test_a_plan_knows_the_size_without_choosing_the_regions(campaign, monkeypatch):
     monkeypatch.setattr(signals, "_summed", None)
     assert prepare(load(campaign.run_file(sector=AUTO.format(7)))).plan.sizes.elements == 2 * 7

@@ -17,5 +17,6 @@ from fipsdask.study.steps import Period
 def of_steps(timeline: Timeline, period: Period, of_values: Callable[[int], object]) -> str:
     """Return a checksum of the steps in a period: of when each starts and ends within it, and of its values."""
     steps, _ = timeline.within(period.start, period.end)
-    edges = np.array([timeline.starts[steps], timeline.ends[steps]]).clip(period.start, period.end)
+    starts, ends = timeline.starts[steps], timeline.ends[steps]
+    edges = np.array([starts, ends]).clip(period.start, period.end)
     return checksum([digest(edges.astype("M8[ms]").astype(np.int64)), [of_values(step) for step in steps.tolist()]])

@@ -40,6 +40,7 @@ class Batch:
 def with_regions(survey: Survey, folder: Path) -> Survey:
     """Return the survey with the regions of its automatic bases chosen. `folder` keeps the sums between runs."""
     if not (automatic := [sector for sector in survey.recipe.sectors if sector.zones is not None]):
+        Checkpoints(folder).keep_only([])
         return survey
     reader = FootprintReader.of(replace(survey, recipe=replace(survey.recipe, sectors=automatic), baselines=None))
     kept, batches = Checkpoints.start(folder, key := _key(survey, reader)), _batches(survey)
