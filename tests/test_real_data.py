@@ -24,6 +24,7 @@ cluster = { workers = 2, memory = "2GB" }
 
 
 @pytest.mark.skipif(not DATA.exists(), reason=f"the New Zealand data set is not at {DATA}")
+@pytest.mark.slow
 def test_new_zealand_through_the_command_line(tmp_path):
     data = {name: array.values for name, array in xr.load_dataset(DATA).items()}
     state = fd.Space({"flux": pd.RangeIndex(len(data["x_prior"]), name="element")})

@@ -48,7 +48,11 @@ MOMENTS = {
 
 @pytest.mark.parametrize(
     ("moment", "number"),
-    [("importing", signal.SIGINT), ("starting workers", signal.SIGTERM), ("solving", signal.SIGINT)],
+    [
+        ("importing", signal.SIGINT),
+        pytest.param("starting workers", signal.SIGTERM, marks=pytest.mark.slow),
+        ("solving", signal.SIGINT),
+    ],
 )
 def test_a_signal_to_every_process(run, tmp_path, moment, number):
     wait_for(run, lambda: MOMENTS[moment](run, tmp_path))

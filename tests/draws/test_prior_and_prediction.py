@@ -202,6 +202,7 @@ def test_bad_rows_are_refused(draws):
         draws.predict(pd.DataFrame())
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_summaries(request):
     expected = fd.summarize(every_stage(70))
     request.getfixturevalue("client")

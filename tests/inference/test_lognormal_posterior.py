@@ -103,6 +103,7 @@ def test_only_a_sampled_posterior_has_chains(posterior):
         posterior.gamma_sweep([2.0])
 
 
+@pytest.mark.slow
 def test_unknowns_and_a_flat_block_against_importance_sampling():
     rng, count = np.random.default_rng(0), 400_000
     tau, sigma, bias = (

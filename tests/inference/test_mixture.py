@@ -92,14 +92,18 @@ def assert_mixes(posterior, matrices, axes, tolerance):
 AXES = [np.linspace(-2.6, 2.6, 41)] * 2
 
 
-@pytest.mark.parametrize("case", CASES)
+def slow(*values):
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
+@pytest.mark.parametrize("case", [*(case for case in CASES if case != "error scale"), *slow("error scale")])
 def test_two_unknowns_in_any_role(case, tmp_path):
     models, matrices = CASES[case]
     problem(*models).to_zarr(tmp_path / "problem.zarr")
     assert_mixes(fd.solve(fd.open_problem(tmp_path / "problem.zarr"), gamma=1.5), matrices, AXES, 2e-4)
 
 
-@pytest.mark.parametrize("case", ["two stds", "instruments", "model error and prior scale"])
+@pytest.mark.parametrize("case", ["two stds", *slow("instruments", "model error and prior scale")])
 def test_the_engines_for_larger_problems(case, monkeypatch):
     monkeypatch.setattr(engines, "ALWAYS_TRIANGLES", 0)
     monkeypatch.setattr(engines, "DENSE_PRIOR", 0)
@@ -123,7 +127,7 @@ def test_solves_on_the_cluster_where_a_task_is_too_small(method, role, monkeypat
     assert_mixes(fd.solve(problem(*models), method), matrices, [np.linspace(-2.6, 2.6, 90)], 3e-3)
 
 
-@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("size", [*slow(1), 2])
 def test_draws_reach_each_node_as_often_as_its_weight_says(size):
     parameters = Parameters(Parameter(each.name, None, each) for each in (A, B)[:size])
     density = Density(parameters, lambda numbers: -20 * np.log(numbers).sum(axis=1, keepdims=True) ** 2)
@@ -135,6 +139,7 @@ def test_draws_reach_each_node_as_often_as_its_weight_says(size):
     assert np.abs(np.linalg.solve(lattice.steps, (lattice.points[nodes] - points).T)).max() < 1.5
 
 
+@pytest.mark.slow
 def test_a_std_per_site_is_sampled():
     by_site = problem(WHITE, WHITE.with_std(fd.Unknown("sigma", PRIOR, by="site")))
     posterior = fd.solve(by_site)

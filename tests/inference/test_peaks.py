@@ -40,6 +40,7 @@ def test_lattices_weigh_both_peaks(widths, is_cheap, monkeypatch):
     assert (draws["tau"].values > draws["sigma"].values).mean() == pytest.approx(share, abs=0.07)
 
 
+@pytest.mark.slow
 def test_chains_weigh_both_peaks():
     tau, sigma = stats.lognorm(0.3), stats.lognorm(0.298)
     _, gain, share, evidence = conflict(tau, sigma)

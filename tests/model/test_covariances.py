@@ -7,6 +7,7 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse, special
+from scipy.linalg import block_diag
 
 import fipsdask as fd
 from tests.cases import assert_close, assert_solves, blocks_of, labelled, line, small, stored
@@ -177,7 +178,7 @@ def test_one_model_per_block_as_both_covariances(tmp_path):
     space = fd.Space({"bias": pd.Index(["x", "y"], name="site"), "b": GRID[:20]})
     std = pd.Series(np.arange(1.0, 23), space.index)
     models = {"b": fd.Kronecker(TIME, fd.Independent()).with_std(std), "bias": fd.Independent().with_std([3, 4])}
-    B = sparse.block_diag([np.diag([9, 16]), at_sites(GRID[:20].to_frame()) * np.outer(std[2:], std[2:])]).toarray()
+    B = block_diag(np.diag([9, 16]), at_sites(GRID[:20].to_frame()) * np.outer(std[2:], std[2:]))
     arrays = small(22, 22) | {"B": B, "R": B}
     arrays["y"][[0, 7]] = np.nan
     prior, obs = fd.Vector(arrays["x0"], space), fd.Vector(arrays["y"], space)

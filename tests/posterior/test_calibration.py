@@ -30,6 +30,7 @@ def test_one_solve_serves_every_run(method, monkeypatch):
     np.testing.assert_allclose(found["error_0.8"], np.sqrt(0.8 * 0.2 / 1000), rtol=0.1)
 
 
+@pytest.mark.slow
 def test_intervals_cover_with_an_unknown():
     found = fd.calibrate(labelled(small(m=8, n=3), obs_cov=fd.Independent().with_std(SIGMA)), runs=100, seed=1)
     assert found.loc["unknown"].index.get_level_values("unknown").tolist() == ["sigma"]

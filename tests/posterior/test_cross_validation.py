@@ -176,6 +176,7 @@ def test_an_indefinite_covariance_is_refused():
         fd.solve(labelled(arrays | {"B": arrays["B"] - 1.2 * np.eye(5)})).cross_validate()
 
 
+@pytest.mark.slow
 def test_groups_of_every_size_in_small_tiles_on_a_cluster(client, monkeypatch, tmp_path):
     shrink(monkeypatch)
     monkeypatch.setattr(projections, "PANEL_BYTES", 16_000)

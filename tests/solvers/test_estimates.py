@@ -9,7 +9,7 @@ from tests.cases import labelled, small
 from tests.reference import Dense
 
 
-@pytest.mark.parametrize("gamma", [0.002, 1.0])
+@pytest.mark.parametrize("gamma", [0.002, pytest.param(1.0, marks=pytest.mark.slow)])
 def test_errors_are_neither_too_small_nor_too_large(gamma, monkeypatch):
     monkeypatch.setattr(iterative, "EXACT_SIZE", 0)
     arrays = small(30, 40)

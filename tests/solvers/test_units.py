@@ -165,6 +165,7 @@ def test_unknowns_in_the_engines_for_larger_problems(model, engine, monkeypatch)
     np.testing.assert_allclose(posterior.variances.values**0.5 / units, expected["posterior_std"], rtol=3e-3)
 
 
+@pytest.mark.slow
 def test_lognormal():
     """The first of two cells is observed at three times its prior, which the correlation hands to the second."""
     x, y, d = 1e-12, 1e-9, 1e12

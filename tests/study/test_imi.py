@@ -28,6 +28,7 @@ def total(found, column="posterior_mean"):
     return found.tables["total"].values[column].item()
 
 
+@pytest.mark.slow
 def test_the_folder_alone_gives_the_region_of_interest_and_a_rerun_follows_the_config(tmp_path):
     run = write_imi(tmp_path / "imi")
     assert settings(tmp_path).imi.inputs == {path for path in (tmp_path / "imi").rglob("*") if path.is_file()}

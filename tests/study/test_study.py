@@ -111,9 +111,14 @@ def test_python_values_mean_what_their_texts_do(campaign, keys):
     )
 
 
-@pytest.mark.parametrize(
-    "value", ["", "5", 5, "1m", "-1h", "0s", "1.5 months", "1 month 2D", "h min", np.timedelta64(3)]
-)
+def test_a_timedelta_without_a_unit_is_no_length_of_time():
+    with pytest.deprecated_call():
+        value = np.timedelta64(3)
+    with pytest.raises(ValueError, match="must be a length of time"):
+        durations.length(value)
+
+
+@pytest.mark.parametrize("value", ["", "5", 5, "1m", "-1h", "0s", "1.5 months", "1 month 2D", "h min"])
 def test_what_is_no_length_of_time(value):
     with pytest.raises(ValueError, match="must be a length of time"):
         durations.length(value)
@@ -156,6 +161,7 @@ def test_assembled_problems_from_objects():
     assert fd.Study({"problem": regression}).problem() is regression
 
 
+@pytest.mark.slow
 def test_runs_on_a_cluster_follow_the_content(campaign, expected, client, tmp_path, monkeypatch):
     def is_current(settings, publish=False):
         with fd.Run(fd.Study(settings | {"output": tmp_path, "cluster": cluster})) as run:
