@@ -142,7 +142,10 @@ def _factors(prior: Prior, W: Sparse, wanted: Floats, owners: Ints, names: pd.In
         columns, weights = row.indices[is_free], row.data[is_free]
         if not len(columns):
             if wanted[region]:
-                raise InputError(f"The sector solves for no flux in {name!r}, so its total there can have no std.")
+                raise InputError(
+                    f"The sector solves for no flux in {name!r}, so its total there can have no std. Name only the "
+                    "other regions, or widen the crop or the basis."
+                )
         elif not wanted[region]:
             raise InputError(f'The total of {name!r} would have no std. Give an amount, such as "0.5 Tg/yr".')
         elif region not in owners[columns]:
@@ -170,6 +173,6 @@ def _factors(prior: Prior, W: Sparse, wanted: Floats, owners: Ints, names: pd.In
     if not np.abs(left).max() <= TOLERANCE:
         raise InputError(
             f"The total of {names[list(variances)[np.argmax(left)]]!r} cannot have so small a std, since the elements "
-            f"that it shares with its neighbours give it more. Ask for a larger one. Or else: {FINER}"
+            f"that it shares with its neighbours give it more. {FINER}"
         )
     return factors(logs)
