@@ -18,6 +18,8 @@ class Problem(Inputs):
     """The model obs = forward @ x + offset + e, with x ~ N(prior, prior_cov) and e ~ N(0, obs_cov).
 
     Inputs meet by label. Observations that are NaN are left out, and listed in `left_out`.
+    `state_units` and `obs_units` are each a text such as "ppb", or a mapping with one for some blocks. They are
+    stored with the problem and label its figures and tables. They convert nothing.
     """
 
     def draws(

@@ -1,6 +1,6 @@
 """The inputs of an inversion, checked and brought into one order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +15,7 @@ from fipsdask.linalg.covariances.explicit import Explicit
 from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.model.covariances.blockwise import Subset, as_model, check_errors
 from fipsdask.model.covariances.covariance import LARGEST_STD, Covariance, CovarianceModel, Role
+from fipsdask.model.names import suggestion
 from fipsdask.model.operators.matrices import arrange
 from fipsdask.model.operators.operator import Operator, naming_entries
 from fipsdask.model.row_pass import RowPass
@@ -117,7 +118,16 @@ class Inputs(Aligned):
     """The model as a user gives it, which this checks and aligns by label."""
 
     def __init__(
-        self, prior: Vector, prior_cov: Any, obs: Vector, obs_cov: Any, forward: Operator, offset: Any = None
+        self,
+        prior: Vector,
+        prior_cov: Any,
+        obs: Vector,
+        obs_cov: Any,
+        forward: Operator,
+        offset: Any = None,
+        *,
+        state_units: str | Mapping[str, str] | None = None,
+        obs_units: str | Mapping[str, str] | None = None,
     ) -> None:
         for name, value, kind in (
             ("prior", prior, Vector),
@@ -126,6 +136,8 @@ class Inputs(Aligned):
         ):
             if not isinstance(value, kind):
                 raise TypeError(f"{name} must be of type {kind.__name__}, not {type(value).__name__}.")
+        self.state_units = units_by_block(state_units, prior.space, "state_units")
+        self.obs_units = units_by_block(obs_units, obs.space, "obs_units")
         if not len(prior):
             raise InputError("The prior has no elements, so there is nothing to estimate.")
         require(np.isfinite(prior.values), prior.values, prior.space, "the prior", "finite")
@@ -164,7 +176,23 @@ class Inputs(Aligned):
     def with_obs(self, values: Floats) -> Self:
         """Return the same model with other values of the observations that are used."""
         obs = Vector(values, self.obs.space)
-        return type(self)(self.prior, self.given.prior_cov, obs, self.obs_cov, self.forward, self.offset)
+        return type(self)(self.prior, self.given.prior_cov, obs, self.obs_cov, self.forward, self.offset, **self.units)
+
+    @property
+    def units(self) -> dict[str, Any]:
+        """The arguments that give another problem the same units."""
+        return {"state_units": self.state_units, "obs_units": self.obs_units}
+
+
+def units_by_block(given: str | Mapping[str, str] | None, space: Space, key: str) -> dict[str, str]:
+    """Return the units of the blocks that have any, from those of all blocks or of some."""
+    found = given if isinstance(given, Mapping) else dict.fromkeys(space.blocks, given or "")
+    for block, own in found.items():
+        if block not in space.blocks:
+            raise InputError(f"There is no block {block!r}, which {key} names. {suggestion(block, space.blocks)}")
+        if not isinstance(own, str):
+            raise TypeError(f'{key} must be text such as "ppb", or a mapping from blocks to text, not {own!r}.')
+    return {block: own for block, own in found.items() if own}
 
 
 def _check_lognormal(prior: Vector, covariance: Covariance) -> None:

@@ -55,7 +55,7 @@ def _append(location: Location, batch: Callable[[Inputs], Inputs]) -> None:
         entry, new_rows = forward.write_forward(writer, new, may_refer=False, may_keep=False)
         rows = np.concatenate([old.given.spread(old_rows), new.given.spread(new_rows + stored.shape[0])])[order]
         matrix = Operator(arrange(stored.extended(entry["blocks"]), rows), obs.space, new.prior.space)
-        joined = Inputs(new.prior, new.given.prior_cov, obs, obs_cov, matrix, offset)
+        joined = Inputs(new.prior, new.given.prior_cov, obs, obs_cov, matrix, offset, **old.units)
         writer.content.update(write_inputs(writer, joined, may_refer=False))
 
 
@@ -87,7 +87,7 @@ def write_inputs(writer: Writer, inputs: Inputs, may_refer: bool) -> Entry:
     height = sum(block["rows"] for block in batch["forward"]["blocks"])
     in_order = len(rows) == height and rows.min(initial=0) == 0 and isinstance(as_run(rows), slice)
     batch["rows"] = None if in_order else writer.array("obs-rows", rows)
-    return {"prior": prior, "batches": [batch]}
+    return {"prior": prior, "batches": [batch]} | ({"units": inputs.units} if any(inputs.units.values()) else {})
 
 
 def read_inputs(reader: Reader, entry: Entry) -> dict[str, Any]:
@@ -106,4 +106,5 @@ def read_inputs(reader: Reader, entry: Entry) -> dict[str, Any]:
         "obs_cov": covariances.read_model(reader, batch["covariance"]),
         "forward": Operator(matrix, obs.space, prior.space),
         "offset": offset,
+        **entry.get("units", {}),
     }
