@@ -3,7 +3,7 @@
 An Unknown std only rescales deviates, so roots are taken once. Only an Unknown scale costs a root per draw.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -81,7 +81,7 @@ def deviates(structure: CovarianceMatrix, parameters: Parameters, purpose: str, 
         return partial(_rescaled, stds, deviates(core, parameters, purpose, scratch))
     if isinstance(structure, Sum | BlockDiagonal):
         parts = [deviates(part, parameters, f"{purpose}, part {k}", scratch) for k, part in enumerate(structure.parts)]
-        return partial(_joined, sum if isinstance(structure, Sum) else np.concatenate, parts)
+        return partial(_added if isinstance(structure, Sum) else _stacked, parts)
     return partial(_from_own_roots, structure, parameters, purpose)
 
 
@@ -110,8 +110,13 @@ def _rescaled(stds: Stds, sample: Sample, noise: RandomStreams) -> Floats:
     return stds(noise) * sample(noise)
 
 
-def _joined(join: Callable[..., Floats], parts: Sequence[Sample], noise: RandomStreams) -> Floats:
-    return join([part(noise) for part in parts])
+def _added(parts: Sequence[Sample], noise: RandomStreams) -> Floats:
+    first, *rest = (part(noise) for part in parts)
+    return sum(rest, first)
+
+
+def _stacked(parts: Sequence[Sample], noise: RandomStreams) -> Floats:
+    return np.concatenate([part(noise) for part in parts])
 
 
 def _from_own_roots(structure: CovarianceMatrix, parameters: Parameters, purpose: str, noise: RandomStreams) -> Floats:

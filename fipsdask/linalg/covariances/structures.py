@@ -265,5 +265,6 @@ def _matern(distance: Floats, nu: float) -> Floats:
         return (1 + x + (x**2 / 3 if nu == 2.5 else 0)) * np.exp(-x)
     with np.errstate(all="ignore"):
         log = (1 - nu) * np.log(2) - special.gammaln(nu) + nu * np.log(x) + np.log(special.kve(nu, x)) - x
+    values = np.exp(np.minimum(log, 0.0))
     # The Bessel function overflows only next to zero distance, and gives up only where nothing is left.
-    return np.where(np.isfinite(log), np.exp(np.minimum(log, 0.0)), x < 1)
+    return np.where(np.isfinite(log), values, x < 1)

@@ -62,7 +62,9 @@ class ObservationSolution(Solution):
         row_pass, by_observation = fetch(self.row_pass), _unsorted(panel, self.order)
         out = np.zeros((self.prior.size, panel.shape[1]))
         for rows, block in stream(row_pass):
-            block.add_transposed_times(out, by_observation[row_pass.order[rows]])
+            weights = by_observation[row_pass.order[rows]]
+            if weights.any():  # the inverse of the factor is triangular, which leaves half of the blocks idle
+                block.add_transposed_times(out, weights)
         return self.prior.times(out)
 
     def _halves(self, seen: Floats, on_flat: Floats | None) -> tuple[Floats, Floats]:
