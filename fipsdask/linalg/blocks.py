@@ -23,6 +23,7 @@ from fipsdask.linalg.arrays import (
 
 # Below this share of non-zeros CSR is at most half the size of the dense rows, and faster to multiply.
 SPARSE_BELOW = 0.25
+WIDE_PANEL, CACHED_ENTRIES = 48, 2**22
 DROPPED_BITS = 29  # that a float64 has beyond a float32's precision
 
 
@@ -175,7 +176,9 @@ class Block:
             columns = self.occupied()  # spares a temporary as large as `out`
             out[columns] += self.values[:, columns].T @ panel
         elif self.is_sparse:
-            out += self.values.T @ panel
+            # Row by row, the sums land all over `out`. For a wide panel it pays to sort the entries by column first.
+            is_wide = panel.ndim > 1 and panel.shape[1] >= WIDE_PANEL and out.size > max(CACHED_ENTRIES, panel.size)
+            out += (self.values.tocsc() if is_wide else self.values).T @ panel
         else:
             for rows, values in self._in_float64(panel):
                 out[self.columns] += values.T @ panel[rows]
