@@ -5,27 +5,21 @@ of rows sees a short window of steps, so K is applied to that window alone. Betw
 D has a low rank (one for an exponential, zero for independent steps), so each panel first collapses its window.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from math import prod
-from operator import matmul
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fipsdask.linalg import blas
-from fipsdask.linalg.arrays import Buffers, Floats, Ints, Positions, Sparse, as_indices, as_run, spans
+from fipsdask.linalg.arrays import Buffers, Floats, Ints, Sparse, as_indices, as_run
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.covariances.composites import BlockDiagonal, Scaled, Separable, Sum
-from fipsdask.linalg.covariances.gridded import GridKernel
 from fipsdask.linalg.covariances.markov import LONG_CHAIN
 from fipsdask.linalg.covariances.structures import CovarianceMatrix, Diagonal, Kernel
-from fipsdask.linalg.locality import similar_rows
+from fipsdask.linalg.spreading import DENSE_ABOVE, multiplier, spread
 
-DENSE_ABOVE = 0.12  # the share of non-zeros from which BLAS beats a sparse product
-GATHER_COST = 12  # of picking a row of K for a packed group, in sparse entries
 RANK_TOLERANCE = 1e-14  # of D's unit diagonal: only rounding error lies below
 NEGLIGIBLE = 1e-20  # so that even a million such entries stay below that
 LOCAL_SAMPLE = 64  # rows that decide which factor is D
@@ -190,7 +184,7 @@ class Products:
     def __init__(self, panel: Panel, term: SeparableTerm, buffer: Buffers) -> None:
         self._panel, self._term, self._buffer = panel, term, buffer
         if term.cells is not None:
-            self._spread = _spread(panel.rows, term.cells, buffer)
+            self._spread = spread(panel.rows, term.cells, buffer)
             self._basis = _basis(term.steps, panel.window, slice(panel.window.stop, term.steps.size))
             self._collapsed = self._basis.T @ self._spread
             self._mixed, self._mixed_steps = self._spread, slice(0, 0)
@@ -201,7 +195,7 @@ class Products:
         if self._term.cells is None:
             return _rows_times_rows(other.rows, own.rows)
         if other.window.start < own.window.stop:
-            return _multiplier(other.rows)(self._mixed_at(other.window).reshape(-1, own.rows.height))
+            return multiplier(other.rows)(self._mixed_at(other.window).reshape(-1, own.rows.height))
         if not (other.basis.size and self._basis.size):
             return 0.0
         coupling = other.basis.T @ _coupled(self._term.steps, other.window, own.window, self._basis)
@@ -226,11 +220,6 @@ class Products:
         return self._mixed[steps.start - self._mixed_steps.start : steps.stop - self._mixed_steps.start]
 
 
-def _multiplier(rows: Block) -> Callable[[Floats], Floats]:
-    """Return `rows.times` for a panel that outgrows the cache. By columns, a sparse product reads it only once."""
-    return partial(matmul, rows.values.tocsc()) if rows.is_sparse and rows.entries > rows.width else rows.times
-
-
 def _rows_times_rows(a: Block, b: Block) -> Floats:
     if a.is_sparse or b.is_sparse:
         return np.asarray((a.csr() @ b.csr().T).toarray())
@@ -238,61 +227,3 @@ def _rows_times_rows(a: Block, b: Block) -> Floats:
         return np.asarray(a.values @ b.values.T)
     _, in_a, in_b = np.intersect1d(of_a, of_b, assume_unique=True, return_indices=True)
     return np.asarray(a.values[:, as_run(in_a)] @ b.values[:, as_run(in_b)].T)
-
-
-def _spread(rows: Block, cells: CovarianceMatrix, buffer: Buffers) -> Floats:
-    """Return K applied to each step of each row, as a step x (cell, row) array."""
-    height, count = rows.height, cells.size
-    steps = rows.width // count
-    fibres = rows.values.reshape(height * steps, count)  # one for each step of each row
-    out = buffer("spread", (steps, count, height))
-    if not (isinstance(cells, Kernel) and cells.uses_strips):
-        _spread_densely(Block.of(fibres), cells, out, buffer)
-        return out.reshape(steps, -1)
-    used: Positions = slice(None)
-    if not cells.strips:  # then only the entries that the rows need are computed
-        used = as_run(Block.of(fibres).compact().occupied())
-        fibres = fibres[:, used]
-    groups = [(members, group, _multiplier(group)) for members, group in _packed_fibres(Block.of(fibres))]
-    product = np.zeros((height * steps, cells.strip_columns[-1].stop - cells.strip_columns[-1].start + 1))
-    for k, columns in enumerate(cells.strip_columns):
-        strip, part = cells.strip(k, used), product[:, : columns.stop - columns.start]
-        for members, group, times in groups:
-            if isinstance(members, slice) and not group.is_sparse:
-                blas.add_product(part[members], group.values, strip[group.columns], keep=0.0)
-            else:
-                part[members] = times(strip)
-        out[:, columns] = part.reshape(height, steps, -1).transpose(1, 2, 0)
-    return out.reshape(steps, -1)
-
-
-def _spread_densely(fibres: Block, cells: CovarianceMatrix, out: Floats, buffer: Buffers) -> None:
-    """Set out[step, :, row] to K times the fibre of that row and step. Empty fibres cost nothing."""
-    steps, _, height = out.shape
-    is_filled = np.diff(fibres.values.indptr) > 0 if fibres.is_sparse else fibres.values.any(axis=1)
-    step, row = np.nonzero(is_filled.reshape(height, steps).T)
-    filled = fibres.values[as_run(row * steps + step)].T
-    if not isinstance(cells, GridKernel):
-        product = cells.times(filled.toarray(order="C") if fibres.is_sparse else filled)
-    elif steps == 1 and is_filled.all():
-        cells.multiply(filled, out[0], buffer)
-        return
-    else:
-        cells.multiply(filled, product := buffer("product", filled.shape), buffer)
-    for own, columns in zip(out, spans(np.searchsorted(step, np.arange(steps + 1))), strict=True):
-        if columns.stop - columns.start < height:
-            own[:] = 0.0
-        own[:, as_run(row[columns])] = product[:, columns]
-
-
-def _packs_well(group: Block) -> bool:
-    return group.entries > len(group.occupied()) * (DENSE_ABOVE * group.height + GATHER_COST)
-
-
-def _packed_fibres(fibres: Block) -> list[tuple[Any, Block]]:
-    """Return groups of the non-empty fibres, each dense over its own cells if that is faster."""
-    if fibres.is_sparse:
-        groups = [(as_run(members), fibres.take(members)) for members in similar_rows(fibres.values)]
-        return [(members, group.packed() if _packs_well(group) else group) for members, group in groups]
-    filled = as_run(np.flatnonzero(fibres.values.any(axis=1)))
-    return [(filled, fibres.take(filled))]

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
+from scipy import sparse, stats
 
 import fipsdask as fd
 from fipsdask.linalg.blocks import Block
@@ -73,6 +73,13 @@ def test_draws_have_the_posterior_covariance():
     white = np.linalg.solve(np.linalg.cholesky(dense.cov), (draws - dense.mean).T)
     singular = np.linalg.svd(white / np.sqrt(count), compute_uv=False)
     assert np.abs(singular - 1).max() < 1.15 * np.sqrt(len(white) / count)
+
+
+@pytest.mark.usefixtures("small_kernels_count")
+def test_prior_draws_under_an_unknown_length_have_the_prior_stds():
+    problem, arrays = masked_problem("grid", 1, True, fd.Unknown("length", stats.uniform(60, 100)))
+    white = (problem.draws(60, 0).data.compute() - arrays["x0"]) / np.sqrt(np.diag(arrays["B"]))
+    assert white.std() == pytest.approx(1, abs=0.1)
 
 
 def test_the_state_method_keeps_its_square_root_and_its_draws(monkeypatch):

@@ -13,11 +13,12 @@ from fipsdask.errors import NotPositiveError
 from fipsdask.linalg.arrays import Buffers, Floats, Sparse, ValueOrRef, cut, fetch
 from fipsdask.linalg.covariances import structures
 from fipsdask.linalg.covariances.circulant import Embedding, Spectrum, embeddings
+from fipsdask.linalg.covariances.decays import matern
 from fipsdask.linalg.covariances.grid_roots import Keep, embedded_root, interpolated_root
 from fipsdask.linalg.covariances.lattice import Lattice, Metric, lattice_of, on_unit_sphere
 from fipsdask.linalg.covariances.nodes import WAVE_ENTRIES, Nodes
 from fipsdask.linalg.covariances.roots import Root
-from fipsdask.linalg.covariances.structures import WORK_ENTRIES, Kernel, matern
+from fipsdask.linalg.covariances.structures import WORK_ENTRIES, Kernel
 
 LEAST_SAVING = 2  # the entries of a kernel for each number of its spectrum
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from fipsdask.linalg import blas
 from fipsdask.linalg.arrays import Floats, Ints, Positions, ValueOrRef, as_run, cut, fetch, members, offsets
+from fipsdask.linalg.covariances.decays import arcs_of, matern
 from fipsdask.linalg.covariances.markov import LONG_CHAIN, Chain, ChainRoot
 from fipsdask.linalg.covariances.roots import Root, dense_root, side_by_side
 
@@ -20,7 +21,6 @@ type Factorize = Callable[["CovarianceMatrix", Ints], Root]
 SMALL_GROUP = 48  # groups up to this size are handled as stacks, in sparse matrices
 STRIP_WIDTH = 256
 LARGE_KERNEL = 6_000  # points, beyond which a kernel's entries are never kept
-NEARLY_OPPOSITE = 1.55  # half the angle between two points
 WORK_ENTRIES = 2**20  # entries generated at a time
 
 
@@ -192,7 +192,7 @@ class Kernel(CovarianceMatrix):
         else:
             distance = np.sqrt(((a[..., :, None, :] - b[..., None, :, :]) ** 2).sum(axis=-1))
         if self.radius is not None:
-            distance = _arcs(distance, a, b, self.radius)
+            distance = arcs_of(distance, a, b, self.radius)
         return matern(distance, self.nu)
 
     @property
@@ -237,34 +237,3 @@ class Kernel(CovarianceMatrix):
         for k, columns in enumerate(self.strip_columns):
             blas.add_product(out[columns], self.strip(k, rows).T, panel, keep=0.0)
         return out
-
-
-def _arcs(chords: Floats, a: Floats, b: Floats, radius: float) -> Floats:
-    arcs = np.arcsin(np.minimum(chords / (2 * radius), 1.0))
-    if arcs.max(initial=0.0) > NEARLY_OPPOSITE:  # where the arcsine loses half of its digits
-        *stack, row, column = far = np.nonzero(arcs > NEARLY_OPPOSITE)
-        arcs[far] = np.arctan2(chords[far], np.linalg.norm(a[*stack, row] + b[*stack, column], axis=-1))
-    arcs *= 2 * radius
-    return np.asarray(arcs)
-
-
-def matern(distance: Floats, nu: float) -> Floats:
-    """Return the correlation at some distances in scales, which may be overwritten."""
-    correlation = _matern(distance, nu)
-    correlation[correlation < 1e-100] = 0.0  # products of these are subnormal, which slows BLAS manyfold
-    return correlation
-
-
-def _matern(distance: Floats, nu: float) -> Floats:
-    if np.isinf(nu):
-        return np.exp(-0.5 * distance**2)
-    if nu == 0.5:
-        return np.exp(np.negative(distance, out=distance), out=distance)
-    x = np.sqrt(2 * nu) * distance
-    if nu in (1.5, 2.5):
-        return (1 + x + (x**2 / 3 if nu == 2.5 else 0)) * np.exp(-x)
-    with np.errstate(all="ignore"):
-        log = (1 - nu) * np.log(2) - special.gammaln(nu) + nu * np.log(x) + np.log(special.kve(nu, x)) - x
-    values = np.exp(np.minimum(log, 0.0))
-    # The Bessel function overflows only next to zero distance, and gives up only where nothing is left.
-    return np.where(np.isfinite(log), values, x < 1)
