@@ -5,6 +5,7 @@ from math import ceil, inf, sqrt
 
 from fipsdask.linalg import gram
 from fipsdask.linalg.covariances.nodes import WAVE_ENTRIES
+from fipsdask.linalg.covariances.markov import LONG_CHAIN
 from fipsdask.linalg.covariances.structures import STRIP_WIDTH
 from fipsdask.linalg.quadratic import ENTRY_COST
 from fipsdask.linalg.sandwich import DENSE_ABOVE
@@ -124,6 +125,10 @@ def state(sizes: Sizes, resources: Resources) -> Plan:
     # Sparse rows pack into panels some three times as wide as a row.
     pass_flops = m * min(n, 3 * sizes.entries / max(m, 1)) ** 2
     pass_seconds = pass_flops / BLAS_FLOPS + passes * sizes.forward_bytes / DISK_BYTES
+    if sizes.largest_group > LONG_CHAIN:  # whitening fills each row in with what its whole group sees
+        filled = min(n, sizes.largest_group * sizes.entries / m)
+        pass_flops = max(pass_flops, m * filled**2)
+        pass_seconds = pass_flops / BLAS_FLOPS + passes * (sizes.forward_bytes + 8 * m * filled) / DISK_BYTES
     # More tasks than threads show progress and even out slow workers, but each writes its patch.
     shares = ceil(slots / passes)
     shares *= _clip(min(pass_seconds / shares / (1 + 150 * triangle / DISK_BYTES), 4e9 / (shares * triangle)), 1, 16)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fipsdask.errors import StoreError
-from fipsdask.linalg.arrays import Floats, as_indices, fetch, offsets, spans
+from fipsdask.linalg.arrays import Floats, as_indices, as_run, fetch, offsets, spans
 from fipsdask.solvers.gaussian.sequential.assembly import Rows
 from fipsdask.solvers.statistics.checkpoint_keys import names_of, probed
 from fipsdask.solvers.statistics.passes import Pass
@@ -46,13 +46,13 @@ class Identity:
         roots = [(owner, digest(fetch(root))) for owner, root in variables.roots.items()]
         keys = [checksum([version("fipsdask"), gamma, roots])]
         for span, (windows, members) in enumerate(zip(schedule.spans, schedule.members, strict=True)):
-            elements, own = by_window[edges[windows.start] : edges[windows.stop]], schedule.rows(span)
+            elements, own = as_run(by_window[edges[windows.start] : edges[windows.stop]]), schedule.rows(span)
             placed, links = variables.placement[elements], pieces.links[own]
-            linked = links[links >= 0]
+            linked, born = links[links >= 0], slice(*np.searchsorted(variables.births, [windows.start, windows.stop]))
             arrays = [
                 *(self.elements[elements], rows.prior[elements], placed.data, placed.indices, placed.indptr),
-                *(members, variables.births[members], schedule.counts[windows], variables.owners[members]),
-                *(variables.parents[members], variables.decays[members], variables.weights[members]),
+                *(members, variables.births[born], schedule.counts[windows], variables.owners[born]),
+                *(variables.parents[born], variables.decays[born], variables.weights[born]),
                 *(self.rows[own], rows.values[own], pieces.windows[own], np.diff(pieces.codes[own]) != 0),
                 *(errors[own], pieces.chains[own], links >= 0, variables.links[linked], pieces.link_places[linked]),
             ]
