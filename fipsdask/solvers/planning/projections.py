@@ -4,8 +4,8 @@ from dataclasses import replace
 from math import ceil, inf, sqrt
 
 from fipsdask.linalg import gram
-from fipsdask.linalg.covariances.nodes import WAVE_ENTRIES
 from fipsdask.linalg.covariances.markov import LONG_CHAIN
+from fipsdask.linalg.covariances.nodes import WAVE_ENTRIES
 from fipsdask.linalg.covariances.structures import STRIP_WIDTH
 from fipsdask.linalg.quadratic import ENTRY_COST
 from fipsdask.linalg.sandwich import DENSE_ABOVE
