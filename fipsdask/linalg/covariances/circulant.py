@@ -162,7 +162,7 @@ def _steady_root(block: Floats, largest: float) -> Floats:
     """Return a root that has an inverse, and that does not depend on how a BLAS rounds."""
     try:
         blas.cholesky(root := block.copy())
-        if np.diagonal(root).min() ** 2 > STEADY_PIVOT * max(np.diagonal(block).max(), 1.0):
+        if np.diagonal(root).min() ** 2 > STEADY_PIVOT * max(float(np.diagonal(block).max()), 1.0):
             return root
     except NotPositiveError:
         pass
@@ -183,7 +183,7 @@ class BothWays(Embedding):
         return np.array(fft.rfft2(decay(self.lattice.distances(north, np.zeros(1), across))).real)
 
     def take_root(self, spectrum: Floats) -> None:
-        if spectrum.min() < -roundoff(spectrum.max()):
+        if spectrum.min() < -roundoff(float(spectrum.max())):
             raise NotPositiveError(int(spectrum.argmin()))
         spectrum[spectrum < EPSILON * spectrum.max()] = 0.0
         np.sqrt(spectrum, out=spectrum)

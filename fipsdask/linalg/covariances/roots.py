@@ -19,7 +19,7 @@ type Root = Any
 STEADY_PIVOT = 1e-6
 
 
-def roundoff(size: int) -> float:
+def roundoff(size: float) -> float:
     """Return how far below zero rounding can push an eigenvalue of a correlation matrix."""
     return 50 * size * EPSILON
 

@@ -61,7 +61,9 @@ class Pieces:
             link_places.append((places[ends] + places[ends + 1]) / 2)
             link_windows.append(np.column_stack([own[ends], own[ends + 1]]))
             count, linked = count + len(alone) + len(ends) + 1, linked + len(ends)
-        return cls(noise, windows, codes, is_chained, chains, links, *map(np.concatenate, (link_places, link_windows)))
+        return cls(
+            noise, windows, codes, is_chained, chains, links, np.concatenate(link_places), np.concatenate(link_windows)
+        )
 
     def whiten(self, rows: Ints, panel: Floats, link_columns: Ints) -> Iterator[tuple[Floats, float]]:
         """Yield the whitened panel of some whole pieces in parts, each with its share of log det R.

@@ -72,7 +72,7 @@ class Term:
 
 def cell_root(across: Sequence[Part]) -> Floats:
     """Return L with LLᵀ = S, for a term's `across`."""
-    return dense_root(prod(part.entries(codes, codes) for part, codes in across))
+    return dense_root(np.asarray(prod(part.entries(codes, codes) for part, codes in across)))
 
 
 def terms_of(matrix: CovarianceMatrix, flat: Ints, space: Space, clock: Clock) -> list[Term]:
@@ -109,8 +109,8 @@ def _products(
         case Separable():
             yield elements, std, list(zip(matrix.parts, matrix.codes, strict=True))
         case Diagonal():  # each block has its own steps
-            for own in members(np.searchsorted(starts, elements, "right")):
-                yield elements[own], std[own], [(matrix, own)]
+            for block in members(np.searchsorted(starts, elements, "right")):
+                yield elements[block], std[block], [(matrix, block)]
         case _:
             yield elements, std, [(matrix, np.arange(matrix.size))]
 
