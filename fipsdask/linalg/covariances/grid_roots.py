@@ -20,14 +20,14 @@ type Keep = Callable[[Any], ValueOrRef[Any]]
 def embedded_root(embedding: Embedding, decay: Decay, keep: Keep) -> Root:
     """Return the root on the points of the embedding's lattice, or raise NotPositiveError if it has none."""
     spectrum, lattice = embedding.spectrum(decay), embedding.lattice
-    rounding = roundoff(embedding.rows * spectrum.max())
+    rounding = roundoff(embedding.rows * float(spectrum.max()))
     embedding.take_root(spectrum)
     if not len(strays := lattice.strays):
         return _GridRoot(embedding, keep(embedding.packed(spectrum)), np.zeros((embedding.size, 0)), np.eye(0))
     # The strays continue the factorization: what the nodes explain of them, and a root of the rest.
     north, places = lattice.north[lattice.row[strays]], lattice.east.places[strays]
     lags = wrapped(np.arange(embedding.period)[:, None] - places, embedding.period)
-    explained = np.empty((embedding.rows, embedding.period, len(strays)))
+    explained: Floats = np.empty((embedding.rows, embedding.period, len(strays)))
     for row, own in zip(explained, lattice.north, strict=True):
         row[:] = decay(lattice.distances(own, north, lags))
     _solve_in_place(spectrum, explained)

@@ -99,7 +99,8 @@ class Schedule:
 
 
 def _members(variables: Variables, runs: Sequence[slice], birth_edges: Ints) -> list[Ints]:
-    found, alive = [], np.zeros(0, np.int64)
+    found: list[Ints] = []
+    alive = np.zeros(0, np.int64)
     for windows in runs:
         born = np.arange(birth_edges[windows.start], birth_edges[windows.stop])
         alive = np.concatenate([alive[variables.deaths[alive] >= windows.start], born])
