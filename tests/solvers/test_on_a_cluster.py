@@ -7,7 +7,7 @@ from fipsdask.solvers.gaussian.iterative import solver as iterative
 from tests.reference import Dense
 from tests.solvers.problems import assert_close, assert_solves, shrink, towers
 
-METHODS = ["state", "observation", "iterative"]
+METHODS = ["state", "observation", "sequential", "iterative"]
 
 
 @pytest.fixture(scope="module")

@@ -9,11 +9,13 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import sparse
+from scipy import sparse, stats
 
 import fipsdask as fd
+from fipsdask.model.operators import matrices
 from fipsdask.solvers.gaussian.sequential import assembly, schedule, solution
 from fipsdask.solvers.methods import METHODS
+from fipsdask.store.forward import StoredForward
 from tests.reference import Dense
 from tests.solvers.problems import assert_close
 from tests.solvers.records import ERRORS, SECTORS, WHITE, banded, record
@@ -86,6 +88,33 @@ def test_cross_validation_is_that_of_the_state_method():
     problem, _ = record()
     ours, theirs = (fd.solve(problem, method).cross_validate(by="site") for method in ("sequential", "state"))
     pd.testing.assert_frame_equal(ours, theirs, rtol=1e-7)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("small_windows")
+@pytest.mark.parametrize("where", ["prior", "errors"])
+def test_an_unknown_timescale_has_the_posterior_of_the_state_method(where):
+    inputs, scale = inputs_of(banded(16, cells=2)), fd.Unknown("days", stats.lognorm(0.5, scale=2))
+    if where == "prior":
+        inputs[1] = fd.Kronecker(fd.Exponential("time", scale), WHITE)
+    else:
+        inputs[3] = fd.Exponential("time", scale, within="site").with_std(3.0) + WHITE
+    ours, theirs = (fd.solve(fd.Problem(*inputs), method) for method in ("sequential", "state"))
+    assert_close(ours.mean.values, theirs.mean.values, 1e-3)
+    assert_close(ours.variances.values, theirs.variances.values, 1e-3)
+    assert ours.log_evidence == pytest.approx(theirs.log_evidence, abs=1e-2)
+
+
+@pytest.mark.usefixtures("small_windows")
+def test_a_stored_operator_whose_rows_are_in_no_order_is_read_twice(tmp_path, monkeypatch):
+    monkeypatch.setattr(matrices, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(matrices, "BLOCK_ROWS", 10)
+    problem, arrays = record(noise="independent", steps=30, m=150)
+    problem.to_zarr(tmp_path / "p.zarr")
+    loads, load = [], StoredForward.load_band
+    monkeypatch.setattr(StoredForward, "load_band", lambda own, band: loads.append(band) or load(own, band))
+    assert_close(fd.solve(fd.open_problem(tmp_path / "p.zarr"), "sequential").mean.values, Dense(**arrays).mean)
+    assert len(loads) == 2 * len(set(loads)) > 10
 
 
 def test_the_effect_of_an_early_total_fades_without_changing_its_std():

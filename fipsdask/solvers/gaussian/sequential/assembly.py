@@ -8,11 +8,12 @@ from scipy import sparse
 
 from fipsdask.linalg import blas
 from fipsdask.linalg.arrays import Floats, Ints, Sparse, as_run, column_dots, spans
-from fipsdask.model.operators.matrices import Matrix, ReadCache
+from fipsdask.model.operators.matrices import Arranged, Matrix, ReadCache
 from fipsdask.runtime.scratch import release_pages
 from fipsdask.solvers.gaussian.sequential.schedule import Front, Schedule
 
 PANEL_ENTRIES = 2**21
+MOST_LOADS = 4  # of each band of H, beyond which a copy that is cheap to read in any order pays
 
 
 @dataclass(eq=False)
@@ -48,6 +49,23 @@ class Rows:
     values: Floats  # y - c
     prior: Floats  # x0
 
+    def _reads(self, span: int) -> list[Ints]:
+        """Return a span's rows in runs of whole pieces, few enough to hold them dense over a front."""
+        rows, widest = self.schedule.rows(span), self.schedule.sizes[self.schedule.spans[span]].max(initial=1)
+        height = min(self.forward.block_height, max(PANEL_ENTRIES // int(widest), 1))
+        return [rows[run] for run in _runs(self.schedule.pieces.codes[rows], height)]
+
+    def rereads(self, first: int) -> bool:
+        """Return whether the spans from `first` on would load the bands of H again and again."""
+        source, places = self.forward, np.arange(len(self.values))
+        if isinstance(source, Arranged) and source.rows is not None:
+            source, places = source.base, source.rows
+        if (bands := source.bands) is None:
+            return False
+        reads = (rows for span in range(first, len(self.schedule.spans)) for rows in self._reads(span))
+        changes = sum(len(np.unique(np.searchsorted(bands, places[rows], "right"))) - 1 for rows in reads)
+        return changes > MOST_LOADS * len(bands)
+
     def whitened(self, span: int, gamma: float, states: Floats | None = None) -> Iterator[tuple[Front, Floats, float]]:
         """Yield a span's whitened rows in parts, each with its front and its share of log det(R / gamma).
 
@@ -55,12 +73,9 @@ class Rows:
         """
         memo: ReadCache = {}
         schedule = self.schedule
-        pieces, variables, rows = schedule.pieces, schedule.variables, schedule.rows(span)
+        pieces, variables = schedule.pieces, schedule.variables
         fronts = {front.window: front for front in schedule.fronts(span)}
-        widest = max(len(front.variables) for front in fronts.values())
-        height = min(self.forward.block_height, max(PANEL_ENTRIES // max(widest, 1), 1))
-        for read in _runs(pieces.codes[rows], height):
-            own = rows[read]
+        for own in self._reads(span):
             block = self.forward.read(as_run(own), memo)
             sides = (self.values[own] - block.times(self.prior))[:, None] if states is None else block.times(states)
             placed = block.csr() @ variables.placement

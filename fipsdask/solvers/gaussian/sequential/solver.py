@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 
 from fipsdask.errors import SolveError, WideFrontError
-from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, fetch, inverse_order
-from fipsdask.model.operators.matrices import Arranged, Matrix, arrange
+from fipsdask.linalg.arrays import Floats, ValueOrRef, fetch, inverse_order
+from fipsdask.model.operators.matrices import Matrix, arrange
 from fipsdask.runtime.resources import in_bytes
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.runtime.staging import copied
@@ -29,8 +29,6 @@ from fipsdask.solvers.gaussian.sequential.terms import Clock, Part, cell_root, t
 from fipsdask.solvers.statistics.passes import Pass
 from fipsdask.store.checkpoints import Arrays, Checkpoints
 from fipsdask.store.forward import source_of
-
-MOST_LOADS = 4  # of each band of H, beyond which a copy that is cheap to read in any order pays
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +100,7 @@ class SequentialSolver(Solver):
         else:
             factor = Factor(rows, gamma, scratch.folder, [str(k) for k in range(len(rows.schedule.spans))])
         spans = factor.kept_sums()
-        if self._rereads(len(spans)):
+        if rows.rereads(len(spans)):
             rows = replace(rows, forward=copied(rows.forward, scratch))
         factor = replace(factor, held=scratch.share(rows))
         try:
@@ -116,14 +114,6 @@ class SequentialSolver(Solver):
             raise self._lost_digits()
         return SequentialSolved(self, SequentialSolution(gamma, np.array(fetch(shift)), scratch, factor), sums, found)
 
-    def _rereads(self, first: int) -> bool:
-        """Return whether the spans from `first` on would load the bands of H again and again."""
-        schedule, (source, places) = self._rows.schedule, _unarranged(self._forward)
-        if (bands := source.bands) is None:
-            return False
-        each = (np.searchsorted(bands, places[schedule.rows(k)], "right") for k in range(first, len(schedule.spans)))
-        return sum(len(np.unique(own)) - 1 for own in each) > MOST_LOADS * len(bands)
-
     def _lost_digits(self) -> SolveError:
         if len(self.prior.covariance.flat):
             determined_triangle(self.data)
@@ -132,13 +122,6 @@ class SequentialSolver(Solver):
             "the widest prior stds, loosen the smallest observation errors, and shorten timescales that far exceed "
             "the record."
         )
-
-
-def _unarranged(matrix: Matrix) -> tuple[Matrix, Ints]:
-    """Return the matrix whose rows these are, and their places in it."""
-    if isinstance(matrix, Arranged) and matrix.rows is not None:
-        return matrix.base, matrix.rows
-    return matrix, np.arange(matrix.shape[0])
 
 
 def _root(across: Sequence[Part], scratch: Scratch) -> ValueOrRef[Floats]:
