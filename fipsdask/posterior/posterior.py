@@ -23,8 +23,10 @@ from fipsdask.model.operators import matrices
 from fipsdask.model.operators.operator import Operator, aggregation
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector
-from fipsdask.posterior import aggregates, checks
+from fipsdask.posterior import aggregates, checks, resolution
 from fipsdask.posterior.holdout.table import cross_validate
+from fipsdask.posterior.network.candidates import Candidates
+from fipsdask.posterior.network.worth import worth
 from fipsdask.problem import Problem
 from fipsdask.solvers.gaussian.protocol import Estimate
 from fipsdask.solvers.planning.plan import Plan
@@ -114,6 +116,11 @@ class Posterior:
         covariance = aggregates.sandwich(self.inference.data, self.inference.covariance, weights, "covariance")
         return Covariance.computed(covariance, rows)
 
+    def correlation(self, W: Operator | None = None) -> pd.DataFrame:
+        """Return the correlations between aggregates. Near -1, the data know the sum of two but not its split."""
+        covariance = self.cov(W)
+        return resolution.correlation(covariance.dense(), covariance.space)
+
     def averaging_kernel(self, W: Operator | None = None) -> Operator:
         """Return WAW⁺: how the estimate of each aggregate (a row) responds to the truth of each (a column)."""
         (rows, weights), times = self._weights(W), self._offered(self.inference.kernel, "an averaging kernel")
@@ -158,6 +165,12 @@ class Posterior:
     def dofs_error(self) -> float:
         """The Monte Carlo standard error of `dofs`."""
         return float(self._dofs.error)
+
+    @cached_property
+    def dofs_by_block(self) -> pd.Series:
+        """Each block's part of `dofs`. Any Monte Carlo error of `dofs` falls on the largest block."""
+        kernel = self._offered(self.inference.kernel, "degrees of freedom for signal")
+        return resolution.dofs_by_block(self.inference.data, kernel, self.dofs)
 
     @property
     def reduced_chi2(self) -> float:
@@ -283,6 +296,47 @@ class Posterior:
         """
         with self.problem.naming_faults():
             return cross_validate(self.problem, self._offered(self.inference.holdout, "held-out scores"), by)
+
+    def worth(self, W: Operator, by: Any = None) -> pd.DataFrame:
+        """Return the posterior std of each row of W (a column) without each group of observations (a row).
+
+        `by` is as in `cross_validate`. A std is infinite if it rests on a flat element that only the group sees.
+        With Unknowns, each group takes a solve, since they too are inferred without it.
+        """
+        with self.problem.naming_faults():
+            return worth(self.problem, self.inference, *self._weights(W), by)
+
+    def candidates(
+        self, W: Operator, forward: Operator, obs_cov: Any, by: Any = None, prior_cov: Any = None
+    ) -> pd.DataFrame:
+        """Return the posterior std of each row of W (a column) with each group of new observations (a row).
+
+        Parameters
+        ----------
+        forward, obs_cov
+            The new rows of H, and their errors. These are independent of the problem's, and divided by `gamma`.
+        by
+            The groups, as in `aggregate.sum`, on the rows of `forward`. Without it, each row is a group.
+        prior_cov
+            The prior of any blocks of `forward`'s columns that the state lacks, such as the offsets of new sites.
+        """
+        return Candidates.of(self.inference, self.problem, self._weights(W), forward, obs_cov, by, prior_cov).each()
+
+    def design(
+        self,
+        W: Operator,
+        forward: Operator,
+        obs_cov: Any,
+        by: Any = None,
+        count: int | None = None,
+        prior_cov: Any = None,
+    ) -> pd.DataFrame:
+        """Choose up to `count` of the `candidates` in turn, each time the one that lowers W's summed variance most.
+
+        The result has a row for each, in the order chosen, with the stds that it and those before it reach.
+        """
+        offered = Candidates.of(self.inference, self.problem, self._weights(W), forward, obs_cov, by, prior_cov)
+        return offered.design(count)
 
     def check(
         self,
