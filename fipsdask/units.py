@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+lazy import numpy as np
 lazy from cf_units import Unit, suppress_errors
 lazy from molmass import Formula
 
@@ -17,6 +18,7 @@ MOLE_FRACTION = "mol/mol"
 FLUX = "mol m-2 s-1"
 SENSITIVITY = "m2 s mol-1"  # a mole fraction per flux
 PERCENT = ("%", "percent")
+NUMBER = r"([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)"
 
 SPELLINGS = {
     r"molec(?:ules?|s)?\.?": "molecule ",
@@ -112,7 +114,7 @@ def in_force(
 
 def amount(text: str, wanted: str) -> float | None:
     """Return a number with its unit, such as "2 ppm", in `wanted`, or None if it is not of that kind."""
-    parts = re.fullmatch(r"\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*([^\d\s.,].*)", text)
+    parts = re.fullmatch(rf"\s*{NUMBER}\s*([^\d\s.,].*)", text)
     # A share and a mole fraction are both plain numbers to UDUNITS, but "10%" never stands for 100,000 ppm.
     if not parts or (parts[2].strip() in PERCENT) != (wanted in PERCENT):
         return None
@@ -124,6 +126,29 @@ def required(text: str, wanted: str, key: str) -> float:
     if (found := amount(text, wanted)) is None:
         raise InputError(f'{key!r} must be a number with a unit, like "2.5 {wanted}", not {text!r}.')
     return found
+
+
+def parted(text: str, key: str) -> tuple[float, str]:
+    """Return the number and the unit of an amount. A bare number has the unit ""."""
+    if not (parts := re.fullmatch(rf"{NUMBER}\s*([^\d\s.,].*)?", text.strip())):
+        raise InputError(f"{key!r} must be a number, followed by its unit if it has one, not {text!r}.")
+    return float(parts[1]), parts[2] or ""
+
+
+def converted(values: np.ndarray, units: str, wanted: str) -> np.ndarray | None:
+    """Return values in other units, whose zero may differ as a temperature's does, or None if they do not fit."""
+    # NAME writes C for Celsius, which UDUNITS takes for coulombs.
+    units, wanted = ("degC" if text.strip() == "C" else text for text in (units, wanted))
+    if units == wanted:
+        return values
+    if ratio(units, wanted) is None or not _parse(units).is_convertible(_parse(wanted)):
+        return None
+    return np.asarray(_parse(units).convert(values, _parse(wanted)))
+
+
+def has_multiples(units: str) -> bool:
+    """Whether a number that is meant in these units could be taken for one in others, unlike a count or an angle."""
+    return _parse(units) is not None and 1 not in (ratio(units, "1"), ratio(units, "degree"))
 
 
 def element_in(described: str | None) -> str | None:

@@ -138,6 +138,7 @@ def _table_names(settings: RunFile, outline: Outline, wanted: Tables) -> list[st
         *((name, f"[aggregates.{name}]") for name in wanted.aggregates),
         *((name, f"[derived.{name}]") for name in settings.derived),
         *((name, f"the key {name!r}") for name in REPORTS if getattr(settings, name) is not None),
+        *((name, "the validation") for name in ("validation", "validation_scores") if settings.has_validation),
         *([("unknowns", "the problem's Unknowns")] if outline.parameters else []),
     ]
     owners: dict[str, str] = {}

@@ -74,5 +74,5 @@ def publish(job: Job, posterior: Posterior) -> Results:
     results = collect(job, posterior)
     job.output.publish(posterior, results.files)
     if job.source.store is not None:
-        remove_unused_parts(job.output.problem)
+        remove_unused_parts(job.output.problem, job.built.parts)
     return results

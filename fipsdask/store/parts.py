@@ -56,9 +56,10 @@ def read_parts(store: Path) -> list[Part]:
     return parts
 
 
-def remove_unused_parts(store: Path) -> None:
-    """Remove the parts that the store's problem takes no block from."""
-    keep_parts(store, {entry["array"].partition("/")[0] for entry in arrays_in(Reader.open(store).content)})
+def remove_unused_parts(store: Path, wanted: Iterable[str] = ()) -> None:
+    """Remove the parts that the store's problem takes no block from, unless they are `wanted`."""
+    used = {entry["array"].partition("/")[0] for entry in arrays_in(Reader.open(store).content)}
+    keep_parts(store, {*used, *wanted})
 
 
 def remove_parts(store: Path, names: Iterable[str]) -> None:

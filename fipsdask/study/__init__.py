@@ -3,11 +3,14 @@
 # Each name loads on first use, so that the command line starts quickly.
 lazy from fipsdask.study.settings.assembled import Imi, Matrices, Regression
 lazy from fipsdask.study.settings.background import Background, BackgroundSeries, Boundary, Offsets
+lazy from fipsdask.study.settings.choosing import Filter, Validation
 lazy from fipsdask.study.settings.fluxes import Sector, State, Std, Totals
+lazy from fipsdask.study.settings.gases import FurtherGas, Ratio
 lazy from fipsdask.study.settings.measurements import Errors, Footprints, Observations
 lazy from fipsdask.study.settings.schema import Aggregate
 lazy from fipsdask.study.settings.unknowns import UnknownFactor
 lazy from fipsdask.study.study import Study
+lazy from fipsdask.study.validation import HeldOut
 
 __all__ = [
     "Aggregate",
@@ -15,11 +18,15 @@ __all__ = [
     "BackgroundSeries",
     "Boundary",
     "Errors",
+    "Filter",
     "Footprints",
+    "FurtherGas",
+    "HeldOut",
     "Imi",
     "Matrices",
     "Observations",
     "Offsets",
+    "Ratio",
     "Regression",
     "Sector",
     "State",
@@ -27,4 +34,5 @@ __all__ = [
     "Study",
     "Totals",
     "UnknownFactor",
+    "Validation",
 ]

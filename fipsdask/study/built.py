@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import numpy as np
+import pandas as pd
 
 from fipsdask.linalg.arrays import combine
 from fipsdask.linalg.covariances import varying
@@ -16,6 +17,7 @@ from fipsdask.problem import Problem
 from fipsdask.runtime.resources import Resources
 from fipsdask.solvers.planning.sizes import Sizes
 from fipsdask.study.fluxes.emissions import Emissions
+from fipsdask.study.validation import HeldOut
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,14 @@ class Built:
     emissions: Emissions | None = None  # for a state on a grid
     gamma: float | None = None  # where the problem's own files can state it
     interest: np.ndarray | None = None  # the state's elements that lie in a region of interest, where it has one
+    rows: pd.DataFrame | None = None  # what is known of each observation that has a footprint, as `averaged` gives it
+    held_out: HeldOut | None = None
+    parts: frozenset[str] = frozenset()  # those of the store that hold the footprints, whether they are fitted or not
+
+    def units_of(self, block: str) -> str:
+        """Return the units of a block of the observations, which is a gas if they have footprints."""
+        own = () if self.rows is None else self.rows["units"][self.rows["species"] == block]
+        return next(iter(own), self.obs_units)
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,7 @@ def digest_of_problem(problem: Problem) -> str:
 
 def _write(data: Any, keys: tuple[str, ...], stem: str, folder: Path) -> Path:
     """Readers take sites, receptors and dates from the names of files, so an object from a file keeps its name."""
-    content = conversions.for_key(data, keys)
+    content = conversions.for_key(data, keys[2:] if keys[0] == "gases" else keys)
     write: Callable[[Path], object]
     if isinstance(content, pd.DataFrame):
         text = content.to_csv(index=False, lineterminator="\n").encode()

@@ -22,6 +22,7 @@ from fipsdask.study.settings import loading
 from fipsdask.study.settings.schema import Settings
 from fipsdask.study.sources import Source, open_source
 from fipsdask.study.tables.tables import Tables
+from fipsdask.study.validation import HeldOut
 
 # A scratch folder goes when the last reference to it does. Each H keeps the one that it reads from.
 _scratch_of: WeakKeyDictionary[Matrix, list[Scratch]] = WeakKeyDictionary()
@@ -61,6 +62,15 @@ class Study:
     def problem(self) -> Problem:
         """Return the Problem that a run would solve. Its H waits in a scratch folder for as long as it is in use."""
         return self._built.problem
+
+    def held_out(self) -> HeldOut:
+        """Return the observations that are modelled but not fitted, whose `series` and `scores` judge a posterior."""
+        if (found := self._built.held_out) is None:
+            raise InputError(
+                "The study holds out no observation. List sites under 'validation', or give a section of "
+                "'observations' the key validation = true. `left_out` counts any that were lost."
+            )
+        return found
 
     def weights(self, name: str) -> Operator:
         """Return the W of a table of totals or of an aggregate, so that the table is ``W @ x + study.constant(name)``.
@@ -122,7 +132,8 @@ class Study:
     def _built(self) -> Built:
         with objects.named(self._written):
             built = self._source.read(self._scratch.folder / "footprints")
-        for leaf in leaves(built.problem.forward.matrix):
+        held = leaves(built.held_out.forward.matrix) if built.held_out else []
+        for leaf in (*leaves(built.problem.forward.matrix), *held):
             _scratch_of.setdefault(leaf, []).append(self._scratch)
         return built
 

@@ -23,6 +23,9 @@ def write_files(folder):
         (own := folder / name).mkdir()
         feet = gridded("fp", rng.random((len(TIMES), *shape)), "(mol/mol)/(mol/m2/s)", TIMES).assign_coords(heights)
         feet["fp_HiTRes"] = feet["fp"] * xr.DataArray([0.2, 0.3, 0.5], {"H_back": [0, 1, 2]})
+        feet["PBLH"] = "time", 100.0 * np.array([1, 2, 3, 4, np.nan, 6, 7, 8]), {"units": "m"}
+        feet["wind_direction"] = "time", 45.0 * np.arange(8), {"units": "degrees"}
+        feet["release_lat"], feet["release_lon"] = (xr.full_like(feet["time"], at, float) for at in (LAT[0], LON[0]))
         edges = xr.Dataset(coords={"time": STEPS, "lat": LAT, "lon": LON, **heights})
         for side, along in SIDES.items():
             size = (2, feet.sizes[along])
@@ -31,6 +34,7 @@ def write_files(folder):
             edges[f"vmr_{side}"] = ("time", "height", along), values, {"units": "ppb"}
         feet.assign_attrs(time_period="1 hour").to_netcdf(own / "TAC-100magl_202407.nc")
         feet.assign_attrs(time_period="1 hour").to_netcdf(own / "TAC-column-202407.nc")
+        feet.assign_attrs(time_period="1 hour").to_netcdf(own / "B-10magl_202407.nc")
         edges.to_netcdf(own / "edges.nc")
         flux = gridded("flux", rng.uniform(1e-9, 3e-9, (len(STEPS), *shape)), "mol/m2/s", STEPS)
         flux.assign(other=(2 * flux["flux"]).assign_attrs(units="mol/m2/s")).to_netcdf(own / "flux.nc")
@@ -42,6 +46,9 @@ def write_files(folder):
         series = pd.DataFrame({"site": "TAC", "time": times.strftime("%Y-%m-%d %H:%M")})
         series[["value", "other"]] = rng.integers(1930, 1936, (len(times), 2))
         series.assign(check=list("xxyxy") * 3).to_csv(own / "series.csv", index=False)
+        series.assign(site=np.repeat(["TAC", "B", "B"], 5)).to_csv(own / "two.csv", index=False)
+        ratios = gridded("ratio", np.full(shape, ord(name) / 1e3), "mol/mol")
+        ratios.assign(other=(2 * ratios["ratio"]).assign_attrs(units="mol/mol")).to_netcdf(own / "ratios.nc")
         table = pd.DataFrame(rng.uniform(1, 2, (6, 4)), columns=["y", "z", "u", "intercept"])
         table.assign(group=list("ppqqrr")).to_csv(own / "table.csv", index=False)
         matrices = {key: (("obs", "state"), rng.random((3, 3))) for key in ("H", "G")}
@@ -114,6 +121,15 @@ EARLIER = {"sectors.NAME.files": "a/2023.nc"}
 HELD, REPEATED = EARLIER | {"sectors.NAME.hold": True}, EARLIER | {"sectors.NAME.repeat": True}
 INVENTORY = {"imi.inventory": "a/imi.nc"}
 COLUMN = {"footprints.files": "a/TAC-column*.nc", "observations.prior_terms_removed": True}
+FILTER = {"filters.NAME.variable": "PBLH", "filters.NAME.above": "350 m"}
+LOCAL = {"filters.NAME.variable": "local_influence", "filters.NAME.above": "10%"}
+TWO_SITES = {"observations.files": "a/two.csv", "footprints.files": "a/*magl*.nc"}
+GAS = {
+    **{"gases.NAME.observations.files": "a/series.csv", "gases.NAME.observations.units": "ppt"},
+    **{"gases.NAME.background.value": "1900 ppt", "gases.NAME.errors.std": "4 ppt", "gases.NAME.molar_mass": 30},
+    **{"gases.NAME.ratios.NAME.value": "2 g/kg", "gases.NAME.observations.columns": {"value": "other"}},
+}
+MAPPED = GAS | {"gases.NAME.ratios.NAME.map": "a/ratios.nc", "gases.NAME.ratios.NAME.variable": "ratio"}
 
 # Keys that bear on the problem or on its solve, where earlier work is reused.
 OF_PROBLEMS = {
@@ -154,6 +170,20 @@ OF_PROBLEMS = {
     **within("background.offsets", {"std": "9 ppb", "step": "2D", "by_site": False}, OFFSETS),
     "background.offsets.timescale": To("3D", OFFSETS | {"background.offsets.step": "2D"}),
     **unknown("background.offsets.unknown", "site", OFFSETS),
+    **within("observations", {"average": "7D", "least_footprints": To(2, {"observations.average": "7D"})}),
+    **{"sites": To("B", TWO_SITES), "validation.sites": To("B", TWO_SITES)},
+    **within("filters.NAME", {"above": "250 m", "below": "1 km", "missing": "keep", "units": "dam"}, FILTER),
+    **within("filters.NAME", {"from_inlet": To(True, {"filters.NAME.above": "250 m"}), "species": "ch4"}, FILTER),
+    "filters.NAME.variable": To("local_influence", FILTER, LOCAL),
+    "filters.NAME.of": To("observations", FILTER, {"filters.NAME.variable": "other", "filters.NAME.above": 1932}),
+    "filters.NAME.directions": To(
+        [100, 10], {"filters.NAME.variable": "wind_direction", "filters.NAME.directions": [0, 360]}
+    ),
+    "filters.NAME.radius": To("90 km", LOCAL),
+    "filters.NAME.sites": To("B", FILTER | TWO_SITES),
+    **within("gases.NAME", {"mole_fraction": "ppb", "molar_mass": 28, "ratios.NAME.value": "2 mmol/mol"}, GAS),
+    **within("gases.NAME.ratios.NAME", {"map": "b/ratios.nc", "variable": "other", "units": "g/kg"}, MAPPED),
+    **within("errors", {"floor": "9 ppb", "relative_to": To("observed", {"errors.relative": "20%"})}),
     **within("errors", {"std": "9 ppb", "relative": "20%", "timescale": "2D"}),
     **unknown("errors.unknown", "site"),
     **within("imi", {"folder": "b/imi", "prior_error": 0.2, "buffer_error": 0.1, "obs_error": 9, "oh_error": 0.3}),
@@ -183,6 +213,7 @@ WITHOUT_EFFECT = {
         for key in ("series.format", "series.site", "series.longest_gap", "series.scale", "offsets.by_site")
     ),
     *(f"imi.{key}" for key in ("inventory", "variable", "units", "stamp", "positive")),
+    *(f"filters.NAME.{key}" for key in ("below", "species", "radius")),
     *("matrices.obs_labels", "matrices.state_labels", "regression.labels"),
     # Integrating over each Unknown would take too long, so only the problems are compared.
     *(key for key in OF_PROBLEMS if key.endswith((".by", "_factor.prior", "unknown.prior"))),
@@ -192,6 +223,7 @@ GROUPING = {"by": "time", "frequency": "7D", "table": "b/table.csv"}
 OPERATIONS = {"difference": ["a", "b"], "ratio": ["a", "b"]} | dict.fromkeys(["maximum", "minimum", "trend"], "a")
 # Keys that bear only on what is computed from the posterior, of which a run reuses nothing.
 OF_RESULTS = {
+    "observations.validation": True,  # which needs a second section to leave anything to fit
     **{"output": "elsewhere", "gamma_sweep": [1, 2], "save_mole_fractions": False, "prediction.noise": True},
     **within("totals.NAME", {"mask": "b/regions.nc", "variable": "other", "regions": 1}, {"totals.NAME.mask": "m.nc"}),
     **within("totals.NAME", {"sectors": "NAME", "by_sector": True, "frequency": "1D", "units": "Gg/yr"}),

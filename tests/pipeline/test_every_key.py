@@ -2,7 +2,7 @@
 
 import shutil
 from functools import reduce
-from typing import get_args
+from typing import get_args, get_origin
 
 import numpy as np
 import pytest
@@ -26,7 +26,7 @@ def sections_in(annotation):
 def keys_of(section):
     for key, field in section.model_fields.items():
         if inner := sections_in(field.annotation):
-            name = "NAME." * (field.default == {})
+            name = "NAME." * (get_origin(field.annotation) is dict)
             yield from (f"{key}.{name}{own}" for own in keys_of(inner[0]))
         if not inner or key == "std":  # which is an amount or a table
             yield key
@@ -35,6 +35,12 @@ def keys_of(section):
 def test_every_key_has_a_change():
     """A new key needs one in changes.py."""
     keys = {key for key in keys_of(RunFile) if key != "workdir" and not key.startswith("cluster.")}
+    # A further gas has sections of the same kinds as the main gas's.
+    keys -= {
+        key
+        for key in keys
+        if key.startswith("gases.") and key.removeprefix("gases.NAME.") in keys and key.count(".") > 2
+    }
     assert keys == {*OF_PROBLEMS, *OF_RESULTS}
 
 

@@ -70,7 +70,7 @@ def archive(path, attrs=None, value="ch4", **more):
 
 def run(*sections, gas="ch4", unit="ppb"):
     sections = [Observations.model_construct(**section | {"files": [str(section["files"])]}) for section in sections]
-    return read_series(sections, unit, Gas(gas))
+    return read_series(sections, unit, Gas(gas))[:2]
 
 
 def test_a_chromatograph_has_flags_and_precisions_for_each_gas(tmp_path):

@@ -1,13 +1,14 @@
 """The tables that judge the model: its Unknowns, its gamma, and how well it predicts."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from fipsdask.model.operators.operator import Operator
-from fipsdask.model.space import Space
+from fipsdask.model.space import BLOCK, Space
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.products.sheets import ResultTable, labels_of
 from fipsdask.posterior.calibration import calibrate
@@ -15,6 +16,7 @@ from fipsdask.posterior.posterior import Posterior
 from fipsdask.report.fit import ObservationFit
 from fipsdask.report.rounding import with_error
 from fipsdask.study.settings.schema import Calibration, Checks, DrawSettings
+from fipsdask.study.validation import HeldOut
 
 DOUBTFUL_CHI2, LEAST_DOFS = 16, 1e-3
 
@@ -39,6 +41,8 @@ def tables(job: Job, posterior: Posterior) -> Iterator[tuple[str, ResultTable]]:
         )
     if settings.calibration is not None:
         yield "calibration", _calibration(job, settings.calibration)
+    if (held_out := job.built.held_out) is not None:
+        yield from _validation(held_out, posterior, settings.draws or DrawSettings())
 
 
 def dofs_of_interest(posterior: Posterior, interest: np.ndarray | None) -> float | None:
@@ -83,6 +87,26 @@ def doubts(posterior: Posterior, fitted: ObservationFit | None) -> Iterator[str]
         )
     if (dofs := posterior.inference.dofs) is not None and dofs.value + 3 * dofs.error < LEAST_DOFS:
         yield "The observations say next to nothing of the state. Check the units of H and of the prior."
+
+
+def _validation(held_out: HeldOut, posterior: Posterior, draws: DrawSettings) -> Iterator[tuple[str, ResultTable]]:
+    series, units = (
+        held_out.series(posterior, draws.count, draws.seed),
+        held_out.rows.groupby("species")["units"].first(),
+    )
+    for name, frame, caption in (
+        ("validation", series, "observations that are not fitted, with 95% predictive intervals"),
+        (
+            "validation_scores",
+            held_out.scores(series),
+            "a bias is modelled less observed",
+        ),
+    ):
+        table = ResultTable.of(frame, caption)
+        if len(units) == 1:
+            yield name, replace(table, units=units.iloc[0])
+        else:
+            yield name, replace(table, labels=table.labels.assign(units=table.labels[BLOCK].map(units)))
 
 
 def _checks(posterior: Posterior, settings: Checks, draws: DrawSettings) -> ResultTable:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from fipsdask import gases
 from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Floats
 from fipsdask.readers.footprint_files import name, pystilt, stilt
 from fipsdask.readers.footprint_files.layers import Layers, Receptors, Spans
 from fipsdask.readers.gridded.grid import Grid
@@ -46,6 +47,11 @@ class File:
         if self.time is None:
             return name.describe(self.path, self.is_resolved)
         return stilt.describe(self.path, self.time)
+
+    def places(self) -> tuple[Floats, Floats]:
+        """Return the latitude and the longitude of each receptor, or NaN."""
+        own = _receptors(self.path)
+        return np.full(self.count, own.lat), np.full(self.count, own.lon)
 
     def slabs(self) -> list[slice]:
         """Return the runs of receptors to read at a time."""

@@ -61,7 +61,7 @@ def observations(
         The columns are site, time (the start, in UTC), duration, value, std, height, lat and lon. `attrs` holds
         `units`, `species`, `left_out` (the count of the other rows by reason) and any stated calibration `scale`.
     """
-    known = [field.name for field in fields(Layout)]
+    known = [field.name for field in fields(Layout) if field.name != "extras"]
     if unknown := [key for key in layout if key not in known]:
         raise InputError(f"{unknown[0]!r} is not a key of a layout. {suggestion(unknown[0], known)}")
     records = read(path, chosen := Layout(**layout))

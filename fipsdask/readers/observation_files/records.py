@@ -20,6 +20,19 @@ STAMPS = {"start": 0.0, "middle": 0.5, "end": 1.0}  # how far into its interval 
 
 
 @dataclass(frozen=True)
+class Extras:
+    """Those of a layout's `extras` that a file has, each with its units, and the names of all that it has."""
+
+    found: Mapping[str, tuple[Any, str | None]] = field(default_factory=dict)
+    names: Sequence[str] = ()
+
+    def get(self, name: str, path: Path) -> tuple[Any, str | None]:
+        if name not in self.found:
+            raise InputError(f"{path} has no column of numbers {name!r}. {suggestion(name, self.names)}")
+        return self.found[name]
+
+
+@dataclass(frozen=True)
 class Records:
     """The good rows of a file, in its order and its units, and a count of the others by reason.
 
@@ -34,6 +47,7 @@ class Records:
     scale: str | None = None  # of the calibration
     unmatched: str | None = None  # if `keep` left no row, what the file has in place of the wanted values
     retrieval: Retrieval | None = None  # if the rows are soundings of columns
+    extras: Extras = Extras()  # row by row with the frame
 
 
 @dataclass(frozen=True)
@@ -51,6 +65,7 @@ class Layout:
     site: str | None = None
     format: str | None = None
     species: str | None = None  # the gas to take from a file of several
+    extras: Sequence[str] = ()  # further columns of numbers to read
 
     def __post_init__(self) -> None:
         _choose("stamp", self.stamp, tuple(STAMPS))

@@ -12,7 +12,7 @@ from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model.names import MOST_CHOICES
 from fipsdask.readers.observation_files.conventions import metres
-from fipsdask.readers.observation_files.records import STAMPS, Layout, Records, listed
+from fipsdask.readers.observation_files.records import STAMPS, Extras, Layout, Records, listed
 from fipsdask.units import ratio
 
 FILLS = (-99, -99.9, -99.99, -999, -999.9, -999.99, -999.999, -9999, -9999.9, -9999.99, -9999.999, -99999, -999999)
@@ -135,4 +135,6 @@ def records(path: Path, tally: Tally, fields: Mapping[str, Any], layout: Layout)
     places = {role: within(role, *limits) for role, limits in RANGES.items()}
     frame = pd.DataFrame(columns | places, rows, copy=False).reset_index(drop=True)
     units, species, scale = map(fields.get, ("units", "species", "scale"))
-    return Records(frame, units, species, tally.left_out, scale, tally.unmatched)
+    extras = fields.get("extras") or Extras()
+    found = {name: (unfilled(own.reindex(rows), layout).to_numpy(), unit) for name, (own, unit) in extras.found.items()}
+    return Records(frame, units, species, tally.left_out, scale, tally.unmatched, extras=Extras(found, extras.names))

@@ -50,6 +50,7 @@ def read(path: Path, dataset: netCDF4.Dataset, layout: Layout) -> Records:
     fields |= _places(table, roles, fields)
     fields["value"] = screening.unfilled(table.column(value), layout)
     fields["std"] = _std(table, units, layout)
+    fields["extras"] = table.extras(layout)
     fields["stamp"] = _intervals(table, roles, fields, layout)
 
     species = fields.get("species")

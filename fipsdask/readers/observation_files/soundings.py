@@ -67,6 +67,7 @@ def _records(file: Any, table: Variables, gas: str, layout: Layout) -> Records:
         "time": table.times(names.get("time", "time")),
         "value": screening.unfilled(table.column(table.value), layout),
         "std": screening.deviations(path, stds, units, layout),
+        "extras": table.extras(layout),
     }
     if fields["time"].isna().all() and "delta_time" in table.found:  # some of TROPOMI's files leave time_utc empty
         fields["time"] = table.times("delta_time")

@@ -12,7 +12,7 @@ from fipsdask import gases
 from fipsdask.errors import InputError
 from fipsdask.model.names import match
 from fipsdask.readers.observation_files import conventions, screening
-from fipsdask.readers.observation_files.records import Layout, Records, listed
+from fipsdask.readers.observation_files.records import Extras, Layout, Records, listed
 from fipsdask.readers.tables import stamps
 from fipsdask.readers.tables.cells import BLANKS, Column
 from fipsdask.readers.tables.delimited import SEPARATORS, SPACES, TextFile, TextTable
@@ -77,7 +77,8 @@ def read_table(table: TextTable, dialect: Dialect, layout: Layout) -> Records:
     used = list(dict.fromkeys(chain(*roles.values(), keep, dialect.uniform)))
     others = (name for name in table.header if name not in used and table.header.count(name) == 1)
     clocks = list(filter(stamps.CLOCK_NAME.search, others))
-    columns = table.columns([*used, *clocks])
+    extras = {name: own for name in layout.extras if (own := _with_any_units(name, table.header))}
+    columns = table.columns(list(dict.fromkeys([*used, *clocks, *extras.values()])))
     if "date" in roles and columns[roles["time"][0]].cells.str.fullmatch(stamps.TIME_OF_DAY).any():
         roles["time"] = [*roles["date"], *roles["time"]]
     tally = screening.Tally(columns[roles["value"][0]].cells.index)
@@ -115,6 +116,8 @@ def read_table(table: TextTable, dialect: Dialect, layout: Layout) -> Records:
         role: _single(column(roles[role][0])) or fields.get(role) for role in ("units", "species") if role in roles
     }
     fields |= {role: numbers(roles[role][0]) for role in screening.RANGES if role in roles}
+    further = {name: (numbers(own), _name_and_units(own)[1] or None) for name, own in extras.items()}
+    fields["extras"] = Extras(further, table.header)
     if "duration" in roles:
         fields["duration"] = numbers(roles["duration"][0]) * dialect.seconds
     stds = [(numbers(name), _units(name)) for name in roles.get("std", ())]
@@ -172,6 +175,11 @@ def _find(name: str, header: Collection[str]) -> str | None:
         if unit and match(name, [stem]) and (unit == "m" or stamps.OFFSET.fullmatch(unit) or ratio(unit, "1"))
     ]
     return alike[0] if len(alike) == 1 else None
+
+
+def _with_any_units(name: str, header: Collection[str]) -> str | None:
+    alike = [own for own in header if match(name, [_name_and_units(own)[0]])]
+    return match(name, set(header)) or (alike[0] if len(alike) == 1 else None)
 
 
 def _require(name: str, table: TextTable) -> str:

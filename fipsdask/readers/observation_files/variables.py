@@ -14,7 +14,7 @@ from fipsdask.model.names import match, suggestion
 from fipsdask.readers import netcdf
 from fipsdask.readers.observation_files import screening
 from fipsdask.readers.observation_files.conventions import said
-from fipsdask.readers.observation_files.records import Layout
+from fipsdask.readers.observation_files.records import Extras, Layout
 
 CLOCK = ("year", "month", "day", "hour", "minute", "second", "ms")
 
@@ -57,6 +57,13 @@ class Variables:
             dimensions = dimensions[: values.ndim]
         values = np.char.strip(values.astype(str)) if is_text else np.ma.filled(values.astype(np.float64), np.nan)
         return pd.Series(self._spread(name, np.asarray(values), dimensions), name=name)
+
+    def extras(self, layout: Layout) -> Extras:
+        if not layout.extras:
+            return Extras()
+        numeric = [name for name, own in self.found.items() if np.dtype(own.dtype).kind in "fiu"]
+        held = {name: own for name in layout.extras if (own := match(name, numeric))}
+        return Extras({name: (self.column(own), self.units(own)) for name, own in held.items()}, numeric)
 
     def times(self, name: str) -> pd.Series:
         """Return times that are counted from a date, written in ISO 8601, or split into a row of parts."""

@@ -2,101 +2,163 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fipsdask import gases
 from fipsdask.errors import InputError
-from fipsdask.linalg.arrays import Floats, Ints, Sparse
+from fipsdask.linalg.arrays import Sparse, offsets
+from fipsdask.linalg.covariances import varying
 from fipsdask.model.covariances.blockwise import as_model
-from fipsdask.model.covariances.covariance import CovarianceModel
-from fipsdask.model.labels import counted
+from fipsdask.model.covariances.covariance import Covariance, CovarianceModel
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector
 from fipsdask.problem import Problem
-from fipsdask.readers.footprint_files.catalog import places
-from fipsdask.readers.footprint_files.edges import EDGES
 from fipsdask.study import sizes
 from fipsdask.study.built import Built, Outline
 from fipsdask.study.fluxes.emissions import Emissions
 from fipsdask.study.footprints import covariances
-from fipsdask.study.footprints.baselines import completed
-from fipsdask.study.footprints.ingest import ingest, sampled
+from fipsdask.study.footprints.averaging import mean_forward
+from fipsdask.study.footprints.backgrounds import Elements, backgrounds, each_time
+from fipsdask.study.footprints.ingest import Ingested, ingest, sampled
 from fipsdask.study.footprints.signals import with_regions
 from fipsdask.study.footprints.survey import Survey
+from fipsdask.study.footprints.usable import explain_emptiness, notes_on, usable
+from fipsdask.study.observations.filters import LeftOut
+from fipsdask.study.observations.means import averaged
 from fipsdask.study.settings.output import OWN
 from fipsdask.study.settings.text import within
-from fipsdask.study.steps import Period, Steps
+from fipsdask.study.validation import HeldOut
 
 logger = logging.getLogger(__name__)
 
-EDGE_NAMES = ("north", "east", "south", "west")
-SHORT_LIVED = ("rn", "ch3i", "hfo", "hcfo")
+
+@dataclass(frozen=True)
+class GasRows:
+    """The receptors that one gas uses, fitted or held out, and its background's blocks of the state."""
+
+    survey: Survey
+    rows: pd.DataFrame
+    left_out: LeftOut
+    blocks: Mapping[str, Elements]
+    why_empty: str | None
+
+    @classmethod
+    def of(cls, survey: Survey, facts: pd.DataFrame | None = None) -> GasRows:
+        rows, left_out = usable(survey, facts)
+        why_empty = explain_emptiness(survey, rows, left_out)
+        return cls(survey, rows, left_out, dict(backgrounds(survey, rows)), why_empty)
+
+    def entries(self, state: Space) -> Sparse:
+        """Return the background's part of these rows of H."""
+        parts = [
+            self.blocks[name].entries if name in self.blocks else sparse.csr_array((len(self.rows), len(labels)))
+            for name, labels in state.blocks.items()
+        ]
+        return sparse.hstack(parts, format="csr")
 
 
 @dataclass(frozen=True)
-class Elements:
-    """A block of the state. One of the background has, for each observation, some columns and their entries."""
+class Means:
+    """The observations of all gases that are fitted, or else those that are held out."""
 
-    labels: pd.Index
-    prior: Floats
-    spread: Any = None
-    columns: Ints | None = None
-    entries: Floats | None = None
-    notes: Sequence[str] = ()
+    picked: np.ndarray  # which of the gases' rows they are made from
+    weights: Sparse  # mean x picked row
+    rows: pd.DataFrame
+    space: Space
+    errors: CovarianceModel
+
+    @classmethod
+    def of(cls, gases: Sequence[GasRows], is_held: bool) -> Means:
+        every = pd.concat([gas.rows for gas in gases], ignore_index=True)
+        rows, weights = averaged(every[picked := (every["is_held"] == is_held).to_numpy()])
+        levels = ["site", "time", *(["lat", "lon"] if rows.duplicated(["species", "site", "time"]).any() else [])]
+        labels, errors = {}, {}
+        for settings in (gas.survey.settings for gas in gases):
+            own = rows[rows["species"] == (name := str(settings.species))]
+            if len(own) or (not len(rows) and not settings.is_further):
+                labels[name] = pd.MultiIndex.from_frame(own[levels])
+                with within(settings.section("errors")):
+                    errors[name] = covariances.of_observations(settings, own)
+        model = as_model(errors, "obs_cov") if len(errors) > 1 else errors.popitem()[1]
+        return cls(picked, weights, rows, Space(labels), model)
+
+    def vector(self, column: str) -> Vector:
+        return Vector(self.rows[column].to_numpy(), self.space)
 
 
 def outline(survey: Survey) -> Outline:
     """Return the labels and the sizes to expect, if every footprint turns out like the few that are sampled."""
     reach, row_entries = sampled(survey)
-    rows = _observed(survey).assign(signal=1.0, **dict.fromkeys(EDGES, 0.0))
-    _explain_emptiness(survey, rows, survey.left_out)
-    times = rows["time"].to_numpy("M8[s]")
-    blocks, emissions = _state(survey, rows, np.append(times, times - reach))
-    observed, errors = _errors(survey, rows)
+    gases = [GasRows.of(own) for own in survey.of_each_gas()]
+    times = np.concatenate([gas.rows["time"].to_numpy("M8[s]") for gas in gases])
+    blocks, emissions = _state(survey, gases, np.append(times, times - reach))
+    fitted, held = Means.of(gases, is_held=False), Means.of(gases, is_held=True)
     prior_cov = as_model({name: block.spread for name, block in blocks.items()}, "prior_cov")
-    return Outline.expected(emissions, prior_cov.build(emissions.prior.space), errors.build(observed), row_entries)
+    obs_cov = fitted.errors.build(fitted.space)
+    _check_unknowns(obs_cov, held.errors.build(held.space))
+    return Outline.expected(emissions, prior_cov.build(emissions.prior.space), obs_cov, row_entries)
 
 
 def assemble(survey: Survey, store: Path, is_shared: bool) -> Built:
     """Read the footprints into a store, and return the problem. Posteriors may refer to a store that `is_shared`."""
     survey = with_regions(survey, store.parent / OWN / "signals")
-    ingested = ingest(survey, store)
-    rows, left_out = _usable(survey, _observed(survey).join(ingested.facts))
-    notes = _explain_emptiness(survey, rows, left_out) or list(_notes(survey, rows, left_out))
-    times = rows[["earliest", "latest"]].dropna().to_numpy(np.int64).ravel().astype("M8[s]")
-    (blocks, emissions), (observed, errors) = _state(survey, rows, times), _errors(survey, rows)
-    added = sparse.hstack([_entries(block, len(rows)) for block in blocks.values()], format="csr")
-    forward = ingested.forward(rows["row"].to_numpy(), emissions, added, is_shared)
-    offset = rows["rest"] + rows["background"] + (0.0 if "boundary" in blocks else rows[list(EDGES)].sum(axis=1))
+    each = ingest(surveys := survey.of_each_gas(), store)
+    firsts = offsets([sum(block["rows"] for block in own.blocks) for own in each])
+    gases = [
+        GasRows.of(own, read.facts.assign(row=read.facts["row"] + first))
+        for own, read, first in zip(surveys, each, firsts, strict=False)
+    ]
+    seen = np.vstack([gas.rows[["earliest", "latest"]].dropna().to_numpy(np.int64) for gas in gases])
+    blocks, emissions = _state(survey, gases, seen.ravel().astype("M8[s]"))
+    state, ingested = emissions.prior.space, Ingested.joined(each)
+    stored = np.concatenate([gas.rows["row"].to_numpy(np.int64) for gas in gases])
+    added = sparse.vstack([gas.entries(state) for gas in gases], format="csr")
+
+    def forward(means: Means) -> Operator:
+        rows = np.flatnonzero(means.picked)
+        matrix = mean_forward(ingested, stored[rows], means.weights, emissions, added[rows], is_shared)
+        return Operator(matrix, means.space, state)
+
+    fitted, held, held_out = Means.of(gases, is_held=False), Means.of(gases, is_held=True), None
+    if len(held.rows):
+        errors = held.errors.build(held.space)
+        held_out = HeldOut(held.vector("value"), errors, forward(held), held.vector("offset"), held.rows)
+    units = {str(own.settings.species): own.settings.obs_units for own in surveys}
     problem = Problem(
         emissions.prior,
         {name: block.spread for name, block in blocks.items()},
-        Vector(rows["value"].to_numpy(), observed),
-        errors,
-        Operator(forward, observed, emissions.prior.space),
-        offset.to_numpy(),
+        fitted.vector("value"),
+        fitted.errors,
+        forward(fitted),
+        fitted.rows["offset"].to_numpy(),
+        obs_units={name: units[name] for name in fitted.space.blocks},
     )
-    if not len(rows):
-        logger.warning("%s", survey.settings.worded(notes[0]))
-    notes += [*emissions.notes(), *(note for block in blocks.values() for note in block.notes)]
-    return Built(problem, +left_out, survey.settings.obs_units, notes, emissions)
+    notes = [*_notes(gases, fitted), *emissions.notes(), *(note for block in blocks.values() for note in block.notes)]
+    return Built(
+        problem,
+        _left_out(gases),
+        survey.settings.obs_units,
+        list(dict.fromkeys(notes)),
+        emissions,
+        rows=fitted.rows,
+        held_out=held_out,
+        parts=ingested.parts,
+    )
 
 
-def _state(survey: Survey, rows: pd.DataFrame, seen: np.ndarray) -> tuple[dict[str, Elements], Emissions]:
+def _state(survey: Survey, gases: Sequence[GasRows], seen: np.ndarray) -> tuple[dict[str, Elements], Emissions]:
     """Return the state's blocks, in the steps of the period and of the times that footprints have `seen`."""
     recipe = survey.recipe
     sizes.check_state(recipe, seen)
     steps, reported = recipe.steps.at(seen), recipe.steps.over(survey.period)
     numbers = range(steps.min(initial=reported.start), steps.max(initial=reported[-1]) + 1)
-    blocks = dict(_sectors(survey, numbers)) | dict(_backgrounds(survey, rows))
+    blocks = dict(_sectors(survey, numbers)) | {name: own for gas in gases for name, own in gas.blocks.items()}
     if not blocks:
         raise InputError("There is nothing to solve for: every sector is fixed, and the background has no elements.")
     space = Space({name: block.labels for name, block in blocks.items()})
@@ -110,121 +172,39 @@ def _state(survey: Survey, rows: pd.DataFrame, seen: np.ndarray) -> tuple[dict[s
     return blocks, emissions
 
 
-def _errors(survey: Survey, rows: pd.DataFrame) -> tuple[Space, CovarianceModel]:
-    settings = survey.settings
-    levels = ["site", "time", *(["lat", "lon"] if rows.duplicated(["site", "time"]).any() else [])]
-    with within("errors"):
-        errors = covariances.of_observations(settings.errors, rows, settings.obs_units)
-    return Space({str(settings.species): pd.MultiIndex.from_frame(rows[levels])}), errors
-
-
-def _explain_emptiness(survey: Survey, rows: pd.DataFrame, left_out: Counter[tuple[str, str]]) -> list[str]:
-    if len(rows):
-        return []
-    paths = [survey.files[number].path for number in survey.receptors["file"].unique()]
-    return [survey.offered.explain(survey.settings, survey.period, paths or [survey.files[0].path], left_out)]
-
-
-def _notes(survey: Survey, rows: pd.DataFrame, left_out: Counter[tuple[str, str]]) -> Iterator[str]:
-    yield f"{counted(int(rows['count'].sum()), 'observation')} averaged to {counted(len(rows), 'footprint')}."
-    if any(survey.files[number].is_resolved for number in rows["file"].unique()):
-        yield "The time-resolved footprints are used. For the integrated ones, set time_resolved = false."
-        if lost := left_out["footprints", "holds only fills"]:
-            yield (
-                f"The time-resolved values are only fills in {counted(lost, 'footprint')}, which the run leaves out. "
-                "The integrated ones would serve all receptors, but cannot see the daily cycle of the fluxes."
-            )
-    if rows["lifetime"].isna().all() and gases.key(survey.settings.species).startswith(SHORT_LIVED):
-        logger.warning(
-            "%s is short-lived, but the footprints state no decay, so its emissions come out too low. "
-            "Give footprints that were made for it.",
-            survey.settings.species,
-        )
-    if "prior_terms" in rows and rows["prior_terms"].any():
-        terms = f"{rows['prior_terms'].mean():.4g} {survey.settings.obs_units}"
-        yield f"Columns are shown as retrieved. Their background holds the retrieval's prior terms, {terms} on average."
-    if rows["lifetime"].notna().any() and survey.baselines is None:
-        yield "The gas is short-lived. Its background is taken as it arrives at the site, with no further loss."
-
-
-def _observed(survey: Survey) -> pd.DataFrame:
-    """Return all that the survey knows of each receptor that has observations, in the order of their labels."""
-    rows = survey.observed.join(survey.receptors.drop(columns="site"))
-    # Heights go into the names of towers with several inlets, and not into those of aircraft.
-    is_tower = rows.groupby("site")["lat"].transform("nunique") <= 1
-    rows["site"] = places(rows.assign(height=rows["height"].where(is_tower)))
-    if survey.baselines is not None:
-        with within("background.boundary"):
-            survey.baselines.require(rows["time"].to_numpy())
-    return rows.sort_values(["site", "time", "lat", "lon"])
-
-
-def _usable(survey: Survey, rows: pd.DataFrame) -> tuple[pd.DataFrame, Counter[tuple[str, str]]]:
-    """Leave out the receptors whose footprints turned out to be of no use."""
-    left_out = survey.left_out.copy()
-    if survey.baselines is not None:
-        with within("background.boundary"):
-            rows[list(EDGES)] = completed(rows, survey.files)
-    for reason, is_lost in {
-        "holds only fills": rows["is_missing"] > 0,
-        "has no boundary values": rows[list(EDGES)].isna().any(axis=1),
-    }.items():
-        lost = rows[is_lost[rows.index]]
-        left_out["footprints", reason] += len(lost)
-        left_out["observations", f"its footprint {reason}"] += int(lost["count"].sum())
-        rows = rows.drop(lost.index)
-    if len(beyond := rows[rows["uncovered"] > 0]):
-        row = beyond.iloc[0]
-        sector, span = survey.recipe.sectors[int(row["uncovered"]) - 1], row[["earliest", "latest"]].to_numpy(np.int64)
-        with within(f"sectors.{sector.name}"):
-            raise sector.inventory.lacks(
-                f"{Period(*span.astype('M8[s]'))}, which {survey.files[row['file']].path} sees"
-            )
-    return rows, left_out
-
-
 def _sectors(survey: Survey, numbers: range) -> Iterator[tuple[str, Elements]]:
     steps, period = survey.recipe.steps, survey.period
     times = pd.DatetimeIndex(steps.starts(np.array(numbers), period), name="time")
     for sector in survey.recipe.sectors:
         if sector.count:
             prior = np.concatenate([sector.prior(steps.period(number, period)) for number in numbers])
-            yield sector.name, Elements(_each_time(times, sector.labels), prior)
+            yield sector.name, Elements(each_time(times, sector.labels), prior)
 
 
-def _each_time(times: pd.Index, labels: pd.Index) -> pd.MultiIndex:
-    own = labels if isinstance(labels, pd.MultiIndex) else pd.MultiIndex.from_arrays([labels])
-    codes = [np.repeat(np.arange(len(times)), len(own)), *(np.tile(codes, len(times)) for codes in own.codes)]
-    return pd.MultiIndex([times, *own.levels], codes, names=["time", *own.names])
+def _check_unknowns(fitted: Covariance, held: Covariance) -> None:
+    """Refuse now what could only fail after the solve."""
+    for own in set(varying.keys_of(held.matrix)) - set(varying.keys_of(fitted.matrix)):
+        if own.unknown.is_flat:
+            raise InputError(
+                f"No fitted observation bears on {own}, and its prior is flat, so the held-out ones have no error. "
+                "Give the unknown a proper prior, or remove its 'by'."
+            )
 
 
-def _backgrounds(survey: Survey, rows: pd.DataFrame) -> Iterator[tuple[str, Elements]]:
-    """Yield the background's elements, for the steps and sites that have observations."""
-    section, start = survey.settings.background, survey.settings.state.start
-    assert section is not None
-
-    def starts(step: Any) -> np.ndarray:
-        steps = Steps.of(step, start)
-        return steps.starts(steps.at(rows["time"].to_numpy()), survey.period)
-
-    if len(rows) and section.boundary is not None and section.boundary.std is not None:
-        codes, times = pd.factorize(pd.DatetimeIndex(starts(section.boundary.step)), sort=True)
-        labels = _each_time(times, pd.Index(EDGE_NAMES, name="edge"))
-        with within("background.boundary"):
-            spread = covariances.of_background(section.boundary, "boundary", None)
-        columns = len(EDGES) * codes[:, None] + np.arange(len(EDGES))
-        yield "boundary", Elements(labels, np.ones(len(labels)), spread, columns, rows[list(EDGES)].to_numpy())
-    if len(rows) and section.offsets is not None:
-        keys = {"time": starts(section.offsets.step)} | ({"site": rows["site"]} if section.offsets.by_site else {})
-        groups = pd.DataFrame(keys).groupby(list(keys))
-        with within("background.offsets"):
-            spread = covariances.of_background(section.offsets, "offset", survey.settings.obs_units)
-        columns, entries = groups.ngroup().to_numpy()[:, None], rows[["kernel_sum"]].fillna(1.0).to_numpy()
-        yield "offset", Elements(groups.size().index, np.zeros(groups.ngroups), spread, columns, entries)
+def _notes(gases: Sequence[GasRows], fitted: Means) -> Iterator[str]:
+    for gas in gases:
+        if gas.why_empty is not None:
+            logger.warning("%s", gas.survey.settings.worded(gas.why_empty))
+            yield gas.why_empty
+        else:
+            means = int((fitted.rows["species"] == gas.survey.settings.species).sum())
+            yield from notes_on(gas.survey, gas.rows[~gas.rows["is_held"]], means, gas.left_out)
 
 
-def _entries(block: Elements, height: int) -> Sparse:
-    if block.columns is None or block.entries is None:
-        return sparse.csr_array((height, len(block.labels)))
-    starts = np.arange(height + 1) * block.columns.shape[1]
-    return sparse.csr_array((block.entries.ravel(), block.columns.ravel(), starts), (height, len(block.labels)))
+def _left_out(gases: Sequence[GasRows]) -> LeftOut:
+    found = Counter[tuple[str, str]]()
+    for gas in gases:
+        settings = gas.survey.settings
+        for (what, reason), count in gas.left_out.items():
+            found[f"{what} for {settings.species}" if settings.is_further else what, reason] += count
+    return +found

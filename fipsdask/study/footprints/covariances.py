@@ -14,9 +14,8 @@ from fipsdask.model.unknown import Flat
 from fipsdask.study.fluxes.emissions import Emissions
 from fipsdask.study.fluxes.sectors import GriddedSector
 from fipsdask.study.fluxes.stds import StdMap, from_amount, share
-from fipsdask.study.footprints.survey import by_site
+from fipsdask.study.observations.sites import by_site
 from fipsdask.study.settings.fluxes import Std
-from fipsdask.study.settings.measurements import Errors
 from fipsdask.study.settings.schema import Settings
 from fipsdask.study.settings.unknowns import Spread
 from fipsdask.study.tables.targets import Prior, scaled_to_totals
@@ -69,10 +68,14 @@ def of_background(settings: Spread, name: str, unit: str | None) -> CovarianceMo
     return with_unknown(_correlated(settings).with_std(std), settings.unknown, f"{name}_std")
 
 
-def of_observations(settings: Errors, rows: pd.DataFrame, unit: str) -> CovarianceModel:
+def of_observations(of_gas: Settings, rows: pd.DataFrame) -> CovarianceModel:
     """Add the model's error to the measurements'. Only the first is correlated, within a site."""
+    settings, unit = of_gas.errors, of_gas.obs_units
     model = np.zeros(len(rows)) if settings.std is None else by_site(settings.std, rows["site"], unit, "std").to_numpy()
-    model = np.hypot(model, share(settings.relative or 0.0, "relative") * rows["signal"].to_numpy())
+    model = np.hypot(model, share(settings.relative or 0.0, "relative") * _enhancement(of_gas, rows))
+    if settings.floor is not None:
+        lacking = by_site(settings.floor, rows["site"], unit, "floor") ** 2 - rows["std"] ** 2
+        model = np.maximum(model, np.sqrt(lacking.clip(lower=0).to_numpy()))
     total = np.hypot(model, rows["std"].to_numpy())
     if len(exact := rows[total == 0]):
         raise InputError(
@@ -84,4 +87,15 @@ def of_observations(settings: Errors, rows: pd.DataFrame, unit: str) -> Covarian
         # A site's receptors at one time, which only their places tell apart, share the model's error.
         along = Exponential("time", pd.Timedelta(settings.timescale), within="site", across=...)
         errors = along.with_std(model) + Independent().with_std(rows["std"].to_numpy())
-    return with_unknown(errors, settings.unknown if len(rows) else None, "obs_std")
+    return with_unknown(errors, settings.unknown if len(rows) else None, of_gas.named("obs_std"))
+
+
+def _enhancement(settings: Settings, rows: pd.DataFrame) -> Floats:
+    if settings.errors.relative_to != "observed":
+        return np.asarray(rows["signal"], np.float64)
+    if (background := settings.background) and not (background.value or background.series or background.boundary):
+        raise InputError(
+            "The observed enhancement is the observation less the background, and the background has only offsets "
+            "with a flat prior. Give it a 'value' too, or remove 'relative_to'."
+        )
+    return np.asarray(rows["value"] - rows["baseline"], np.float64)

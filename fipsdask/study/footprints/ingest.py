@@ -1,6 +1,7 @@
 """Read footprint files into parts of the store, on the cluster. Files that a part already holds are not opened."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from itertools import groupby
@@ -29,6 +30,7 @@ from fipsdask.store.manifest import checksum
 from fipsdask.store.parts import Part, read_parts, writing_part
 from fipsdask.study import sizes
 from fipsdask.study.fluxes.emissions import Emissions
+from fipsdask.study.footprints import influence
 from fipsdask.study.footprints.baselines import Baselines
 from fipsdask.study.footprints.receptors import check_layers
 from fipsdask.study.footprints.recipe import FACTS, Recipe
@@ -46,6 +48,13 @@ class Ingested:
     store: Path
     blocks: Sequence[Entry]  # each with the first and the count of its `steps`
     facts: pd.DataFrame  # for each receptor of the survey: its `row` among the blocks, FACTS and BASELINE
+    parts: frozenset[str]  # the names of those that hold the blocks
+
+    @classmethod
+    def joined(cls, each: Sequence[Ingested]) -> Ingested:
+        """Return the first, with the blocks of the others after its own."""
+        blocks = [block for own in each for block in own.blocks]
+        return replace(each[0], blocks=blocks, parts=frozenset().union(*(own.parts for own in each)))
 
     def forward(self, rows: Ints, emissions: Emissions, added: Sparse, is_shared: bool) -> Matrix:
         """Return some of the rows as H, with their columns moved to the state's, and `added` to them."""
@@ -75,36 +84,59 @@ class FootprintReader:
     baselines: Baselines | None
     obs_units: str
     gas: units.Gas
+    radii: Sequence[float] = ()  # within which local influence is wanted
 
     @classmethod
     def of(cls, survey: Survey) -> FootprintReader:
-        return cls(survey.recipe, survey.baselines, survey.settings.obs_units, survey.settings.gas)
+        radii = sorted(set(map(influence.radius_of, survey.chosen.local.values())))
+        return cls(survey.recipe, survey.baselines, survey.settings.obs_units, survey.settings.gas, radii)
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of all that is kept of each receptor beside its row."""
+        return [*FACTS, *BASELINE, *map(influence.column_of, self.radii)]
 
     def signature(self, content: Entry) -> str:
         """Return what changes if a part's rows would, for any reason but its footprints."""
         span = Period(*np.array(content["span"], "M8[s]"))
         edges = None if self.baselines is None else self.baselines.signature(span)
         rows = self.recipe.signature(span, content["has_residuals"], content.get("has_integrated", False))
-        return checksum([rows, edges, self.obs_units, self.gas.name, VERSION])
+        return checksum([rows, edges, self.obs_units, self.gas.name, VERSION, *self.radii])
 
-    def layers(self, slab: FootprintSlab, given: str | None) -> tuple[Layers, Floats]:
-        """Return some receptors' footprints in the observations' units, and their baselines."""
-        layers = slab.read(self.recipe.sectors[0].grid, f"{self.obs_units}/({units.FLUX})", given)
+    def layers(self, slab: FootprintSlab, given: str | None) -> Layers:
+        """Return some receptors' footprints in the observations' units."""
+        return slab.read(self.recipe.sectors[0].grid, f"{self.obs_units}/({units.FLUX})", given)
+
+    def beside(self, slab: FootprintSlab, layers: Layers) -> Floats:
+        """Return some receptors' baselines and local influence, if their footprints suit the gas."""
         check_layers(layers, self.gas, slab.file.path)
         if self.baselines is None:
-            return layers, np.zeros((len(layers.is_missing), len(BASELINE)))
-        return layers, self.baselines.of(slab.file, slab.which)
+            edges = np.zeros((len(layers.is_missing), len(BASELINE)))
+        else:
+            edges = self.baselines.of(slab.file, slab.which)
+        if not self.radii:
+            return edges
+        lat, lon = (own[slab.which] for own in slab.file.places())
+        return np.column_stack(
+            [edges, *(influence.local_shares(layers, lat, lon, r, slab.file.path) for r in self.radii)]
+        )
 
-    def batches(self, jobs: Sequence[FileToRead], stated: dict[str, str | None]) -> Iterator[tuple[Layers, Floats]]:
-        """Yield the files' layers and baselines in batches, and note in `stated` the units of each that has a key."""
-        waiting, entries, by_file = [], 0, {job.file: job for job in jobs}
+    def batches(
+        self, jobs: Sequence[FileToRead], stated: dict[str, str | None], others: Sequence[FootprintReader] = ()
+    ) -> Iterator[tuple[Layers, list[Floats]]]:
+        """Yield the files' layers in batches, with what this reader and the `others` keep `beside` them.
+
+        `stated` gains the units of each file that has a key.
+        """
+        waiting, kept, entries, by_file = [], [], 0, {job.file: job for job in jobs}
         for k, slab in enumerate(counted(slabs := slabs_of(by_file), lambda slab: slab.count), 1):
-            waiting.append(self.layers(slab, (job := by_file[slab.file]).units))
+            waiting.append(layers := self.layers(slab, (job := by_file[slab.file]).units))
+            kept.append([reader.beside(slab, layers) for reader in (self, *others)])
             if job.units is not None and not job.file.is_empty:
-                stated[job.key] = waiting[-1][0].units
-            if (entries := entries + waiting[-1][0].values.nnz) >= BLOCK_ENTRIES or k == len(slabs):
-                yield Layers.stack([layers for layers, _ in waiting]), np.vstack([edges for _, edges in waiting])
-                waiting, entries = [], 0
+                stated[job.key] = layers.units
+            if (entries := entries + layers.values.nnz) >= BLOCK_ENTRIES or k == len(slabs):
+                yield Layers.stack(waiting), list(map(np.vstack, zip(*kept, strict=True)))
+                waiting, kept, entries = [], [], 0
 
 
 def files_to_read(survey: Survey) -> dict[int, FileToRead]:
@@ -116,28 +148,27 @@ def files_to_read(survey: Survey) -> dict[int, FileToRead]:
     return jobs
 
 
-def ingest(survey: Survey, store: Path) -> Ingested:
-    reader, jobs = FootprintReader.of(survey), files_to_read(survey)
+def ingest(surveys: Sequence[Survey], store: Path) -> list[Ingested]:
+    """Return the rows of each of some surveys of the same footprints on one grid. A file is read once for them all."""
+    readers, jobs = [FootprintReader.of(own) for own in surveys], files_to_read(survey := surveys[0])
     wanted = {job.key for job in jobs.values()}
-    parts = [
-        part
-        for part in sorted(read_parts(store), key=lambda part: part.content.get("span", []))  # to read fluxes in order
-        if wanted.intersection(part.content.get("files", ()))
-        and part.content["recipe"] == reader.signature(part.content)
-    ]
-    held = {key for part in parts for key in part.content["files"]}
-    new = [number for number, job in jobs.items() if job.key not in held]
+    stored = [part for part in read_parts(store) if wanted.intersection(part.content.get("files", ()))]
+    stored.sort(key=lambda part: part.content["span"])  # to read fluxes in order
+    parts = [[part for part in stored if part.content["recipe"] == own.signature(part.content)] for own in readers]
+    held = [{key for part in own for key in part.content["files"]} for own in parts]
+    lacking = {number: tuple(k for k, own in enumerate(held) if job.key not in own) for number, job in jobs.items()}
+    new = [number for number in jobs if lacking[number]]
     most, tasks = min(FILES_PER_PART, -(-len(new) // Resources.current().slots)), []
-    for _, own in groupby(new, survey.sources.__getitem__):
-        listed = [jobs[number] for number in own]
-        tasks += [listed[run] for run in runs([job.file for job in listed], most)]
+    for (_, which), numbers in groupby(new, lambda number: (survey.sources[number], lacking[number])):
+        listed = [jobs[number] for number in numbers]
+        tasks += [(listed[run], which) for run in runs([job.file for job in listed], most)]
     expect_rows("read footprints", sum(jobs[number].file.count for number in new))
     with Scratch() as scratch:
-        parts += scratch.map("read footprints", _write_part, tasks, reader, store)
-    _check_units(parts, survey, jobs)
-    return _joined(
-        sorted(parts, key=lambda part: (part.content["span"], list(part.content["files"]))), survey, jobs, store
-    )
+        for written in scratch.map("read footprints", _write_parts, tasks, readers, store):
+            for k, part in written.items():
+                parts[k].append(part)
+    _check_units(parts[0], survey, jobs)
+    return [_joined(own, reader, survey, jobs, store) for own, reader in zip(parts, readers, strict=True)]
 
 
 def _check_units(parts: Sequence[Part], survey: Survey, jobs: dict[int, FileToRead]) -> None:
@@ -150,35 +181,47 @@ def _check_units(parts: Sequence[Part], survey: Survey, jobs: dict[int, FileToRe
             units.in_force(given, own, lambda text: units.factor(text, f"{units.MOLE_FRACTION}/({units.FLUX})", ""))
 
 
-def _write_part(jobs: Sequence[FileToRead], reader: FootprintReader, store: Path) -> Part:
-    with writing_part(store) as writer:
-        blocks, facts, times, has_residuals, has_integrated = [], [], [], False, False
-        stated: dict[str, str | None] = {}
-        for number, (layers, edges) in enumerate(reader.batches(jobs, stated)):
-            rows = reader.recipe.rows(layers)
-            about = {"width": rows.values.shape[1], "steps": [rows.steps.start, len(rows.steps)]}
-            blocks.append(write_block(writer, number, Block.of(rows.values)) | about)
-            facts.append(np.hstack([rows.facts, edges]))
+def _write_parts(
+    task: tuple[Sequence[FileToRead], Sequence[int]], readers: Sequence[FootprintReader], store: Path
+) -> dict[int, Part]:
+    """Read some files, and write a part for each of the readers that the task numbers."""
+    jobs, which = task
+    first, *others = readers = [readers[k] for k in which]
+    with ExitStack() as stack:
+        writers = [stack.enter_context(writing_part(store)) for _ in readers]
+        blocks, facts = [list[Entry]() for _ in readers], [list[Floats]() for _ in readers]
+        times, has_residuals, has_integrated, stated = [], False, False, dict[str, str | None]()
+        for number, (layers, beside) in enumerate(first.batches(jobs, stated, others)):
+            for k, reader in enumerate(readers):
+                factor = units.factor(first.obs_units, reader.obs_units, "")
+                rows = reader.recipe.rows(layers if factor == 1 else replace(layers, values=factor * layers.values))
+                about = {"width": rows.values.shape[1], "steps": [rows.steps.start, len(rows.steps)]}
+                blocks[k].append(write_block(writers[k], number, Block.of(rows.values)) | about)
+                facts[k].append(np.hstack([rows.facts, beside[k]]))
             starts, ends = layers.spans.starts, layers.spans.ends
             times += [starts.min(), max(ends.max(), starts.max() + SECOND)] if len(starts) else []
             has_residuals |= bool(layers.spans.is_residual.any())
             has_integrated |= bool(layers.spans.is_integrated.any())
         span = np.array([min(times), max(times)] if times else [0, 1], "M8[s]").astype(np.int64).tolist()
         firsts = offsets([job.file.count for job in jobs]).tolist()
-        writer.content.update(
-            files={job.key: start for job, start in zip(jobs, firsts, strict=False)},
-            blocks=blocks,
-            facts=writer.array("facts", np.vstack(facts)),
-            span=span,
-            has_residuals=has_residuals,
-            has_integrated=has_integrated,
-            units=stated,
-        )
-        writer.content["recipe"] = reader.signature(writer.content)
-    return Part(writer.group, writer.content)
+        for k, writer in enumerate(writers):
+            writer.content.update(
+                files={job.key: start for job, start in zip(jobs, firsts, strict=False)},
+                blocks=blocks[k],
+                facts=writer.array("facts", np.vstack(facts[k])),
+                span=span,
+                has_residuals=has_residuals,
+                has_integrated=has_integrated,
+                units=stated,
+            )
+            writer.content["recipe"] = readers[k].signature(writer.content)
+    return {k: Part(writer.group, writer.content) for k, writer in zip(which, writers, strict=True)}
 
 
-def _joined(parts: Sequence[Part], survey: Survey, jobs: dict[int, FileToRead], store: Path) -> Ingested:
+def _joined(
+    parts: Sequence[Part], reader: FootprintReader, survey: Survey, jobs: dict[int, FileToRead], store: Path
+) -> Ingested:
+    parts = sorted(parts, key=lambda part: (part.content["span"], list(part.content["files"])))
     tables = [StoredArray(store, part.content["facts"], "what is known of some footprints").load() for part in parts]
     starts = {
         key: start + within
@@ -187,9 +230,10 @@ def _joined(parts: Sequence[Part], survey: Survey, jobs: dict[int, FileToRead], 
     }
     first = survey.receptors["file"].map({number: starts[job.key] for number, job in jobs.items()})
     rows = (first + survey.receptors["position"]).to_numpy(np.int64)
-    facts = np.vstack([np.zeros((0, len(FACTS) + len(BASELINE))), *tables])[rows]
-    frame = pd.DataFrame(facts, survey.receptors.index, [*FACTS, *BASELINE]).assign(row=rows)
-    return Ingested(store, [block for part in parts for block in part.content["blocks"]], frame)
+    facts = np.vstack([np.zeros((0, len(reader.columns))), *tables])[rows]
+    frame = pd.DataFrame(facts, survey.receptors.index, reader.columns).assign(row=rows)
+    blocks = [block for part in parts for block in part.content["blocks"]]
+    return Ingested(store, blocks, frame, frozenset(part.name for part in parts))
 
 
 def sampled(survey: Survey) -> tuple[np.timedelta64, int]:
@@ -197,7 +241,7 @@ def sampled(survey: Survey) -> tuple[np.timedelta64, int]:
     reader, jobs = replace(FootprintReader.of(survey), baselines=None), list(files_to_read(survey).values())
     reach, entries = 0 * SECOND, 1
     for job in {jobs[k] for k in (0, len(jobs) // 2, -1)} if jobs else ():
-        layers, _ = reader.layers(FootprintSlab(job.file, slice(0, 1)), job.units)
+        reader.beside(slab := FootprintSlab(job.file, slice(0, 1)), layers := reader.layers(slab, job.units))
         sizes.check_state(survey.recipe, starts := layers.spans.starts)
         entries = max(entries, survey.recipe.rows(layers).values.nnz)
         reach = max(reach, np.ptp(starts)) if len(starts) else reach

@@ -34,11 +34,8 @@ def receptors_of(sections: Sequence[Footprints], gas: units.Gas) -> tuple[list[F
     found, sources, tables = list[File](), list[int](), []
     for number, section in enumerate(sections):
         own, table = catalog(find(section.files), bool(section.time_resolved))
-        for row in table[table["lifetime"].notna()].drop_duplicates("file").itertuples():
-            _check_gas(gas, row.species if pd.notna(row.species) else None, row.lifetime, own[row.file].path)
         table = with_extent(table, section, own)
-        for row in table[table["is_column"] & table["species"].notna()].drop_duplicates("file").itertuples():
-            gas.check(row.species, own[row.file].path)  # whose retrieval's kernel the column holds
+        check_suited(table, own, gas)
         is_stilt = np.array([file.time is not None for file in own])[table["file"]]
         if section.site is not None:
             _check_one_tower(table[~is_stilt & ~table["is_column"]], own, section.site)
@@ -58,6 +55,14 @@ def receptors_of(sections: Sequence[Footprints], gas: units.Gas) -> tuple[list[F
     check_decay(every, found)
     check_distinct(every, found)
     return found, sources, every
+
+
+def check_suited(receptors: pd.DataFrame, files: Sequence[File], gas: units.Gas) -> None:
+    """Refuse footprints that hold the decay of another gas, or the kernel of its retrieval."""
+    for row in receptors[receptors["lifetime"].notna()].drop_duplicates("file").itertuples():
+        _check_gas(gas, row.species if pd.notna(row.species) else None, row.lifetime, files[row.file].path)
+    for row in receptors[receptors["is_column"] & receptors["species"].notna()].drop_duplicates("file").itertuples():
+        gas.check(row.species, files[row.file].path)
 
 
 def check_layers(layers: Layers, gas: units.Gas, path: Path) -> None:

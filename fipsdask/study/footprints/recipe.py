@@ -1,6 +1,6 @@
 """How footprints become rows of H."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -33,6 +33,7 @@ class Recipe:
     sectors: Sequence[GriddedSector]
     steps: Steps
     period: Period  # which matters only for a single step of fluxes
+    ratios: Mapping[str, Floats] | None = None  # for a further gas, its moles to the main gas's by sector and cell
 
     @cached_property
     def layout(self) -> list[object]:
@@ -40,6 +41,7 @@ class Recipe:
         grid = self.sectors[0].grid
         arrays = [grid.north, grid.east, *(sector.elements for sector in self.sectors)]
         each = [[sector.kind, sector.inventory.field.variable] for sector in self.sectors]
+        arrays += (self.ratios or {}).values()
         return [xxhash.xxh3_64_hexdigest(b"".join(map(np.ndarray.tobytes, arrays))), each, repr(self.steps)]
 
     def signature(self, span: Period, has_residuals: bool, has_integrated: bool) -> list[object]:
@@ -74,8 +76,9 @@ class Recipe:
         for k, sector in enumerate(self.sectors, 1):
             flux, is_covered = fluxes_met(sector.inventory, values, spans)
             facts["uncovered"][rows[~is_covered]] = k
-            signal = np.bincount(rows, _like(values, values.data * flux).sum(axis=1), count)
-            by_element = _like(values, values.data * sector.leverage(flux)) @ sector.members
+            data = values.data if self.ratios is None else values.data * self.ratios[sector.name][values.indices]
+            signal = np.bincount(rows, _like(values, data * flux).sum(axis=1), count)
+            by_element = _like(values, data * sector.leverage(flux)) @ sector.members
             parts.append(summed(by_element, rows, numbers - steps.start, (count, len(steps))))
             prior = [sector.prior(self.steps.period(number, self.period)) for number in steps]
             facts["signal"] += signal

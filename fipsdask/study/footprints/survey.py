@@ -1,29 +1,23 @@
 """All that a run knows of its files before it reads the footprints' values."""
 
-import re
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from fipsdask import units
 from fipsdask.durations import Months
 from fipsdask.errors import InputError
-from fipsdask.model.names import match as match_name
 from fipsdask.readers.footprint_files.catalog import File, places
 from fipsdask.readers.gridded.grid import Grid
 from fipsdask.study import sizes
 from fipsdask.study.fluxes.regions import zones_of
 from fipsdask.study.fluxes.sectors import GriddedSector
 from fipsdask.study.footprints.baselines import Baselines
-from fipsdask.study.footprints.receptors import receptors_of, resolved
+from fipsdask.study.footprints.ratios import ratios_of
+from fipsdask.study.footprints.receptors import check_suited, receptors_of, resolved
 from fipsdask.study.footprints.recipe import Recipe
-from fipsdask.study.observations import columns
-from fipsdask.study.observations.series import interpolated, read_series
-from fipsdask.study.observations.unobserved import Offered
+from fipsdask.study.observations.chosen import Chosen, check_names, choose
 from fipsdask.study.settings.fluxes import AUTO, State
 from fipsdask.study.settings.schema import Settings
 from fipsdask.study.settings.text import within
@@ -36,15 +30,24 @@ class Survey:
     files: Sequence[File]
     sources: Sequence[int]  # each file's, among the run file's sections
     receptors: pd.DataFrame  # those in the period, as the catalog gives them
-    observed: pd.DataFrame  # the mean observation of some receptors
+    chosen: Chosen
     recipe: Recipe
     baselines: Baselines | None
-    left_out: Counter[tuple[str, str]]
-    offered: Offered
+    further: Sequence[Survey] = ()  # of the other gases
 
     @property
     def period(self) -> Period:
         return self.recipe.period
+
+    @property
+    def observed(self) -> pd.DataFrame:
+        """The mean observation of each receptor that is to be fitted."""
+        rows = self.chosen.rows
+        return rows[~rows["is_held"]].set_index("receptor")
+
+    def of_each_gas(self) -> list[Survey]:
+        """Return this survey, and then each further gas's with the same elements."""
+        return [self, *(replace(own, recipe=replace(self.recipe, ratios=own.recipe.ratios)) for own in self.further)]
 
 
 def survey(settings: Settings) -> Survey:
@@ -67,20 +70,27 @@ def survey(settings: Settings) -> Survey:
             cropped = sector.model_copy(update={"crop": sector.crop or settings.state.crop})
             sectors.append(GriddedSector.open(name, cropped, grid, settings.gas, period, zones))
     found = resolved(found, [settings.footprints[k] for k in sources], sectors)
-    scales: dict[Path, str] = {}
-    with within("observations"):
-        obs, skipped = read_series(settings.observations, settings.obs_units, settings.gas, scales)
-    with within("background"):
-        obs = obs.assign(background=_background(settings, obs, scales))
-        baselines = Baselines.open(settings, found, every)
-    skipped["no background at its time"] += int(obs["background"].isna().sum())
-    offered, obs = Offered.of(obs, period), obs.dropna(subset="background").reset_index(drop=True)
-    observed, unmatched = columns.observed(receptors, obs, period, found)
-    left_out = Counter({("observations", reason): count for reason, count in (skipped + unmatched).items()})
-    left_out["footprints", "outside the period"] = len(every) - len(receptors)
-    left_out["footprints", "no observation"] = len(receptors) - len(observed)
     recipe = Recipe(sectors, Steps.of(settings.state.step, settings.state.start), period)
-    return Survey(settings, found, sources, receptors, observed, recipe, baselines, left_out, offered)
+
+    def of_gas(own: Settings, recipe: Recipe) -> Survey:
+        chosen = choose(own, receptors, found, period)
+        chosen.left_out["footprints", "outside the period"] = len(every) - len(receptors)
+        with within(own.section("background")):
+            baselines = Baselines.open(own, found, every)
+        if baselines is not None:
+            with within(own.section("background.boundary")):
+                baselines.require(chosen.rows["time"].to_numpy())
+        return Survey(own, found, sources, receptors, chosen, recipe, baselines)
+
+    main, further = of_gas(settings, recipe), []
+    for name, section in settings.gases.items():
+        own = settings.of_gas(name)
+        with within(f"gases.{name}"):
+            check_suited(every, found, own.gas)
+            ratios = ratios_of(section.ratios, sectors, own.gas, settings.gas)
+        further.append(of_gas(own, replace(recipe, ratios=ratios)))
+    check_names(settings, {site for own in (main, *further) for site in own.chosen.sites})
+    return replace(main, further=further)
 
 
 def _period(state: State, receptors: pd.DataFrame) -> Period:
@@ -106,27 +116,3 @@ def _grid(found: Sequence[File], every: pd.DataFrame, receptors: pd.DataFrame) -
         if numbers := {*table["file"][is_first], *table["file"][:1]}:
             return Grid.union([found[number].describe()[0] for number in sorted(numbers)])
     raise InputError(f"Every footprint is empty, {found[0].path} for one, so there is no grid.")
-
-
-def _background(settings: Settings, obs: pd.DataFrame, scales: dict[Path, str]) -> pd.Series | np.ndarray | float:
-    section, unit = settings.background, settings.obs_units
-    assert section is not None
-    if section.series is not None:
-        series, _ = read_series([section.series], unit, settings.gas, scales)
-        return interpolated(series, obs, section.series.longest_gap)
-    return 0.0 if section.value is None else by_site(section.value, obs["site"], unit, "value")
-
-
-def by_site(
-    given: str | float | dict[str, str] | dict[str, str | float], sites: pd.Series, unit: str, key: str
-) -> pd.Series:
-    """Return an amount for each of some sites, from one for all or from a table."""
-    amounts = {}
-    for site in sites.unique():
-        own = given
-        if isinstance(given, dict):
-            if (name := match_name(site, given) or match_name(re.sub(r"-[\d.]+m$", "", site), given)) is None:
-                raise InputError(f"{key!r} has no entry for the site {site!r}, only for {list(given)}.")
-            own = given[name]
-        amounts[site] = units.required(str(own), unit, key)
-    return sites.map(amounts).astype(np.float64)

@@ -121,4 +121,4 @@ def _super_observations(obs: pd.DataFrame) -> pd.DataFrame:
     groups = obs.assign(std=stds, variance=stds**2).groupby("receptor")
     means = groups[["std", "variance", "correlation", "kernel_sum", "prior_terms"]].mean()
     variance = (1 - means["correlation"]) * means["variance"] / rows["count"] + means["correlation"] * means["std"] ** 2
-    return rows.assign(std=np.sqrt(variance), kernel_sum=means["kernel_sum"], prior_terms=means["prior_terms"])
+    return rows.assign(std=np.sqrt(variance), **means[["kernel_sum", "prior_terms", "correlation"]])

@@ -202,4 +202,6 @@ def averaged(obs: pd.DataFrame) -> pd.DataFrame:
         )
     means = groups[["value", "background", "variance"]].mean()
     std = np.sqrt(means.pop("variance").fillna(0) + groups["value"].var(ddof=0))
+    window = groups["window"].quantile(0.5, interpolation="lower")  # a receptor goes where most of its samples do
+    means = means.assign(window=window, least=groups["least"].max(), correlation=0.0)
     return means.assign(std=std, count=groups.size(), kernel_sum=1.0, site=groups["site"].first())

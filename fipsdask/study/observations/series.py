@@ -17,7 +17,10 @@ from fipsdask.readers.observation_files.formats import read
 from fipsdask.readers.observation_files.records import Layout, Records, check_matched
 from fipsdask.readers.observation_files.retrievals import Retrieval
 from fipsdask.readers.paths import expand, precisions_of
+from fipsdask.study.observations.filters import of_observations
+from fipsdask.study.settings.choosing import Filter
 from fipsdask.study.settings.measurements import Observations, Series
+from fipsdask.study.steps import Period, Steps
 
 SAME_HEIGHT = 0.5  # metres
 LONGEST_GAP, LONGEST_GAP_STEPS = np.timedelta64(60, "D"), 3
@@ -34,15 +37,21 @@ class SourceFile:
 
 
 def read_series(
-    sources: Sequence[Series], unit: str, gas: units.Gas, scales: dict[Path, str] | None = None
-) -> tuple[pd.DataFrame, Counter[str]]:
+    sources: Sequence[Series],
+    unit: str,
+    gas: units.Gas,
+    scales: dict[Path, str] | None = None,
+    filters: Mapping[str, Filter] | None = None,
+) -> tuple[pd.DataFrame, Counter[str], set[str]]:
     """Return the readers' rows with a `key` for the site, a `middle` time and an `origin`, and a count of others.
 
-    `scales` holds the calibration scales of the files that were read before, and gains those of these.
+    `scales` holds the calibration scales of the files that were read before, and gains those of these. Last come
+    the sites of the files, with those whose rows were all left out.
     """
     frames, paths, scales, left_out = [], list[Path](), {} if scales is None else scales, Counter[str]()
+    filters, sites = filters or {}, set[str]()
     for source in sources:
-        found = _read(source, gas)
+        found = _read(source, gas, [test.variable for test in filters.values()])
         scales |= {path: own for path, records in found.items() if (own := source.scale or records.scale)}
         stated = units.in_force(source.units, {path: records.units for path, records in found.items()})
         for (path, records), own in zip(found.items(), stated, strict=True):
@@ -56,18 +65,21 @@ def read_series(
             frame["sounding"] = records.retrieval.positions if records.retrieval else -1
             frame["middle"] = frame["time"] + frame["duration"] / 2
             left_out.update(records.left_out)
-            frames.append(_wanted(frame, source, left_out) if isinstance(source, Observations) else frame)
+            sites.update(frame["site"].unique())
+            if isinstance(source, Observations):
+                frame = of_observations(filters, _wanted(frame, source, left_out), records, unit, left_out)
+            frames.append(frame)
             paths.append(path)
     _check_scales(scales)
     frame = pd.concat(frames, ignore_index=True)
     frame["key"] = frame["site"].str.casefold()
     frame["site"] = frame.groupby("key")["site"].transform("first")  # one spelling, or a site would get two offsets
-    return _once(frame, paths, left_out), left_out
+    return _once(frame, paths, left_out), left_out, sites
 
 
-def _read(source: Series, gas: units.Gas) -> dict[Path, Records]:
-    keys = {field.name: getattr(source, field.name) for field in fields(Layout) if field.name != "species"}
-    layout, paths = Layout(**keys, species=gas.name), expand(source.files)
+def _read(source: Series, gas: units.Gas, extras: Sequence[str]) -> dict[Path, Records]:
+    keys = {field.name: getattr(source, field.name) for field in fields(Layout) if field.name in Series.model_fields}
+    layout, paths = Layout(**keys, species=gas.name, extras=extras), expand(source.files)
     precisions = set(map(precisions_of, paths))  # which a pattern like *.C finds too
     found = {path: read(path, layout) for path in paths if path not in precisions}
     check_matched(found)
@@ -94,21 +106,31 @@ def _wanted(frame: pd.DataFrame, source: Observations, left_out: Counter[str]) -
         frame = frame[~is_other].assign(height=source.height)
     if source.hours is not None:
         start, end = source.hours
-        is_inside = (_hours(frame, source.hours_timezone) - start) % 24 < ((end - start) % 24 or 24)
+        local = _local(frame, source.hours_timezone)
+        hours = (local - local.dt.floor("D")) / pd.Timedelta("1h")
+        is_inside = (hours - start) % 24 < ((end - start) % 24 or 24)
         left_out["outside the hours of the day"] += int((~is_inside).sum())
         frame = frame[is_inside]
-    return frame
+    return frame.assign(window=_windows(frame, source), least=source.least_footprints, is_held=source.validation)
 
 
-def _hours(frame: pd.DataFrame, zone: str) -> pd.Series:
+def _windows(frame: pd.DataFrame, source: Observations) -> Floats | float:
+    """Return when each observation's mean starts, in local seconds. Days begin with the `hours`, so a night is one."""
+    if source.average is None or not len(frame):
+        return np.nan
+    first = pd.Timedelta(hours=source.hours[0] % 24 if source.hours else 0)
+    times, steps = (_local(frame, source.hours_timezone) - first).to_numpy("M8[s]"), Steps.of(source.average)
+    starts = steps.starts(steps.at(times), Period(times.min(), times.max()))
+    return np.asarray(starts.astype(np.int64) + first.total_seconds())
+
+
+def _local(frame: pd.DataFrame, zone: str) -> pd.Series:
     if zone.lower() == "solar":
         if frame["lon"].isna().any():
             raise InputError("Solar time needs the longitude, which the observations do not state. Add lon = ...")
-        local = frame["middle"] + pd.to_timedelta(frame["lon"] * 240, "s")
-    else:
-        Layout(timezone=zone)  # which checks it
-        local = frame["middle"].dt.tz_localize("UTC").dt.tz_convert(zone).dt.tz_localize(None)
-    return (local - local.dt.floor("D")) / pd.Timedelta("1h")
+        return frame["middle"] + pd.to_timedelta(((frame["lon"] + 180) % 360 - 180) * 240, "s")
+    Layout(timezone=zone)  # which checks it
+    return frame["middle"].dt.tz_localize("UTC").dt.tz_convert(zone).dt.tz_localize(None)
 
 
 def _once(frame: pd.DataFrame, paths: Sequence[Path], left_out: Counter[str]) -> pd.DataFrame:
@@ -117,6 +139,10 @@ def _once(frame: pd.DataFrame, paths: Sequence[Path], left_out: Counter[str]) ->
     if not (is_shared := frame.duplicated(where, keep=False)).any():
         return frame
     shared = frame[is_shared].assign(value=frame["value"].astype(np.float32))  # as some formats hold them
+    if "is_held" in shared:
+        is_both = shared.duplicated([*where, "value"]) & ~shared.duplicated([*where, "value", "is_held"])
+        _check_apart(shared[is_both], paths, frame["file"].value_counts())
+        where.append("is_held")  # another instrument can be held out beside one that is fitted
     is_repeat = shared.duplicated([*where, "value"])
     left_out["repeated"] += int(is_repeat.sum())
     files = shared[~is_repeat].groupby(where, dropna=False)["file"]
@@ -128,6 +154,16 @@ def _once(frame: pd.DataFrame, paths: Sequence[Path], left_out: Counter[str]) ->
             f"{frame['time'][k]}. Keep one of them, or tell them apart by 'site' or 'height'."
         )
     return frame.drop(is_repeat.index[is_repeat]).reset_index(drop=True)
+
+
+def _check_apart(both: pd.DataFrame, paths: Sequence[Path], sizes: pd.Series) -> None:
+    """Refuse a file that is both fitted and held out. Two instruments can give a few equal values by chance."""
+    counts = both["file"].value_counts()
+    if len(twice := counts.index[counts > sizes[counts.index] / 2]):
+        raise InputError(
+            f"The observations in {paths[twice[0]]} are both fitted and held out. Narrow the 'files' of one section, "
+            'or hold out a site with [validation] and sites = ["NAME"].'
+        )
 
 
 def interpolated(series: pd.DataFrame, frame: pd.DataFrame, longest_gap: timedelta | None) -> Floats:

@@ -13,6 +13,7 @@ from fipsdask.study.settings.schema import Settings
 from fipsdask.study.steps import Period
 
 FAULTS = ("no time", "no position", "from another inlet")  # if they take every row of the files
+CHOICES = ("the filter", "the 'sites'", "held out", "too few")  # words of the reasons that a run file gives itself
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,13 @@ class Offered:
             elif "its footprint has no boundary values" in lost and background and background.boundary:
                 edges = _named(expand(background.boundary.files, (".nc", ".nc4")))
                 advice = f"Check the particle_locations_* in {_named(footprints)}, and the values in {edges}."
+            elif any(word in reason for reason in lost for word in CHOICES):
+                advice = "Choose more of them."
             raise InputError(f"No observation in {_named(self.inside)} can be used ({counts}). {advice}")
         files = _named([path for source in settings.observations for path in expand(source.files)])
         if self.span:
             return f"The observations in {files} run from {self.span}, and none is in the period {period}."
-        if any(reason in lost for reason in FAULTS):
+        if any(reason in FAULTS or "the filter" in reason for reason in lost):
             raise InputError(f"No observation in {files} can be used ({counts}). Check the file and its keys.")
         return f"There is no good observation in {files} ({counts or 'no rows'})."
 

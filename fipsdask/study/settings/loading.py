@@ -77,8 +77,9 @@ SECTIONS = _sections(schema.RunFile)
 
 def _title(keys: Sequence[str]) -> str | None:
     """Return the title of the section at some keys, if there is one."""
-    named = ".".join([*keys[:1], "NAME", *keys[2:]])
-    return next((title for title in (".".join(keys), named) if title in SECTIONS), None)
+    named = [*keys[:1], "NAME", *keys[2:]]
+    titles = map(".".join, (keys, named, [*named[:3], "NAME"] if len(keys) == 4 else named))
+    return next((title for title in titles if title in SECTIONS), None)
 
 
 def _describe(fault: Mapping[str, Any]) -> str:
@@ -101,6 +102,9 @@ def _describe(fault: Mapping[str, Any]) -> str:
 
 def _remedy(key: str, section: str) -> str:
     places = [
-        f"under [{title}]" if title else f"at {TOP}" for title, model in SECTIONS.items() if key in model.model_fields
+        f"under [{title}]" if title else f"at {TOP}"
+        for title, model in SECTIONS.items()
+        if key in model.model_fields
+        and (section.startswith("gases") or not title.startswith("gases") or key == "ratios")
     ]
     return f"It belongs {' or '.join(places[:3])}." if places else suggestion(key, SECTIONS[section].model_fields)

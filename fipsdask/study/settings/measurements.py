@@ -1,7 +1,7 @@
 """The sections on what was measured: footprints, observations and their errors."""
 
 from datetime import timedelta
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -15,6 +15,7 @@ from fipsdask.study.settings.values import (
     Section,
     Some,
     Stamp,
+    Step,
     Word,
 )
 
@@ -94,6 +95,11 @@ class Observations(Series):
         The layout of the files, as `readers.observations` takes it.
     hours, hours_timezone
         The hours of the day to keep, such as (12, 16), and their zone or "solar".
+    average, least_footprints
+        The windows, such as "4h", over which to average the observations together with their footprints, and the
+        fewest footprints that a mean may have.
+    validation
+        Whether these files are only modelled and scored, and not fitted.
     error_correlation, prior_terms_removed, kernel_sum
         For soundings of columns.
     """
@@ -103,6 +109,9 @@ class Observations(Series):
     lon: float | None = None
     hours: Annotated[list[Annotated[float, Field(ge=0, le=24)]], Field(min_length=2, max_length=2)] | None = None
     hours_timezone: str = "UTC"
+    average: Step | None = None
+    least_footprints: Count = 1
+    validation: bool = False
     error_correlation: Annotated[float, Field(ge=0, le=1)] = 0.55  # of soundings: IMI's value, found for TROPOMI
     prior_terms_removed: bool = False
     kernel_sum: Annotated[float, Field(gt=0, le=2)] | None = None
@@ -111,6 +120,14 @@ class Observations(Series):
     def _has_hours(self) -> Self:
         if self.hours and self.hours[0] == self.hours[1]:
             raise ValueError("keeps no hour, since 'hours' ends where it starts. [12, 16] keeps 12:00 to 15:59")
+        return self
+
+    @model_validator(mode="after")
+    def _has_means(self) -> Self:
+        if self.least_footprints > 1 and self.average is None:
+            raise ValueError(
+                "has the key 'least_footprints', so it needs the length of the means, like average = \"4h\""
+            )
         return self
 
     @model_validator(mode="after")
@@ -127,15 +144,25 @@ class Errors(Section):
     ----------
     std
         An amount such as "10 ppb", or a mapping with one for each site.
-    relative
-        A share of the enhancement that the prior gives.
+    relative, relative_to
+        A share of the enhancement: the one that is "modelled" from the prior, or the one that is "observed".
+    floor
+        The least error of an observation, as an amount or a mapping with one for each site.
     timescale
-        Correlates both within a site.
+        Correlates the error of the model within a site.
     unknown
         An inferred factor on the whole error.
     """
 
     std: Amount | dict[str, Amount] | None = None
     relative: Amount | None = None
+    relative_to: Word[Literal["modelled", "modeled", "observed"]] = "modelled"
+    floor: Amount | dict[str, Amount] | None = None
     timescale: Duration | None = None
     unknown: UnknownFactor | None = None
+
+    @model_validator(mode="after")
+    def _has_a_share(self) -> Self:
+        if "relative_to" in self.model_fields_set and self.relative is None:
+            raise ValueError("has the key 'relative_to', so it needs a share such as relative = \"20%\"")
+        return self

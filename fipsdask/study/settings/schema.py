@@ -6,12 +6,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from fipsdask import limits
+from fipsdask import gases, limits
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.study.settings.assembled import Imi, Matrices, Regression
 from fipsdask.study.settings.background import Background
+from fipsdask.study.settings.choosing import Filter, Validation
 from fipsdask.study.settings.cluster import Cluster
 from fipsdask.study.settings.fluxes import Sector, State, Totals
+from fipsdask.study.settings.gases import FurtherGas, MoleFraction
 from fipsdask.study.settings.measurements import Errors, Footprints, Observations
 from fipsdask.study.settings.values import (
     Count,
@@ -36,7 +38,8 @@ from fipsdask.study.settings.values import (
 from fipsdask.units import Gas
 
 FROM_FILES = ["species", "observations", "sectors", "background"]
-ON_A_GRID = ["state", "totals", "molar_mass", "mole_fraction", "errors", "save_mole_fractions"]
+CHOOSING = ["sites", "filters", "validation", "gases"]
+ON_A_GRID = [*CHOOSING, "state", "totals", "molar_mass", "mole_fraction", "errors", "save_mole_fractions"]
 # Each way of giving the problem, the keys that it needs, and those that it allows.
 SOURCES: dict[str, tuple[list[str], list[str]]] = {
     "problem": ([], []),
@@ -171,11 +174,15 @@ class Settings(Section):
     observations: Sections[Observations] = []
     species: Annotated[str, Field(min_length=1)] | None = None
     molar_mass: Positive | None = None
-    mole_fraction: Word[Literal["ppm", "ppb", "ppt", "mol/mol"]] | None = None
+    mole_fraction: MoleFraction | None = None
     state: State = State()
     sectors: dict[FileName, Sector] = {}
     background: Background | None = None
     errors: Errors = Errors()
+    sites: Some[str] | None = None
+    filters: dict[FileName, Filter] = {}
+    validation: Validation | None = None
+    gases: dict[FileName, FurtherGas] = {}
     save_mole_fractions: bool = True
     method: Word[str] = "auto"
     gamma: Positive = 1.0
@@ -196,6 +203,7 @@ class Settings(Section):
 
     _text: str = ""
     _objects: dict[str, str] = {}  # what to call the files that objects were written to
+    _is_further: bool = False
 
     @model_validator(mode="after")
     def _gives_one_problem(self, info: ValidationInfo) -> Self:
@@ -214,7 +222,10 @@ class Settings(Section):
             raise ValueError("has a 'step' or a 'window', but IMI's elements hold for the whole period")
         if self.imi is not None and (self.state.extent or self.state.crop):
             raise ValueError("has an 'extent' or a 'crop', but IMI's state vector sets the grid")
-        if taken := {"boundary", "offset"} & set(self.sectors):
+        if len({gases.key(name) for name in (self.species, *self.gases)}) <= len(self.gases):
+            raise ValueError(f"names a gas twice among {[self.species, *self.gases]}. Give each once")
+        further = (f"{block}_{gas}" for block in ("boundary", "offset") for gas in self.gases)
+        if taken := {"boundary", "offset", *further} & set(self.sectors):
             raise ValueError(f"has a sector {taken.pop()!r}, which is the name of a block of the background")
         return self
 
@@ -240,6 +251,30 @@ class Settings(Section):
     @property
     def obs_units(self) -> str:
         return self.mole_fraction or self.gas.usual_units
+
+    @property
+    def has_validation(self) -> bool:
+        sections = [*self.observations, *(own for gas in self.gases.values() for own in gas.observations)]
+        return self.validation is not None or any(own.validation for own in sections)
+
+    def of_gas(self, name: str) -> Self:
+        """Return these settings with a further gas in the place of the main one."""
+        own = {key: value for key, value in self.gases[name] if key != "ratios"}
+        found = self.model_copy(update={**own, "species": name, "gases": {}})
+        found._is_further = True
+        return found
+
+    @property
+    def is_further(self) -> bool:
+        return self._is_further
+
+    def section(self, title: str) -> str:
+        """Return the title under which this gas has one of its sections."""
+        return f"gases.{self.species}.{title}" if self.is_further else title
+
+    def named(self, name: str) -> str:
+        """Return the name of this gas's own block or Unknown."""
+        return f"{name}_{self.species}" if self.is_further else name
 
     @field_validator("draws")
     @classmethod
