@@ -117,6 +117,18 @@ def test_a_stored_operator_whose_rows_are_in_no_order_is_read_twice(tmp_path, mo
     assert len(loads) == 2 * len(set(loads)) > 10
 
 
+@pytest.mark.usefixtures("small_windows")
+@pytest.mark.parametrize(("rows", "lag"), [(1, 1), (2, 2), (2, 4), (5, 3)])
+def test_steps_with_fewer_rows_than_cells(rows, lag):
+    problem = banded(15, cells=6, rows=rows, lag=lag)
+    problem = problem.with_obs(np.where(np.arange(15 * rows) // rows == 7, np.nan, problem.obs.values))
+    B, H = problem.prior_cov.dense(), problem.forward.dense()
+    dense = Dense(H, B, np.eye(len(H)), problem.prior.values, problem.obs.values)
+    posterior = fd.solve(problem, "sequential")
+    assert_close(posterior.mean.values, dense.mean)
+    assert_close(posterior.cov().dense(), dense.cov)
+
+
 def test_the_effect_of_an_early_total_fades_without_changing_its_std():
     problem = banded(1500, cells=2, rows=1)
     W = fd.aggregate.sum(problem.prior.space, pd.Grouper(level="time", freq="MS"))

@@ -8,7 +8,7 @@ from fipsdask.linalg.covariances.markov import LONG_CHAIN
 from fipsdask.linalg.covariances.nodes import WAVE_ENTRIES
 from fipsdask.linalg.covariances.structures import STRIP_WIDTH
 from fipsdask.linalg.quadratic import ENTRY_COST
-from fipsdask.linalg.sandwich import DENSE_ABOVE
+from fipsdask.linalg.spreading import DENSE_ABOVE
 from fipsdask.runtime.resources import Resources
 from fipsdask.solvers.gaussian.factorization import ROOT_TILE, dense_root_bytes
 from fipsdask.solvers.planning.plan import WIDEST_ROOT, Plan

@@ -54,16 +54,13 @@ def eliminate(
         sides, earlier = np.zeros((size, SIDES)), sides
         sides[kept] = earlier
         log_det += _add_prior(matrix, sides, front, schedule.variables)
-        _add_share(matrix, sides, share)
+        sides[:, 0] += share.gradient
+        sides[:, -1] += share.diagonal
+        if share.gram is not None:
+            matrix += share.gram
+        _fill_columns(block, matrix, np.concatenate([np.zeros((0, size)), *share.rows]), int(kept.max(initial=-1)) + 1)
 
-        block[:] = matrix[:, :count]
         pivot, below, half = block[:count], block[count:], sides[:count, :-1]
-        try:
-            blas.cholesky(pivot)
-        except NotPositiveError:
-            raise LostDigitsError from None
-        blas.solve_lower(pivot, below, transposed=True, on_right=True)
-        blas.add_gram(matrix[count:, count:], below.T, factor=-1.0)
         half[:, 1:] += np.sqrt(sides[:count, -1:]) * np.random.default_rng(front.window).normal(size=(count, PROBES))
         blas.solve_lower(pivot, half)
         sides[count:, :-1] -= below @ half
@@ -74,6 +71,31 @@ def eliminate(
     explained, *probed = (arrays["halves"][:, :-1] ** 2).sum(axis=0).tolist()
     squares = sum(share.squares for share in shares)
     return arrays, {"log_det": log_det, "squares": squares, "explained": explained, "probed": sum(probed)}
+
+
+def _fill_columns(block: Floats, matrix: Floats, rows: Floats, old: int) -> None:
+    """Set `block` to the first columns of the factor of matrix + rowsᵀrows, and leave the remainder in `matrix`.
+
+    The variables from `old` on are newborn. If only a few rows tie them to the eliminated ones, their part of the
+    factor has a low rank, which spares a quarter of the work.
+    """
+    size, count = block.shape
+    if old < count or 2 * len(rows) > count or matrix[old:, :count].any():
+        old = size
+    blas.add_gram(matrix[:old, :old], rows[:, :old])
+    block[:old] = matrix[:old, :count]
+    pivot, below = block[:count], block[count:old]
+    try:
+        blas.cholesky(pivot)
+    except NotPositiveError:
+        raise LostDigitsError from None
+    blas.solve_lower(pivot, below, transposed=True, on_right=True)
+    blas.add_gram(matrix[count:old, count:old], below.T, factor=-1.0)
+    if old < size:
+        seen, newborn = rows[:, :count].copy(), rows[:, old:].T
+        blas.solve_lower(pivot, seen, transposed=True, on_right=True)
+        blas.add_product(block[old:], newborn, seen, keep=0.0)
+        blas.add_product(matrix[old:, count:], newborn, rows[:, count:] - seen @ block[count:].T)
 
 
 def _widened(matrix: Floats, places: Ints, out: Floats) -> Floats:
@@ -106,12 +128,3 @@ def prior_links(front: Front, variables: Variables) -> tuple[Ints, Ints, Floats,
     own = np.flatnonzero(variables.births[front.variables] == front.window)
     born = front.variables[own]
     return own, front.locate(variables.parents[born]), variables.decays[born], variables.weights[born]
-
-
-def _add_share(matrix: Floats, sides: Floats, share: Share) -> None:
-    if share.gram is not None:
-        matrix += share.gram
-    for rows in share.rows:
-        blas.add_gram(matrix, rows)
-    sides[:, 0] += share.gradient
-    sides[:, -1] += share.diagonal
