@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import calls, files, in_memory, large, lognormal, native_grid, records, state, updates, wide
+from benchmarks import calls, files, in_memory, large, lognormal, native_grid, records, runs, state, updates, wide
 from benchmarks.harness import Setting, in_new_process
 
 BENCHMARKS = {
@@ -29,6 +29,7 @@ BENCHMARKS = {
         ),
         *(records.long_record, records.ten_years, records.one_more_step),
         *(large.two_workers, large.planning, large.tall, large.square, large.million, large.iterative),
+        *(runs.decade_run, runs.native_run, runs.plan),
     )
 }
 

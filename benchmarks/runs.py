@@ -113,7 +113,7 @@ def plan(setting: Setting) -> None:
         varied = replace(campaign, shape=(setting.vary(campaign.shape[0]), setting.vary(campaign.shape[1])))
         study = varied.write(setting.folder / name, setting.rng())
         with fd.Run(study) as run:
-            projected, start = run.plan.seconds, time.perf_counter()
+            start, projected = time.perf_counter(), run.plan.seconds
             run.publish()
             measured = time.perf_counter() - start
         ratio = max(projected / measured, measured / projected)

@@ -53,6 +53,8 @@ class Fitter:
             else:
                 row[:2] = log_gaussian(fit.misfit, fit.log_det, self.free), fit.misfit
                 row[2:] = fit.solution.shift
+                if fit.misfit < -1:  # which only rounding gives, and which would pass for a boundless evidence
+                    row[0] = -np.inf
         return rows
 
     def is_accurate(self, numbers: Floats) -> bool:
