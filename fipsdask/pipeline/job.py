@@ -14,6 +14,9 @@ from fipsdask.model.names import suggestion
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Parameters
+from fipsdask.pipeline.forecast import memory
+from fipsdask.pipeline.forecast.demand import Demand
+from fipsdask.pipeline.forecast.plan import RunPlan
 from fipsdask.pipeline.output import REPORT, Output, basis_file
 from fipsdask.pipeline.placement import resources_of
 from fipsdask.pipeline.products import derived, rows
@@ -45,7 +48,7 @@ class Prepared:
     source: Source
     tables: Tables
     held_out: list[Any]  # the groups of observations to cross-validate, as `by=` takes them
-    plan: Plan  # from the sizes that are expected
+    plan: RunPlan  # from the sizes that are expected
     output: Output
 
 
@@ -62,7 +65,7 @@ class Job:
     countries: Regions | None  # the regions of the first totals that have a mask
     derived: Mapping[str, derived.Quantity]
     held_out: list[Any]
-    plan: Plan
+    plan: RunPlan
     output: Output
 
     @property
@@ -92,8 +95,10 @@ def prepare(settings: RunFile) -> Prepared:
     quantities = derived.build(settings.derived, tables.rows, _unknowns(outline.parameters))
     _check_simulations(settings, outline, sizes, tables.rows)
     _check_room(settings, sizes, [*tables.rows.values(), *(quantity.space for quantity in quantities.values())])
-    plan = _planned(settings, sizes, resources)
-    return Prepared(settings, source, tables, _held_out(settings, outline.observations), plan, output)
+    plan, held_out = _planned(settings, sizes, resources), _held_out(settings, outline.observations)
+    demand = Demand.of(outline, tables, quantities, held_out, source.unread(output.problem))
+    memory.check_fits(memory.needs(settings, sizes, demand))
+    return Prepared(settings, source, tables, held_out, RunPlan.of(plan, settings, demand), output)
 
 
 def job_for(prepared: Prepared, built: Built, resumed: str = "auto") -> Job:
@@ -114,7 +119,7 @@ def job_for(prepared: Prepared, built: Built, resumed: str = "auto") -> Job:
         countries=tables.countries,
         derived=derived.build(settings.derived, spaces, _unknowns(built.problem.parameters)),
         held_out=prepared.held_out,
-        plan=plan,
+        plan=RunPlan.of(plan, settings, prepared.plan.demand),
         output=prepared.output,
     )
 

@@ -10,11 +10,12 @@ from fipsdask.problem import open_problem
 from fipsdask.readers.paths import stamps_below
 from fipsdask.store.checkpoints import NO_CHECKPOINTS, Checkpoints
 from fipsdask.study.assembled import imi, matrices, regression
-from fipsdask.study.assembled.copying import store_assembled
+from fipsdask.study.assembled.copying import bytes_to_copy, store_assembled
 from fipsdask.study.built import Built, Outline
 from fipsdask.study.footprints import assembly
 from fipsdask.study.footprints.survey import Survey, survey
 from fipsdask.study.objects import digest_of_problem
+from fipsdask.study.reading import Reading
 from fipsdask.study.settings.output import OWN
 from fipsdask.study.settings.schema import Settings
 from fipsdask.study.settings.text import within
@@ -33,13 +34,16 @@ class Source:
     outline: Outline
     read: Callable[[Path], Built]  # gives the problem, and may put its H in a scratch folder
     store: Callable[[Path], Built] | None = None  # gives it in a store, unless it comes from one
+    unread: Callable[[Path], Reading] = lambda _: Reading()  # what that store lacks so far
 
 
 def open_source(settings: Settings) -> Source:
     if settings.footprints:
         found = survey(settings)
         read = partial(assembly.assemble, found, is_shared=False)
-        return Source(assembly.outline(found), read, partial(_store_footprints, found))
+        return Source(
+            assembly.outline(found), read, partial(_store_footprints, found), partial(Reading.of_footprints, found)
+        )
     if (given := settings.problem) is not None:
         problem = given.data if isinstance(given, InMemory) else open_problem(given)
         missing = len(problem.left_out)
@@ -66,7 +70,14 @@ def open_source(settings: Settings) -> Source:
 
 def _assembled(built: Built, about: Callable[[], object] | None) -> Source:
     """`about` gives what changes if H does. Without it, the problem is in a store already."""
-    return Source(Outline.of(built), lambda _: built, about and (lambda store: store_assembled(built, about(), store)))
+    if about is None:
+        return Source(Outline.of(built), lambda _: built)
+    return Source(
+        Outline.of(built),
+        lambda _: built,
+        lambda store: store_assembled(built, about(), store),
+        lambda store: Reading.of_matrix(bytes_to_copy(built.problem, about, store)),
+    )
 
 
 def _store_footprints(found: Survey, store: Path) -> Built:

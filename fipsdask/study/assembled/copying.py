@@ -1,5 +1,6 @@
 """Copy an assembled H into parts of the store, unless the store holds it from the same files."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,10 +37,23 @@ def store_assembled(built: Built, about: object, store: Path) -> Built:
     return replace(built, problem=stored)
 
 
-def _whole(problem: Problem, about: object, held: dict[object, Entry], store: Path) -> tuple[list[Entry], Ints]:
+def bytes_to_copy(problem: Problem, about: Callable[[], object], store: Path) -> float:
+    """Return about how much of H the store lacks."""
+    held, source = {part.content.get("key") for part in read_parts(store)}, problem.row_pass.source
+    if not isinstance(source, Orbits):
+        return 0.0 if held and _key(problem, about()) in held else source.weight.nbytes
+    new = sum(len(rows) for key, rows in _orbit_rows(problem, source).items() if key not in held)
+    return source.weight.nbytes * new / max(source.shape[0], 1)
+
+
+def _key(problem: Problem, about: object) -> str:
     indexes = problem.obs.space.index, problem.prior.space.index
     labels = [[list(index.names), digest(hash_pandas_object(index).to_numpy())] for index in indexes]
-    if (content := held.get(key := checksum([VERSION, about, labels]))) is None:
+    return checksum([VERSION, about, labels])
+
+
+def _whole(problem: Problem, about: object, held: dict[object, Entry], store: Path) -> tuple[list[Entry], Ints]:
+    if (content := held.get(key := _key(problem, about))) is None:
         with writing_part(store) as writer:
             entry, rows = write_forward(writer, problem, may_refer=False)
             writer.content.update(key=key, blocks=entry["blocks"], rows=writer.array("rows", rows))
@@ -47,11 +61,16 @@ def _whole(problem: Problem, about: object, held: dict[object, Entry], store: Pa
     return content["blocks"], StoredArray(store, content["rows"]).load()
 
 
-def _by_orbit(problem: Problem, orbits: Orbits, held: dict[object, Entry], store: Path) -> list[Entry]:
-    """Give each file a part, so that new orbits leave the blocks of the others, and their checkpoints, as they are."""
+def _orbit_rows(problem: Problem, orbits: Orbits) -> dict[str, Ints]:
+    """Return the rows that are used of each file, by the key of its part."""
     used = np.arange(orbits.shape[0]) if problem.given.kept is None else problem.given.kept
     runs = zip(orbits.keys, orbits.edges, np.split(used, np.searchsorted(used, orbits.edges[1:-1])), strict=False)
-    wanted = {checksum([VERSION, key, digest(rows - start)]): rows for key, start, rows in runs if len(rows)}
+    return {checksum([VERSION, key, digest(rows - start)]): rows for key, start, rows in runs if len(rows)}
+
+
+def _by_orbit(problem: Problem, orbits: Orbits, held: dict[object, Entry], store: Path) -> list[Entry]:
+    """Give each file a part, so that new orbits leave the blocks of the others, and their checkpoints, as they are."""
+    wanted = _orbit_rows(problem, orbits)
     new = [(key, rows) for key, rows in wanted.items() if key not in held]
     held = held | {content["key"]: content for content in map_tasks("read orbits", _write_orbit, new, orbits, store)}
     return [block for key in wanted for block in held[key]["blocks"]]

@@ -148,18 +148,25 @@ def files_to_read(survey: Survey) -> dict[int, FileToRead]:
     return jobs
 
 
-def ingest(surveys: Sequence[Survey], store: Path) -> list[Ingested]:
-    """Return the rows of each of some surveys of the same footprints on one grid. A file is read once for them all."""
-    readers, jobs = [FootprintReader.of(own) for own in surveys], files_to_read(survey := surveys[0])
+def held_and_new(
+    readers: Sequence[FootprintReader], jobs: dict[int, FileToRead], store: Path
+) -> tuple[list[list[Part]], dict[int, tuple[int, ...]]]:
+    """Return the store's parts that serve each reader, and by its number each file that some lack, and which do."""
     wanted = {job.key for job in jobs.values()}
     stored = [part for part in read_parts(store) if wanted.intersection(part.content.get("files", ()))]
     stored.sort(key=lambda part: part.content["span"])  # to read fluxes in order
     parts = [[part for part in stored if part.content["recipe"] == own.signature(part.content)] for own in readers]
     held = [{key for part in own for key in part.content["files"]} for own in parts]
     lacking = {number: tuple(k for k, own in enumerate(held) if job.key not in own) for number, job in jobs.items()}
-    new = [number for number in jobs if lacking[number]]
+    return parts, {number: which for number, which in lacking.items() if which}
+
+
+def ingest(surveys: Sequence[Survey], store: Path) -> list[Ingested]:
+    """Return the rows of each of some surveys of the same footprints on one grid. A file is read once for them all."""
+    readers, jobs = [FootprintReader.of(own) for own in surveys], files_to_read(survey := surveys[0])
+    parts, new = held_and_new(readers, jobs, store)
     most, tasks = min(FILES_PER_PART, -(-len(new) // Resources.current().slots)), []
-    for (_, which), numbers in groupby(new, lambda number: (survey.sources[number], lacking[number])):
+    for (_, which), numbers in groupby(new, lambda number: (survey.sources[number], new[number])):
         listed = [jobs[number] for number in numbers]
         tasks += [(listed[run], which) for run in runs([job.file for job in listed], most)]
     expect_rows("read footprints", sum(jobs[number].file.count for number in new))
