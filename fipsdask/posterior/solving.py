@@ -34,16 +34,19 @@ def plan(
     memory: str | float | None = None,
     threads: int | None = None,
     workdir: FolderPath | None = None,
+    checkpoints: FolderPath | None = None,
 ) -> Plan:
     """Return how a problem would be solved, and what that would cost. It reads no data.
 
     It plans for the current client, or this process, unless given a count of workers and the memory and
     threads of each. Free space is checked in `workdir`, and for the current resources in the temporary folder.
+    A factor that an earlier `solve` has kept there, or in `checkpoints`, needs no more room.
     """
     if not isinstance(problem, Problem):
         raise TypeError(f"Expected a Problem, not {type(problem).__name__}. Open a stored one with open_problem.")
+    kept = _checkpoints(problem, workdir, checkpoints)
     scratch = scratch_place(workdir) if workdir is not None or workers is None else None
-    return choose(problem, method, Resources.of(workers, memory, threads), scratch)
+    return choose(problem, method, Resources.of(workers, memory, threads), scratch, kept)
 
 
 def solve(
@@ -67,7 +70,7 @@ def solve(
     The work on a stored problem is kept in the folder `checkpoints`, by default one within `workdir` if that is
     given. A later solve then does only what is new: after an append, a changed prior, or an interruption.
     """
-    gamma, chosen = checked_gamma(gamma), plan(problem, method, workdir=workdir)
+    gamma, chosen = checked_gamma(gamma), plan(problem, method, workdir=workdir, checkpoints=checkpoints)
     check_forward(problem)
     stored, _ = source_of(problem)
     check_workers(stored and stored.store)
@@ -75,7 +78,7 @@ def solve(
         logger.info("Left out %s whose value is NaN.", counted(missing, "observation"))
     for name in problem.indefinite:
         logger.warning("The %s is not positive semidefinite. Variances may be negative, and draws are refused.", name)
-    kept = _checkpoints(problem, workdir) if checkpoints is None else scratch_place(checkpoints)
+    kept = _checkpoints(problem, workdir, checkpoints)
     convergence = Convergence(tolerance, max_iterations, effective_size)
     limits.check(max_iterations, limits.ITERATIONS, "max_iterations")
     limits.check(effective_size or 0, limits.EFFECTIVE_SIZE, "The effective_size")
@@ -92,7 +95,9 @@ def solve(
     return _solved(problem, Pass(problem, fallback, _scratch(workdir), kept), gamma, convergence, False)
 
 
-def _checkpoints(problem: Problem, workdir: FolderPath | None) -> Path | None:
+def _checkpoints(problem: Problem, workdir: FolderPath | None, given: FolderPath | None) -> Path | None:
+    if given is not None:
+        return scratch_place(given)
     stored, _ = source_of(problem)
     if workdir is None or stored is None:
         return None

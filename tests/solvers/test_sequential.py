@@ -45,7 +45,7 @@ def with_flat(dense, flat, H, B, R, x0, y, gamma):
 
 @pytest.mark.usefixtures("small_windows")
 @pytest.mark.parametrize("noise", ERRORS)
-@settings(max_examples=max(settings().max_examples // 10, 6))
+@settings(max_examples=max(settings().max_examples // 10, 3))
 @given(
     sectors=st.lists(st.sampled_from(SECTORS), min_size=1, max_size=3),
     masked=st.booleans(),

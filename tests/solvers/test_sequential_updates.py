@@ -107,6 +107,12 @@ def test_no_change_is_missed(tmp_path, work, noise):
         assert_close(posterior.mean.values, fd.solve(posterior.problem, "state").mean.values, 1e-10)
 
 
+def test_an_update_needs_no_room_for_the_factor_that_is_kept(tmp_path, work):
+    banded(STEPS, CELLS).to_zarr(tmp_path / "p.zarr")
+    first = solved(tmp_path, work).plan.disk_bytes
+    assert first - solved(tmp_path, work).plan.disk_bytes > 8 * STEPS * CELLS * 2 * CELLS
+
+
 def test_another_gamma_leaves_the_checkpoints(tmp_path, work):
     banded(60, CELLS).to_zarr(tmp_path / "p.zarr")
     assert solved(tmp_path, work).with_gamma(3).dofs > 0

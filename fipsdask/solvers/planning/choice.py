@@ -17,12 +17,15 @@ from fipsdask.solvers.planning.sizes import Sizes
 LITTLE_DISK = 1e9  # a disk with less is full, which must not change the method and with it the draws
 
 
-def choose(inputs: Inputs, method: str, resources: Resources, scratch: Path | None) -> Plan:
-    return fastest(Sizes.of(inputs, resources), method, resources, scratch)
+def choose(inputs: Inputs, method: str, resources: Resources, scratch: Path | None, kept: Path | None = None) -> Plan:
+    return fastest(Sizes.of(inputs, resources), method, resources, scratch, kept)
 
 
-def fastest(sizes: Sizes, method: str, resources: Resources, scratch: Path | None) -> Plan:
-    """Return the fastest plan that fits the memory, and the free space of the folder `scratch` if one is given."""
+def fastest(sizes: Sizes, method: str, resources: Resources, scratch: Path | None, kept: Path | None = None) -> Plan:
+    """Return the fastest plan that fits the memory, and the free space of the folder `scratch` if one is given.
+
+    `kept` is the folder of the problem's checkpoints.
+    """
     if method != "auto" and method not in METHODS:
         raise InputError(f"The method must be 'auto' or one of {list(METHODS)}, not {method!r}.")
     names = [name for name in METHODS if METHODS[name].suits(sizes)] if method == "auto" else [method]
@@ -44,7 +47,7 @@ def fastest(sizes: Sizes, method: str, resources: Resources, scratch: Path | Non
             f"Sampling {sizes.unknowns} Unknowns takes thousands of solves, so each must be a small one by the "
             f"state method, within one task of {resources}. Keep two Unknowns at most, or coarsen the state."
         )
-    plans = [project(name, sizes, resources) for name in names]
+    plans = [_less_kept(project(name, sizes, resources), kept) for name in names]
     free = float("inf") if scratch is None else shutil.disk_usage(nearest_existing(scratch)).free
     fitting = [p for p in plans if p.task_bytes <= resources.task_bytes and p.disk_bytes <= max(free, LITTLE_DISK)]
     best = min(fitting, key=lambda p: METHODS[p.method].charge(p.seconds), default=None)
@@ -52,6 +55,14 @@ def fastest(sizes: Sizes, method: str, resources: Resources, scratch: Path | Non
         reasons = "\n".join(_reason(plan, free, scratch) for plan in (plans if best is None else [best]))
         raise PlanError(f"The problem does not fit {resources} each.\n{reasons}")
     return best
+
+
+def _less_kept(plan: Plan, kept: Path | None) -> Plan:
+    """A method's own checkpoints are reused or replaced, so an update must not be refused for the room they take."""
+    if kept is None or plan.sizes.unknowns:
+        return plan
+    held = sum(file.stat().st_size for file in (kept / plan.method / "factor").glob("*/*/*/c.*"))
+    return replace(plan, disk_bytes=max(plan.disk_bytes - held, 0.0))
 
 
 def fallback_for(plan: Plan, scratch: Path | None) -> Plan | None:
