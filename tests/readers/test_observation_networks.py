@@ -91,7 +91,7 @@ def test_no_file_is_left_open(tmp_path, monkeypatch):
     path = obspack(tmp_path / "a.nc")
     opened, dataset = [], netCDF4.Dataset
     # Holding each dataset keeps the garbage collector from closing it.
-    monkeypatch.setattr(netCDF4, "Dataset", lambda path: opened.append(dataset(path)) or opened[-1])
+    monkeypatch.setattr(netCDF4, "Dataset", lambda *a, **k: opened.append(dataset(*a, **k)) or opened[-1])
     observations(path)
     with suppress(InputError):
         observations(path, columns={"std": "absent"})
