@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -17,7 +18,7 @@ from fipsdask.model.unknown import Parameters
 from fipsdask.pipeline.forecast import memory
 from fipsdask.pipeline.forecast.demand import Demand
 from fipsdask.pipeline.forecast.plan import RunPlan
-from fipsdask.pipeline.output import REPORT, Output, basis_file
+from fipsdask.pipeline.output import OWN, REPORT, Output, basis_file
 from fipsdask.pipeline.placement import resources_of
 from fipsdask.pipeline.products import derived, rows
 from fipsdask.problem import Problem
@@ -26,7 +27,7 @@ from fipsdask.runtime.scratch import nearest_existing, scratch_place
 from fipsdask.solvers.planning.choice import LITTLE_DISK, fastest
 from fipsdask.solvers.planning.plan import Plan
 from fipsdask.solvers.planning.sizes import Sizes
-from fipsdask.store.manifest import check_free
+from fipsdask.store.manifest import check_free, checksum
 from fipsdask.study.built import Built, Outline
 from fipsdask.study.fluxes.regions import Regions
 from fipsdask.study.settings.fluxes import AUTO
@@ -124,8 +125,20 @@ def job_for(prepared: Prepared, built: Built, resumed: str = "auto") -> Job:
     )
 
 
+def workdir_of(settings: RunFile) -> Path:
+    """Return the folder of the checkpoints. Several outputs may share a workdir, so each has its own there."""
+    if settings.workdir is None:
+        return settings.output / OWN
+    return settings.workdir / f"fipsdask-{checksum(str(settings.output))}"
+
+
+def checkpoints_of(settings: RunFile) -> Path:
+    return workdir_of(settings) / "checkpoints"
+
+
 def _planned(settings: RunFile, sizes: Sizes, resources: Resources) -> Plan:
-    return fastest(sizes, settings.method, resources, scratch_place(settings.workdir or settings.output))
+    scratch = scratch_place(settings.workdir or settings.output)
+    return fastest(sizes, settings.method, resources, scratch, checkpoints_of(settings))
 
 
 def _for_lognormal(settings: RunFile) -> RunFile:

@@ -8,25 +8,16 @@ from pathlib import Path
 
 from distributed import Client
 
-from fipsdask.pipeline.job import Job, Prepared, job_for
-from fipsdask.pipeline.output import OWN
+from fipsdask.pipeline.job import Job, Prepared, checkpoints_of, job_for, workdir_of
 from fipsdask.pipeline.placement import client_of
 from fipsdask.pipeline.products.results import Results, collect
 from fipsdask.posterior import solving
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.runtime.scratch import Scratch
-from fipsdask.store.manifest import checksum
 from fipsdask.store.parts import remove_unused_parts
 from fipsdask.study.settings.schema import RunFile
 
 logger = logging.getLogger(__name__)
-
-
-def workdir_of(settings: RunFile) -> Path:
-    """Return the folder of the checkpoints. Several outputs may share a workdir, so each has its own there."""
-    if settings.workdir is None:
-        return settings.output / OWN
-    return settings.workdir / f"fipsdask-{checksum(str(settings.output))}"
 
 
 def scratch_of(settings: RunFile) -> Path:
@@ -65,7 +56,7 @@ def solve(job: Job) -> Posterior:
         tolerance=settings.tolerance,
         max_iterations=settings.max_iterations,
         effective_size=settings.effective_size,
-        checkpoints=workdir_of(settings) / "checkpoints",
+        checkpoints=checkpoints_of(settings),
     )
 
 
