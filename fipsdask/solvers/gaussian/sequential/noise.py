@@ -29,11 +29,15 @@ class Pieces:
     link_windows: Ints  # the two windows that each link joins
 
     @classmethod
-    def of(cls, noise: CovarianceMatrix, earliest: Ints) -> Pieces:
+    def of(cls, noise: CovarianceMatrix, earliest: Ints, is_timed: np.ndarray) -> Pieces:
         """Put each observation in its `earliest` window, or in a later one where its errors require that."""
         size, is_white = len(earliest), isinstance(noise, Diagonal)
         codes, count = (np.arange(size), size) if is_white else combine([noise.groups()])
         low, high = np.full(count, earliest.max(initial=0)), np.zeros(count, np.int64)
+        np.minimum.at(low, codes[is_timed], earliest[is_timed])
+        # A row that sees no time, such as an empty footprint, must not hold back the rest of its group.
+        has_time = np.bincount(codes[is_timed], minlength=count) > 0
+        earliest = np.where(is_timed | ~has_time[codes], earliest, low[codes])
         np.minimum.at(low, codes, earliest)
         np.maximum.at(high, codes, earliest)
         sizes = np.bincount(codes, minlength=count)

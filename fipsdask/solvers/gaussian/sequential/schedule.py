@@ -70,7 +70,7 @@ class Schedule:
         ticks, count = np.searchsorted(clock.times, reach), int(windows[-1]) + 1
         # A row that sees no time could go anywhere. With the row before it, it is at the end if it is new.
         timed = np.maximum.accumulate(np.arange(len(ticks)) * (ticks[:, -1] > 0))
-        pieces = Pieces.of(noise, windows[ticks[timed, -1]])
+        pieces = Pieces.of(noise, windows[ticks[timed, -1]], ticks[:, -1] > 0)
         variables = Variables.of(terms, roots, clock, windows, ticks[:, :-1], pieces)
 
         heights, births, counts = (
