@@ -20,7 +20,7 @@ from fipsdask.pipeline.forecast.demand import Demand
 from fipsdask.pipeline.forecast.plan import RunPlan
 from fipsdask.pipeline.output import OWN, REPORT, Output, basis_file
 from fipsdask.pipeline.placement import resources_of
-from fipsdask.pipeline.products import derived, rows
+from fipsdask.pipeline.products import derived, fluxie, rows
 from fipsdask.problem import Problem
 from fipsdask.runtime.resources import Resources, in_bytes
 from fipsdask.runtime.scratch import nearest_existing, scratch_place
@@ -88,7 +88,7 @@ def prepare(settings: RunFile) -> Prepared:
     if len(outline.prior_cov.lognormal):
         settings = _for_lognormal(settings)
     tables, sizes = Tables.open(settings, outline), outline.sizes(resources)
-    grids = ["fluxes.nc", *["mole_fractions.nc"] * bool(settings.footprints)] if outline.emissions else []
+    grids = fluxie.names(settings, outline.emissions) if outline.emissions else []
     grids += [basis_file(name) for name, own in settings.sectors.items() if own.basis == AUTO]
     output.check(_table_names(settings, outline, tables), [REPORT, *grids, *["draws.nc"] * bool(settings.draws)])
     if source.store is not None:

@@ -3,6 +3,7 @@
 import logging
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import file_digest
 from pathlib import Path
@@ -24,7 +25,7 @@ REPORT = "report.html"
 DRAFTS = ".fipsdask-drafts"
 
 type Files = Mapping[str, Callable[[Path], Any]]
-"""What writes each file, by its name."""
+"""What writes each file, by its name within the output folder. They are written in this order."""
 
 
 def basis_file(sector: str) -> str:
@@ -65,7 +66,10 @@ class Output:
                     raise InputError(f"Writing {target} would change the input {source}. Choose another output.")
         check_free(self.posterior, "posterior", overwrite=True)
         for file in files:
-            if file.is_dir() or (file.exists() and file.name not in ours):
+            for folder in self._between(file):
+                if folder.is_symlink() or folder.is_file():
+                    raise StoreExistsError(f"{folder} must be a plain folder. Move it or choose another output.")
+            if file.is_dir() or (file.exists() and self._name(file) not in ours):
                 rename = ", rename the table," if file.suffix == ".csv" else ""
                 raise StoreExistsError(
                     f"{file} exists and is no result of an earlier run, so it is never replaced. "
@@ -80,14 +84,20 @@ class Output:
         try:
             posterior.to_zarr(drafts)
             for name, write in files.items():
+                (drafts / name).parent.mkdir(parents=True, exist_ok=True)
                 write(drafts / name)
-            (drafts / LEDGER).write_bytes(DIGESTS.dump_json({name: _digest(drafts / name) for name in files}, indent=2))
+            (drafts / LEDGER).write_bytes(DIGESTS.dump_json(_digests(drafts, files), indent=2))
             # In this order, the ledger names every result at every moment.
-            changes: dict[Path, Path | None] = dict.fromkeys(self._stale(files))
+            changes: dict[Path, Path | None] = dict.fromkeys(stale := list(self._stale(files)))
             changes |= {self.folder / name: drafts / name for name in (LEDGER, *files)}
             with adopting(drafts, self.posterior) as manifest:
                 flush(drafts)
+                for name in files:
+                    (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 switch(self.folder, changes | {self.posterior / ROOT_FILE: manifest})
+            for folder in (folder for file in stale for folder in self._between(file)):
+                with suppress(OSError):  # unless it is empty
+                    folder.rmdir()
         finally:
             shutil.rmtree(drafts, ignore_errors=True)
 
@@ -102,13 +112,21 @@ class Output:
         return [*files, self.problem / ROOT_FILE] if files else []
 
     def _stale(self, kept: Collection[str]) -> Iterator[Path]:
-        earlier = self._ledger()
-        for file in self.folder.iterdir():
-            if file.name in earlier and file.name not in kept and file.is_file() and file not in self.inputs:
-                if _digest(file) == earlier[file.name]:
+        for name, digest in self._ledger().items():
+            file = self.folder / name
+            is_inside = file.parent.resolve().is_relative_to(self.folder.resolve())
+            if name not in kept and is_inside and file.is_file() and file not in self.inputs:
+                if _digest(file) == digest:
                     yield file
                 else:
                     logger.warning("%s is from an earlier run. It was edited since, so it is left in place.", file)
+
+    def _name(self, file: Path) -> str:
+        return file.relative_to(self.folder).as_posix()
+
+    def _between(self, file: Path) -> list[Path]:
+        """Return the folders between a file and the output, the deepest first."""
+        return [folder for folder in file.parents if self.folder in folder.parents]
 
     def _ledger(self) -> dict[str, str]:
         path = self.folder / LEDGER
@@ -116,6 +134,14 @@ class Output:
             return DIGESTS.validate_json(path.read_bytes()) if path.exists() else {}
         except ValidationError:
             raise StoreError(f"{path}, the list of earlier results, is damaged. Delete it and those files.") from None
+
+
+def _digests(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    """A file with two names is read once."""
+    inodes = {name: (folder / name).stat().st_ino or name for name in names}
+    files = {inode: folder / name for name, inode in inodes.items()}
+    digests = {inode: _digest(file) for inode, file in files.items()}
+    return {name: digests[inode] for name, inode in inodes.items()}
 
 
 def _digest(path: Path) -> str:

@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 import fipsdask as fd
+from fipsdask.pipeline.products import mole_fractions
 
 GRID = {"lat": [52.0, 52.5], "lon": [1.0, 1.5]}
 TIMES = pd.Timestamp("2020-07-10 12:00") + pd.to_timedelta([5.5, 9.5, 13.5], "s")
@@ -184,3 +185,15 @@ def test_a_period_without_observations_says_why(run, caplog):
 def test_faults_are_named(run, given, message):
     with pytest.raises(fd.InputError, match=message):
         run(**given)
+
+
+@pytest.mark.parametrize("background", ['value = "1900 ppb"', 'boundary = { files = "edges.nc", std = 0.01 }'])
+def test_the_baseline_of_a_column_holds_all_but_the_emissions(run, background):
+    job = run(background=background, more='[background.offsets]\nstd = "5 ppb"')
+    posterior = fd.solve(job.problem)
+    (found,) = mole_fractions.datasets(job.built, posterior, None, ["ch4"])
+    emitted = np.array([1, 2, 3]) * posterior.mean["all"].mean()
+    np.testing.assert_allclose(1e9 * found["mf_bc_prior"], TERMS + KERNEL_SUM * 1900)
+    np.testing.assert_allclose(1e9 * found["mf_all_posterior"], emitted)
+    np.testing.assert_allclose(1e9 * found["mf_bc_posterior"], posterior.modeled_obs.values - emitted)
+    np.testing.assert_allclose(1e9 * found["mf_posterior"], posterior.modeled_obs.values)

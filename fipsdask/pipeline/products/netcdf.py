@@ -12,6 +12,7 @@ from fipsdask.readers.netcdf import NETCDF4_PYTHON_LOCK
 
 # Every reader has zlib. Its higher levels take several times as long, and save only a few percent on such numbers.
 COMPRESSION = {"zlib": True, "complevel": 1, "shuffle": True}
+TIME = {"units": "seconds since 1970-01-01", "calendar": "proleptic_gregorian", "dtype": "float64", "_FillValue": None}
 
 type Slab = tuple[str, xr.Variable]
 """A variable's name, and its next values along its first dimension."""

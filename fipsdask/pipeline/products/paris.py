@@ -1,19 +1,20 @@
 """Fluxes and mole fractions as CF files, in the layout of the PARIS project that FLUXIE reads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import xarray as xr
+from scipy import sparse
 
 import fipsdask
 from fipsdask import units
-from fipsdask.linalg.arrays import cut
+from fipsdask.linalg.arrays import Floats, Sparse, cut
 from fipsdask.pipeline.job import Job
-from fipsdask.pipeline.products import flux_maps, netcdf
-from fipsdask.pipeline.products.netcdf import Slab
+from fipsdask.pipeline.products import flux_maps, mole_fractions, netcdf
+from fipsdask.pipeline.products.fluxie import FLUXES, country_codes, mole_fraction_files
+from fipsdask.pipeline.products.netcdf import TIME, Slab
 from fipsdask.pipeline.products.spreads import DRAWS, Spreads, are_maps_exact
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.study.fluxes.emissions import Emissions
@@ -21,33 +22,33 @@ from fipsdask.study.steps import Period
 from fipsdask.study.tables.totals import Regions
 from fipsdask.study.tables.weights import SLAB_ENTRIES, totals_over
 
-FLUXES, MOLE_FRACTIONS = "fluxes.nc", "mole_fractions.nc"
-TIME = {"units": "seconds since 1970-01-01", "calendar": "proleptic_gregorian", "dtype": "float64", "_FillValue": None}
 AXES = {
     True: {"latitude": "degrees_north", "longitude": "degrees_east"},
     False: {"y": "m", "x": "m"},
 }
 
 
-def write(job: Job, posterior: Posterior, folder: Path) -> list[Path]:
-    """Write the files that the run has into a folder, and return them."""
+def write(job: Job, posterior: Posterior, deviations: Floats | None, folder: Path) -> list[Path]:
+    """Write the files that the run has into a folder, and return them. `deviations` are a few draws' from the mean."""
     if (emissions := job.built.emissions) is None:
         return []
     periods = list(emissions.recipe.steps.cut(emissions.recipe.period).values())
     countries = () if job.countries is None else _countries(job.countries, posterior, emissions, periods)
-    fluxes = _described(_axes(job, emissions, periods), emissions)
+    fluxes = _described(_axes(job, emissions, periods), emissions.gas.name)
     netcdf.write(fluxes, folder / FLUXES, chain(_maps(job, posterior, emissions), countries))
-    if not (job.settings.footprints and job.settings.save_mole_fractions):
-        return [folder / FLUXES]
-    netcdf.write(_described(_mole_fractions(job, posterior), emissions), folder / MOLE_FRACTIONS)
-    return [folder / FLUXES, folder / MOLE_FRACTIONS]
+    if names := mole_fraction_files(job.settings):
+        for gas, data in zip(
+            names, mole_fractions.datasets(job.built, posterior, deviations, list(names)), strict=True
+        ):
+            netcdf.write(_described(data, gas), folder / names[gas])
+    return [folder / name for name in (FLUXES, *names.values())]
 
 
-def _described(data: xr.Dataset, emissions: Emissions) -> xr.Dataset:
-    about = {"Conventions": "CF-1.8", "species": emissions.gas.name, "source": f"fipsdask {fipsdask.__version__}"}
+def _described(data: xr.Dataset, gas: str | None) -> xr.Dataset:
+    about = {"Conventions": "CF-1.8", "species": gas, "source": f"fipsdask {fipsdask.__version__}"}
     data.attrs = about | data.attrs
-    data["time"].attrs["standard_name"] = "time"
-    data["time"].encoding = dict(TIME)
+    data["time"].attrs |= {"standard_name": "time", "bounds": "time_bnds"}
+    data["time"].encoding, data["time_bnds"].encoding = dict(TIME), dict(TIME)
     return data
 
 
@@ -61,7 +62,7 @@ def _axes(job: Job, emissions: Emissions, periods: Sequence[Period]) -> xr.Datas
             "cell_area": (list(axes), grid.areas.reshape(grid.shape), {"units": "m2"}),
         },
         {
-            "time": ("time", bounds[:, 0] + np.diff(bounds)[:, 0] / 2, {"bounds": "time_bnds"}),
+            "time": ("time", bounds[:, 0] + np.diff(bounds)[:, 0] / 2),
             **{
                 name: xr.Variable(
                     name,
@@ -74,11 +75,10 @@ def _axes(job: Job, emissions: Emissions, periods: Sequence[Period]) -> xr.Datas
         },
         {"title": "Prior and posterior fluxes", "comment": " ".join(job.built.notes)},
     )
-    data["time_bnds"].encoding = dict(TIME)
     if job.countries is None:
         return data
-    names = job.countries.names.astype(str).to_numpy(object)
-    return data.assign_coords(country=names, country_2=names)
+    names, codes = np.array(list(country_codes(job.countries).items()), object).T
+    return data.assign_coords(country=codes, country_2=codes, country_name=("country", names))
 
 
 def _maps(job: Job, posterior: Posterior, emissions: Emissions) -> Iterator[Slab]:
@@ -97,17 +97,25 @@ def _countries(
     regions: Regions, posterior: Posterior, emissions: Emissions, periods: Sequence[Period]
 ) -> Iterator[Slab]:
     count, factor, grid = len(regions.names), 1 / emissions.gas.factor("kg/yr", "mol/s", ""), emissions.grid
-    prior, W = (factor * part for part in totals_over(emissions, regions.shares, emissions.recipe.sectors, periods))
-    spreads = Spreads(posterior)
-    stds = posterior.uncertainty(spreads.operator(W))
-    for name, values in {
-        "flux_total_prior_country": prior,
-        "flux_total_posterior_country": prior + W @ (posterior.mean.values - emissions.prior.values),
-        "stdev_flux_total_prior_country": stds["prior_std"].to_numpy(),
-        "stdev_flux_total_posterior_country": stds["posterior_std"].to_numpy(),
-    }.items():
-        yield name, xr.Variable(("time", "country"), values.reshape(-1, count), {"units": "kg yr-1"})
-    for blocks in spreads.within_steps(W, stds["posterior_std"].to_numpy() ** 2, count):
+    weights = {}
+    for sector in emissions.recipe.sectors:
+        prior, W = totals_over(emissions, regions.shares, [sector], periods)
+        weights[sector.name] = factor * prior, factor * W
+    priors, matrices = zip(*weights.values(), strict=True)
+    # As in the maps, a single sector is only the total.
+    weights = (weights if len(weights) > 1 else {}) | {flux_maps.TOTAL: (sum(priors), sum(matrices))}
+    spreads, shift = Spreads(posterior), posterior.mean.values - emissions.prior.values
+    stds = _stds(spreads, {name: W for name, (_, W) in weights.items()})
+    for name, (prior, W) in weights.items():
+        for form, values in {
+            "flux_{}_prior_country": prior,
+            "flux_{}_posterior_country": prior + W @ shift,
+            "stdev_flux_{}_prior_country": stds[name][:, 0],
+            "stdev_flux_{}_posterior_country": stds[name][:, 1],
+        }.items():
+            yield form.format(name), xr.Variable(("time", "country"), values.reshape(-1, count), {"units": "kg yr-1"})
+    _, W = weights[flux_maps.TOTAL]
+    for blocks in spreads.within_steps(W, stds[flux_maps.TOTAL][:, 1] ** 2, count):
         covariances = xr.Variable(("time", "country", "country_2"), blocks, {"units": "kg2 yr-2"})
         yield "covariance_flux_total_posterior_country", covariances
     for some in cut(count, SLAB_ENTRIES // grid.size):
@@ -115,23 +123,15 @@ def _countries(
         yield "country_fraction", xr.Variable(("country", *AXES[grid.is_spherical]), fractions, {"units": "1"})
 
 
-def _mole_fractions(job: Job, posterior: Posterior) -> xr.Dataset:
-    problem, labels = job.problem, job.problem.obs.space.index
-    factor = units.factor(job.built.obs_units, units.MOLE_FRACTION, "")
-    errors = problem.at(posterior.unknowns["mean"].to_numpy()) if problem.parameters else problem
-    columns = {
-        "mf_observed": problem.obs.values,
-        "mf_prior": posterior.prior_modeled_obs.values,
-        "mf_posterior": posterior.modeled_obs.values,
-        "stdev_mf_total": np.sqrt(errors.obs_cov.variances.values / posterior.gamma),
-    }
-    codes, sites = pd.factorize(labels.get_level_values("site"), sort=True)
-    return xr.Dataset(
-        {name: ("index", factor * values, {"units": "mol mol-1"}) for name, values in columns.items()}
-        | {"number_of_identifier": ("index", codes, {"long_name": "position in platform"})},
-        {
-            "time": ("index", labels.get_level_values("time").to_numpy("M8[ns]"), {"long_name": "the receptor's time"}),
-            "platform": sites.to_numpy(object),
-        },
-        {"title": "Observed and modelled mole fractions"},
-    )
+def _stds(spreads: Spreads, weights: Mapping[str, Sparse]) -> dict[str, Floats]:
+    """Return the prior and posterior std of each row, in one go. Fixed sectors and repeats cost nothing."""
+    solved = [name for name, W in weights.items() if W.nnz and name != flux_maps.TOTAL]
+    total = weights[flux_maps.TOTAL]
+    is_repeat = len(solved) == 1 and not (weights[solved[0]] - total).nnz
+    asked = [flux_maps.TOTAL, *([] if is_repeat else solved)]
+    rows = sparse.vstack([weights[name] for name in asked], format="csr")
+    table = spreads.posterior.uncertainty(spreads.operator(rows))[["prior_std", "posterior_std"]]
+    found = dict(zip(asked, np.split(table.to_numpy(), len(asked)), strict=True))
+    if is_repeat:
+        found[solved[0]] = found[flux_maps.TOTAL]
+    return dict.fromkeys(weights, np.zeros((total.shape[0], 2))) | found

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.output import REPORT, Files, basis_file
-from fipsdask.pipeline.products import diagnostics, netcdf, paris
+from fipsdask.pipeline.products import diagnostics, fluxie, netcdf, paris
 from fipsdask.pipeline.products.reporting import report
 from fipsdask.pipeline.products.sheets import ResultTable, labels_of
 from fipsdask.pipeline.products.simulation import simulate
@@ -38,18 +38,26 @@ def collect(job: Job, posterior: Posterior) -> Results:
     for doubt in diagnostics.doubts(posterior, simulated.fitted):
         logger.warning("%s", doubt)
     scratch = Scratch(posterior.inference.scratch)
-    written = {path.name: path for path in paris.write(job, posterior, scratch.folder)}
-    page = report(job, posterior, tables, simulated, written.get(paris.FLUXES))
+    written = {path.name: path for path in paris.write(job, posterior, simulated.deviations, scratch.folder)}
+    page = report(job, posterior, tables, simulated, written.get(fluxie.FLUXES))
     sectors = job.built.emissions.recipe.sectors if job.built.emissions else []
     automatic = [sector for sector in sectors if sector.zones is not None]
     files: Files = {
         **{job.output.table(name).name: sheet.to_csv for name, sheet in tables.items()},
         **{name: partial(_move, scratch, name) for name in written},
+        **_for_fluxie(job),
         **({} if simulated.draws is None else {"draws.nc": partial(netcdf.write, simulated.draws)}),
         **{basis_file(own.name): partial(netcdf.write, own.basis().to_dataset()) for own in automatic},
         REPORT: partial(Path.write_text, data=page, encoding="utf-8"),
     }
     return Results(tables, files, diagnostics.figures(posterior, job.built.interest))
+
+
+def _for_fluxie(job: Job) -> Files:
+    if (built := job.built).emissions is None:
+        return {}
+    rows = [own for own in (built.rows, built.held_out and built.held_out.rows) if own is not None]
+    return fluxie.files(job.settings, built.emissions, job.countries, rows)
 
 
 def _move(scratch: Scratch, name: str, path: Path) -> None:

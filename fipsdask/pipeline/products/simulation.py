@@ -15,6 +15,8 @@ from fipsdask.draws.summary import summarize
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model.vector import Vector
 from fipsdask.pipeline.job import Job
+from fipsdask.pipeline.products.contributions import draws_to_keep
+from fipsdask.pipeline.products.fluxie import mole_fraction_files
 from fipsdask.pipeline.products.persisting import persisted
 from fipsdask.pipeline.products.sheets import ResultTable, labels_of
 from fipsdask.posterior.posterior import ObservationSample, Posterior
@@ -35,6 +37,7 @@ class Simulated:
     quantiles: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # of each aggregate
     tables: dict[str, ResultTable] = field(default_factory=dict)
     draws: xr.DataTree | None = None
+    deviations: Floats | None = None  # of a few draws from the mean, for the spread of modelled mole fractions
 
 
 def simulate(job: Job, posterior: Posterior) -> Simulated:
@@ -52,9 +55,10 @@ def simulate(job: Job, posterior: Posterior) -> Simulated:
     export = Export.of(posterior, states, quantities, partial(_quantities, job), sample, replicated)
     summarized = [*(draws for _, draws in quantities.values()), *predictions.values()]
     with Scratch(states.origin.scratch) as scratch:
-        summarized, *small = persisted([summarized, export.arrays, _squares(job, posterior, states)], scratch)
+        of_state = [_squares(job, posterior, states), _deviations(job, posterior, states)]
+        summarized, *small = persisted([summarized, export.arrays, *of_state], scratch)
         summaries = summarize([xr.DataArray(array, dims=("draw", "row")) for array in summarized], settings.quantiles)
-        exported, squares = dask.compute(*small, scheduler="sync")
+        exported, squares, deviations = dask.compute(*small, scheduler="sync")
     found = dict(zip(quantities, summaries, strict=False))
     tables = {name: _derived(job, name, found[name]) for name in job.settings.derived}
     if noises:
@@ -63,19 +67,20 @@ def simulate(job: Job, posterior: Posterior) -> Simulated:
         shown = _for_figures(job, posterior, enough)
     else:
         replications = exported.get("posterior_predictive", [None])[0]
-        shown = _figured(job, posterior, sample, replications, squares, settings.count)
+        shown = replace(_figured(job, posterior, sample, replications, squares, settings.count), deviations=deviations)
     quantiles = {name: _by_quantile(found[name]["quantiles"]) for name in job.aggregates}
     return replace(shown, quantiles=quantiles, tables=tables, draws=export.tree(exported, job.units))
 
 
 def _for_figures(job: Job, posterior: Posterior, count: int) -> Simulated:
-    sample, replicated, squares = fit.thinned(posterior, count), None, None
+    sample, replicated, squares, deviations = fit.thinned(posterior, count), None, None, None
     if not job.problem.indefinite:
         states = posterior.draws(count, seed=0)
         lazy = [fit.replications(states, sample) if len(sample.rows) else None, _squares(job, posterior, states)]
         with Scratch(states.origin.scratch) as scratch:
-            replicated, squares = dask.compute(*persisted(lazy, scratch), scheduler="sync")
-    return _figured(job, posterior, sample, replicated, squares, count)
+            kept = persisted([*lazy, _deviations(job, posterior, states)], scratch)
+            replicated, squares, deviations = dask.compute(*kept, scheduler="sync")
+    return replace(_figured(job, posterior, sample, replicated, squares, count), deviations=deviations)
 
 
 def _figured(
@@ -101,6 +106,14 @@ def _squares(job: Job, posterior: Posterior, states: Draws) -> da.Array | None:
     if not _maps_state(job) or _has_variances(posterior, len(states)):
         return None
     return ((states.data - da.from_array(posterior.mean.values, -1)) ** 2).sum(axis=0)
+
+
+def _deviations(job: Job, posterior: Posterior, states: Draws) -> da.Array | None:
+    """Return draws less the mean, spread evenly so that they come from all along the chains."""
+    if not mole_fraction_files(job.settings):
+        return None
+    stride = -(-len(states) // draws_to_keep(posterior.space.size))
+    return states.data[::stride] - da.from_array(posterior.mean.values, -1)
 
 
 def _quantities(job: Job, states: Draws) -> Quantities:

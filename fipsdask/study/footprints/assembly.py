@@ -77,6 +77,8 @@ class Means:
     def of(cls, gases: Sequence[GasRows], is_held: bool) -> Means:
         every = pd.concat([gas.rows for gas in gases], ignore_index=True)
         rows, weights = averaged(every[picked := (every["is_held"] == is_held).to_numpy()])
+        rests = gases[0].survey.recipe.rests
+        rows[rests] = weights @ every.loc[picked, rests].to_numpy(float)
         levels = ["site", "time", *(["lat", "lon"] if rows.duplicated(["species", "site", "time"]).any() else [])]
         labels, errors = {}, {}
         for settings in (gas.survey.settings for gas in gases):

@@ -33,7 +33,7 @@ from fipsdask.study.fluxes.emissions import Emissions
 from fipsdask.study.footprints import influence
 from fipsdask.study.footprints.baselines import Baselines
 from fipsdask.study.footprints.receptors import check_layers
-from fipsdask.study.footprints.recipe import FACTS, Recipe
+from fipsdask.study.footprints.recipe import Recipe
 from fipsdask.study.footprints.survey import Survey
 from fipsdask.study.settings.text import within
 from fipsdask.study.steps import SECOND, Period
@@ -47,7 +47,7 @@ BLOCK_ENTRIES = 2**20  # of footprints, before they are summed
 class Ingested:
     store: Path
     blocks: Sequence[Entry]  # each with the first and the count of its `steps`
-    facts: pd.DataFrame  # for each receptor of the survey: its `row` among the blocks, FACTS and BASELINE
+    facts: pd.DataFrame  # for each receptor of the survey: its `row` among the blocks, the facts and BASELINE
     parts: frozenset[str]  # the names of those that hold the blocks
 
     @classmethod
@@ -94,7 +94,7 @@ class FootprintReader:
     @property
     def columns(self) -> list[str]:
         """The names of all that is kept of each receptor beside its row."""
-        return [*FACTS, *BASELINE, *map(influence.column_of, self.radii)]
+        return [*self.recipe.facts, *BASELINE, *map(influence.column_of, self.radii)]
 
     def signature(self, content: Entry) -> str:
         """Return what changes if a part's rows would, for any reason but its footprints."""

@@ -16,7 +16,7 @@ from fipsdask.study.footprints.meeting import MONTHS, days, fluxes_met, has_dail
 from fipsdask.study.steps import SECOND, Period, Steps
 
 # What is kept of each receptor beside its row. Times are in seconds since 1970.
-FACTS = ("is_missing", "earliest", "latest", "signal", "rest", "uncovered")
+FACTS = ("is_missing", "earliest", "latest", "signal", "uncovered")
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class SummedRows:
 
     values: Sparse
     steps: range
-    facts: Floats  # receptor x FACTS
+    facts: Floats  # receptor x the recipe's `facts`
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +34,15 @@ class Recipe:
     steps: Steps
     period: Period  # which matters only for a single step of fluxes
     ratios: Mapping[str, Floats] | None = None  # for a further gas, its moles to the main gas's by sector and cell
+
+    @property
+    def rests(self) -> list[str]:
+        """The names of the facts that hold each sector's part of the signal that H times the prior lacks."""
+        return [f"rest_{k}" for k in range(len(self.sectors))]
+
+    @property
+    def facts(self) -> list[str]:
+        return [*FACTS, *self.rests]
 
     @cached_property
     def layout(self) -> list[object]:
@@ -54,12 +63,12 @@ class Recipe:
                 starts, ends = days(sector.inventory, np.array([span.start, span.end - SECOND]))
                 periods.append(Period(starts.min(), ends.max()))
             found.append([sector.inventory.signature(period) for period in periods])
-        return [self.layout, found]
+        return [self.layout, self.facts, found]
 
     def rows(self, layers: Layers) -> SummedRows:
         """Sum layers to the state's steps and elements.
 
-        `signal` is the footprint times the inventories, and `rest` the part of it that H times the prior lacks.
+        `signal` is the footprint times the inventories.
         `uncovered` counts from 1 a sector whose inventory lacks one of the receptor's times.
         """
         layers = self._within_steps(layers)
@@ -68,7 +77,7 @@ class Recipe:
         values, rows, spans = layers.values[order], layers.rows[order], layers.spans[order]
         numbers = self.steps.at(spans.starts)
         steps = range(int(numbers.min()), int(numbers.max()) + 1) if len(order) else range(0)
-        facts = {name: np.zeros(count) for name in FACTS} | {"is_missing": layers.is_missing}
+        facts = {name: np.zeros(count) for name in self.facts} | {"is_missing": layers.is_missing}
         for name, extreme in (("earliest", np.fmin), ("latest", np.fmax)):
             facts[name] = np.full(count, np.nan)
             extreme.at(facts[name], rows, spans.starts.astype(np.int64))
@@ -83,7 +92,7 @@ class Recipe:
             prior = [sector.prior(self.steps.period(number, self.period)) for number in steps]
             facts["signal"] += signal
             if sector.kind == "flux" or (sector.elements < 0).any():
-                facts["rest"] += signal - parts[-1] @ np.ravel(prior)
+                facts[self.rests[k - 1]] = signal - parts[-1] @ np.ravel(prior)
         return SummedRows(sparse.hstack(parts, format="csr"), steps, np.column_stack(list(facts.values())))
 
     def _within_steps(self, layers: Layers) -> Layers:

@@ -27,7 +27,7 @@ def usable(survey: Survey, facts: pd.DataFrame | None) -> tuple[pd.DataFrame, Le
     """Return the rows with their `facts`. Without any, return those to expect if all footprints are of use."""
     rows, left_out = survey.chosen.rows, survey.chosen.left_out.copy()
     if facts is None:
-        rows = rows.assign(signal=1.0, rest=0.0, **dict.fromkeys(EDGES, 0.0))
+        rows = rows.assign(signal=1.0, **dict.fromkeys([*EDGES, *survey.recipe.rests], 0.0))
     else:
         rows = _readable(survey, rows.join(facts, on="receptor"), left_out)
         for name, test in survey.chosen.local.items():
@@ -37,7 +37,8 @@ def usable(survey: Survey, facts: pd.DataFrame | None) -> tuple[pd.DataFrame, Le
     without(rows, rows["is_held"], "held out for validation", left_out)
     boundary = survey.settings.background and survey.settings.background.boundary
     edges = rows[list(EDGES)].sum(axis=1)
-    offset = rows["rest"] + rows["background"] + (0.0 if boundary and boundary.std is not None else edges)
+    rest = rows[survey.recipe.rests].sum(axis=1)
+    offset = rest + rows["background"] + (0.0 if boundary and boundary.std is not None else edges)
     return rows.assign(baseline=rows["background"] + edges, offset=offset), left_out
 
 
