@@ -59,7 +59,7 @@ class Rows:
         """Return whether the spans from `first` on would load the bands of H again and again."""
         source, places = self.forward, np.arange(len(self.values))
         if isinstance(source, Arranged) and source.rows is not None:
-            source, places = source.base, source.rows
+            places, source = source.rows, source.base
         if (bands := source.bands) is None:
             return False
         reads = (rows for span in range(first, len(self.schedule.spans)) for rows in self._reads(span))

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import starmap
 from pathlib import Path
@@ -17,7 +17,7 @@ from fipsdask.runtime.scratch import Scratch, discard, release_pages
 from fipsdask.solvers.gaussian.sequential.assembly import Rows, Share
 from fipsdask.solvers.gaussian.sequential.elimination import SIDES, eliminate
 from fipsdask.solvers.gaussian.sequential.schedule import Schedule
-from fipsdask.store.checkpoints import read_checkpoints, write_checkpoint
+from fipsdask.store.checkpoints import Checkpoint, read_checkpoints, write_checkpoint
 
 type Sums = dict[str, float]
 
@@ -56,7 +56,7 @@ class Factor:
 
     def make(self, first: int, scratch: Scratch) -> list[Sums]:
         """Factor the spans from `first` on. One thread eliminates, while the others assemble the spans ahead."""
-        assembling, eliminating, graph = task_name("assemble rows"), task_name("factor"), {}
+        assembling, eliminating, graph = task_name("assemble rows"), task_name("factor"), dict[tuple[str, int], Task]()
         shared, start = scratch.share(self), first
         before: TaskRef | list[Sums] = []
         while start < len(self.keys):
@@ -80,7 +80,8 @@ class Factor:
 
     def write(self, first: int, shares: Iterable[Sequence[Share]]) -> tuple[dict[str, Floats], list[Sums]]:
         """Factor some spans, writing each while the next is eliminated. Return the last one's arrays, and all sums."""
-        arrays, sums, buffers, writes = {"left": self.array(first - 1, "left")}, [], Buffers(), []
+        arrays, sums, buffers = {"left": self.array(first - 1, "left")}, [], Buffers()
+        writes: list[Future[Checkpoint]] = []
         with ThreadPoolExecutor(1) as writer:
             for span, own in enumerate(shares, first):
                 arrays, about = eliminate(self.schedule, span, own, arrays["left"], buffers)
