@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from typing import Any
 
 from fipsdask.model.labels import counted
 from fipsdask.pipeline.forecast import memory, times
@@ -22,7 +23,9 @@ class RunPlan(Plan):
     @classmethod
     def of(cls, solve: Plan, settings: RunFile, demand: Demand) -> RunPlan:
         stages = times.stages(settings, solve, demand)
-        own = {field.name: getattr(solve, field.name) for field in fields(Plan)} | {"seconds": sum(stages.values())}
+        own: dict[str, Any] = {field.name: getattr(solve, field.name) for field in fields(Plan)} | {
+            "seconds": sum(stages.values())
+        }
         held = memory.client_bytes(memory.needs(settings, solve.sizes, demand))
         return cls(**own, stages=stages, client_bytes=held, demand=demand)
 

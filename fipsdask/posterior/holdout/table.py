@@ -8,12 +8,11 @@ import pandas as pd
 
 from fipsdask.errors import InputError
 from fipsdask.inference.gaussians import GaussianInference
-from fipsdask.linalg.arrays import Ints, spans
-from fipsdask.model import aggregate
+from fipsdask.linalg.arrays import Ints
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.labels import counted
 from fipsdask.model.row_pass import RowPass
-from fipsdask.model.space import Space
+from fipsdask.posterior.groups import observation_groups
 from fipsdask.posterior.holdout.downdate import downdate
 from fipsdask.posterior.holdout.refit import refit
 from fipsdask.posterior.holdout.scores import Scores
@@ -30,7 +29,7 @@ UNDETERMINED = "none: undetermined without the group"
 def cross_validate(inputs: Inputs, inference: GaussianInference, by: Any) -> pd.DataFrame:
     """Return a row of held-out scores for each group of observations."""
     _check_possible(inference.data)
-    space, groups = _groups(inputs, by)
+    space, groups = observation_groups(inputs, by)
     replication = np.where(_see_alone(inference.data, groups), NEW_GROUPS, EXISTING_GROUPS).astype(object)
     scores: list[Scores | InputError | None] = [*downdate(inference, groups)]
     if left := [g for g, found in enumerate(scores) if found is None]:
@@ -59,18 +58,6 @@ def _check_possible(data: Pass) -> None:
         raise InputError("The problem has no observations to hold out.")
     if inputs.indefinite:
         raise InputError(f"The {inputs.indefinite[0]} is not positive semidefinite, so predictions have no density.")
-
-
-def _groups(inputs: Inputs, by: Any) -> tuple[Space, list[Ints]]:
-    """Return the labels and the rows of the groups that have observations."""
-    if by is None:
-        return inputs.obs.space, list(np.arange(len(inputs.obs))[:, None])
-    given = inputs.given
-    totals = aggregate.sum(given.obs.space, by)
-    members = totals.matrix.whole().csr()
-    members = (members if given.kept is None else members[:, given.kept]).sorted_indices()
-    filled = np.diff(members.indptr) > 0
-    return totals.rows.where(filled), [members.indices[rows] for rows in spans(np.unique(members.indptr))]
 
 
 def _see_alone(data: Pass, groups: list[Ints]) -> np.ndarray:
