@@ -3,6 +3,7 @@ import pytest
 from fipsdask.pipeline.job import prepare
 from fipsdask.pipeline.stages import ingest
 from fipsdask.study.settings.loading import load
+from tests.study.towers_of_name import Towers
 from tests.towers import Campaign
 
 
@@ -15,3 +16,8 @@ def campaign(tmp_path):
 def built():
     """Return the job of a run file, with its files read."""
     return lambda path: ingest(prepare(load(path)))
+
+
+@pytest.fixture(scope="session")
+def towers(tmp_path_factory):
+    return Towers(tmp_path_factory.mktemp("towers"))
