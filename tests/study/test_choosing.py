@@ -1,5 +1,10 @@
 """Filters, means and errors, against pandas and dense formulas."""
 
+import re
+import tomllib
+from pathlib import Path
+
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -168,6 +173,26 @@ def test_relative_errors_and_their_floor(towers, relative_to, timescale):
     np.testing.assert_allclose(problem.obs_cov.variances.values, wanted)
 
 
+@pytest.mark.parametrize("method", ["residual", "Percentile"])
+def test_floors_from_the_data_of_each_site(towers, method):
+    values, signals = (np.reshape(own, (3, 48)) for own in (towers.table["value"].to_numpy(), towers.H().sum(axis=1)))
+    low, median = np.quantile(values, [0.05, 0.5], axis=1)
+    floors = (values - signals).std(axis=1) if method == "residual" else median - low
+    variances = towers.study(errors={"floor": method}).problem().obs_cov.variances.values
+    np.testing.assert_allclose(np.sqrt(variances), np.maximum(np.repeat(floors, 48), towers.table["std"]))
+
+
+@pytest.mark.parametrize("page", ["choosing-data.md", "gases.md"])
+def test_the_run_files_in_the_docs_have_right_keys(towers, page):
+    keys = towers.keys()
+    blocks = re.findall(
+        r"^```toml\n(.*?)^```", (Path(__file__).parents[2] / "docs" / page).read_text("utf-8"), re.M | re.S
+    )
+    assert blocks
+    for block in blocks:
+        fd.Study(keys := dask.config.merge(keys, tomllib.loads(block)))
+
+
 def test_an_observed_enhancement_needs_a_background(towers):
     with pytest.raises(InputError, match="only offsets"):
         towers.study(errors={"relative": "9%", "relative_to": "observed"}, background={"offsets": {}}).problem()
@@ -177,5 +202,5 @@ def test_sites(towers):
     study = towers.study(sites=["aaa", "CCC"])
     assert kept(towers, study) == [*range(48), *range(96, 144)]
     assert study.left_out["observations", "not among the 'sites'"] == 48
-    with pytest.raises(InputError, match="'ABB'. Did you mean 'BBB'"):
+    with pytest.raises(InputError, match=r"'ABB'\. Did you mean 'BBB'"):
         towers.study(sites=["AAA", "ABB"]).problem()

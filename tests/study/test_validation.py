@@ -13,10 +13,10 @@ LAST = {"validation": {"sites": "ccc"}}
 OFFSETS = np.repeat(np.eye(3), 48, axis=0)
 
 
-def expected(towers, H, prior_variances, background=1900):
+def expected(towers, H, prior_variances, background=1900, factor=1):
     """Return the posterior's predictions for the last site and their stds, when the others are fitted."""
     table, before = towers.table, background + towers.H().sum(axis=1)
-    variances = 4**2 + table["std"].to_numpy() ** 2
+    variances = factor**2 * (4**2 + table["std"].to_numpy() ** 2)
     change, covariance = textbook(H[FITTED], (table["value"] - before)[FITTED], variances[FITTED], prior_variances)
     return (before + H @ change)[HELD], np.sqrt(np.diag(H @ covariance @ H.T) + variances)[HELD]
 
@@ -82,20 +82,24 @@ def test_flasks_are_held_out_beside_the_fitted_instrument(towers):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "keys",
-    [
-        {"errors": {"std": "4 ppb", "unknown": {"prior": "lognorm", "s": 0.01, "by": "site"}}},
-        {"sector": {"lognormal": True, "std": "5%"}},
-    ],
-)
-def test_other_priors_agree_where_they_are_nearly_gaussian(towers, keys):
-    series = series_of(towers.study(**keys, **LAST), count=2000)
-    mean, std = expected(towers, towers.H(), 0.05**2 if "sector" in keys else 0.25)
-    np.testing.assert_allclose(series["posterior_mean"], mean, atol=0.15)
+def test_an_unknown_of_a_held_out_site_keeps_its_prior(towers):
+    errors = {"std": "4 ppb", "unknown": {"prior": "uniform", "loc": 1.99, "scale": 0.02, "by": "site"}}
+    series = series_of(towers.study(errors=errors, **LAST), count=2000)
+    mean, std = expected(towers, towers.H(), 0.25, factor=2)
+    np.testing.assert_allclose(series["posterior_mean"], mean, atol=0.05)
     np.testing.assert_allclose(series["posterior_std"], std, rtol=0.07)
-    np.testing.assert_allclose(series["posterior_low"], mean - 1.96 * std, atol=1.3)
-    assert (series["prior_std"] > 0.9 * series["posterior_std"]).all()
+    np.testing.assert_allclose(series["posterior_low"], mean - 1.96 * std, atol=2.5)
+
+
+@pytest.mark.slow
+def test_a_lognormal_prior_gives_skewed_intervals(towers):
+    study, H = towers.study(sector={"lognormal": True}, **LAST), towers.H()[HELD]
+    posterior, errors = fd.solve(study.problem(), effective_size=100), 16 + towers.table["std"][HELD] ** 2
+    series = study.held_out().series(posterior, count=2000)
+    np.testing.assert_allclose(series["posterior_mean"], 1900 + H @ posterior.mean.values)
+    for stage, covariance in (("prior", 0.25 * np.eye(8)), ("posterior", posterior.cov().dense())):
+        np.testing.assert_allclose(series[f"{stage}_std"], np.sqrt(np.diag(H @ covariance @ H.T) + errors), rtol=0.1)
+    assert (series["prior_high"] + series["prior_low"] - 2 * series["prior_mean"]).mean() > 2
 
 
 @pytest.mark.parametrize(

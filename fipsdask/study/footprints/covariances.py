@@ -1,5 +1,7 @@
 """The covariances that a run file describes."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
@@ -74,7 +76,7 @@ def of_observations(of_gas: Settings, rows: pd.DataFrame) -> CovarianceModel:
     model = np.zeros(len(rows)) if settings.std is None else by_site(settings.std, rows["site"], unit, "std").to_numpy()
     model = np.hypot(model, share(settings.relative or 0.0, "relative") * _enhancement(of_gas, rows))
     if settings.floor is not None:
-        lacking = by_site(settings.floor, rows["site"], unit, "floor") ** 2 - rows["std"] ** 2
+        lacking = _floor(settings.floor, rows, unit) ** 2 - rows["std"] ** 2
         model = np.maximum(model, np.sqrt(lacking.clip(lower=0).to_numpy()))
     total = np.hypot(model, rows["std"].to_numpy())
     if len(exact := rows[total == 0]):
@@ -88,6 +90,18 @@ def of_observations(of_gas: Settings, rows: pd.DataFrame) -> CovarianceModel:
         along = Exponential("time", pd.Timedelta(settings.timescale), within="site", across=...)
         errors = along.with_std(model) + Independent().with_std(rows["std"].to_numpy())
     return with_unknown(errors, settings.unknown if len(rows) else None, of_gas.named("obs_std"))
+
+
+def _floor(given: str | float | Mapping[str, str | float], rows: pd.DataFrame, unit: str) -> pd.Series:
+    method = given.strip().lower() if isinstance(given, str) else None
+    if method == "residual":
+        residuals = rows["value"] - rows["baseline"] - rows["signal"]
+        return residuals.groupby(rows["site"]).transform("std", ddof=0)
+    if method == "percentile":
+        months = rows["value"].groupby([rows["site"], rows["time"].dt.to_period("M")])
+        spreads = months.median() - months.quantile(0.05)
+        return rows["site"].map(spreads.groupby("site").mean()).astype(np.float64)
+    return by_site(given, rows["site"], unit, "floor")
 
 
 def _enhancement(settings: Settings, rows: pd.DataFrame) -> Floats:

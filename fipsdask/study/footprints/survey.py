@@ -89,7 +89,7 @@ def survey(settings: Settings) -> Survey:
             check_suited(every, found, own.gas)
             ratios = ratios_of(section.ratios, sectors, own.gas, settings.gas)
         further.append(of_gas(own, replace(recipe, ratios=ratios)))
-    check_names(settings, {site for own in (main, *further) for site in own.chosen.sites})
+    check_names(settings, [own.chosen for own in (main, *further)])
     return replace(main, further=further)
 
 

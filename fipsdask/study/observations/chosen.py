@@ -29,6 +29,7 @@ class Chosen:
     left_out: LeftOut
     offered: Offered
     sites: Collection[str]  # of all the files, whether they are used or not
+    labels: Collection[str]  # of the sites that have footprints, with their inlets
     local: Mapping[str, Filter]  # the filters that wait for the footprints' values
 
 
@@ -50,22 +51,25 @@ def choose(settings: Settings, receptors: pd.DataFrame, files: Sequence[File], p
     left_out = Counter({("observations", reason): count for reason, count in skipped.items()})
     rows = _labelled(pd.concat(matched), receptors).assign(species=str(settings.species), units=settings.obs_units)
     left_out["footprints", "no observation"] = len(receptors) - rows["receptor"].nunique()
-    sites = {*sites, *rows["site"].unique()}
+    labels = set(rows["site"].unique())
     rows = _of_sites(settings, rows, left_out)
     on_weather = {name: test for name, test in tests.items() if test.of == "footprints" and not test.is_local}
     rows = filters.of_footprints(on_weather, rows, files, left_out)
-    return Chosen(rows, left_out, offered, sites, {name: test for name, test in tests.items() if test.is_local})
+    local = {name: test for name, test in tests.items() if test.is_local}
+    return Chosen(rows, left_out, offered, sites, labels, local)
 
 
-def check_names(settings: Settings, sites: Collection[str]) -> None:
+def check_names(settings: Settings, each: Sequence[Chosen]) -> None:
     """Refuse the names of sites and gases that the run does not have."""
+    of_files = {site for own in each for site in own.sites}
+    sites = of_files.union(*(own.labels for own in each))
     check_known(settings.sites or [], sites)
     with within("validation"):
         check_known(settings.validation.sites if settings.validation else [], sites)
     known = [str(settings.species), *settings.gases]
     for name, test in settings.filters.items():
         with within(f"filters.{name}"):
-            check_known(test.sites or [], sites)
+            check_known(test.sites or [], of_files if test.of == "observations" else sites)
             if strays := [gas for gas in test.species or [] if gases.key(gas) not in map(gases.key, known)]:
                 raise InputError(f"The run has no gas {strays[0]!r}. {suggestion(strays[0], known)}")
 

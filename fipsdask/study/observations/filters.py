@@ -98,20 +98,27 @@ def _without_each(rows: pd.DataFrame, reasons: pd.Series, left_out: LeftOut) -> 
 
 def _reasons(name: str, test: Filter, rows: pd.DataFrame, values: Floats, stated: str | None, where: str) -> pd.Series:
     """Return why each row fails that does, given its variable's value in the `stated` units."""
-    unit = test.units or stated
-    if test.from_inlet:
-        if rows["height"].isna().any():
-            raise InputError(f"'from_inlet' needs the inlet's height, which {where} does not state. Add height = ...")
-        values, unit = _converted(values, unit, "m", test, where) - rows["height"].to_numpy(), "m"
-    elif test.directions is not None and unit:
-        values = _converted(values, unit, "degrees", test, where)
-    passes = np.ones(len(rows), bool)
-    for site, own in rows.groupby("site").indices.items():
-        passes[own] = _passes(test, values[own], str(site), partial(_threshold, unit=unit, where=where, test=test))
-    is_missing = ~np.isfinite(values)
+    passes, is_missing = np.ones(len(rows), bool), ~np.isfinite(values)
+    if not is_missing.all():  # as in an empty footprint, which has no units either
+        values, unit = _as_tested(test, rows, values, test.units or stated, where)
+        threshold = partial(_threshold, unit=unit, where=where, test=test)
+        for site, own in rows.groupby("site").indices.items():
+            passes[own] = _passes(test, values[own], str(site), threshold)
     reasons = np.where(is_missing, f"no value for the filter {name!r}", f"fails the filter {name!r}")
     fails = np.where(is_missing, test.missing == "drop", ~passes)
     return pd.Series(reasons[fails], rows.index[fails], object)
+
+
+def _as_tested(
+    test: Filter, rows: pd.DataFrame, values: Floats, unit: str | None, where: str
+) -> tuple[Floats, str | None]:
+    if test.from_inlet:
+        if rows["height"].isna().any():
+            raise InputError(f"'from_inlet' needs the inlet's height, which {where} does not state. Add height = ...")
+        return _converted(values, unit, "m", test, where) - rows["height"].to_numpy(), "m"
+    if test.directions is not None and unit:
+        return _converted(values, unit, "degrees", test, where), "degrees"
+    return values, unit
 
 
 def _passes(test: Filter, values: Floats, site: str, threshold: partial[float]) -> np.ndarray:

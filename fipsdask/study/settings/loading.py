@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import ValidationError
 
@@ -67,6 +67,7 @@ def _sections(model: type[Section], title: str = "") -> dict[str, type[Section]]
     for key, field in model.model_fields.items():
         name = f"{title}.{key}".lstrip(".") + ".NAME" * (get_origin(field.annotation) is dict)
         for kind in (field.annotation, *get_args(field.annotation)):
+            kind = get_args(kind)[0] if get_origin(kind) is Annotated else kind
             if get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Section):
                 found |= _sections(kind, name)
     return found

@@ -147,7 +147,8 @@ class Errors(Section):
     relative, relative_to
         A share of the enhancement: the one that is "modelled" from the prior, or the one that is "observed".
     floor
-        The least error of an observation, as an amount or a mapping with one for each site.
+        The least error of an observation, as an amount or a mapping with one for each site. "residual" and
+        "percentile" estimate it from the data of each site.
     timescale
         Correlates the error of the model within a site.
     unknown
