@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from fipsdask.countries import Country
 from fipsdask.errors import InputError, PlanError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model import aggregate
@@ -21,6 +23,7 @@ from fipsdask.pipeline.forecast.plan import RunPlan
 from fipsdask.pipeline.output import OWN, REPORT, Output, basis_file
 from fipsdask.pipeline.placement import resources_of
 from fipsdask.pipeline.products import derived, fluxie, rows
+from fipsdask.pipeline.products.measures import Measure
 from fipsdask.problem import Problem
 from fipsdask.runtime.resources import Resources, in_bytes
 from fipsdask.runtime.scratch import nearest_existing, scratch_place
@@ -38,7 +41,7 @@ from fipsdask.study.tables import aggregates
 from fipsdask.study.tables.tables import Tables
 
 # Each of these keys gives a table of the same name.
-REPORTS = ("gamma_sweep", "prediction", "checks", "cross_validation", "calibration")
+REPORTS = ("gamma_sweep", "prediction", "checks", "cross_validation", "calibration", "worth", "resolution")
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,9 @@ class Job:
     built: Built
     aggregates: Mapping[str, Operator]
     shifts: Mapping[str, Floats]  # added to some aggregates
-    units: Mapping[str, str]  # of some aggregates
+    units: Mapping[str, str]  # of some aggregates and derived quantities
+    known: Mapping[str, Mapping[str, Country]]  # the countries in each table, by the mask's names
+    is_group: Mapping[str, np.ndarray]  # whether each row of some totals is a group of regions
     countries: Regions | None  # the regions of the first totals that have a mask
     derived: Mapping[str, derived.Quantity]
     held_out: list[Any]
@@ -93,7 +98,8 @@ def prepare(settings: RunFile) -> Prepared:
     output.check(_table_names(settings, outline, tables), [REPORT, *grids, *["draws.nc"] * bool(settings.draws)])
     if source.store is not None:
         check_free(output.problem, "problem", overwrite=True)
-    quantities = derived.build(settings.derived, tables.rows, _unknowns(outline.parameters))
+    quantities = derived.build(settings.derived, tables.rows, _unknowns(outline.parameters), _measures(tables))
+    _check_network(settings, outline, tables.rows)
     _check_simulations(settings, outline, sizes, tables.rows)
     _check_room(settings, sizes, [*tables.rows.values(), *(quantity.space for quantity in quantities.values())])
     plan, held_out = _planned(settings, sizes, resources), _held_out(settings, outline.observations)
@@ -110,15 +116,23 @@ def job_for(prepared: Prepared, built: Built, resumed: str = "auto") -> Job:
         plan = _planned(settings := settings.model_copy(update={"method": resumed}), sizes, resources)
     weights = {name: tables.weights(name, built) for name in tables.rows}
     spaces = {name: W.rows for name, (W, _) in weights.items()}
+    measures = _measures(tables)
+    quantities = derived.build(settings.derived, spaces, _unknowns(built.problem.parameters), measures)
+    known = {name: table.regions.known for name, table in tables.totals.items()}
+    for name, quantity in quantities.items():
+        measures[name] = quantity.measure
+        known[name] = next((known[of] for of, _ in quantity.operands if known.get(of)), {})
     return Job(
         settings,
         prepared.source,
         replace(built, notes=tables.notes(built)),
         aggregates={name: W for name, (W, _) in weights.items()},
         shifts={name: shift for name, (_, shift) in weights.items() if shift is not None},
-        units={name: table.settings.units for name, table in tables.totals.items()},
+        units={name: measure.units for name, measure in measures.items() if measure.units},
+        known=known,
+        is_group={name: table.is_group for name, table in tables.totals.items()},
         countries=tables.countries,
-        derived=derived.build(settings.derived, spaces, _unknowns(built.problem.parameters)),
+        derived=quantities,
         held_out=prepared.held_out,
         plan=RunPlan.of(plan, settings, prepared.plan.demand),
         output=prepared.output,
@@ -136,6 +150,27 @@ def checkpoints_of(settings: RunFile) -> Path:
     return workdir_of(settings) / "checkpoints"
 
 
+def _measures(tables: Tables) -> dict[str, Measure]:
+    return {
+        name: Measure(own.settings.units, 1 / own.factor, str(own.regions.names.name) if own.settings.groups else None)
+        for name, own in tables.totals.items()
+    }
+
+
+def _check_network(settings: RunFile, outline: Outline, known: Collection[str]) -> None:
+    """Refuse now what [worth] and [resolution] could only fail on after the solve."""
+    for key, section in {"worth": settings.worth, "resolution": settings.resolution}.items():
+        for name in (section and section.tables) or []:
+            if name not in known:
+                raise InputError(f"In [{key}]: There is no table {name!r}. {suggestion(name, known)}")
+    if settings.worth is not None:
+        with within("worth"):
+            space = outline.observations
+            aggregates.read_groups(settings.worth, space, list(space.blocks))
+            if settings.worth.count and (outline.parameters or not settings.footprints):
+                raise InputError("'count' needs [[footprints]], and errors and priors without an 'unknown'. Remove it.")
+
+
 def _planned(settings: RunFile, sizes: Sizes, resources: Resources) -> Plan:
     scratch = scratch_place(settings.workdir or settings.output)
     return fastest(sizes, settings.method, resources, scratch, checkpoints_of(settings))
@@ -143,7 +178,7 @@ def _planned(settings: RunFile, sizes: Sizes, resources: Resources) -> Plan:
 
 def _for_lognormal(settings: RunFile) -> RunFile:
     """Its intervals are skewed, so its tables always have quantiles."""
-    for key in ("gamma_sweep", "cross_validation"):
+    for key in ("gamma_sweep", "cross_validation", "worth"):
         if getattr(settings, key) is not None:
             raise InputError(f"Only a Gaussian posterior gives {key!r}, and the prior is lognormal. Remove the key.")
     return settings.model_copy(update={"draws": settings.draws or DrawSettings()})
@@ -157,6 +192,8 @@ def _table_names(settings: RunFile, outline: Outline, wanted: Tables) -> list[st
         *((name, f"[derived.{name}]") for name in settings.derived),
         *((name, f"the key {name!r}") for name in REPORTS if getattr(settings, name) is not None),
         *((name, "the validation") for name in ("validation", "validation_scores") if settings.has_validation),
+        *((name, "[worth]") for name in ("candidates", "design") if settings.worth),
+        *([("dofs", "[resolution]")] if settings.resolution else []),
         *([("unknowns", "the problem's Unknowns")] if outline.parameters else []),
     ]
     owners: dict[str, str] = {}

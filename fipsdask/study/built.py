@@ -18,6 +18,7 @@ from fipsdask.runtime.resources import Resources
 from fipsdask.solvers.planning.sizes import Sizes
 from fipsdask.study.fluxes.emissions import Emissions
 from fipsdask.study.validation import HeldOut
+lazy from fipsdask.study.footprints.candidates import Unobserved
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Built:
     rows: pd.DataFrame | None = None  # what is known of each observation that has a footprint, as `averaged` gives it
     held_out: HeldOut | None = None
     parts: frozenset[str] = frozenset()  # those of the store that hold the footprints, whether they are fitted or not
+    unobserved: Unobserved | None = None  # where there are footprints
 
     def units_of(self, block: str) -> str:
         """Return the units of a block of the observations, which is a gas if they have footprints."""

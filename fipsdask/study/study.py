@@ -1,5 +1,6 @@
 """Study: the problem and the tables that a run file describes, without a run."""
 
+import logging
 import os
 from collections.abc import Mapping
 from functools import cached_property
@@ -23,6 +24,8 @@ from fipsdask.study.settings.schema import Settings
 from fipsdask.study.sources import Source, open_source
 from fipsdask.study.tables.tables import Tables
 from fipsdask.study.validation import HeldOut
+
+logger = logging.getLogger(__name__)
 
 # A scratch folder goes when the last reference to it does. Each H keeps the one that it reads from.
 _scratch_of: WeakKeyDictionary[Matrix, list[Scratch]] = WeakKeyDictionary()
@@ -92,6 +95,22 @@ class Study:
         if sector not in known:
             raise InputError(f"The study has no sector {sector!r}. {suggestion(sector, known)}")
         return known[sector].basis()
+
+    def candidates(self) -> dict[str, Any]:
+        """Return the sites that have footprints and no observations, for ``posterior.candidates(W, **candidates)``.
+
+        The mapping has `forward`, `obs_cov`, `by` and `prior_cov`, and serves `posterior.design` too. The sites get the
+        study's errors, hours, means and offsets. Footprints that cannot be used are counted in the log.
+        """
+        if self._built.unobserved is None:
+            raise InputError("Candidates are footprints without observations, and the study has no footprints.")
+        with objects.named(self._written):
+            offered, left_out = self._built.unobserved.candidates()
+        for (what, reason), count in left_out.items():
+            logger.info("Left out %s of the candidates' %s: %s.", f"{count:,}", what, reason)
+        for leaf in leaves(offered["forward"].matrix):
+            _scratch_of.setdefault(leaf, []).append(self._scratch)
+        return offered
 
     @property
     def gamma(self) -> float:

@@ -1,6 +1,6 @@
 """Derived quantities. Their labels are settled before a run, which leaves plain arithmetic on each chunk of draws."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
@@ -14,7 +14,8 @@ from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.model import labels
 from fipsdask.model.names import suggestion
 from fipsdask.model.space import Space
-from fipsdask.pipeline.products import rows
+from fipsdask.pipeline.products import measures, rows
+from fipsdask.pipeline.products.measures import Measure
 from fipsdask.runtime.graphs import task_name
 from fipsdask.study.settings.schema import Derived
 from fipsdask.study.settings.text import within
@@ -33,26 +34,30 @@ class Quantity:
     kernel: Kernel
     operands: list[tuple[str, Ints]]
     factor: float
+    conversions: Sequence[float]  # of each operand, to the units of the first
+    measure: Measure
 
     def of_chunks(self, *chunks: Floats) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):
             picked = (chunk[:, own] for chunk, (_, own) in zip(chunks, self.operands, strict=True))
-            return self.factor * self.kernel(*picked)
+            return self.factor * self.kernel(*map(np.multiply, picked, self.conversions, strict=True))
 
     def draws(self, known: Mapping[str, da.Array]) -> da.Array:
         """Return lazy draws, given those of the operands."""
-        indexed = [
-            part for (name, _), own in zip(self.operands, "ij", strict=False) for part in (known[name], "d" + own)
-        ]
+        indexed = [part for k, (name, _) in enumerate(self.operands) for part in (known[name], ("d", f"row {k}"))]
         options = {"new_axes": {"k": self.space.size}, "concatenate": True, "meta": np.empty((0, 0))}
         return da.blockwise(self.of_chunks, "dk", *indexed, name=task_name("derive"), **options)
 
 
 def build(
-    settings: Mapping[str, Derived], aggregates: Mapping[str, Space], unknowns: Mapping[str, Space]
+    settings: Mapping[str, Derived],
+    aggregates: Mapping[str, Space],
+    unknowns: Mapping[str, Space],
+    totals: Mapping[str, Measure] | None = None,
 ) -> dict[str, Quantity]:
     """Return the quantities in an order in which each comes after those that it builds on."""
     spaces, quantities = {**unknowns, **aggregates}, {}
+    known = dict(totals or {})
     for name in _ordered(settings):
         with within(f"derived.{name}"):
             for of in (operand.of for operand in settings[name].operands):
@@ -61,8 +66,8 @@ def build(
                 if of not in spaces:
                     hint = suggestion(of, [other for other in (*aggregates, *settings, *unknowns) if other != name])
                     raise InputError(f"There is no aggregate, derived quantity or Unknown {of!r}. {hint}")
-            quantities[name] = _quantity(settings[name], spaces)
-        spaces[name] = quantities[name].space
+            quantities[name] = _quantity(settings[name], spaces, known)
+        spaces[name], known[name] = quantities[name].space, quantities[name].measure
     return quantities
 
 
@@ -75,16 +80,22 @@ def _ordered(settings: Mapping[str, Derived]) -> list[str]:
         raise InputError(f"A derived quantity builds on itself: {circle}. Start it from an aggregate.") from None
 
 
-def _quantity(settings: Derived, spaces: Mapping[str, Space]) -> Quantity:
+def _quantity(settings: Derived, spaces: Mapping[str, Space], known: Mapping[str, Measure]) -> Quantity:
     names = [operand.of for operand in settings.operands]
     picked, places = zip(*(rows.pick(spaces[each.of], each.where) for each in settings.operands), strict=True)
+    own, per = [known.get(name, Measure()) for name in names], "year"
     kernel: Kernel
     match settings.operation:
+        case "sum" if len(names) > 1:
+            (space, used), kernel = _met(picked, names), _added
+        case "sum":
+            found = _addable(picked[0], settings, own[0])
+            space, used, kernel = found.groups, [found.positions], partial(_by_group, np.add, found.codes)
         case "difference" | "ratio":
             space, *used = rows.pair(picked[0], picked[1], names)
             kernel = np.subtract if settings.operation == "difference" else np.divide
         case "share":
-            found = rows.gather(picked[0], settings.over)
+            found = _addable(picked[0], settings, own[0])
             space, used, kernel = found.members, [found.positions], partial(_share, found.codes)
         case "maximum" | "minimum":
             found, extreme = rows.gather(picked[0], settings.over), getattr(np, settings.operation)
@@ -92,12 +103,38 @@ def _quantity(settings: Derived, spaces: Mapping[str, Space]) -> Quantity:
         case "trend":
             along = _time_level(picked[0]) if settings.along is None else rows.find_level(settings.along, picked[0])
             found = rows.gather(picked[0], [along])
+            if labels.instants(labels.level(found.members.index, along)[1]).dtype.kind not in "Mm":
+                per = along
             space, used, kernel = found.groups, [found.positions], partial(_slope, _leverage(found, along), found.codes)
         case _:
             space, used = picked[0], [np.arange(picked[0].size)]
             kernel = partial(_between, settings.above, settings.below)
-    operands = [(name, place[own]) for name, place, own in zip(names, places, used, strict=True)]
-    return Quantity(space, kernel, operands, settings.factor)
+    operands = [(name, place[some]) for name, place, some in zip(names, places, used, strict=True)]
+    measure = measures.of_result(settings, own, per)
+    return Quantity(space, kernel, operands, settings.factor, measures.conversions(own), measure)
+
+
+def _met(spaces: Sequence[Space], names: Sequence[str]) -> tuple[Space, list[Ints]]:
+    """Return the labels at which several quantities meet, and the row of each quantity at each of them."""
+    space, used = spaces[0], [np.arange(spaces[0].size)]
+    for other, name in zip(spaces[1:], names[1:], strict=True):
+        space, before, own = rows.pair(space, other, [names[0], name])
+        used = [*(earlier[before] for earlier in used), own]
+    return space, used
+
+
+def _addable(space: Space, settings: Derived, measure: Measure) -> rows.Gathered:
+    found, level = rows.gather(space, settings.over), measure.overlapping
+    if level in found.members.index.names and level not in found.groups.index.names:
+        raise InputError(
+            f"{settings.operands[0].of!r} has groups beside their members, so a sum over {level!r} would count those "
+            "twice. Take a table of totals without 'groups'."
+        )
+    return found
+
+
+def _added(*terms: Floats) -> Floats:
+    return np.sum(terms, axis=0)
 
 
 def _by_group(combine: np.ufunc, codes: Ints, values: Floats) -> Floats:

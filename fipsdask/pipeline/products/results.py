@@ -10,7 +10,9 @@ from pathlib import Path
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.output import REPORT, Files, basis_file
 from fipsdask.pipeline.products import diagnostics, fluxie, netcdf, paris
+from fipsdask.pipeline.products.network import network
 from fipsdask.pipeline.products.reporting import report
+from fipsdask.pipeline.products.resolution import resolution
 from fipsdask.pipeline.products.sheets import ResultTable, labels_of
 from fipsdask.pipeline.products.simulation import simulate
 from fipsdask.posterior.posterior import Posterior
@@ -33,17 +35,23 @@ def collect(job: Job, posterior: Posterior) -> Results:
     for name, W in job.aggregates.items():
         values = moments(posterior, W, job.shifts.get(name, 0.0)).reset_index(drop=True)
         values = values.join(simulated.quantiles.get(name, []))
-        tables[name] = ResultTable(labels_of(W.rows), values, units=job.units.get(name, ""))
+        tables[name] = ResultTable(
+            labels_of(W.rows), values, units=job.units.get(name, ""), known=job.known.get(name, {})
+        )
     tables |= simulated.tables | dict(diagnostics.tables(job, posterior))
     for doubt in diagnostics.doubts(posterior, simulated.fitted):
         logger.warning("%s", doubt)
+    sites, resolved = network(job, posterior), resolution(job, posterior)
+    further = dict([*sites.tables(job.units), *resolved.tables()])  # too long to be shown as they are
+    for note in sites.notes:
+        logger.log(logging.WARNING if job.settings.worth else logging.INFO, "%s", note)
     scratch = Scratch(posterior.inference.scratch)
     written = {path.name: path for path in paris.write(job, posterior, simulated.deviations, scratch.folder)}
     page = report(job, posterior, tables, simulated, written.get(fluxie.FLUXES))
     sectors = job.built.emissions.recipe.sectors if job.built.emissions else []
     automatic = [sector for sector in sectors if sector.zones is not None]
     files: Files = {
-        **{job.output.table(name).name: sheet.to_csv for name, sheet in tables.items()},
+        **{job.output.table(name).name: sheet.to_csv for name, sheet in (tables | further).items()},
         **{name: partial(_move, scratch, name) for name in written},
         **_for_fluxie(job),
         **({} if simulated.draws is None else {"draws.nc": partial(netcdf.write, simulated.draws)}),

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fipsdask import countries
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Ints, as_indices
 from fipsdask.model import grouping, labels
@@ -57,7 +58,7 @@ def _without(index: pd.Index, levels: Collection[str]) -> pd.Index:
 def _find_label(label: Any, values: pd.Index) -> int:
     """Return the position of a label, given as the tables show it or as an equal number or ISO time."""
     typed, shown = str(label), list(values.astype(str))
-    if (text := match(typed, shown)) is not None:
+    if (text := match(typed, shown) or countries.spelled_in(typed, shown)) is not None:
         return shown.index(text)
     if isinstance(values, pd.DatetimeIndex):
         with suppress(ValueError):

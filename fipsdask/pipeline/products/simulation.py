@@ -142,7 +142,9 @@ def _derived(job: Job, name: str, summary: xr.Dataset) -> ResultTable:
         shown = {"mean": "probability", "mean_error": "probability_error"}
     else:
         shown = {column: column for column in values} | {"mean_error": "mcse"}
-    return ResultTable(labels_of(job.derived[name].space), values.join(errors), shown=shown)
+    return ResultTable(
+        labels_of(job.derived[name].space), values.join(errors), "", shown, job.units.get(name, ""), job.known[name]
+    )
 
 
 def _prediction(obs: Vector, summaries: Mapping[bool, xr.Dataset]) -> ResultTable:

@@ -1,12 +1,13 @@
 """The regions of tables of totals on the footprints' grid, and the zones into which their borders divide it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from fipsdask import countries
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Ints, Sparse, combine
 from fipsdask.model.names import match, suggestion
@@ -23,6 +24,7 @@ class Regions:
     names: pd.Index
     shares: Sparse  # of each cell: region x cell
     partial: str = ""  # how much of each region lies on the grid, unless all of it does
+    known: Mapping[str, countries.Country] = field(default_factory=dict)  # by name, if the mask is of countries
 
 
 def regions_of(settings: Totals, grid: Grid, interest: np.ndarray | None = None) -> Regions:
@@ -37,16 +39,38 @@ def regions_of(settings: Totals, grid: Grid, interest: np.ndarray | None = None)
     inside = shares @ grid.areas / np.maximum(whole, 1)
     chosen = np.flatnonzero(inside).tolist() if settings.regions is None else []
     for wanted in map(str, settings.regions or []):
-        if (found := match(wanted, texts)) is None:
-            raise InputError(f"{settings.mask} has no region {wanted!r}. {suggestion(wanted, texts)}")
-        if (number := texts.index(found)) not in chosen:
+        if (number := _number_of(wanted, texts, settings)) not in chosen:
             chosen.append(number)
     if not chosen or not inside[chosen].all():
         outside = next((repr(texts[k]) for k in chosen if not inside[k]), "Every region")
         raise InputError(f"{outside} of {settings.mask} lies outside the footprints' grid of {grid}.")
-    cut = [f"{100 * inside[k]:.2g}% of {texts[k]}" for k in chosen if inside[k] < 0.995]
+    known = countries.identify(texts)
+    members = [_number_of(str(name), texts, settings) for names in settings.groups.values() for name in names]
+    shown = [known[text].name if known else text for text in texts]
+    cut = [f"{100 * inside[k]:.2g}% of {shown[k]}" for k in dict.fromkeys(chosen + members) if inside[k] < 0.995]
     listed = ", ".join(cut[:MOST_NAMED]) + (f" and {len(cut) - MOST_NAMED} more" if len(cut) > MOST_NAMED else "")
-    return Regions(mask.names[chosen], shares[chosen], listed)
+    return Regions(mask.names[chosen], shares[chosen], listed, known)
+
+
+def with_groups(regions: Regions, settings: Totals, grid: Grid) -> Regions:
+    """Return the regions, and after them the groups of the table, whose members need not be among them."""
+    if settings.mask is None or not settings.groups:
+        return regions
+    mask = Mask.read(settings.mask, settings.variable)
+    texts, members = list(map(str, mask.names)), np.zeros((len(settings.groups), len(mask.names)))
+    for row, (group, names) in zip(members, settings.groups.items(), strict=True):
+        if match(group, [*map(str, regions.names), *(own.name for own in regions.known.values())]):
+            raise InputError(f"The group {group!r} has the name of a region of {settings.mask}. Rename it.")
+        row[[_number_of(str(name), texts, settings) for name in names]] = 1
+    shares = sparse.vstack([regions.shares, sparse.csr_array(members) @ mask.shares(grid)], format="csr")
+    labels = pd.Index([*map(str, regions.names), *settings.groups], name=regions.names.name)
+    return replace(regions, names=labels, shares=shares)
+
+
+def _number_of(wanted: str, texts: list[str], settings: Totals) -> int:
+    if (found := match(wanted, texts) or countries.spelled_in(wanted, texts)) is None:
+        raise InputError(f"{settings.mask} has no region {wanted!r}. {suggestion(wanted, texts)}")
+    return texts.index(found)
 
 
 def holders(shares: Sparse) -> Ints:

@@ -25,6 +25,7 @@ from fipsdask.study.fluxes.emissions import Emissions
 from fipsdask.study.footprints import covariances
 from fipsdask.study.footprints.averaging import mean_forward
 from fipsdask.study.footprints.backgrounds import Elements, backgrounds, each_time
+from fipsdask.study.footprints.candidates import Unobserved
 from fipsdask.study.footprints.ingest import Ingested, ingest, sampled
 from fipsdask.study.footprints.signals import with_regions
 from fipsdask.study.footprints.survey import Survey
@@ -151,6 +152,7 @@ def assemble(survey: Survey, store: Path, is_shared: bool) -> Built:
         rows=fitted.rows,
         held_out=held_out,
         parts=ingested.parts,
+        unobserved=Unobserved(survey, each[0], emissions, is_shared),
     )
 
 

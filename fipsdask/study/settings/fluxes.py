@@ -219,6 +219,9 @@ class Totals(Section):
     ----------
     mask, variable, regions
         A map of regions, as a file or an object, and the regions to take. By default the whole grid is one.
+        A country may also be given by its short name or its ISO code.
+    groups
+        Further rows, each the sum of some regions, such as ``{"BENELUX": ["BEL", "NLD", "LUX"]}``.
     sectors, by_sector
         The sectors to count, and whether each gets its own rows.
     frequency
@@ -230,6 +233,7 @@ class Totals(Section):
     mask: OneFile | None = None
     variable: str | None = None
     regions: Some[str | int] | None = None
+    groups: dict[str, Some[str | int]] = {}
     sectors: Some[str] | None = None
     by_sector: bool = False
     frequency: Step | None = None
@@ -237,6 +241,6 @@ class Totals(Section):
 
     @model_validator(mode="after")
     def _has_a_mask(self) -> Self:
-        if self.mask is None and (idle := sorted({"regions", "variable"} & self.model_fields_set)):
+        if self.mask is None and (idle := sorted({"regions", "variable", "groups"} & self.model_fields_set)):
             raise ValueError(f'has the key {idle[0]!r}, so it needs mask = "FILE.nc"')
         return self

@@ -32,6 +32,7 @@ from fipsdask.study.settings.values import (
     Selection,
     Some,
     StorePlace,
+    Terms,
     Word,
     at_most,
 )
@@ -51,6 +52,7 @@ SOURCES: dict[str, tuple[list[str], list[str]]] = {
 
 # Each operation of a derived quantity, and the other keys that it takes.
 OPERATIONS = {
+    "sum": ["over"],
     "difference": [],
     "ratio": [],
     "share": ["over"],
@@ -97,6 +99,7 @@ class Aggregate(Grouping):
 class Derived(Section):
     """A function of each draw: one of the OPERATIONS, on aggregates, Unknowns or other derived quantities."""
 
+    sum: Terms | None = None
     difference: Operands | None = None
     ratio: Operands | None = None
     share: Operand | None = None
@@ -125,6 +128,8 @@ class Derived(Section):
             raise ValueError(f"needs exactly one of the keys {', '.join(OPERATIONS)}, but has {given or 'none'}")
         if idle := sorted(self.model_fields_set - {self.operation, *OPERATIONS[self.operation], "factor"}):
             raise ValueError(f"has the key {idle[0]!r}, which {self.operation!r} does not take, so remove it")
+        if self.sum is not None and len(self.sum) > 1 and self.over is not None:
+            raise ValueError("adds several quantities row by row, so it takes no 'over'. Sum the result in another")
         if self.exceedance is not None and self.above is None and self.below is None:
             raise ValueError("needs a threshold, such as above = 0 or below = 2.5")
         if self.above is not None and self.below is not None and self.above >= self.below:
@@ -153,6 +158,33 @@ class CrossValidation(Grouping):
         if not self.by and self.frequency is None:
             raise ValueError('needs groups to hold out, such as by = "site" or frequency = "MS"')
         return self
+
+
+class Worth(Grouping):
+    """What observations are worth to the tables, as ``[worth]`` describes it.
+
+    Parameters
+    ----------
+    by, frequency, table
+        The groups of observations to leave out in turn. By default they are the sites.
+    tables
+        The totals or aggregates whose stds are wanted.
+    count
+        How many of the sites without observations to choose, for the first of the tables.
+    hours
+        The hours of the day at which those would be used. By default they are those of the observations.
+    """
+
+    by: Names = ["site"]
+    tables: Some[str] | None = None
+    count: Count | None = None
+    hours: Annotated[list[Annotated[float, Field(ge=0, le=24)]], Field(min_length=2, max_length=2)] | None = None
+
+
+class Resolution(Section):
+    """Averaging kernels and correlations of some `tables`, and the DOFS by block, as ``[resolution]`` asks for them."""
+
+    tables: Some[str] | None = None
 
 
 class Calibration(Section):
@@ -199,6 +231,8 @@ class Settings(Section):
     draws: Annotated[DrawSettings | None, Field(validate_default=True)] = None
     cross_validation: CrossValidation | None = None
     calibration: Calibration | None = None
+    worth: Worth | None = None
+    resolution: Resolution | None = None
     cluster: Cluster = Cluster()
 
     _text: str = ""

@@ -232,6 +232,12 @@ def _rows(value: Any) -> Selection:
     return Selection(of, where)
 
 
+def _terms(value: Any) -> tuple[Selection, ...]:
+    if not (terms := tuple(map(_rows, value if isinstance(value, list | tuple) else [value]))):
+        raise ValueError('must name a quantity, or list several, such as ["farms", "waste"]')
+    return terms
+
+
 def _two_rows(value: Any) -> tuple[Selection, Selection]:
     if not isinstance(value, list) or len(value) != 2:
         raise ValueError('must list two quantities, such as ["after", "before"]')
@@ -266,3 +272,4 @@ Probability = Annotated[float, AfterValidator(_probability)]
 Bytes = Annotated[float, BeforeValidator(_as_bytes)]
 Operand = Annotated[Selection, PlainValidator(_rows)]
 Operands = Annotated[tuple[Selection, Selection], PlainValidator(_two_rows)]
+Terms = Annotated[tuple[Selection, ...], PlainValidator(_terms)]

@@ -55,7 +55,7 @@ class Tables:
     @property
     def countries(self) -> Regions | None:
         """The regions of the first totals that have a mask."""
-        return next((own.regions for own in self.totals.values() if own.settings.mask), None)
+        return next((own.ungrouped for own in self.totals.values() if own.settings.mask), None)
 
     def weights(self, name: str, built: Built) -> tuple[Operator, Floats | None]:
         """Return a table's W, and what totals add to it. Footprints can have given the state other steps."""

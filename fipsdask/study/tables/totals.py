@@ -15,7 +15,7 @@ from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.study import sizes
 from fipsdask.study.fluxes.emissions import Emissions
-from fipsdask.study.fluxes.regions import Regions, regions_of
+from fipsdask.study.fluxes.regions import Regions, regions_of, with_groups
 from fipsdask.study.settings.fluxes import Totals
 from fipsdask.study.steps import Period, Steps
 from fipsdask.study.tables.weights import totals_over
@@ -27,7 +27,8 @@ class TotalsTable:
 
     settings: Totals
     rows: Space
-    regions: Regions
+    regions: Regions  # and after them any groups of regions
+    ungrouped: Regions
     groups: Sequence[Sequence[str]]  # of sectors that are summed
     periods: Sequence[Period]
     partial: Sequence[Period]  # those that the run does not cover whole
@@ -36,7 +37,8 @@ class TotalsTable:
     @classmethod
     def open(cls, settings: Totals, emissions: Emissions, start: datetime | None) -> TotalsTable:
         """Fixed periods begin at `start`, if given."""
-        regions, known = regions_of(settings, emissions.grid, emissions.interest), emissions.sectors
+        ungrouped, known = regions_of(settings, emissions.grid, emissions.interest), emissions.sectors
+        regions = with_groups(ungrouped, settings, emissions.grid)
         names = settings.sectors or list(known)
         if lacking := [name for name in names if name not in known]:
             raise InputError(f"There is no sector {lacking[0]!r}. {suggestion(lacking[0], known)}")
@@ -49,7 +51,12 @@ class TotalsTable:
         rows = Space({"emissions": pd.MultiIndex.from_product([*levels, regions.names]) if levels else regions.names})
         periods, factor = steps.cut(whole), 1 / emissions.gas.factor(settings.units, "mol/s", "A total")
         partial = [periods[k] for k in sorted({min(periods), max(periods)}) if periods[k] != steps.period(k, whole)]
-        return cls(settings, rows, regions, groups, list(periods.values()), partial, factor)
+        return cls(settings, rows, regions, ungrouped, groups, list(periods.values()), partial, factor)
+
+    @property
+    def is_group(self) -> np.ndarray:
+        """Whether each row is that of a group of regions."""
+        return np.arange(self.rows.size) % len(self.regions.names) >= len(self.ungrouped.names)
 
     def weights(self, emissions: Emissions) -> tuple[Operator, Floats]:
         """Return W and a constant, such that the totals are Wx + constant."""

@@ -1,0 +1,40 @@
+"""The units of derived quantities, which follow from those of their operands."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fipsdask.study.settings.schema import Derived
+
+
+@dataclass(frozen=True)
+class Measure:
+    units: str = ""  # empty where they are not known
+    moles: float | None = None  # the mol/s in one of them, for a rate of emission
+    overlapping: str | None = None  # the level that has both groups and their members
+
+
+def conversions(operands: Sequence[Measure]) -> list[float]:
+    """Return the factor that brings each operand to the units of the first."""
+    first = operands[0]
+    return [
+        own.moles / first.moles if own.moles and first.moles and own.units != first.units else 1.0 for own in operands
+    ]
+
+
+def of_result(settings: Derived, operands: Sequence[Measure], per: str) -> Measure:
+    """`per` names the unit of a trend's level."""
+    first, overlapping = operands[0], next((own.overlapping for own in operands if own.overlapping), None)
+    are_alike = all(own.units == first.units or (own.moles and first.moles) for own in operands)
+    units, moles = "", None
+    match settings.operation:
+        case "share" | "exceedance":
+            units = "1"
+        case "ratio" if all(own.units for own in operands):
+            units = "1" if are_alike else f"({first.units}) / ({operands[1].units})"
+        case "trend" if first.units:
+            units = f"{first.units} per {per}"
+        case "sum" | "difference" | "maximum" | "minimum" if are_alike:
+            units, moles = first.units, first.moles
+    if settings.factor != 1 and units:
+        units, moles = "%" if (units, settings.factor) == ("1", 100) else f"{units} × {settings.factor:g}", None
+    return Measure("" if units == "1" else units, moles, overlapping)
