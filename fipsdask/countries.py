@@ -66,7 +66,7 @@ def _key(name: str) -> str:
 
 @cache
 def _known() -> dict[str, Country]:
-    known = {}
+    known: dict[str, Country] = {}
     for entry in pycountry.countries:
         fields, code = dict(entry), entry.alpha_3
         country = Country(SHORTER.get(code) or fields.get("common_name", entry.name), code)

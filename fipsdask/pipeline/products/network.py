@@ -44,10 +44,11 @@ class Network:
 
 
 def network(job: Job, posterior: Posterior) -> Network:
-    """Without a section [worth], the sites are weighed if that is cheap, and whatever stands in the way is a note."""
+    """Without a section [worth], the sites of a run from footprints are weighed if that is cheap."""
     asked, space = job.settings.worth, job.problem.given.obs.space
     settings, sites = asked or Worth(), space.index.unique("site") if "site" in space.index.names else []
-    if not asked and not (0 < len(sites) <= MOST_SITES and is_cheap(posterior) and is_free(job, "worth")):
+    has_few_sites = bool(job.settings.footprints) and 0 < len(sites) <= MOST_SITES
+    if not asked and not (has_few_sites and is_cheap(posterior) and is_free(job, "worth")):
         return Network()
     if not (names := chosen_tables(job, settings.tables, bool(asked))):
         return Network()

@@ -24,7 +24,7 @@ from fipsdask.study.footprints.usable import usable
 from fipsdask.study.observations import filters
 from fipsdask.study.observations.filters import LeftOut, without
 from fipsdask.study.observations.means import averaged
-from fipsdask.study.observations.series import _wanted
+from fipsdask.study.observations.series import at_wanted_hours
 from fipsdask.study.settings.measurements import Observations
 
 OWN_OFFSETS = "offset of candidates"
@@ -77,7 +77,7 @@ class Unobserved:
         """Give the receptors the hours, the means, the typical precision and the filters of the real sites."""
         survey, settings, lost = self.survey, self.survey.settings, Counter[str]()
         middles = rows["begin"] + (rows["end"] - rows["begin"]) / 2
-        rows = _wanted(rows.assign(middle=middles, sounding=-1), self._sampling(), lost)
+        rows = at_wanted_hours(rows.assign(middle=middles), self._sampling(), lost)
         left_out.update({("footprints", reason): count for reason, count in lost.items()})
         std = survey.chosen.rows["std"].median() if len(survey.chosen.rows) else 0.0
         rows = rows.assign(species=str(settings.species), units=settings.obs_units, std=std, correlation=0.0, count=0)
@@ -95,7 +95,7 @@ class Unobserved:
                 "The sections of observations keep different hours, so those of the candidates are not clear. "
                 "Give them under [worth], like hours = [12, 16]."
             )
-        return first.model_copy(update={"lat": None, "lon": None, "height": None, "prior_terms_removed": False})
+        return first
 
     def _within_state(self, rows: pd.DataFrame, left_out: LeftOut) -> pd.DataFrame:
         facts, numbers = self.ingested.facts.loc[rows["receptor"]].set_axis(rows.index), self.emissions.numbers

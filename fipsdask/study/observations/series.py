@@ -104,6 +104,11 @@ def _wanted(frame: pd.DataFrame, source: Observations, left_out: Counter[str]) -
         is_other = (frame["height"] - source.height).abs() > SAME_HEIGHT
         left_out["from another inlet"] += int(is_other.sum())
         frame = frame[~is_other].assign(height=source.height)
+    return at_wanted_hours(frame, source, left_out)
+
+
+def at_wanted_hours(frame: pd.DataFrame, source: Observations, left_out: Counter[str]) -> pd.DataFrame:
+    """Return the rows whose `middle` lies in a section's hours, each with the window of its mean."""
     if source.hours is not None:
         start, end = source.hours
         local = _local(frame, source.hours_timezone)
