@@ -98,3 +98,21 @@ def test_fluxies_names_are_the_same_files_and_go_with_them(campaign, built):
     execute(built(path))
     assert list(theirs.parent.iterdir()) == [theirs]
     assert theirs.samefile(result / "fluxes.nc")
+
+
+def test_a_further_gas_has_a_file_in_its_own_units(campaign, built):
+    ethane = """
+    [gases.c2h6]
+    ratios = { farms = "0.05 mol/mol" }
+    observations = { files = "ethane.csv", units = "ppt" }
+    background = { value = "900 ppt" }
+    errors = { std = "200 ppt" }
+    """
+    campaign.values = 900 + 65 * campaign.signal
+    campaign.observations(name="ethane.csv")
+    execute(built(campaign.run_file(ethane)))
+    main = xr.load_dataset(campaign.folder / "result/mole_fractions.nc")
+    found = xr.load_dataset(campaign.folder / "result/fluxie/fipsdask/c2h6/fipsdask_c2h6_monthly_concentrations.nc")
+    np.testing.assert_allclose(1e12 * found["mf_observed"], campaign.values)
+    np.testing.assert_allclose(1e12 * found["mf_bc_posterior"], 900)
+    np.testing.assert_allclose(found["mf_farms_posterior"], 0.05 * main["mf_farms_posterior"], 1e-6)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import netCDF4
 import xarray as xr
@@ -11,7 +12,7 @@ import xarray as xr
 from fipsdask.readers.netcdf import NETCDF4_PYTHON_LOCK
 
 # Every reader has zlib. Its higher levels take several times as long, and save only a few percent on such numbers.
-COMPRESSION = {"zlib": True, "complevel": 1, "shuffle": True}
+COMPRESSION: dict[str, Any] = {"zlib": True, "complevel": 1, "shuffle": True}
 TIME = {"units": "seconds since 1970-01-01", "calendar": "proleptic_gregorian", "dtype": "float64", "_FillValue": None}
 
 type Slab = tuple[str, xr.Variable]
@@ -48,7 +49,7 @@ def _compressed(data: xr.Dataset) -> xr.Dataset:
 def _create(file: netCDF4.Dataset, name: str, first: xr.Variable) -> None:
     """A chunk is one slab, and the cache holds no more than the two that the next slab can reach into."""
     options = COMPRESSION | {"chunksizes": first.shape, "chunk_cache": 2 * first.nbytes * (len(first) > 1) + 1}
-    variable = file.createVariable(name, first.dtype, first.dims, fill_value=float("nan"), **options)
+    variable = file.createVariable(name, first.dtype, tuple(map(str, first.dims)), fill_value=float("nan"), **options)
     variable.setncatts(first.attrs)
 
 
