@@ -9,7 +9,7 @@ import typer
 
 import fipsdask
 from fipsdask.terminal import console
-lazy from fipsdask.demo import folder, methane
+lazy from fipsdask.demo import folder, truth, world
 lazy from fipsdask.pipeline.job import prepare
 lazy from fipsdask.pipeline.products.results import Results
 lazy from fipsdask.pipeline.run import Run
@@ -113,16 +113,15 @@ def verify(store: Annotated[str, typer.Argument(metavar="STORE", help="A problem
 
 @app.command()
 def demo() -> None:
-    """Write a synthetic methane problem in ./fipsdask-demo, and run it."""
+    """Write the files of an invented methane study in ./fipsdask-demo, and run it."""
     with console.reporting():
         _warm_up()
-        console.say(methane.DESCRIPTION)
-        world = methane.simulate()
-        file = folder.write(world, Path("fipsdask-demo"))
+        console.say(world.DESCRIPTION)
+        invented = world.simulate()
+        file = folder.write(invented, Path("fipsdask-demo"))
         with Run(file, force=True) as started:
-            truth = folder.truth_of(started.job, world)
             results = _publish(started)
-        show_results(started.job, results, truth)
+        show_results(started.job, results, truth.true_totals(started.job, invented))
         console.say(f"Next, edit {file} and run it with: fipsdask run {file}")
 
 

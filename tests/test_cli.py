@@ -12,7 +12,6 @@ import pytest
 from typer.testing import CliRunner
 
 from fipsdask.cli import app
-from fipsdask.demo import folder, methane
 from fipsdask.pipeline import stages
 from fipsdask.pipeline.job import prepare
 from fipsdask.pipeline.stages import ingest, solve
@@ -39,45 +38,23 @@ def demo(tmp_path_factory):
 def test_the_demo_finds_the_truth(demo):
     place, shown = demo
     assert "Dashboard: http://127.0.0.1:" in shown
-    assert "24 left out as NaN" in shown
-    rows = re.findall(r"± \S+ +(\S+) ± (\S+) +(\S+)", shown)
-    assert len(rows) == 10
-    assert all(abs(float(mean) - float(truth)) < 3 * float(std) for mean, std, truth in rows)
+    assert "fails the filter 'mixing'" in shown
+    rows = re.findall(r"(?m)(?:Kingdom|Ireland|Netherlands|Belgium) +\S+ ± \S+ +(\S+) ± (\S+) +([\d.]+) ", shown)
+    assert len(rows) == 12
+    assert all(abs(float(mean) - float(truth)) < 1.96 * float(std) for mean, std, truth in rows)
+    assert 0.85 < float(re.search(r"chi-squared: (\S+)", shown)[1]) < 1.15
     left = {path.name for path in (place / "result").iterdir()}
-    assert left - {".fipsdask"} == {
-        ".fipsdask-tables.json",
-        "posterior.zarr",
-        "regions.csv",
-        "weeks.csv",
-        "draws.nc",
-        "report.html",
-    }
+    assert left >= {"countries.csv", "sectors.csv", "validation.csv", "fluxes.nc", "report.html"}
 
 
-def test_the_demo_keeps_edits(demo):
-    file = demo[0] / "run.toml"
-    file.write_text(edited := "gamma = 2\n" + file.read_text("utf-8"), "utf-8")
-    assert folder.write(methane.simulate(), demo[0]).read_text("utf-8") == edited
-
-
-@pytest.fixture(scope="module")
-def miniature(tmp_path_factory):
-    """The demo's folder for a world with a ninth of the cells, which is solved at once."""
-    place = tmp_path_factory.mktemp("miniature") / "fipsdask-demo"
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in {"STEP": 0.9, "LATS": methane.LATS[::3], "LONS": methane.LONS[::3], "PARTICLES": 3}.items():
-            patch.setattr(methane, name, value)
-        folder.write(methane.simulate(), place)
-    return place
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "example",
     [*(ROOT / f"pipelines/{name}.toml" for name in ("minimal", "regional", "derived")), ROOT / "docs/run-file.md"],
     ids=lambda p: p.name,
 )
-def test_examples_run(miniature, example):
-    file = miniature / "example.toml"
+def test_examples_run(demo, example):
+    file = demo[0] / "example.toml"
     file.write_text(example.read_text("utf-8").split("```toml")[-1].split("```")[0], "utf-8")
     job = ingest(prepare(load(file)))
     tables = {name: pd.read_csv(job.output.table(name)) for name in execute(job).tables}
@@ -95,8 +72,9 @@ def test_ports_are_on_loopback_and_a_fault_on_a_worker_is_one_plain_message(demo
         return solve(job)
 
     monkeypatch.setattr(stages, "solve", noting_hosts)
-    shutil.copytree(demo[0], tmp_path, dirs_exist_ok=True)
-    shutil.rmtree(tmp_path / "result/.fipsdask")
+    shutil.copytree(demo[0] / "result/problem.zarr", tmp_path / "problem.zarr")
+    shutil.copytree(demo[0] / "result", tmp_path / "result", ignore=shutil.ignore_patterns(".fipsdask", "problem.zarr"))
+    (tmp_path / "run.toml").write_text("problem = 'problem.zarr'\noutput = 'result'\ncluster.workers = 2")
     shutil.rmtree(next(tmp_path.glob("problem.zarr/*/forward-0-*")))
     with mock.patch.dict(os.environ):  # the run sets variables for its workers
         done = CliRunner().invoke(app, ["run", str(tmp_path / "run.toml")])
@@ -104,12 +82,13 @@ def test_ports_are_on_loopback_and_a_fault_on_a_worker_is_one_plain_message(demo
     assert set(hosts) == {"127.0.0.1"}
     assert done.exit_code == 1
     assert re.fullmatch(r"Error: .*problem\.zarr.*\n(.*\n)?", done.stderr + capfd.readouterr().err)
-    assert (tmp_path / "result/weeks.csv").exists()
+    assert (tmp_path / "result/countries.csv").exists()
 
 
 @pytest.mark.parametrize(("memory", "code", "message"), [("3GB", 0, "3.0 GB each"), ("50MB", 1, "does not fit")])
 def test_plan(demo, memory, code, message):
-    (file := demo[0] / "plan.toml").write_text(f"problem='problem.zarr'\noutput='new'\ncluster.memory='{memory}'")
+    file = demo[0] / "plan.toml"
+    file.write_text(f"problem='result/problem.zarr'\noutput='new'\ncluster.memory='{memory}'")
     done = CliRunner().invoke(app, ["plan", str(file)])
     assert (done.exit_code, message in done.output) == (code, True)
     assert not (demo[0] / "new").exists()

@@ -1,1 +1,1 @@
-"""A synthetic problem to try the command line on."""
+"""An invented study to try the command line on."""
