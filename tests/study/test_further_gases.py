@@ -1,7 +1,9 @@
 """Further gases that follow the main one by fixed ratios, against dense formulas."""
 
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 
 import fipsdask as fd
 from fipsdask.errors import InputError
@@ -120,3 +122,18 @@ def test_faults(towers, keys, words):
 def test_a_gas_is_given_once(towers):
     with pytest.raises(InputError, match="names a gas twice"):
         towers.study(gases={"CH4": ethane(towers)["c2h6"]})
+
+
+@pytest.mark.slow
+def test_a_run_writes_mole_fractions_and_validation_for_each_gas(towers, tmp_path):
+    keys = {"gases": ethane(towers), "validation": {"sites": "BBB"}, "cluster": {"workers": 1, "dashboard": False}}
+    with fd.Run(study := towers.study({"average": "2h"}, output=tmp_path, **keys)) as run:
+        run.publish()
+    series, scores = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("validation", "validation_scores"))
+    wanted = study.held_out().series(fd.solve(study.problem()))
+    np.testing.assert_allclose(series[wanted.columns], wanted)
+    assert scores[["block", "count", "units"]].to_numpy().tolist() == [["ch4", 24, "ppb"], ["c2h6", 24, "ppt"]]
+    signal = 1e3 * towers.H((0, 0.05)).sum(axis=1)[ROWS]
+    with xr.open_dataset(tmp_path / "mole_fractions_c2h6.nc") as data:
+        np.testing.assert_allclose(np.sort(data["mf_prior"]), 1e-12 * np.sort(500 + signal), rtol=1e-6)
+        np.testing.assert_allclose(np.sort(data["mf_observed"]), 1e-12 * np.sort(500 + 1.5 * signal), rtol=1e-6)

@@ -1,7 +1,6 @@
 """Sites and files that are modelled but not fitted, against dense formulas."""
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import fipsdask as fd
@@ -114,13 +113,3 @@ def test_a_lognormal_prior_gives_skewed_intervals(towers):
 def test_faults(towers, keys, words):
     with pytest.raises(InputError, match=words):
         towers.study(**keys).held_out()
-
-
-@pytest.mark.slow
-def test_a_run_writes_the_tables(towers, tmp_path):
-    study = towers.study({"average": "2h"}, output=tmp_path, cluster={"workers": 1, "dashboard": False}, **LAST)
-    with fd.Run(study) as run:
-        run.publish()
-    series, scores = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("validation", "validation_scores"))
-    np.testing.assert_allclose(series["posterior_low"], series_of(study)["posterior_low"])
-    assert scores[["site", "count", "units"]].to_numpy().tolist() == [["CCC", 24, "ppb"]]

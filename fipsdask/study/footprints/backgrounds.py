@@ -13,6 +13,7 @@ from fipsdask.readers.footprint_files.edges import EDGES
 from fipsdask.study.footprints import covariances
 from fipsdask.study.footprints.survey import Survey
 from fipsdask.study.observations.filters import LeftOut, without
+from fipsdask.study.settings.background import Offsets
 from fipsdask.study.settings.text import within
 from fipsdask.study.steps import Steps
 
@@ -56,21 +57,19 @@ def backgrounds(survey: Survey, rows: pd.DataFrame) -> Iterator[tuple[str, Eleme
         entries = _placed(rows[list(EDGES)].to_numpy(), columns, len(labels))
         yield name, Elements(labels, np.ones(len(labels)), spread, entries)
     if len(rows) and section.offsets is not None:
-        yield survey.settings.named("offset"), _offsets(survey, rows)
+        yield survey.settings.named("offset"), _offsets(survey, section.offsets, rows)
 
 
 def with_offsets(survey: Survey, rows: pd.DataFrame, left_out: LeftOut) -> pd.DataFrame:
     """Leave out the held-out rows of steps in which nothing is fitted, if the offsets' prior says nothing either."""
-    offsets = survey.settings.background and survey.settings.background.offsets
-    if not offsets or offsets.std is not None or not rows["is_held"].any():
+    offsets = survey.settings.background.offsets if survey.settings.background else None
+    if offsets is None or offsets.std is not None or not rows["is_held"].any():
         return rows
     starts = pd.Series(_starts(survey, rows, offsets.step), rows.index)
     return without(rows, ~starts.isin(starts[~rows["is_held"]]), "held out, and no offset is fitted then", left_out)
 
 
-def _offsets(survey: Survey, rows: pd.DataFrame) -> Elements:
-    section = survey.settings.background and survey.settings.background.offsets
-    assert section is not None
+def _offsets(survey: Survey, section: Offsets, rows: pd.DataFrame) -> Elements:
     with within(survey.settings.section("background.offsets")):
         spread = covariances.of_background(section, survey.settings.named("offset"), survey.settings.obs_units)
     keys = pd.DataFrame({"time": _starts(survey, rows, section.step), "site": rows["site"].to_numpy()})

@@ -61,8 +61,8 @@ def _mapped(ratio: Ratio, usual: float, sector: GriddedSector, gas: units.Gas, m
         raise InputError(f"{ratio.map} has several times, but a ratio is fixed. Give one map.")
     factor = _molar(ratio.units or field.meanings[0].units, gas, main, str(ratio.map))
     down, across = sector.grid.shares(field.grid)
-    everything = map(np.arange, field.grid.shape)
-    (values,) = field.read(0, slice(0, 1), *everything, Conversion(np.array([factor]), is_per_cell=False))
+    rows, columns = map(np.arange, field.grid.shape)
+    (values,) = field.read(0, slice(0, 1), rows, columns, Conversion(np.array([factor]), is_per_cell=False))
     sums, known = ((down @ own @ across.T).ravel() for own in (np.nan_to_num(values), 1.0 - np.isnan(values)))
     if not np.isnan(usual):
         return np.asarray(sums + usual * (1 - known))

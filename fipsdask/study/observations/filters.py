@@ -43,7 +43,8 @@ def of_observations(
         with within(f"filters.{name}"):
             path = tested["origin"].iloc[0].path
             if (column := test.variable.casefold()) in (*MEASURED, *PLACED):
-                values, stated = tested[column], PLACED.get(column, unit)
+                stated: str | None = PLACED.get(column, unit)
+                values = tested[column]
             else:
                 every, stated = records.extras.get(test.variable, path)
                 values = every[tested.index]
