@@ -48,7 +48,10 @@ def _compressed(data: xr.Dataset) -> xr.Dataset:
 
 def _create(file: netCDF4.Dataset, name: str, first: xr.Variable) -> None:
     """A chunk is one slab, and the cache holds no more than the two that the next slab can reach into."""
-    options = COMPRESSION | {"chunksizes": first.shape, "chunk_cache": 2 * first.nbytes * (len(first) > 1) + 1}
+    options: dict[str, Any] = COMPRESSION | {
+        "chunksizes": first.shape,
+        "chunk_cache": 2 * first.nbytes * (len(first) > 1) + 1,
+    }
     variable = file.createVariable(name, first.dtype, tuple(map(str, first.dims)), fill_value=float("nan"), **options)
     variable.setncatts(first.attrs)
 
