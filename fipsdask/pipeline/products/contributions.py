@@ -13,7 +13,7 @@ from fipsdask.linalg.blocks import Block
 from fipsdask.model.operators.matrices import Array
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.row_pass import RowPass
-from fipsdask.posterior.posterior import ObservationSample, Posterior
+from fipsdask.posterior.posterior import Posterior
 from fipsdask.runtime.staging import stream
 from fipsdask.solvers.statistics.sample import share_of
 from fipsdask.study.built import Built
@@ -42,14 +42,6 @@ class Contributions:
 def draws_to_keep(elements: int) -> int:
     """Return how many draws may lie in memory, to go through H beside the mean."""
     return min(max(MOST_ENTRIES // elements, FEWEST_DRAWS), MOST_DRAWS)
-
-
-def baselines(built: Built, sample: ObservationSample, states: Floats) -> Floats:
-    """Return the baseline of some observations under each of some states: row x state."""
-    assert built.emissions is not None and built.rows is not None
-    is_background = _owners(built.emissions) == len(built.emissions.sectors)
-    _, constant = _constants(built.emissions, built.rows.iloc[sample.rows])
-    return np.asarray(sample.forward.matrix.times(states * is_background[:, None]) + constant[:, None])
 
 
 def of_fitted(built: Built, posterior: Posterior, deviations: Floats | None) -> Contributions:
