@@ -10,9 +10,9 @@ import typer
 import fipsdask
 from fipsdask.terminal import console
 lazy from fipsdask.demo import folder, truth, world
-lazy from fipsdask.pipeline.job import prepare
 lazy from fipsdask.pipeline.products.results import Results
 lazy from fipsdask.pipeline.run import Run
+lazy from fipsdask.pipeline.scenarios import prepare_all
 lazy from fipsdask.runtime.clusters.local import warm_up
 lazy from fipsdask.study.settings.loading import load
 lazy from fipsdask.terminal.status import show_status
@@ -73,7 +73,10 @@ def plan(file: File, cluster: Kind = None, address: Address = None) -> None:
     """Check a run file, and show what solving it would take."""
     with console.reporting():
         settings = load(file, cluster, address)
-        console.say(str(prepare(settings).plan))
+        main, scenarios = prepare_all(settings)
+        console.say(str(main.plan))
+        for name, own in scenarios.items():
+            console.say(f"Scenario {name}, by the {own.plan.method} method: {settings.scenarios[name].changes}.")
 
 
 @app.command()

@@ -8,6 +8,7 @@ BOOTSTRAPPED_ROWS = 100_000_000
 ITERATIONS = 100_000_000
 EFFECTIVE_SIZE = 1_000_000
 GAMMAS = 1_000
+SCENARIOS = 1_000
 QUANTILES = 10_000  # and levels of intervals
 
 STEPS = 300_000  # of the state, and periods of a table: 34 years of hours

@@ -33,6 +33,7 @@ from fipsdask.solvers.planning.sizes import Sizes
 from fipsdask.store.manifest import check_free, checksum
 from fipsdask.study.built import Built, Outline
 from fipsdask.study.fluxes.regions import Regions
+from fipsdask.study.scenarios import folder_of
 from fipsdask.study.settings.fluxes import AUTO
 from fipsdask.study.settings.schema import DrawSettings, RunFile
 from fipsdask.study.settings.text import within
@@ -85,7 +86,7 @@ class Job:
 
 def prepare(settings: RunFile) -> Prepared:
     """Refuse whatever can be refused from labels and sizes, without reading H."""
-    source, output = open_source(settings), Output(settings.output, settings.inputs)
+    source, output = open_source(settings), Output(settings.output, settings.inputs, settings.scenario)
     output.check([*settings.totals, *settings.aggregates], [])  # before a table of results is read as one of groups
     outline, resources = source.outline, resources_of(settings.cluster)
     if outline.gamma is not None:
@@ -147,7 +148,7 @@ def workdir_of(settings: RunFile) -> Path:
 
 
 def checkpoints_of(settings: RunFile) -> Path:
-    return workdir_of(settings) / "checkpoints"
+    return folder_of(settings.scenario, workdir_of(settings)) / "checkpoints"
 
 
 def _measures(tables: Tables) -> dict[str, Measure]:
@@ -194,6 +195,7 @@ def _table_names(settings: RunFile, outline: Outline, wanted: Tables) -> list[st
         *((name, "the validation") for name in ("validation", "validation_scores") if settings.has_validation),
         *((name, "[worth]") for name in ("candidates", "design") if settings.worth),
         *([("dofs", "[resolution]")] if settings.resolution else []),
+        *([("scenarios", "the comparison of the scenarios")] if settings.scenarios else []),
         *([("unknowns", "the problem's Unknowns")] if outline.parameters else []),
     ]
     owners: dict[str, str] = {}

@@ -15,6 +15,7 @@ from fipsdask.errors import InputError, StoreError, StoreExistsError
 from fipsdask.pipeline.switching import settle, switch
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.store.manifest import ROOT_FILE, adopting, check_free, flush
+from fipsdask.study.scenarios import folder_of
 from fipsdask.study.settings.output import OWN
 
 logger = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ def basis_file(sector: str) -> str:
 class Output:
     folder: Path
     inputs: Collection[Path]
+    scenario: str | None = None  # whose tables are meant. It has no other files
 
     @property
     def posterior(self) -> Path:
@@ -53,12 +55,13 @@ class Output:
         return self.folder / "problem.zarr"
 
     def table(self, name: str) -> Path:
-        return self.folder / f"{name}.csv"
+        return folder_of(self.scenario, self.folder) / f"{name}.csv"
 
     def check(self, tables: Iterable[str], others: Iterable[str] = (REPORT,)) -> None:
         """Refuse to go on if these tables and other files would replace anything but earlier results."""
         if self.folder.exists() and not self.folder.is_dir():
             raise StoreExistsError(f"The output {self.folder} is a file. Give a folder.")
+        others = others if self.scenario is None else ()
         files, ours = [*map(self.table, tables), *(self.folder / name for name in others)], self._ledger()
         for target in (self.posterior, *files):
             for source in self.inputs:
@@ -116,7 +119,7 @@ class Output:
             file = self.folder / name
             is_inside = file.parent.resolve().is_relative_to(self.folder.resolve())
             if name not in kept and is_inside and file.is_file() and file not in self.inputs:
-                if _digest(file) == digest:
+                if digest_of(file) == digest:
                     yield file
                 else:
                     logger.warning("%s is from an earlier run. It was edited since, so it is left in place.", file)
@@ -140,10 +143,10 @@ def _digests(folder: Path, names: Iterable[str]) -> dict[str, str]:
     """A file with two names is read once."""
     inodes = {name: (folder / name).stat().st_ino or name for name in names}
     files = {inode: folder / name for name, inode in inodes.items()}
-    digests = {inode: _digest(file) for inode, file in files.items()}
+    digests = {inode: digest_of(file) for inode, file in files.items()}
     return {name: digests[inode] for name, inode in inodes.items()}
 
 
-def _digest(path: Path) -> str:
+def digest_of(path: Path) -> str:
     with path.open("rb") as file:
         return file_digest(file, "sha256").hexdigest()

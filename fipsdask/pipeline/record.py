@@ -10,9 +10,11 @@ import fipsdask
 from fipsdask.errors import InputError
 from fipsdask.readers.paths import expand, precisions_of, stamps_below
 from fipsdask.runtime.files import replacing
+from fipsdask.runtime.sharing import shared
 from fipsdask.store.manifest import Reader, checksum
 from fipsdask.study.objects import digest_of_problem
-from fipsdask.study.settings.schema import RunFile
+from fipsdask.study.settings.schema import Settings
+from fipsdask.study.settings.spelling import spelled_out
 from fipsdask.study.settings.values import InMemory
 
 FILE = "run.json"
@@ -34,30 +36,33 @@ class Record(BaseModel):
             draft.write_text(self.model_dump_json())
 
 
-def of_inputs(settings: RunFile) -> str:
+def of_inputs(settings: Settings) -> str:
     """Return a checksum of all that a result depends on. Take it before reading, so that no change is missed."""
-    elsewhere = settings.model_copy(update={"cluster": None, "workdir": None})
-    found: list[object] = [fipsdask.__version__, _spelled_out(elsewhere)]
+    elsewhere = settings.model_copy(update={"cluster": None, "workdir": None, "scenarios": {}})
+    found: list[object] = [fipsdask.__version__, spelled_out(elsewhere)]
+    if settings.scenarios:
+        found.append([[*of_scenarios(settings).items()], repr(settings.scenarios)])
     if isinstance(settings.problem, InMemory):
         found.append(digest_of_problem(settings.problem.data))
     elif settings.problem is not None:
         found.append(Reader.open(settings.problem, "problem").content)
     if settings.matrices is not None:  # Zarr 2 keeps its metadata in hidden files, which patterns pass over
         found.append(stamps_below(settings.matrices.inputs))
-    for pattern in sorted(settings.inputs - {settings.problem}):
+    for pattern in sorted(elsewhere.inputs - {settings.problem}):
         with suppress(InputError):  # which the reader words better
-            paths = expand(pattern)
-            found.append(stamps_below([*paths, *(precisions_of(path) for path in paths if path.suffix == ".C")]))
+            found.append(_stamps(pattern))
     return checksum(found)
 
 
-def _spelled_out(value: object) -> object:
-    """Return each key's value, and whether it was given: one that was left out can be taken from a user's files."""
-    if isinstance(value, BaseModel):
-        return [[key, key in value.model_fields_set, _spelled_out(own)] for key, own in value]
-    if isinstance(value, dict):
-        return [[key, _spelled_out(own)] for key, own in value.items()]
-    return list(map(_spelled_out, value)) if isinstance(value, list) else repr(value)
+def of_scenarios(settings: Settings) -> dict[str, str]:
+    """Return the same for each scenario."""
+    return {name: of_inputs(own.settings) for name, own in settings.scenarios.items()}
+
+
+@shared(lambda pattern: pattern)
+def _stamps(pattern: Path) -> object:
+    paths = expand(pattern)
+    return stamps_below([*paths, *(precisions_of(path) for path in paths if path.suffix == ".C")])
 
 
 def of_results(files: Iterable[Path]) -> str:

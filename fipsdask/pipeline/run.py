@@ -17,11 +17,14 @@ from fipsdask.errors import BusyError, InputError, StoreError
 from fipsdask.monitor.monitor import Monitor
 from fipsdask.pipeline import record, stages
 from fipsdask.pipeline.job import Job, Prepared, prepare
+from fipsdask.pipeline.outcome import Outcome
 from fipsdask.pipeline.output import Output
 from fipsdask.pipeline.products.results import Results
 from fipsdask.pipeline.record import Record
+from fipsdask.pipeline.scenarios import Scenarios
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.runtime.progress import timing
+from fipsdask.runtime.sharing import Memo, sharing
 from fipsdask.solvers.planning.plan import Plan
 from fipsdask.store.verification import remove_damaged_parts
 from fipsdask.study import objects
@@ -60,7 +63,10 @@ class Run:
             self._output.recover()
             shutil.rmtree(stages.scratch_of(self.settings), ignore_errors=True)  # of a run that was killed
             self.settings = objects.written(self._given, self._output.own / OBJECTS)
-            inputs, self._record = record.of_inputs(self.settings), Record.read(self._path)
+            self._memo: Memo | None = {} if self.settings.scenarios else None
+            with sharing(self._memo):
+                inputs, self._record = record.of_inputs(self.settings), Record.read(self._path)
+                self._scenarios = Scenarios(self.settings, self._force)
             if self._record.inputs != inputs:
                 self._record = Record(inputs=inputs)
             self.is_current = not self._force and self._record.results == record.of_results(self._output.results())
@@ -83,13 +89,18 @@ class Run:
 
     @cached_property
     def _prepared(self) -> Prepared:
-        with objects.named(self.settings):
-            return prepare(self.settings)
+        with objects.named(self.settings), sharing(self._memo):
+            prepared = prepare(self.settings)
+            self._scenarios.prepare()
+        return prepared
 
     @property
     def job(self) -> Job:
         """The problem and its tables. The files are read on first use."""
-        self._job = self._job or stages.ingest(self._prepared, self._record.method)
+        if self._job is None:
+            with sharing(self._memo):
+                self._scenarios.read(self._prepared)
+                self._job = stages.ingest(self._prepared, self._record.method)
         return self._job
 
     @property
@@ -116,15 +127,17 @@ class Run:
         self._stage(self._publish)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """Return the published tables, by name."""
+        """Return the published tables, by name. A scenario's have names such as "scenarios/loose/total"."""
         files = [file for file in self._output.results() if file.suffix == ".csv"]
-        names = dict.fromkeys(["region", "country", "sector"], str)  # a region "007" is not the number 7
-        return {file.stem: pd.read_csv(file, dtype=names, keep_default_na=False, na_values=[""]) for file in files}
+        names = dict.fromkeys(["region", "country", "sector", "scenario"], str)  # a region "007" is not the number 7
+        keys = (file.relative_to(self._output.folder).as_posix().removesuffix(".csv") for file in files)
+        tables = (pd.read_csv(file, dtype=names, keep_default_na=False, na_values=[""]) for file in files)
+        return dict(zip(keys, tables, strict=True))
 
     def _stage[T](self, stage: Callable[[], T]) -> None:
         if self.is_current:
             return
-        with self.client.as_current(), objects.named(self.settings):
+        with self.client.as_current(), objects.named(self.settings), sharing(self._memo):
             try:
                 stage()
             except StoreError:
@@ -138,14 +151,15 @@ class Run:
         self._record = Record(inputs=self._record.inputs, method=self.job.plan.method)
         self._record.write(self._path)
 
-    def _solve(self) -> Posterior:
+    def _solve(self) -> tuple[Posterior, dict[str, Outcome]]:
         self._ingest()
         self._posterior = self._posterior or stages.solve(self.job)
-        return self._posterior
+        return self._posterior, self._scenarios.solve(self.job)
 
     def _publish(self) -> None:
-        posterior = self._solve()
-        self.results = stages.publish(self.job, posterior)
+        posterior, outcomes = self._solve()
+        self.results = stages.publish(self.job, posterior, outcomes)
+        self._scenarios.clear_up()
         self._record.results = record.of_results(self._output.results())
         self._record.write(self._path)
         objects.remove_unused(self.settings, self._output.own / OBJECTS)

@@ -2,13 +2,14 @@
 
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from distributed import Client
 
 from fipsdask.pipeline.job import Job, Prepared, checkpoints_of, job_for, workdir_of
+from fipsdask.pipeline.outcome import Outcome
 from fipsdask.pipeline.placement import client_of
 from fipsdask.pipeline.products.results import Results, collect
 from fipsdask.posterior import solving
@@ -60,10 +61,11 @@ def solve(job: Job) -> Posterior:
     )
 
 
-def publish(job: Job, posterior: Posterior) -> Results:
+def publish(job: Job, posterior: Posterior, scenarios: Mapping[str, Outcome] | None = None) -> Results:
     """Compute every result, and only then replace the earlier ones."""
-    results = collect(job, posterior)
+    results = collect(job, posterior, scenarios or {})
     job.output.publish(posterior, results.files)
     if job.source.store is not None:
-        remove_unused_parts(job.output.problem, job.built.parts)
+        theirs = (outcome.parts for outcome in (scenarios or {}).values())
+        remove_unused_parts(job.output.problem, job.built.parts.union(*theirs))
     return results

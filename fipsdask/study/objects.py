@@ -25,9 +25,12 @@ from fipsdask.errors import FipsdaskError, InputError
 from fipsdask.linalg.arrays import cut
 from fipsdask.problem import Problem
 from fipsdask.runtime.scratch import Scratch
+from fipsdask.runtime.sharing import shared, sharing
 from fipsdask.store.manifest import GROUP_NAME, Reader, checksum
 from fipsdask.study import conversions
+from fipsdask.study.settings.scenarios import Scenario
 from fipsdask.study.settings.schema import Settings
+from fipsdask.study.settings.text import within
 from fipsdask.study.settings.values import InMemory, Section
 
 SLAB_BYTES = 2**26
@@ -48,6 +51,10 @@ def written[S: Settings](settings: S, folder: Path) -> S:
                 raise InputError(f"Cannot use {name}: {error}") from None
             names.setdefault(str(path), name)
             return path
+        if isinstance(value, Scenario):
+            with within(".".join(keys)):
+                names.update((own := written(value.settings, folder))._objects | names)
+            return Scenario(own, value.changes)
         if isinstance(value, list):
             return [replaced(own, keys, f"{title}[{k}]" if len(value) > 1 else title) for k, own in enumerate(value)]
         if isinstance(value, dict):
@@ -57,7 +64,8 @@ def written[S: Settings](settings: S, folder: Path) -> S:
             return value.model_copy(update=replaced(given, keys, title))
         return value
 
-    found: S = replaced(settings, (), "")
+    with sharing(None if settings.scenario else {}):  # an object is written once, however many scenarios inherit it
+        found: S = replaced(settings, (), "")
     found._objects = names
     return found
 
@@ -87,6 +95,7 @@ def digest_of_problem(problem: Problem) -> str:
     return _digests[problem]
 
 
+@shared(lambda data, *where: (id(data), *where))
 def _write(data: Any, keys: tuple[str, ...], stem: str, folder: Path) -> Path:
     """Readers take sites, receptors and dates from the names of files, so an object from a file keeps its name."""
     content = conversions.for_key(data, keys[2:] if keys[0] == "gases" else keys)

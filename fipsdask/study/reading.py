@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from fipsdask.study.footprints.ingest import FootprintReader, files_to_read, held_and_new
+from fipsdask.study.footprints.ingest import FootprintReader, files_to_read, first_of, held_and_new
 from fipsdask.study.footprints.survey import Survey
 
 # One thread's seconds, for a file of one receptor and of many; for a value as it is read, unpacked, and summed.
@@ -31,7 +31,7 @@ class Reading:
         if not new:
             return cls()
         middle, nbytes = new[len(new) // 2], sum(job.file.path.stat().st_size for job in new)
-        sample = middle.file.read(slice(0, 1), survey.recipe.sectors[0].grid).values
+        sample = first_of(reader, middle).values
         count = sum(job.file.count for job in new)
         values = min(count * sample.shape[0] * sample.shape[1], MOST_VALUES_IN_A_BYTE * nbytes)
         seconds = sum(RECEPTOR_FILE if job.file.count == 1 else SERIES_FILE for job in new) + VALUE * values

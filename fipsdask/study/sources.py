@@ -33,17 +33,21 @@ BESIDE_FORWARD = {
 class Source:
     outline: Outline
     read: Callable[[Path], Built]  # gives the problem, and may put its H in a scratch folder
-    store: Callable[[Path], Built] | None = None  # gives it in a store, unless it comes from one
+    keep: Callable[[Path], Built] | None = None  # gives it with its H in parts of a store, unless it comes from one
     unread: Callable[[Path], Reading] = lambda _: Reading()  # what that store lacks so far
+    survey: Survey | None = None  # if it comes from footprints
+
+    @property
+    def store(self) -> Callable[[Path], Built] | None:
+        """What gives the problem as `keep` does, and also makes it the store's own."""
+        return self.keep and partial(_stored, self.keep)
 
 
 def open_source(settings: Settings) -> Source:
     if settings.footprints:
         found = survey(settings)
-        read = partial(assembly.assemble, found, is_shared=False)
-        return Source(
-            assembly.outline(found), read, partial(_store_footprints, found), partial(Reading.of_footprints, found)
-        )
+        read, keep = (partial(assembly.assemble, found, is_shared=is_shared) for is_shared in (False, True))
+        return Source(assembly.outline(found), read, keep, partial(Reading.of_footprints, found), found)
     if (given := settings.problem) is not None:
         problem = given.data if isinstance(given, InMemory) else open_problem(given)
         missing = len(problem.left_out)
@@ -80,7 +84,7 @@ def _assembled(built: Built, about: Callable[[], object] | None) -> Source:
     )
 
 
-def _store_footprints(found: Survey, store: Path) -> Built:
-    built = assembly.assemble(found, store, is_shared=True)
+def _stored(keep: Callable[[Path], Built], store: Path) -> Built:
+    built = keep(store)
     built.problem.to_zarr(store, overwrite=True)
     return built

@@ -2,9 +2,11 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,7 +19,8 @@ from fipsdask.model.operators.operator import Operator
 from fipsdask.model.vector import Vector
 from fipsdask.problem import Problem
 from fipsdask.runtime.scratch import Scratch, check_visible
-from fipsdask.study import objects
+from fipsdask.runtime.sharing import Memo, sharing
+from fipsdask.study import objects, scenarios
 from fipsdask.study.built import Built
 from fipsdask.study.settings import loading
 from fipsdask.study.settings.schema import Settings
@@ -56,6 +59,7 @@ class Study:
             raise TypeError(f"Expected a mapping, not {type(settings).__name__}. Open a run file with Study.from_file.")
         text = settings.text if isinstance(settings, Settings) else ""
         self.settings = loading.checked(Settings, settings, folder=Path(folder).expanduser(), text=text)
+        self._main: Study | None = None  # if this is a scenario's study
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Study:
@@ -104,13 +108,22 @@ class Study:
         """
         if self._built.unobserved is None:
             raise InputError("Candidates are footprints without observations, and the study has no footprints.")
-        with objects.named(self._written):
+        with self._reading():
             offered, left_out = self._built.unobserved.candidates()
         for (what, reason), count in left_out.items():
             logger.info("Left out %s of the candidates' %s: %s.", f"{count:,}", what, reason)
         for leaf in leaves(offered["forward"].matrix):
             _scratch_of.setdefault(leaf, []).append(self._scratch)
         return offered
+
+    @cached_property
+    def scenarios(self) -> Mapping[str, Study]:
+        """The study of each scenario, by its name. Whichever is used first reads the footprints for all of them."""
+        found = {}
+        for name, scenario in self.settings.scenarios.items():
+            own = found[name] = object.__new__(Study)  # whose settings were checked with these
+            own.settings, own._main = scenario.settings.model_copy(update={"output": None}), self
+        return MappingProxyType(found)
 
     @property
     def gamma(self) -> float:
@@ -129,28 +142,57 @@ class Study:
 
     @cached_property
     def _scratch(self) -> Scratch:
+        if self._main is not None:
+            return self._main._scratch
         scratch = Scratch(self.settings.workdir)
         check_visible(scratch.folder, "Give the study a 'workdir' on a file system that they share.")
         return scratch
 
     @cached_property
     def _written(self) -> Settings:
+        if self._main is not None:
+            own = self._main._written.scenarios[str(self.settings.scenario)].settings
+            return own.model_copy(update={"output": self._main.settings.output})
         return objects.written(self.settings, self._scratch.folder / "objects")
 
     @cached_property
+    def _memo(self) -> Memo | None:
+        """What the study and its scenarios have read."""
+        return {} if self.settings.scenarios else self._main and self._main._memo
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with scenarios.named(self._written), sharing(self._memo):
+            yield
+
+    @cached_property
+    def _store(self) -> Path:
+        """The folder of H, which holds the footprints of all scenarios once one of them asks for it."""
+        if self._main is not None:
+            return self._main._store
+        store = self._scratch.folder / "footprints"
+        if self.settings.footprints and self.scenarios:
+            sources = [study._source for study in (self, *self.scenarios.values())]
+            with objects.named(self._written), sharing(self._memo):
+                scenarios.read_footprints(sources, store)
+        return store
+
+    @cached_property
     def _source(self) -> Source:
-        with objects.named(self._written):
+        with self._reading():
             return open_source(self._written)
 
     @cached_property
     def _tables(self) -> Tables:
-        with objects.named(self._written):
-            return Tables.open(self._written, self._source.outline)
+        outline = self._source.outline
+        with self._reading():
+            return Tables.open(self._written, outline)
 
     @cached_property
     def _built(self) -> Built:
-        with objects.named(self._written):
-            built = self._source.read(self._scratch.folder / "footprints")
+        source, store = self._source, self._store
+        with self._reading():
+            built = source.read(store)
         held = leaves(built.held_out.forward.matrix) if built.held_out else []
         for leaf in (*leaves(built.problem.forward.matrix), *held):
             _scratch_of.setdefault(leaf, []).append(self._scratch)
@@ -159,8 +201,9 @@ class Study:
     def _table(self, name: str) -> tuple[Operator, Vector]:
         if name not in self._tables.rows:
             raise InputError(f"The study has no table {name!r}. {suggestion(name, self._tables.rows)}")
-        with objects.named(self._written):
-            W, constant = self._tables.weights(name, self._built)
+        built = self._built
+        with self._reading():
+            W, constant = self._tables.weights(name, built)
         return W, Vector(0.0 if constant is None else constant, W.rows)
 
     def __repr__(self) -> str:

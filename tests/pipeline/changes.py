@@ -223,6 +223,7 @@ GROUPING = {"by": "time", "frequency": "7D", "table": "b/table.csv"}
 OPERATIONS = {"difference": ["a", "b"], "ratio": ["a", "b"]} | dict.fromkeys(["maximum", "minimum", "trend"], "a")
 # Keys that bear only on what is computed from the posterior, of which a run reuses nothing.
 OF_RESULTS = {
+    "scenarios": {"loose": {"gamma": 0.5}},  # whose own reruns test_scenarios.py follows
     "observations.validation": True,  # which needs a second section to leave anything to fit
     **{"output": "elsewhere", "gamma_sweep": [1, 2], "save_mole_fractions": False, "prediction.noise": True},
     **within("totals.NAME", {"mask": "b/regions.nc", "variable": "other", "regions": 1}, {"totals.NAME.mask": "m.nc"}),

@@ -9,7 +9,7 @@ import pytest
 
 import fipsdask as fd
 from fipsdask.pipeline.record import of_inputs
-from fipsdask.study.settings.loading import load
+from fipsdask.study.settings.loading import checked, load
 from fipsdask.study.settings.schema import RunFile
 from fipsdask.study.settings.values import Section
 from fipsdask.study.sources import open_source
@@ -56,7 +56,7 @@ def settings_of(folder, keys):
         *sections, last = key.split(".")
         if value is not None:
             reduce(lambda table, name: table.setdefault(name, {}), sections, content)[last] = value
-    return RunFile.model_validate(content, context={"folder": folder})
+    return checked(RunFile, content, folder=folder)
 
 
 def before_and_after(folder, key):

@@ -8,13 +8,15 @@ from functools import partial
 from pathlib import Path
 
 from fipsdask.pipeline.job import Job
+from fipsdask.pipeline.outcome import Outcome
 from fipsdask.pipeline.output import REPORT, Files, basis_file
 from fipsdask.pipeline.products import diagnostics, fluxie, netcdf, paris
+from fipsdask.pipeline.products.comparison import Comparison
 from fipsdask.pipeline.products.network import network
 from fipsdask.pipeline.products.reporting import report
 from fipsdask.pipeline.products.resolution import resolution
 from fipsdask.pipeline.products.sheets import ResultTable, labels_of
-from fipsdask.pipeline.products.simulation import simulate
+from fipsdask.pipeline.products.simulation import Simulated, simulate
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.report.totals import moments
 from fipsdask.runtime.scratch import Scratch
@@ -29,16 +31,24 @@ class Results:
     figures: Mapping[str, str]  # that judge the whole solve
 
 
-def collect(job: Job, posterior: Posterior) -> Results:
-    """Compute everything that the run file asks for."""
-    simulated, tables = simulate(job, posterior), {}
+def tables_of(job: Job, posterior: Posterior, simulated: Simulated) -> dict[str, ResultTable]:
+    """Return the tables that are shown as they are."""
+    tables = {}
     for name, W in job.aggregates.items():
         values = moments(posterior, W, job.shifts.get(name, 0.0)).reset_index(drop=True)
         values = values.join(simulated.quantiles.get(name, []))
         tables[name] = ResultTable(
             labels_of(W.rows), values, units=job.units.get(name, ""), known=job.known.get(name, {})
         )
-    tables |= simulated.tables | dict(diagnostics.tables(job, posterior))
+    return tables | simulated.tables | dict(diagnostics.tables(job, posterior))
+
+
+def collect(job: Job, posterior: Posterior, scenarios: Mapping[str, Outcome]) -> Results:
+    """Compute everything that the run file asks for."""
+    tables = tables_of(job, posterior, simulated := simulate(job, posterior))
+    if scenarios:
+        comparison = Comparison.of(job, Outcome.of(job, posterior, tables), scenarios)
+        tables["scenarios"] = comparison.table
     for doubt in diagnostics.doubts(posterior, simulated.fitted):
         logger.warning("%s", doubt)
     sites, resolved = network(job, posterior), resolution(job, posterior)
@@ -56,6 +66,7 @@ def collect(job: Job, posterior: Posterior) -> Results:
         **_for_fluxie(job),
         **({} if simulated.draws is None else {"draws.nc": partial(netcdf.write, simulated.draws)}),
         **{basis_file(own.name): partial(netcdf.write, own.basis().to_dataset()) for own in automatic},
+        **{path: copy for name, own in scenarios.items() for path, copy in own.to_publish(name).items()},
         REPORT: partial(Path.write_text, data=page, encoding="utf-8"),
     }
     return Results(tables, files, diagnostics.figures(posterior, job.built.interest))

@@ -14,6 +14,7 @@ from fipsdask.readers.footprint_files import name, pystilt, stilt
 from fipsdask.readers.footprint_files.layers import Layers, Receptors, Spans
 from fipsdask.readers.gridded.grid import Grid
 from fipsdask.readers.paths import Paths, expand
+from fipsdask.runtime.sharing import shared
 
 SUFFIXES = (".nc", ".nc4", pystilt.SUFFIX, stilt.EMPTY)
 TOWER_DEGREES = 0.05  # the most by which the stated positions of a site that stands still differ
@@ -42,6 +43,7 @@ class File:
     def is_empty(self) -> bool:
         return self.path.name.endswith(stilt.EMPTY) or not self.count
 
+    @shared(lambda self: self)
     def describe(self) -> tuple[Grid, Spans]:
         """Return the grid, and the spans of all layers."""
         if self.time is None:
@@ -75,6 +77,7 @@ def find(paths: Paths) -> list[Path]:
     return found
 
 
+@shared(lambda path: path)
 def _receptors(path: Path) -> Receptors:
     if found := stilt.receptors(path) or name.receptors(path) or pystilt.receptors(path):
         return found

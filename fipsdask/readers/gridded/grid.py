@@ -108,6 +108,12 @@ class Grid:
         axes = zip(self.names, (self.north, self.east), strict=True)
         return " by ".join(f"{len(axis)} {name} from {axis[0]:g} to {axis[-1]:g}" for name, axis in axes)
 
+    @property
+    def key(self) -> tuple[object, ...]:
+        """What equal grids share."""
+        arrays = (self.north, self.east, *self.stated_edges)
+        return self.is_spherical, *(None if own is None else own.tobytes() for own in arrays)
+
     @cached_property
     def edges(self) -> tuple[Floats, Floats]:
         if min(self.shape) < 2:

@@ -15,6 +15,7 @@ from fipsdask.readers import netcdf
 from fipsdask.readers.gridded import extents
 from fipsdask.readers.gridded.fields import gridded
 from fipsdask.readers.gridded.grid import Grid
+from fipsdask.runtime.sharing import shared
 
 USUAL = ("country", "basis", "StateVector", "region", "mask")
 FROM_ZERO = "outer region definition"  # how InTEM's maps, in which 0 is a region like the others, describe themselves
@@ -27,6 +28,7 @@ class Mask:
     names: pd.Index
 
     @classmethod
+    @shared(lambda _, path, variable=None: (path, variable))
     def read(cls, path: Path, variable: str | None = None) -> Mask:
         """Read numbers that have names, or else are the regions' own and count from 1."""
         with netcdf.opened(path) as file:

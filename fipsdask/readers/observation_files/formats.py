@@ -15,6 +15,7 @@ from fipsdask.readers import netcdf
 from fipsdask.readers.observation_files import gcwerks, icos, noaa, series, soundings, tabular
 from fipsdask.readers.observation_files.records import Layout, Records, check_matched
 from fipsdask.readers.tables.delimited import TextFile
+from fipsdask.runtime.sharing import shared
 from fipsdask.units import Gas
 
 NETCDF_STARTS = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
@@ -22,6 +23,7 @@ NETWORKS = {"icos": icos, "noaa": noaa, "gcwerks": gcwerks}  # whose files are t
 PLAIN = Layout()
 
 
+@shared(lambda path, layout=PLAIN: (path, repr(layout)))
 def read(path: str | PathLike[str], layout: Layout = PLAIN) -> Records:
     """Return the good rows of a file, and a count of the others. The format is told from its content."""
     path = Path(path)

@@ -15,7 +15,7 @@ from fipsdask.readers.imi_run.orbits import Orbits
 from fipsdask.runtime.graphs import map_tasks
 from fipsdask.store.arrays import Entry, StoredArray, digest
 from fipsdask.store.forward import StoredForward, write_block, write_forward
-from fipsdask.store.manifest import checksum
+from fipsdask.store.manifest import arrays_in, checksum
 from fipsdask.store.parts import read_parts, writing_part
 from fipsdask.study.built import Built
 from fipsdask.study.footprints.ingest import VERSION
@@ -33,8 +33,8 @@ def store_assembled(built: Built, about: object, store: Path) -> Built:
     matrix = arrange(StoredForward(store, blocks, len(problem.prior), is_shared=True), given.spread(rows))
     forward = Operator(matrix, given.obs.space, problem.prior.space)
     stored = Problem(problem.prior, given.prior_cov, given.obs, given.obs_cov, forward, given.offset)
-    stored.to_zarr(store, overwrite=True)
-    return replace(built, problem=stored)
+    parts = frozenset(entry["array"].partition("/")[0] for entry in arrays_in(blocks))
+    return replace(built, problem=stored, parts=parts)
 
 
 def bytes_to_copy(problem: Problem, about: Callable[[], object], store: Path) -> float:

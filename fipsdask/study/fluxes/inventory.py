@@ -15,6 +15,7 @@ from fipsdask.readers.gridded.grid import Grid
 from fipsdask.readers.gridded.meaning import Conversion
 from fipsdask.readers.gridded.timeline import Timeline
 from fipsdask.readers.paths import expand
+from fipsdask.runtime.sharing import shared
 from fipsdask.store.arrays import digest
 from fipsdask.study.fluxes import signatures
 from fipsdask.study.settings.fluxes import InventoryFiles
@@ -22,6 +23,10 @@ from fipsdask.study.steps import Period
 
 SLAB_ENTRIES = 2**21
 WHOLE = 1 - 1e-6  # of a cell or a period
+
+
+def _files_keys(settings: InventoryFiles) -> str:
+    return repr([getattr(settings, key) for key in InventoryFiles.model_fields])
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +45,7 @@ class Inventory:
         return isinstance(other, Inventory) and other.token == self.token
 
     @classmethod
+    @shared(lambda _, settings, grid, gas: (_files_keys(settings), grid.key, gas))
     def open(cls, settings: InventoryFiles, grid: Grid, gas: units.Gas) -> Inventory:
         paths = expand(settings.files, (".nc", ".nc4"))
         field = Field.open(paths, settings.variable, settings.stamp, settings.positive)
@@ -59,6 +65,7 @@ class Inventory:
         except InputError as error:
             raise InputError(f"{field.timeline.paths[0]}: {error}") from None
 
+    @shared(lambda self, settings, period: (self, _files_keys(settings), period))
     def extended(self, settings: InventoryFiles, period: Period) -> Inventory:
         """Return this inventory with the times that its files lack filled in, if `hold` or `repeat` asks for that."""
         if settings.repeat and not self.timeline.is_timeless:

@@ -1,6 +1,6 @@
 """The background that a run takes from the edges of the domain."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -17,10 +17,12 @@ from fipsdask.readers.footprint_files.catalog import File
 from fipsdask.readers.footprint_files.edges import EDGES, edge
 from fipsdask.readers.gridded.boundaries import Boundaries
 from fipsdask.readers.paths import expand
+from fipsdask.runtime.sharing import shared
 from fipsdask.store.arrays import digest
 from fipsdask.store.manifest import checksum
 from fipsdask.study.fluxes import signatures
 from fipsdask.study.settings.schema import Settings
+from fipsdask.study.settings.unknowns import Spread
 from fipsdask.study.steps import Period
 
 LONGEST_LAG = np.timedelta64(24, "h")  # of a receptor behind the latest flux that it sees
@@ -28,6 +30,13 @@ LARGEST_GAP = 0.05  # by which shares may miss their due sum. Those of whole dom
 WHOLE_GAP = 0.02
 ROUNDING = 5e-5  # a gap that the files' single precision explains, which is left as it is
 KERNEL_SUMS = (0.2, 1.5)  # between which a column's shares must sum, if its kernel is unknown
+
+
+def _bearing_on_values(_: type, settings: Settings, footprints: Sequence[File], __: pd.DataFrame) -> Hashable:
+    """Scenarios share their baselines, whatever the prior of the boundary's factors is."""
+    section = settings.background and settings.background.boundary
+    keys = section and [own for own in section if own[0] not in {*Spread.model_fields, "step"}]
+    return repr(keys), settings.gas, settings.obs_units, tuple(footprints)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +47,7 @@ class Baselines:
     token: UUID = field(default_factory=uuid4)  # which the copies that tasks get share
 
     @classmethod
+    @shared(_bearing_on_values)
     def open(cls, settings: Settings, footprints: Sequence[File], receptors: pd.DataFrame) -> Baselines | None:
         if settings.background is None or (section := settings.background.boundary) is None:
             return None

@@ -23,6 +23,7 @@ from fipsdask.readers.paths import stamp
 from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.scratch import Scratch
+from fipsdask.runtime.sharing import shared
 from fipsdask.runtime.tally import counted
 from fipsdask.store.arrays import Entry, StoredArray
 from fipsdask.store.forward import StoredForward, write_block
@@ -139,6 +140,7 @@ class FootprintReader:
                 waiting, kept, entries = [], [], 0
 
 
+@shared(lambda survey: survey)
 def files_to_read(survey: Survey) -> dict[int, FileToRead]:
     """Return the files that have a receptor in the period, by their number."""
     jobs = {}
@@ -165,17 +167,26 @@ def ingest(surveys: Sequence[Survey], store: Path) -> list[Ingested]:
     """Return the rows of each of some surveys of the same footprints on one grid. A file is read once for them all."""
     readers, jobs = [FootprintReader.of(own) for own in surveys], files_to_read(survey := surveys[0])
     parts, new = held_and_new(readers, jobs, store)
-    most, tasks = min(FILES_PER_PART, -(-len(new) // Resources.current().slots)), []
-    for (_, which), numbers in groupby(new, lambda number: (survey.sources[number], new[number])):
-        listed = [jobs[number] for number in numbers]
-        tasks += [(listed[run], which) for run in runs([job.file for job in listed], most)]
-    expect_rows("read footprints", sum(jobs[number].file.count for number in new))
-    with Scratch() as scratch:
-        for written in scratch.map("read footprints", _write_parts, tasks, readers, store):
-            for k, part in written.items():
-                parts[k].append(part)
+    for written in write_parts([(jobs[k], survey.sources[k], which) for k, which in new.items()], readers, store):
+        for k, part in written.items():
+            parts[k].append(part)
     _check_units(parts[0], survey, jobs)
     return [_joined(own, reader, survey, jobs, store) for own, reader in zip(parts, readers, strict=True)]
+
+
+def write_parts(
+    new: Sequence[tuple[FileToRead, int, tuple[int, ...]]], readers: Sequence[FootprintReader], store: Path
+) -> list[dict[int, Part]]:
+    """Read files, each with its section and the numbers of the readers that lack it. Return the parts by reader."""
+    if not new:
+        return []
+    most, tasks = min(FILES_PER_PART, -(-len(new) // Resources.current().slots)), []
+    for (_, which), alike in groupby(new, lambda each: each[1:]):
+        listed = [job for job, _, _ in alike]
+        tasks += [(listed[run], which) for run in runs([job.file for job in listed], most)]
+    expect_rows("read footprints", sum(job.file.count for job, _, _ in new))
+    with Scratch() as scratch:
+        return scratch.map("read footprints", _write_parts, tasks, readers, store)
 
 
 def _check_units(parts: Sequence[Part], survey: Survey, jobs: dict[int, FileToRead]) -> None:
@@ -243,12 +254,18 @@ def _joined(
     return Ingested(store, blocks, frame, frozenset(part.name for part in parts))
 
 
+@shared(lambda reader, job: (reader.recipe.sectors[0].grid.key, reader.obs_units, job))
+def first_of(reader: FootprintReader, job: FileToRead) -> Layers:
+    """Return a file's first footprint, as a sample."""
+    return reader.layers(FootprintSlab(job.file, slice(0, 1)), job.units)
+
+
 def sampled(survey: Survey) -> tuple[np.timedelta64, int]:
     """Return how far footprints reach back in time, and the entries in a row of H, judged from three of them."""
     reader, jobs = replace(FootprintReader.of(survey), baselines=None), list(files_to_read(survey).values())
     reach, entries = 0 * SECOND, 1
     for job in {jobs[k] for k in (0, len(jobs) // 2, -1)} if jobs else ():
-        reader.beside(slab := FootprintSlab(job.file, slice(0, 1)), layers := reader.layers(slab, job.units))
+        reader.beside(FootprintSlab(job.file, slice(0, 1)), layers := first_of(reader, job))
         sizes.check_state(survey.recipe, starts := layers.spans.starts)
         entries = max(entries, survey.recipe.rows(layers).values.nnz)
         reach = max(reach, np.ptp(starts)) if len(starts) else reach

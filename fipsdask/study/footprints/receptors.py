@@ -20,15 +20,18 @@ from fipsdask.readers.footprint_files.catalog import (
 )
 from fipsdask.readers.footprint_files.layers import Layers
 from fipsdask.readers.observation_files.records import STAMPS
+from fipsdask.runtime.sharing import shared
 from fipsdask.study.fluxes.sectors import GriddedSector
 from fipsdask.study.footprints.meeting import has_daily_cycle
 from fipsdask.study.observations.columns import with_extent
 from fipsdask.study.settings.measurements import Footprints
+from fipsdask.study.settings.spelling import spelled_out
 
 USUAL_PERIOD = np.timedelta64(3600, "s")  # STILT's files state none
 LONG_LIVED, YEAR_HOURS = {"co2", "ch4", "n2o", "sf6"}, 8766
 
 
+@shared(lambda sections, gas: (repr(spelled_out(sections)), gas))
 def receptors_of(sections: Sequence[Footprints], gas: units.Gas) -> tuple[list[File], list[int], pd.DataFrame]:
     """Return the files, the section of each, and the catalog's receptors with the `begin` and `end` of each."""
     found, sources, tables = list[File](), list[int](), []

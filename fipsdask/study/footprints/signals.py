@@ -15,6 +15,7 @@ from fipsdask.readers.footprint_files.catalog import runs
 from fipsdask.readers.paths import stamp
 from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.scratch import Scratch
+from fipsdask.runtime.sharing import shared
 from fipsdask.store.arrays import digest
 from fipsdask.store.checkpoints import Checkpoints, read_checkpoints
 from fipsdask.store.manifest import checksum
@@ -37,21 +38,14 @@ class Batch:
         return checksum([[job.key for job in self.jobs], digest(self.is_observed)])
 
 
+@shared(lambda survey, folder: survey)
 def with_regions(survey: Survey, folder: Path) -> Survey:
     """Return the survey with the regions of its automatic bases chosen. `folder` keeps the sums between runs."""
     if not (automatic := [sector for sector in survey.recipe.sectors if sector.zones is not None]):
         Checkpoints(folder).keep_only([])
         return survey
     reader = FootprintReader.of(replace(survey, recipe=replace(survey.recipe, sectors=automatic), baselines=None))
-    kept, batches = Checkpoints.start(folder, key := _key(survey, reader)), _batches(survey)
-    new = [batch for batch in batches if not read_checkpoints(folder / key / batch.name)]
-    expect_rows(STAGE, sum(len(batch.is_observed) for batch in new))
-    with Scratch() as scratch:
-        scratch.map(STAGE, _keep, new, reader, kept)
-    sums = np.zeros((len(automatic) + 1, automatic[0].grid.size))
-    for batch in batches:
-        sums += kept.get(batch.name, partial(_summed, batch, reader))
-    kept.keep_only(batch.name for batch in batches)
+    sums = _signals(_key(survey, reader), _batches(survey), reader, folder)
     # An inventory of zeros, as a sector of fluxes may have, leaves the footprints to decide.
     chosen = {
         sector.name: sector.divided(signal if signal.any() else sums[-1], survey.settings.sectors[sector.name])
@@ -59,6 +53,21 @@ def with_regions(survey: Survey, folder: Path) -> Survey:
     }
     sectors = [chosen.get(sector.name, sector) for sector in survey.recipe.sectors]
     return replace(survey, recipe=replace(survey.recipe, sectors=sectors))
+
+
+@shared(lambda key, batches, *_: (key, *(batch.name for batch in batches)))
+def _signals(key: str, batches: Sequence[Batch], reader: FootprintReader, folder: Path) -> Floats:
+    """Return what `_summed` gives, for all the batches."""
+    kept, sectors = Checkpoints.start(folder, key), reader.recipe.sectors
+    new = [batch for batch in batches if not read_checkpoints(folder / key / batch.name)]
+    expect_rows(STAGE, sum(len(batch.is_observed) for batch in new))
+    with Scratch() as scratch:
+        scratch.map(STAGE, _keep, new, reader, kept)
+    sums = np.zeros((len(sectors) + 1, sectors[0].grid.size))
+    for batch in batches:
+        sums += kept.get(batch.name, partial(_summed, batch, reader))
+    kept.keep_only(batch.name for batch in batches)
+    return sums
 
 
 def _key(survey: Survey, reader: FootprintReader) -> str:

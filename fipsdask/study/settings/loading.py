@@ -12,8 +12,8 @@ from pydantic import ValidationError
 from fipsdask.errors import InputError
 from fipsdask.model.names import suggestion
 from fipsdask.readers.tables.encoding import read_text
-from fipsdask.study.settings import schema
-from fipsdask.study.settings.values import Section
+from fipsdask.study.settings import scenarios, schema
+from fipsdask.study.settings.values import Section, plain
 
 TOP = "the top of the file, above the first [section]"
 TYPE_TAG = re.compile(r"str|int|float|.*\[.*\]")  # where pydantic names one of a key's several types
@@ -49,10 +49,42 @@ def read[S: Section](kind: type[S], path: Path) -> S:
 
 def checked[S: Section](kind: type[S], keys: Any, prefix: str = "", **context: Any) -> S:
     """Return a section, or all settings, from their keys. The `context` has the `folder` that paths count from."""
+    keys = plain(keys)
+    named = keys.pop("scenarios", None) if issubclass(kind, schema.Settings) and isinstance(keys, dict) else None
     try:
-        return kind.model_validate(keys, context=context)
+        found = kind.model_validate(keys, context=context)
     except ValidationError as error:
         raise refusal(kind, error, prefix) from None
+    if named is None:
+        return found
+    try:
+        scenarios.check_names(named)
+    except InputError as error:
+        raise InputError(f"{prefix}{error}") from None
+    assert isinstance(found, schema.Settings)
+    each = {name: _scenario(name, changes, keys, found, prefix, context) for name, changes in named.items()}
+    return found.model_copy(update={"scenarios": each})
+
+
+def _scenario(
+    name: str, changes: Any, keys: dict[str, Any], main: schema.Settings, prefix: str, context: dict[str, Any]
+) -> scenarios.Scenario:
+    """Check a scenario's `changes` to the `keys` of the `main` problem."""
+    if isinstance(changes, scenarios.Scenario):
+        return changes
+    prefix += f"In [scenarios.{name}]: "
+    try:
+        merged = scenarios.keys_of(keys, changes)
+    except InputError as error:
+        raise InputError(f"{prefix}{error}") from None
+    try:
+        found = checked(type(main), merged, prefix, **context)
+    except InputError as error:
+        raise InputError(f"{error}{scenarios.advice(str(error))}") from None
+    if found.source != main.source:
+        raise InputError(f"{prefix}It must give its problem by {main.source!r} too, and not by {found.source!r}.")
+    found._scenario = name
+    return scenarios.Scenario(found, scenarios.described(changes))
 
 
 def refusal(kind: Any, error: ValidationError, prefix: str = "") -> InputError:

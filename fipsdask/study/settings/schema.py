@@ -15,6 +15,7 @@ from fipsdask.study.settings.cluster import Cluster
 from fipsdask.study.settings.fluxes import Sector, State, Totals
 from fipsdask.study.settings.gases import FurtherGas, MoleFraction
 from fipsdask.study.settings.measurements import Errors, Footprints, Observations
+from fipsdask.study.settings.scenarios import Scenario
 from fipsdask.study.settings.values import (
     Count,
     FileName,
@@ -233,11 +234,13 @@ class Settings(Section):
     calibration: Calibration | None = None
     worth: Worth | None = None
     resolution: Resolution | None = None
+    scenarios: dict[str, Scenario] = {}
     cluster: Cluster = Cluster()
 
     _text: str = ""
     _objects: dict[str, str] = {}  # what to call the files that objects were written to
     _is_further: bool = False
+    _scenario: str | None = None
 
     @model_validator(mode="after")
     def _gives_one_problem(self, info: ValidationInfo) -> Self:
@@ -271,6 +274,11 @@ class Settings(Section):
     @property
     def text(self) -> str:
         return self._text
+
+    @property
+    def scenario(self) -> str | None:
+        """The name of the scenario that these settings describe, unless they are the main problem's."""
+        return self._scenario
 
     def worded(self, text: str) -> str:
         """Return a message with the key of each object in place of the file that it was written to."""
@@ -331,6 +339,8 @@ class RunFile(Settings):
 def _paths_in(value: object) -> Iterator[Path]:
     if isinstance(value, Path):
         yield value
+    elif isinstance(value, Scenario):
+        yield from value.settings.inputs
     elif isinstance(value, Section | dict | list):
         for part in value if isinstance(value, list) else dict(value).values():
             yield from _paths_in(part)
