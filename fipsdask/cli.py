@@ -96,7 +96,7 @@ def run(
             if started.is_current:
                 console.say(f"Nothing has changed. The results in {settings.output} are up to date.")
                 return
-            results = _publish(started)
+            results = _publish(started, file)
         show_results(started.job, results)
 
 
@@ -123,7 +123,7 @@ def demo() -> None:
         invented = world.simulate()
         file = folder.write(invented, Path("fipsdask-demo"))
         with Run(file, force=True) as started:
-            results = _publish(started)
+            results = _publish(started, file)
         show_results(started.job, results, truth.true_totals(started.job, invented))
         console.say(f"Next, edit {file} and run it with: fipsdask run {file}")
 
@@ -132,7 +132,8 @@ def _warm_up() -> None:
     warm_up([*WORKERS_MODULES, __name__])
 
 
-def _publish(started: Run) -> Results:
+def _publish(started: Run, file: Path) -> Results:
+    started.monitor.note(run_file=str(file.absolute()))
     console.say(f"{started.plan}\n")
     if started.settings.cluster.dashboard:
         standard = started.client.dashboard_link

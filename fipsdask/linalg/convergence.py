@@ -22,6 +22,11 @@ class Convergence:
         if not 0 < self.tolerance < 1 or not isinstance(self.max_iterations, Integral) or self.max_iterations < 1:
             raise InputError(f"The tolerance must lie between 0 and 1, and max_iterations be 1 or more: {self}.")
 
+    def distance(self, error: float, count: int) -> str:
+        """Return how far an iteration is from stopping."""
+        iteration = f"iteration {count + 1:,} of at most {self.max_iterations:,}"
+        return f"error {error:.1e}, to reach {self.tolerance:g}; {iteration}"
+
     def failure(self, state: str) -> SolveError:
         return SolveError(
             f"The iterative method did not converge: {state}. Raise max_iterations or the tolerance, "

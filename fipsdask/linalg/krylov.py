@@ -26,10 +26,13 @@ def ill_conditioned(state: str) -> SolveError:
     )
 
 
-def conjugate_gradients(apply: Apply, right: Floats, diagonal: Floats, stop: Convergence) -> Floats:
+def conjugate_gradients(
+    apply: Apply, right: Floats, diagonal: Floats, stop: Convergence, tell: Callable[[str], None] | None = None
+) -> Floats:
     """Return P⁻¹ right by block CG, preconditioned with an estimate of P's diagonal.
 
     Since P ≥ I, the residual's length bounds the error in the norm of P, which counts in posterior stds.
+    `tell` is given that error in words, before each iteration.
     """
     solution, residual, count = np.zeros(right.shape), np.array(right, order="C"), 0
 
@@ -45,6 +48,8 @@ def conjugate_gradients(apply: Apply, right: Floats, diagonal: Floats, stop: Con
                 raise ill_conditioned("its numbers overflow")
             if count == stop.max_iterations:
                 raise stop.failure(f"its error is {error():.1g} after {count:,} iterations, above {stop.tolerance:g}")
+            if tell is not None:
+                tell(stop.distance(error(), count))
             directions, count = _orthonormal(directions), count + 1
             images = apply(directions)
             try:

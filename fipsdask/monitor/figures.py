@@ -1,5 +1,6 @@
 """The figures of a run at one moment. This imports nothing large, since `status` and the scheduler read them."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self
@@ -17,6 +18,12 @@ class Figures:
     state: RunState = "running"
     reason: str = ""  # why it failed or was killed
     dashboard: str = ""  # the address of the Inversion page
+    run_file: str = ""  # unless the run is of a Study
+    report: str = ""  # its path, once it is published
+
+    # Of the whole run.
+    share_done: float | None = None
+    run_seconds_left: float | None = None
 
     stage: str = "start"
     tasks_done: int = 0
@@ -50,6 +57,11 @@ class Figures:
     @property
     def updated(self) -> float:
         return self.started + self.elapsed
+
+    @property
+    def command(self) -> str:
+        """The command that says how the run is, if it has a run file."""
+        return self.run_file and shlex.join(["fipsdask", "status", self.run_file])
 
     @property
     def facts(self) -> dict[str, str]:

@@ -12,6 +12,8 @@ from fipsdask.monitor.figures import Figures, RunState
 GAUGES = {
     "start_time_seconds": ("started", "When the run began, in seconds since 1970"),
     "elapsed_seconds": ("elapsed", "The time since the run began"),
+    "done_ratio": ("share_done", "The share of the whole run that is done, by its plan"),
+    "remaining_seconds": ("run_seconds_left", "The time left in the whole run"),
     "stage_tasks_done": ("tasks_done", "The finished tasks of the current stage"),
     "stage_tasks": ("tasks", "All tasks of the current stage"),
     "stage_remaining_seconds": ("seconds_left", "The time left in the current stage, at its pace so far"),

@@ -1,7 +1,7 @@
 """Keep the status file and the scheduler told of a run's figures, from a thread that the run never waits for."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from functools import partial
@@ -43,7 +43,7 @@ class Monitor:
         self._client: Client | None = None
         self._plan: Callable[[], Plan | None] = lambda: None
         self._ended, self._writing, self._stack = Event(), Lock(), ExitStack()
-        self._is_closed = False
+        self._is_closed, self._is_shared = False, True
 
     def __enter__(self) -> Self:
         self._stack.enter_context(progress.watching(self._tracker))
@@ -60,12 +60,24 @@ class Monitor:
     def figures(self) -> Figures:
         return self._tracker.figures(self._plan())
 
+    def enter_phase(self, name: str, planned: Mapping[str, float]) -> None:
+        """Begin a phase of the run. `planned` has the seconds of them all, in order."""
+        self._tracker.enter_phase(name, planned)
+
+    def note(self, **figures: Any) -> None:
+        """Set figures that no stage reports, such as `run_file` and `report`."""
+        self._tracker.note(**figures)
+
     @contextmanager
-    def attached(self, client: Client, plan: Callable[[], Plan]) -> Iterator[None]:
-        """Count rows and memory on a client's workers, show the figures on its scheduler, and save its report."""
-        self._plan, recording = plan, None
+    def attached(self, client: Client, plan: Callable[[], Plan], is_shared: bool = True) -> Iterator[None]:
+        """Count rows and memory on a client's workers, show the figures on its scheduler, and save its report.
+
+        A scheduler that `is_shared` is not told why the run failed, since an error's text may be private.
+        """
+        self._plan, self._is_shared, recording = plan, is_shared, None
         with _harmless("count rows"):
             client.subscribe_topic(tally.TOPIC, lambda event: self._tracker.count_rows(*event[1]))
+            client.subscribe_topic(tally.CONVERGENCE, lambda event: self._tracker.note_convergence(*event[1]))
         with _harmless("add its page to the dashboard"):
             client.register_plugin(plugin.Inversions())
             if page := client.run_on_scheduler(plugin.page_of):
@@ -82,7 +94,8 @@ class Monitor:
             self._client = None
             with _harmless("tell the scheduler"):
                 client.unsubscribe_topic(tally.TOPIC)
-                self._tell(client, replace(self.figures(), seconds_left=None, **_outcome(error)))
+                client.unsubscribe_topic(tally.CONVERGENCE)
+                self._tell(client, self._tracker.figures(plan(), **_outcome(error)))
             if recording is not None and isinstance(error, Exception | None):  # a signal asks for a quick end
                 with _harmless("save Dask's report"):
                     recording.save()
@@ -110,8 +123,7 @@ class Monitor:
                 journal.write(self._folder, figures)
 
     def _tell(self, client: Client, figures: Figures) -> None:
-        # Others may share the scheduler, and an error's text may be private.
-        message = asdict(replace(figures, reason="")) | {"client": client.id}
+        message = asdict(replace(figures, reason="") if self._is_shared else figures) | {"client": client.id}
         ask(client, ANSWER_SECONDS, client.log_event, plugin.TOPIC, message)
 
 

@@ -1,13 +1,16 @@
-"""The Inversion page. The scheduler renders it as HTML and SVG within Dask's own frame, and the browser asks again."""
+"""The Inversion page. The scheduler renders it as HTML and SVG within Dask's own frame, and sends each change."""
 
+import asyncio
+import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import floor, log10
 from typing import Any
 
 import jinja2
 from distributed import Scheduler
-from tornado import web
+from tornado import iostream, web
 lazy from distributed.dashboard.scheduler import template_variables  # Bokeh is slow to import, and may be absent
 
 from fipsdask.monitor.figures import Figures
@@ -78,16 +81,57 @@ def render(template: str, runs: Mapping[str, History], **frame: Any) -> str:
     return TEMPLATES.get_template(template).render(runs=shown, **frame)
 
 
-class _Handler(web.RequestHandler):
-    def initialize(self, template: str, runs: Mapping[str, History], frame: Mapping[str, Any]) -> None:
-        self._render = lambda: render(template, runs, **frame)
+class Viewers:
+    """The open pages. They are sent each change at once, since a scheduler may end right after its run does."""
+
+    def __init__(self) -> None:
+        self.waiting: set[asyncio.Event] = set()
+        self.are_dismissed = False
+
+    def wake(self) -> None:
+        for changed in self.waiting:
+            changed.set()
+
+    def dismiss(self) -> None:
+        self.are_dismissed = True
+        self.wake()
+
+
+class _Page(web.RequestHandler):
+    def initialize(self, runs: Mapping[str, History], frame: Mapping[str, Any]) -> None:
+        self._runs, self._frame = runs, frame
 
     def get(self) -> None:
         self.set_header("Cache-Control", "no-store")
-        self.write(self._render())
+        self.write(render("inversion.html", self._runs, **self._frame))
 
 
-def add_page(scheduler: Scheduler, runs: Mapping[str, History]) -> bool:
+class _Changes(web.RequestHandler):
+    """A stream of server-sent events, each with the runs' HTML."""
+
+    def initialize(self, runs: Mapping[str, History], viewers: Viewers) -> None:
+        self._runs, self._viewers, self._changed = runs, viewers, asyncio.Event()
+
+    async def get(self) -> None:
+        self.set_header("Content-Type", "text/event-stream")
+        self.set_header("Cache-Control", "no-store")
+        self.set_header("X-Accel-Buffering", "no")  # or a proxy would hold events back
+        self._viewers.waiting.add(self._changed)
+        with suppress(iostream.StreamClosedError):
+            while True:
+                self._changed.clear()
+                self.write(f"data: {json.dumps(render('runs.html', self._runs))}\n\n")
+                await self.flush()
+                if self._viewers.are_dismissed and not self._changed.is_set():
+                    break
+                await self._changed.wait()
+        self._viewers.waiting.discard(self._changed)
+
+    def on_connection_close(self) -> None:
+        self._changed.set()
+
+
+def add_page(scheduler: Scheduler, runs: Mapping[str, History], viewers: Viewers) -> bool:
     """Serve the page beside Dask's and link it from their navigation, if the scheduler has a dashboard."""
     server = scheduler.http_application
     dashboard: Any = next((each for each in server.applications if hasattr(each, "app_paths")), None)
@@ -95,12 +139,10 @@ def add_page(scheduler: Scheduler, runs: Mapping[str, History]) -> bool:
         return False
     frame = template_variables(scheduler)  # memoized, so all of Dask's pages share its list of pages
     frame["pages"].insert(1, PAGE)
-    routes = {PAGE: "inversion.html", f"{PAGE}/runs": "runs.html"}
-    server.add_handlers(
-        ".*",
-        [
-            (f"{dashboard.prefix}/{path}", _Handler, {"template": template, "runs": runs, "frame": frame})
-            for path, template in routes.items()
-        ],
-    )
+    page = f"{dashboard.prefix}/{PAGE}"
+    routes = [
+        (page, _Page, {"runs": runs, "frame": frame}),
+        (f"{page}/changes", _Changes, {"runs": runs, "viewers": viewers}),
+    ]
+    server.add_handlers(".*", routes)
     return True

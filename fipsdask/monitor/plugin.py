@@ -8,7 +8,7 @@ from prometheus_client import REGISTRY
 
 from fipsdask.monitor.figures import Figures
 from fipsdask.monitor.metrics import Metrics
-from fipsdask.monitor.page import PAGE, History, add_page
+from fipsdask.monitor.page import PAGE, History, Viewers, add_page
 
 TOPIC = "fipsdask-figures"
 MOST_ENDED = 5  # runs that stay on show
@@ -23,11 +23,13 @@ class Inversions(SchedulerPlugin):
     def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
         # Dask awaits a coroutine here, during which a second run could start its plugin too.
         self.runs: dict[str, History] = {}
-        self.has_page = add_page(scheduler, self.runs)
+        self._viewers = Viewers()
+        self.has_page = add_page(scheduler, self.runs, self._viewers)
         self._metrics = Metrics(lambda: [run.figures for run in self.runs.values()])
         REGISTRY.register(self._metrics)
 
     async def close(self) -> None:
+        self._viewers.dismiss()
         REGISTRY.unregister(self._metrics)
 
     def log_event(self, topic: str, msg: Any) -> None:
@@ -42,11 +44,13 @@ class Inversions(SchedulerPlugin):
         ended = [run.figures for run in self.runs.values() if run.figures.state != "running"]
         for old in sorted(ended, key=lambda figures: figures.updated)[:-MOST_ENDED]:
             del self.runs[old.output]
+        self._viewers.wake()
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         for run in self.runs.values():
             if run.client == client and run.figures.state == "running":
-                run.figures = replace(run.figures, state="killed", seconds_left=None)
+                run.figures = replace(run.figures, state="killed", seconds_left=None, run_seconds_left=None)
+                self._viewers.wake()
 
 
 def page_of(dask_scheduler: Scheduler) -> str | None:

@@ -18,7 +18,7 @@ from fipsdask.monitor.monitor import Monitor
 from fipsdask.pipeline import record, stages
 from fipsdask.pipeline.job import Job, Prepared, prepare
 from fipsdask.pipeline.outcome import Outcome
-from fipsdask.pipeline.output import Output
+from fipsdask.pipeline.output import REPORT, Output
 from fipsdask.pipeline.products.results import Results
 from fipsdask.pipeline.record import Record
 from fipsdask.pipeline.scenarios import Scenarios
@@ -52,6 +52,8 @@ class Run:
         self._output = Output(self.settings.output, self.settings.inputs)
         self._path = self._output.own / record.FILE
         self.monitor = Monitor(str(self.settings.output), self._output.own)
+        if isinstance(file, str | os.PathLike):
+            self.monitor.note(run_file=os.path.abspath(file))
         self._posterior: Posterior | None = None
         self._job: Job | None = None
 
@@ -111,8 +113,10 @@ class Run:
     @cached_property
     def client(self) -> Client:
         """The client of the run's cluster, which starts on first use."""
+        self._enter("start")
         client = self._stack.enter_context(stages.running(self._prepared))
-        self._stack.enter_context(self.monitor.attached(client, lambda: self.plan))
+        is_shared = self.settings.cluster.kind == "existing"
+        self._stack.enter_context(self.monitor.attached(client, lambda: self.plan, is_shared))
         return client
 
     def ingest(self) -> None:
@@ -147,22 +151,29 @@ class Run:
                 self._job, self._posterior = None, None
                 stage()
 
+    def _enter(self, phase: str) -> None:
+        self.monitor.enter_phase(phase, (self._job or self._prepared).plan.phases)
+
     def _ingest(self) -> None:
+        self._enter("reading")
         self._record = Record(inputs=self._record.inputs, method=self.job.plan.method)
         self._record.write(self._path)
 
     def _solve(self) -> tuple[Posterior, dict[str, Outcome]]:
         self._ingest()
+        self._enter("solve")
         self._posterior = self._posterior or stages.solve(self.job)
         return self._posterior, self._scenarios.solve(self.job)
 
     def _publish(self) -> None:
         posterior, outcomes = self._solve()
+        self._enter("results")
         self.results = stages.publish(self.job, posterior, outcomes)
         self._scenarios.clear_up()
         self._record.results = record.of_results(self._output.results())
         self._record.write(self._path)
         objects.remove_unused(self.settings, self._output.own / OBJECTS)
+        self.monitor.note(report=str(self._output.folder / REPORT))
         self.is_current = True
 
 

@@ -20,6 +20,8 @@ def show_status(file: Path) -> None:
     say(f"No run on {own.parent} is on record." if figures is None else describe(figures))
     if figures is not None and figures.state == "running":
         return
+    if figures is not None and figures.report and Path(figures.report).exists():
+        say(f"Its report is {figures.report}")
     if (report := own / journal.REPORT).exists():
         say(f"Dask's performance report is {report}.")
     say(_freshness(file))

@@ -1,3 +1,4 @@
+import re
 import time
 from contextlib import contextmanager, suppress
 from html import escape
@@ -12,9 +13,11 @@ import fipsdask as fd
 from fipsdask.monitor import monitor, page, plugin
 from fipsdask.monitor.figures import Figures
 from fipsdask.monitor.monitor import Monitor
-from fipsdask.runtime import progress
+from fipsdask.monitor.tracker import Tracker
+from fipsdask.runtime import progress, tally
 from fipsdask.runtime.graphs import map_tasks
 from fipsdask.runtime.tally import counted
+from fipsdask.solvers.gaussian.iterative import solver as iterative
 from tests.pipeline.conftest import small_problem
 
 NAME = '<script>"a"\\\n'
@@ -71,6 +74,29 @@ def test_rows_and_memory_reach_prometheus(client, tmp_path, monkeypatch):
     assert (found["fipsdask_state", "failed"], found["fipsdask_observations", None]) == (1, 5)
     with pytest.raises(HTTPError, match="404"):
         get(client, "inversion")
+
+
+@pytest.mark.parametrize("shared_entries", [0, 1e9], ids=["here", "on a worker"])
+def test_iterations_say_how_far_they_are_from_the_tolerance(client, tmp_path, monkeypatch, shared_entries):
+    heard = []
+    monkeypatch.setattr(iterative, "SHARED_ENTRIES", shared_entries)
+    monkeypatch.setattr(Tracker, "note_convergence", lambda _, span, words: heard.append(words))
+    monkeypatch.setattr(Tracker, "report_convergence", lambda _, words: heard.append(words))
+    monkeypatch.setattr(tally, "QUIET_SECONDS", 0)
+    with monitored(client, tmp_path):
+        fd.solve(small_problem(), method="iterative", tolerance=1e-8)
+        until(lambda: len(heard) > 2)
+    error = re.fullmatch(r"error (\S+), to reach 1e-08; iteration 2 of at most 5,000", heard[1])[1]
+    assert 1e-8 < float(error) < float("inf")
+    assert shared_entries or heard[-1] == ""
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_only_a_scheduler_of_the_runs_own_learns_why_it_failed(client, tmp_path, is_shared):
+    with suppress(fd.InputError), Monitor("own", tmp_path) as one, one.attached(client, lambda: None, is_shared):
+        raise fd.InputError(NAME)
+    shown = page.render("runs.html", {"own": client.cluster.scheduler.plugins[plugin.Inversions.name].runs["own"]})
+    assert (escape("<script>") in shown, "gives the cause" in shown) == (not is_shared, is_shared)
 
 
 def test_a_run_whose_client_vanishes_is_shown_as_killed(client):

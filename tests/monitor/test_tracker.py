@@ -42,6 +42,32 @@ def test_convergence_is_shown_until_it_is_reached(reading):
         assert "convergence" not in reading.figures().facts
 
 
+def test_what_a_worker_says_of_convergence_lapses_with_its_stage(reading):
+    reading.note_convergence("reduce", "error 1e-3")
+    assert reading.figures().convergence == "error 1e-3"
+    reading("factor", 0, 1)
+    reading.note_convergence("reduce", "error 1e-4")
+    assert not reading.figures().convergence
+
+
+def test_the_whole_run_follows_its_plan_and_never_goes_back(clock):
+    tracker, planned = Tracker("result", clock), {"start": 10, "solve": 60, "results": 30}
+    tracker.enter_phase("start", planned)
+    clock.now += 4
+    tracker.enter_phase("solve", planned)
+    tracker("factor", 0, 10)
+    clock.now += 30
+    tracker.enter_phase("start", planned)
+    assert tracker.figures().facts["whole run"] == "40% (solve, about 60 s left)"
+    tracker("factor", 1, 10)  # so nine times 30 s are to come
+    assert tracker.figures().facts["whole run"] == "40% (solve, about 5 min left)"
+    tracker("invert", 0, 1)
+    clock.now += 500
+    assert tracker.figures().facts["whole run"] == "67% (solve, which takes longer than planned)"
+    assert tracker.figures(state="failed").facts["whole run"] == "67%"
+    assert tracker.figures(state="finished", report="report.html").share_done == 1
+
+
 def test_rows_give_the_pace_before_any_task_has_ended(reading):
     figures = reading.figures()
     assert (figures.observations_done, figures.observations, figures.throughput) == (400, 1000, 20)

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from urllib.request import urlopen
 
 import dask.array as da
@@ -17,7 +18,7 @@ from distributed import Client, LocalCluster
 from prometheus_client.parser import text_string_to_metric_families
 
 import fipsdask as fd
-from fipsdask.monitor import performance
+from fipsdask.monitor import performance, plugin
 
 ROWS, COLUMNS = 30_000, 3_000
 OUTPUT = "<img src=x onerror=alert(1)>"
@@ -57,6 +58,14 @@ def text(browser, selector):
     return browser.execute_script("return document.querySelector(arguments[0])?.textContent ?? ''", selector)
 
 
+def is_lost(browser):
+    return browser.execute_script("return document.getElementById('runs').classList.contains('lost')")
+
+
+def visible(browser, selector):
+    return [each.text for each in browser.find_elements("css selector", selector) if each.is_displayed()]
+
+
 def until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
@@ -91,11 +100,15 @@ def test_the_page_moves_during_a_run(browser, tmp_path):
             live = status(file)
             assert text(browser, "h1") == f"{tmp_path.name}/{OUTPUT}"
             assert not browser.find_elements("css selector", "#runs img")
-            until(lambda: not browser.execute_script("return document.getElementById('lost').hidden"))
+            until(lambda: is_lost(browser))
             log = run.communicate(timeout=120)[0]
         finally:
             run.terminate()
     assert run.returncode == 0
+    assert visible(browser, ".state") == ["finished"]
+    assert visible(browser, ".ending") == [f"The run finished. Its report is {tmp_path / OUTPUT / 'report.html'}"]
+    assert text(browser, ".whole-run .value") == "100%"
+    assert re.search(r"whole run +\d\d?% \(solve, ", live)
     for part in ("reduce observations", "of 30,000", "observations/s", "in this stage", "planned per worker"):
         assert part in shown
     metrics = {sample.name: sample.value for family in families for sample in family.samples}
@@ -103,7 +116,27 @@ def test_the_page_moves_during_a_run(browser, tmp_path):
     assert 1e8 < metrics["fipsdask_memory_bytes"] < metrics["fipsdask_memory_limit_bytes"]
     assert re.search(rf"(?s)^Running since .*observations +[\d,]+ of 30,000.*dashboard +{link}", live)
     assert re.search(r"(?m)^\d{4}-\d\d-\d\dT\S+ reduce observations: done in", log)
-    assert re.fullmatch(r"(?s)The last run finished at .*The results are up to date.\n", status(file))
+    assert re.fullmatch(
+        r"(?s)The last run finished at .*Its report is .*report.html\n.*The results are up to date.\n", status(file)
+    )
+
+
+@pytest.mark.parametrize("is_heard", [True, False])
+def test_the_page_outlives_a_run_that_fails_at_once(browser, tmp_path, monkeypatch, is_heard):
+    store(tmp_path, 200, 20)
+    (file := tmp_path / "my run.toml").write_text('problem = "problem.zarr"\noutput = "out"\ncluster.workers = 1')
+    with suppress(fd.InputError), fd.Run(file) as run:
+        run.ingest()
+        browser.get(run.monitor.figures().dashboard)
+        until(lambda: text(browser, ".state") == "running")
+        if not is_heard:  # as if the process were killed
+            monkeypatch.setattr(run.monitor, "_tell", lambda *_: None)
+            monkeypatch.setattr(plugin.Inversions, "remove_client", lambda *_, **__: None)
+        raise fd.InputError(f"Mend {OUTPUT}.")
+    until(lambda: is_lost(browser))
+    assert visible(browser, ".state") == ["failed" if is_heard else "no answer"]
+    assert (f"Mend {OUTPUT}." if is_heard else f"fipsdask status '{file}'") in visible(browser, ".ending")[0]
+    assert not browser.find_elements("css selector", "#runs img")
 
 
 def test_two_runs_on_a_scheduler_that_exists(browser, tmp_path, monkeypatch):
@@ -134,5 +167,5 @@ def test_two_runs_on_a_scheduler_that_exists(browser, tmp_path, monkeypatch):
         browser.get(cluster.dashboard_link)
         (link,) = browser.find_elements("link text", "Inversion")
         link.click()
-        until(lambda: text(browser, "#runs").count("finished") == 2)
+        until(lambda: text(browser, "#runs").count("The run finished.") == 2)
         assert text(browser, "h1") == f"{tmp_path.name}/second"

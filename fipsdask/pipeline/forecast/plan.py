@@ -30,6 +30,13 @@ class RunPlan(Plan):
         return cls(**own, stages=stages, client_bytes=held, demand=demand)
 
     @property
+    def phases(self) -> dict[str, float]:
+        """The seconds of the four parts that a run goes through one after the other."""
+        solve = sum(self.stages.get(name, 0.0) for name in ("solve", "sampling", "Unknowns"))
+        first = {"start": self.stages["start"], "reading": self.stages["reading"], "solve": solve}
+        return first | {"results": self.seconds - sum(first.values())}
+
+    @property
     def facts(self) -> dict[str, str]:
         facts, reading = super().facts, self.demand.reading
         facts["peak memory"] += f", and {in_bytes(self.client_bytes)} in this process"

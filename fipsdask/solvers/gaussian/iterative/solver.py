@@ -17,6 +17,7 @@ from fipsdask.linalg.locality import middle_columns
 from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.model.operators.matrices import MatrixSize
 from fipsdask.model.row_pass import Checked, RowPass
+from fipsdask.runtime import tally
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.runtime.staging import stream, stream_whitened
 from fipsdask.solvers.gaussian.flat import determined_triangle
@@ -144,13 +145,12 @@ class IterativeSolver(Solver):
     def _iterate(self, solution: IterativeSolution, right: Floats) -> Floats:
         """Return P⁻¹ right for one column, with every worker's help if H is large."""
         if self.data.plan.sizes.entries < SHARED_ENTRIES:
-            return self.data.scratch.call("iterate", IterativeSolution.solve, solution, right)
+            return self.data.scratch.call("iterate", _solve_aloud, solution, right)
 
         def gram_times(panel: Floats) -> Floats:
             return solution.gamma * self._summed("iterate", _gram_times, panel)
 
-        apply = partial(solution.precision_times, gram_times=gram_times)
-        return krylov.conjugate_gradients(apply, right, solution.diagonal, solution.stop)
+        return _solve_aloud(solution, right, gram_times)
 
     def _refined(self, solution: IterativeSolution, step: Floats) -> Floats:
         """Correct the step L⁻¹(mean - prior) until it is right in every direction.
@@ -218,6 +218,15 @@ class IterativeSolved(Solved):
 
     def misfit(self) -> float:
         return self._data_misfit() + self.prior_misfit
+
+
+def _solve_aloud(solution: IterativeSolution, right: Floats, gram_times: krylov.Apply | None = None) -> Floats:
+    """Return P⁻¹ right, and say on the way how far it is from converging."""
+    apply = partial(solution.precision_times, gram_times=gram_times)
+    try:
+        return krylov.conjugate_gradients(apply, right, solution.diagonal, solution.stop, tally.report_convergence)
+    finally:
+        tally.report_convergence("")
 
 
 def _probes(count: int, width: int) -> list[RandomStreams]:
