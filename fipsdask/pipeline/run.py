@@ -152,7 +152,7 @@ class Run:
                 stage()
 
     def _enter(self, phase: str) -> None:
-        self.monitor.enter_phase(phase, (self._job or self._prepared).plan.phases)
+        self.monitor.enter_phase(phase, (self._job or self._prepared).plan.phases(len(self.settings.scenarios)))
 
     def _ingest(self) -> None:
         self._enter("reading")

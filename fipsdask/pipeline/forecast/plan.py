@@ -29,12 +29,12 @@ class RunPlan(Plan):
         held = memory.client_bytes(memory.needs(settings, solve.sizes, demand))
         return cls(**own, stages=stages, client_bytes=held, demand=demand)
 
-    @property
-    def phases(self) -> dict[str, float]:
-        """The seconds of the four parts that a run goes through one after the other."""
+    def phases(self, scenarios: int) -> dict[str, float]:
+        """Return the seconds of the four parts of a run. A scenario is taken to be like the main problem."""
         solve = sum(self.stages.get(name, 0.0) for name in ("solve", "sampling", "Unknowns"))
         first = {"start": self.stages["start"], "reading": self.stages["reading"], "solve": solve}
-        return first | {"results": self.seconds - sum(first.values())}
+        further = scenarios * (solve + self.stages.get("draws", 0.0))
+        return first | {"solve": solve + further, "results": self.seconds - sum(first.values())}
 
     @property
     def facts(self) -> dict[str, str]:
