@@ -53,7 +53,7 @@ class Run:
         self._path = self._output.own / record.FILE
         self.monitor = Monitor(str(self.settings.output), self._output.own)
         if isinstance(file, str | os.PathLike):
-            self.monitor.note(run_file=os.path.abspath(file))
+            self.monitor.note(run_file=str(Path(file).absolute()))
         self._posterior: Posterior | None = None
         self._job: Job | None = None
 
