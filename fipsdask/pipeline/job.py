@@ -17,6 +17,7 @@ from fipsdask.model.names import suggestion
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Parameters
+from fipsdask.pipeline import labelling
 from fipsdask.pipeline.forecast import memory
 from fipsdask.pipeline.forecast.demand import Demand
 from fipsdask.pipeline.forecast.plan import RunPlan
@@ -70,6 +71,7 @@ class Job:
     known: Mapping[str, Mapping[str, Country]]  # the countries in each table, by the mask's names
     is_group: Mapping[str, np.ndarray]  # whether each row of some totals is a group of regions
     countries: Regions | None  # the regions of the first totals that have a mask
+    regions: Mapping[str, Regions]  # of each table of totals
     derived: Mapping[str, derived.Quantity]
     held_out: list[Any]
     plan: RunPlan
@@ -97,6 +99,7 @@ def prepare(settings: RunFile) -> Prepared:
     grids = fluxie.names(settings, outline.emissions) if outline.emissions else []
     grids += [basis_file(name) for name, own in settings.sectors.items() if own.basis == AUTO]
     output.check(_table_names(settings, outline, tables), [REPORT, *grids, *["draws.nc"] * bool(settings.draws)])
+    labelling.check(settings, outline)
     if source.store is not None:
         check_free(output.problem, "problem", overwrite=True)
     quantities = derived.build(settings.derived, tables.rows, _unknowns(outline.parameters), _measures(tables))
@@ -117,7 +120,7 @@ def job_for(prepared: Prepared, built: Built, resumed: str = "auto") -> Job:
         plan = _planned(settings := settings.model_copy(update={"method": resumed}), sizes, resources)
     weights = {name: tables.weights(name, built) for name in tables.rows}
     spaces = {name: W.rows for name, (W, _) in weights.items()}
-    measures = _measures(tables)
+    measures = _measures(tables) | {name: Measure(own) for name, own in labelling.table_units(tables, built).items()}
     quantities = derived.build(settings.derived, spaces, _unknowns(built.problem.parameters), measures)
     known = {name: table.regions.known for name, table in tables.totals.items()}
     for name, quantity in quantities.items():
@@ -133,6 +136,7 @@ def job_for(prepared: Prepared, built: Built, resumed: str = "auto") -> Job:
         known=known,
         is_group={name: table.is_group for name, table in tables.totals.items()},
         countries=tables.countries,
+        regions={name: table.regions for name, table in tables.totals.items()},
         derived=quantities,
         held_out=prepared.held_out,
         plan=RunPlan.of(plan, settings, prepared.plan.demand),

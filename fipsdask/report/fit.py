@@ -1,20 +1,21 @@
 """How the model fits a bounded sample of the observations, whose rows of H are in memory."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import dask.array as da
 import numpy as np
 import pandas as pd
 
 from fipsdask.draws.draws import Draws
-from fipsdask.linalg.arrays import Floats, Ints, members
+from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.covariances import composites, varying
 from fipsdask.model.covariances.covariance import Covariance
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.operators.matrices import Array
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
+from fipsdask.model.vector import Vector
 from fipsdask.posterior.posterior import ObservationSample, Posterior
 from fipsdask.report import levels
 
@@ -22,6 +23,7 @@ MOST_ROWS, MOST_VALUES = 2500, 2_500_000  # of the replicated observations
 MOST_FACTORED = 200  # rows of a covariance whose unknown scale takes a factorization for each draw
 DRAWS, FEW_DRAWS, LARGE_STATE = 200, 64, 200_000
 Z95 = 1.96
+BACKGROUNDS = ("background", "boundary", "offset")  # blocks of the state, also with a gas after an underscore
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,7 @@ class ObservationFit:
     space: Space
     table: pd.DataFrame  # `observed`, `prior`, `posterior`, `error_std` and `predictive_std`, in the order of `space`
     replicated: Floats | None  # draw x observation, unless nothing can be drawn
+    sample: ObservationSample | None  # which tasks that only draw are spared
 
     @classmethod
     def of(cls, posterior: Posterior, sample: ObservationSample, replicated: Floats | None) -> ObservationFit:
@@ -43,27 +46,40 @@ class ObservationFit:
             "error_std": np.sqrt(np.abs(errors.diagonal()[rows]) / posterior.gamma),
             "predictive_std": np.nan if replicated is None else replicated.std(axis=0, ddof=1),
         }
-        return cls(sample.forward.rows, pd.DataFrame(columns), replicated)
+        return cls(sample.forward.rows, pd.DataFrame(columns), replicated, sample)
 
-    def groups(self) -> Iterator[tuple[str, Ints, pd.DataFrame]]:
-        """Yield the name, rows and other labels of each site, or of each block that has no sites."""
-        for block, own in self.space.slices.items():
-            labels = levels.frame_of(self.space[block])
-            if not len(labels):
-                continue
-            if (site := levels.site_of(labels)) is None or labels[site].is_unique:
-                yield block, np.arange(own.start, own.stop), labels
-                continue
-            codes, sites = pd.factorize(labels[site])
-            for name, rows in zip(sites, members(codes), strict=True):
-                name = f"{block}, {name}" if len(self.space.blocks) > 1 else str(name)
-                yield name, own.start + rows, labels.iloc[rows].drop(columns=site)
+    @cached_property
+    def standardized(self) -> Floats:
+        """Each residual over the std of its error."""
+        return np.asarray((self.table["observed"] - self.table["posterior"]) / self.table["error_std"])
+
+    def independent(self, rows: Ints) -> float:
+        """Return how many independent rows would give a mean square that varies as much as that of some rows."""
+        if self.replicated is None:
+            return len(rows)
+        own = self.table.iloc[rows]
+        errors = (self.replicated[:, rows] - own["posterior"].to_numpy()) / own["error_std"].to_numpy()
+        squares = np.mean(errors**2, axis=1)
+        return min(float(2 * squares.mean() ** 2 / squares.var()), len(rows))
+
+    def baseline(self, posterior: Posterior, prior: Floats | None = None) -> Floats | None:
+        """Return the modelled values without any flux, if there is a background.
+
+        `prior` gives each observation's baseline a priori. By default that is the offset and the background's blocks.
+        """
+        assert self.sample is not None
+        problem, chosen = posterior.problem, background_of(posterior.space)
+        if prior is None and problem.offset is None and not chosen.any():
+            return None
+        state = posterior.mean.values - (0 if prior is None else problem.prior.values)
+        solved = (self.sample.forward @ Vector(state * chosen, posterior.space)).values
+        return solved + (_offset(problem, self.sample.rows) if prior is None else prior[self.sample.rows])
 
     def scores(self) -> pd.DataFrame:
         """Return each group's errors, as modelled less observed, and the share within its 95% predictive intervals."""
         observed, prior, posterior, _, spread = self.table.to_numpy().T
         found = []
-        for name, rows, _ in self.groups():
+        for _, name, rows, _ in levels.groups(self.space):
             scores = {"series": name, "count": len(rows)}
             for stage, modelled in (("prior", prior), ("posterior", posterior)):
                 errors = modelled[rows] - observed[rows]
@@ -72,6 +88,15 @@ class ObservationFit:
                 scores["within_interval"] = (np.abs(errors) <= Z95 * spread[rows]).mean()
             found.append(scores)
         return pd.DataFrame(found).set_index("series")
+
+
+def is_background(block: str) -> bool:
+    return block.partition("_")[0] in BACKGROUNDS
+
+
+def background_of(space: Space) -> np.ndarray:
+    """Return which elements of a state belong to the background."""
+    return np.repeat(list(map(is_background, space.blocks)), list(map(len, space.blocks.values())))
 
 
 def thinned(posterior: Posterior, count: int) -> ObservationSample:

@@ -1,22 +1,24 @@
-"""Maps of the prior, the posterior, their difference and the reduction of uncertainty."""
+"""What maps show: the prior, the posterior and the reduction of uncertainty on a grid, and the sites."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
-lazy from matplotlib.figure import Figure
 
-from fipsdask.linalg.arrays import Floats, cut
+from fipsdask.linalg.arrays import Floats, Ints, cut
 from fipsdask.model import labels
 from fipsdask.model.grids import LEAST_FILL, SMALL_GRID
 from fipsdask.model.space import Space
 from fipsdask.posterior.posterior import Posterior
-from fipsdask.report import canvas, levels
+from fipsdask.report import levels
+from fipsdask.units import FLUX, Gas
 
 SLAB_ENTRIES = 2**20
-TOP = 99.5  # the percentile at which colours end, so that one hot spot does not hide the rest
+PREFIXES = {"m": 1e-3, "µ": 1e-6, "n": 1e-9, "p": 1e-12, "f": 1e-15, "a": 1e-18}
+MOST_PLACES = 3000  # of observations, on a map
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,29 @@ class Fields:
     units: str = ""
     in_degrees: bool = True
     countries: np.ndarray | None = None  # the number of the country that holds most of each cell, or -1
+    sites: pd.DataFrame | None = None  # as `places` gives them
+
+    def along(self, axis: int, centres: Floats, order: Ints) -> Fields:
+        """Return the fields on other rows or columns: those of `order`, in which -1 is a blank one."""
+        is_known = np.expand_dims(order >= 0, 1 - axis)
+        moved: dict[str, Any] = {
+            name: np.where(is_known, values.take(order, axis), -1 if name == "countries" else np.nan)
+            for name in ("prior", "posterior", "reduction", "countries")
+            if (values := getattr(self, name)) is not None
+        }
+        return replace(self, **moved, **{"yx"[axis]: centres})
+
+    def scaled(self, factor: float, units: str) -> Fields:
+        return replace(self, prior=factor * self.prior, posterior=factor * self.posterior, units=units)
+
+    def emitted(self, gas: Gas, units: str | None) -> Fields:
+        """Return fluxes in some units of amount or mass, or else with the prefix that suits their size."""
+        factor = gas.factor(self.units, FLUX, "The flux")
+        if units:
+            return self.scaled(factor / gas.factor(units, FLUX, "The map"), units)
+        largest = factor * np.nanmax(np.abs(self.prior), initial=0)
+        prefix = next((prefix for prefix, size in PREFIXES.items() if largest >= 2 * size), "n")
+        return self.scaled(factor / PREFIXES[prefix], prefix + FLUX)
 
 
 def gridded(space: Space) -> dict[str, tuple[str, str]]:
@@ -107,60 +132,18 @@ def _reduction(before: Floats, after: Floats) -> Floats:
         return 1 - np.sqrt(after / np.where(before > 0, before, np.nan))
 
 
-def draw(fields: Fields) -> Figure:
-    both, change = np.stack([fields.prior, fields.posterior]), fields.posterior - fields.prior
-    top, reach = _top(both), _top(change)
-    # Sinks get a scale about zero. A few slightly negative estimates of a source do not.
-    signed = np.nanmin(both, initial=0) < -top / 2 or np.nanmin(fields.prior, initial=0) < -top / 10
-    scale = ("RdBu_r", -top, top) if signed else ("YlOrBr", 0.0, top)
-    shown = {
-        "Prior": (fields.prior, *scale, fields.units),
-        "Posterior": (fields.posterior, *scale, fields.units),
-        "Posterior − prior": (change, "RdBu_r", -reach, reach, fields.units),
-    }
-    if fields.reduction is not None:
-        percent = 100 * fields.reduction
-        shown["Uncertainty reduction"] = (percent, "GnBu", 0.0, min(_top(percent), 100), "%")
-    ys, xs = _edges(fields.y), _edges(fields.x)
-    stretch = 1 / max(np.cos(np.radians(fields.y.mean())), 0.2) if fields.in_degrees else 1.0
-    shape = np.clip(stretch * np.ptp(ys) / np.ptp(xs), 0.3, 1.2)
-    figure, panels = canvas.panels(len(shown), 2, 3.5 * float(shape), left=0.5, below=0.35, right=1.0)
-    borders = None if fields.countries is None else _borders(fields.countries, ys, xs)
-    for axes, (title, (values, colors, low, high, units)) in zip(panels, shown.items(), strict=True):
-        image = axes.pcolorfast(xs, ys, np.ma.masked_invalid(values), cmap=colors, vmin=low, vmax=high)
-        if borders is not None:
-            axes.plot(*borders, color=canvas.INK, linewidth=0.5, scalex=False, scaley=False)
-        axes.spines[:].set_visible(True)
-        if fields.in_degrees:
-            axes.xaxis.set_major_formatter("{x:g}°")
-            axes.yaxis.set_major_formatter("{x:g}°")
-        canvas.describe(axes, title)
-        beyond = np.nanmin(values, initial=low) < low, np.nanmax(values, initial=high) > high
-        extend = ("neither", "min", "max", "both")[beyond[0] + 2 * beyond[1]]
-        bar = figure.colorbar(image, axes.inset_axes((1.03, 0, 0.035, 1)), extend=extend)
-        bar.ax.locator_params(nbins=4)
-        bar.ax.tick_params(labelsize=canvas.FONT_SIZE - 1, length=2)
-        bar.ax.yaxis.get_offset_text().set(size=canvas.FONT_SIZE - 1, ha="left")
-        bar.ax.spines["outline"].set_visible(False)
-        bar.set_label(canvas.label(units), size=canvas.FONT_SIZE)
-    return figure
+def places(labelled: pd.DataFrame) -> pd.DataFrame | None:
+    """Return the distinct `site`, `lat` and `lon` of some observations, if they have latitudes and longitudes."""
+    y, x = levels.named(labelled.columns, labels.LATITUDES), levels.named(labelled.columns, labels.LONGITUDES)
+    if y is None or x is None or not all(labelled[name].dtype.kind in "iuf" for name in (y, x)):
+        return None
+    site = levels.named(labelled.columns, levels.SITES)
+    found = pd.DataFrame({"site": "" if site is None else labelled[site], "lat": labelled[y], "lon": labelled[x]})
+    found = found.dropna().round(3).drop_duplicates()
+    return found.sample(MOST_PLACES, random_state=0) if len(found) > MOST_PLACES else found
 
 
-def _top(values: Floats) -> float:
-    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    return float(np.percentile(sizes, TOP)) if len(sizes) else 1.0
-
-
-def _edges(centres: Floats) -> Floats:
-    halves = np.diff(centres) / 2 if len(centres) > 1 else np.array([0.5])
-    return np.r_[centres[0] - halves[0], centres[:-1] + halves[: len(centres) - 1], centres[-1] + halves[-1]]
-
-
-def _borders(countries: np.ndarray, ys: Floats, xs: Floats) -> Any:
-    """Return the x and y of a broken line along the cell edges that part two countries."""
-    i, j = np.nonzero(countries[:, 1:] != countries[:, :-1])
-    k, m = np.nonzero(countries[1:] != countries[:-1])
-    gaps = np.full(len(i) + len(k), np.nan)
-    x = np.column_stack([np.r_[xs[j + 1], xs[m]], np.r_[xs[j + 1], xs[m + 1]], gaps])
-    y = np.column_stack([np.r_[ys[i], ys[k + 1]], np.r_[ys[i + 1], ys[k + 1]], gaps])
-    return x.ravel(), y.ravel()
+def places_in(space: Space) -> pd.DataFrame | None:
+    """Return the `places` that the labels of some observations state."""
+    blocks = [index for index in space.blocks.values() if levels.named(index.names, labels.LATITUDES)]
+    return places(pd.concat(map(levels.frame_of, blocks), ignore_index=True)) if blocks else None

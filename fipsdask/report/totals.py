@@ -1,10 +1,10 @@
 """Aggregates before and after, with their intervals."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-lazy from matplotlib.figure import Figure
 
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
@@ -40,58 +40,63 @@ def with_intervals(table: pd.DataFrame, posterior: Posterior, W: Operator) -> pd
     return table
 
 
-def draw(table: pd.DataFrame, rows: Space, units: str = "") -> Figure:
-    """Draw `moments` along time if the only block has several times, and otherwise as a bar for each row."""
+def draw(table: pd.DataFrame, rows: Space, units: str = "", names: Mapping[str, str] | None = None) -> canvas.Sheet:
+    """Draw `moments` along time if the only block has several times, and otherwise as a bar for each row.
+
+    `names` gives short names for some labels.
+    """
     blocks = {b: table.iloc[own].reset_index(drop=True) for b, own in rows.slices.items() if own.stop > own.start}
     labels = {block: levels.frame_of(rows[block]) for block in list(blocks)[:MOST_BLOCKS]}
-    first = next(iter(labels))
+    labels = {block: own.replace(names) if names else own for block, own in labels.items()}
+    first, units = next(iter(labels)), canvas.typeset(units)
     time = levels.time_of(labels[first])
     if len(blocks) == 1 and time is not None and labels[first][time].nunique() > 1:
-        figure = _along_time(blocks[first], labels[first], time, units)
-    else:
-        height = 0.2 + 0.3 * min(max(len(blocks[block]) for block in labels), MOST_BARS)
-        figure, panels = canvas.panels(len(labels), 1, height, left=2.3)
-        for axes, block in zip(panels, labels, strict=True):
-            canvas.describe(axes, block + _bars(axes, blocks[block], labels[block]), units)
-    canvas.legend(figure)
-    return figure
+        return _along_time(blocks[first], labels[first], time, units)
+    sheet = canvas.Sheet(len(labels), 1, 0.2 + 0.3 * min(max(len(blocks[block]) for block in labels), MOST_BARS))
+    for axes, block in zip(sheet.panels, labels, strict=True):
+        shown, count = _bars(axes, blocks[block], labels[block]), len(blocks[block])
+        canvas.describe(axes, block + (f": the {len(shown)} largest of {count:,}" if len(shown) < count else ""), units)
+        sheet.left = max(sheet.left, canvas.margin_for(shown))
+    return sheet
 
 
-def _interval(table: pd.DataFrame, stage: str) -> tuple[pd.Series, pd.Series]:
-    """A flat prior has no interval to draw."""
+def interval(table: pd.DataFrame, stage: str) -> tuple[pd.Series, pd.Series]:
+    """Return the ends of the 95% intervals of the prior or the posterior. A flat prior has none."""
     mean, half = table[f"{stage}_mean"], Z95 * table[f"{stage}_std"].replace(np.inf, np.nan)
     return mean - table.get(f"{stage}_below", half), mean + table.get(f"{stage}_above", half)
 
 
-def _bars(axes: Any, table: pd.DataFrame, labels: pd.DataFrame) -> str:
+def _bars(axes: Any, table: pd.DataFrame, labels: pd.DataFrame) -> list[str]:
+    """Draw the largest rows, and return their names."""
     shown = table.loc[table["posterior_mean"].abs().nlargest(MOST_BARS).index.sort_values()]
     places = np.arange(len(shown))
     for (stage, color), step in zip(COLORS.items(), (-0.16, 0.16), strict=True):
-        mean, ends = shown[f"{stage}_mean"], _interval(shown, stage)
+        mean, ends = shown[f"{stage}_mean"], interval(shown, stage)
         axes.hlines(places + step, *ends, color=color, linewidth=2)
         axes.plot(mean.where(ends[0].notna()), places + step, "o", color=color, ms=5, label=stage)
-    axes.set_yticks(places, [canvas.label(text, 26) for text in levels.joined(labels.loc[shown.index])])
+    names = [canvas.label(text, 26) for text in levels.joined(labels.loc[shown.index])]
+    axes.set_yticks(places, names)
     axes.set_ylim(len(shown) - 0.4, -0.6)
-    axes.locator_params("x", nbins=8)
+    axes.locator_params("x", nbins=5)
     axes.grid(axis="x", color=canvas.RULE, linewidth=0.4)
-    return f": the {len(shown)} largest of {len(table):,}" if len(shown) < len(table) else ""
+    return names
 
 
-def _along_time(table: pd.DataFrame, labels: pd.DataFrame, time: str, units: str) -> Figure:
+def _along_time(table: pd.DataFrame, labels: pd.DataFrame, time: str, units: str) -> canvas.Sheet:
     others = labels.drop(columns=time)
     groups = labels.groupby(list(others), sort=False).ngroup() if others.shape[1] else pd.Series(0, labels.index)
     largest = table["posterior_mean"].abs().groupby(groups).sum().nlargest(MOST_SERIES).index
-    figure, panels = canvas.panels(len(largest), 2, 1.7, below=0.45)
-    for axes, group in zip(panels, largest, strict=True):
+    sheet = canvas.Sheet(len(largest), 2, 1.7, below=0.45)
+    for axes, group in zip(sheet.panels, largest, strict=True):
         times = labels[time][groups == group].sort_values()
         own, dense = table.loc[times.index], len(times) > canvas.MOST_SHAPES
         for stage, color in COLORS.items():
-            ends = _interval(own, stage)
+            ends = interval(own, stage)
             mean = own[f"{stage}_mean"].where(ends[0].notna())
             axes.fill_between(times, *ends, color=color, alpha=0.18, linewidth=0, rasterized=dense)
             axes.plot(times, mean, "-" if len(times) > 60 else "o-", color=color, ms=4, linewidth=1.3, label=stage)
         canvas.date_axis(axes)
         canvas.describe(axes, levels.joined(others.loc[times.index[:1]])[0], y=units)
     if (count := groups.nunique()) > len(largest):
-        figure.text(0.01, 1, f"The {len(largest)} largest of {count:,} series", va="top", size=canvas.FONT_SIZE)
-    return figure
+        sheet.note = f"The {len(largest)} largest of {count:,} series"
+    return sheet

@@ -62,7 +62,7 @@ def write_files(folder):
 
 
 RUNS = {
-    "problem": {"problem": "a/problem.zarr"},
+    **{key: {"problem": "a/problem.zarr"} for key in ("problem", "units")},
     "imi": {"imi.folder": "a/imi"},
     "matrices": {
         **{"matrices.file": "a/m.nc", "matrices.forward": "H", "matrices.obs": "y"},
@@ -241,6 +241,10 @@ OF_RESULTS = {
     **within("worth", GROUPING | {"tables": "total", "count": 2, "hours": [12, 16]}),
     **{"resolution.tables": "total", "derived.NAME.sum": ["a", "b"]},
     "totals.NAME.groups": To({"both": [1, 2]}, {"totals.NAME.mask": "m.nc"}),
+    "aggregates.NAME.units": "Tg/yr",
+    **within("units", {"state": "nmol/m2/s", "observations": "ppb"}),
+    **within("figures", {"format": "png", "width": "83 mm", "dpi": 600, "extent": [40, 41, -1, 0], "log": True}),
+    **within("figures", {"units": "kg/km2/yr", "colors": "viridis", "limits": [0, 9]}),
     **within("draws", {"count": 9, "seed": 1, "quantiles": 0.5}),
     **within("checks", {"statistics": "min", "against": "prior"}),
     **within("cross_validation", GROUPING, {"cross_validation.by": "site"}),

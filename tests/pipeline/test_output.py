@@ -83,7 +83,7 @@ def test_a_report_is_drawn_with_labels_as_text(run, vague, tmp_path):
     assert "<b>" not in page
     totals, *others = (ElementTree.fromstring(b64decode(code)) for code in re.findall(r'base64,([^"]+)', page))
     assert {"<b>x</b>", "$x^$"} <= set(totals.itertext())
-    assert len(others) == 2
+    assert len(others) == 5  # each of three figures is laid out for a page and for a phone
 
 
 def test_arviz_opens_the_draws_of_the_tables(run, uncertain, table, tmp_path):

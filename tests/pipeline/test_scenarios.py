@@ -66,7 +66,7 @@ CASES = {
 def _in_this_process(request, monkeypatch):
     """Only the test that has `drawn` in its name pays for maps and a report."""
     if "drawn" not in request.node.name:
-        monkeypatch.setattr("fipsdask.pipeline.products.results.report", lambda *_, **__: "")
+        monkeypatch.setattr("fipsdask.pipeline.products.results.report", lambda *_, **__: {})
         monkeypatch.setattr("fipsdask.pipeline.products.paris.write", lambda *_: [])
         monkeypatch.setattr("fipsdask.pipeline.products.fluxie.files", lambda *_: {})
     monkeypatch.setattr(Run, "client", SimpleNamespace(as_current=nullcontext))

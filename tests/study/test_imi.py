@@ -40,7 +40,7 @@ def test_the_folder_alone_gives_the_region_of_interest_and_a_rerun_follows_the_c
         assert total(found) == pytest.approx(weights @ mean[:16])
         assert total(found, "posterior_std") == pytest.approx(np.sqrt(weights @ cov[:16, :16] @ weights))
         dofs = (1 - np.diag(cov) / run.std**2)[:16].sum()
-        assert found.figures["DOFS of the region of interest"] == f"{dofs:.2f} of 16"
+        assert found.overview.figures["DOFS of the region of interest"] == f"{dofs:.2f} of 16"
 
 
 def test_before_release_2_3_totals_hold_the_sink_unscaled(tmp_path):

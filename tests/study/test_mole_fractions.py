@@ -27,7 +27,7 @@ LINKED = "fluxie/fipsdask/ch4/fipsdask_ch4_monthly"
 
 @pytest.fixture(autouse=True)
 def without_a_report(monkeypatch):
-    monkeypatch.setattr("fipsdask.pipeline.products.results.report", lambda *_, **__: "")
+    monkeypatch.setattr("fipsdask.pipeline.products.results.report", lambda *_, **__: {})
 
 
 @pytest.mark.parametrize(("is_streamed", "fitted"), [(False, 12), (True, 12), (False, 6)])

@@ -65,7 +65,7 @@ class Comparison:
         if len(self.outcomes) > figure.MOST_SCENARIOS:
             text += f" It shows the first {figure.MOST_SCENARIOS - 1} of {counted(len(self.changes), 'scenario')}."
         if panels:
-            yield Exhibit("Totals by scenario", text, partial(figure.draw, panels, MAIN))
+            yield Exhibit("Totals by scenario", text, partial(figure.draw, panels, MAIN), name="scenarios")
         rows = [
             (name, self.changes.get(name, ""), own.method, f"{own.observations:,}", f"{own.reduced_chi2:.2f}")
             for name, own in self.outcomes.items()

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-lazy from matplotlib.figure import Figure
 
 from fipsdask.report import canvas
 from fipsdask.report.fit import Z95
@@ -21,13 +20,12 @@ class Panel:
     moments: pd.DataFrame  # the prior's and the posterior's mean and std, by scenario. NaN where one lacks the total
 
 
-def draw(panels: Sequence[Panel], main: str) -> Figure:
-    figure, made = canvas.panels(len(panels), 2, 0.2 + 0.26 * len(panels[0].moments), left=1.5)
-    for axes, panel in zip(made, panels, strict=True):
+def draw(panels: Sequence[Panel], main: str) -> canvas.Sheet:
+    sheet = canvas.Sheet(len(panels), 2, 0.2 + 0.26 * len(panels[0].moments), left=1.5)
+    for axes, panel in zip(sheet.panels, panels, strict=True):
         _intervals(axes, panel.moments.replace(np.inf, np.nan), main)  # a flat prior has no interval to draw
         canvas.describe(axes, panel.title, panel.units)
-    canvas.legend(figure)
-    return figure
+    return sheet
 
 
 def _intervals(axes: Any, moments: pd.DataFrame, main: str) -> None:

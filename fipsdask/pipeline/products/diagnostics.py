@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 from scipy import sparse
 
@@ -13,12 +12,8 @@ from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.products.sheets import ResultTable, labels_of
 from fipsdask.posterior.calibration import calibrate
 from fipsdask.posterior.posterior import Posterior
-from fipsdask.report.fit import ObservationFit
-from fipsdask.report.rounding import with_error
 from fipsdask.study.settings.schema import Calibration, Checks, DrawSettings
 from fipsdask.study.validation import HeldOut
-
-DOUBTFUL_CHI2, LEAST_DOFS = 16, 1e-3
 
 
 def tables(job: Job, posterior: Posterior) -> Iterator[tuple[str, ResultTable]]:
@@ -43,50 +38,6 @@ def tables(job: Job, posterior: Posterior) -> Iterator[tuple[str, ResultTable]]:
         yield "calibration", _calibration(job, settings.calibration)
     if (held_out := job.built.held_out) is not None:
         yield from _validation(held_out, posterior, settings.draws or DrawSettings())
-
-
-def dofs_of_interest(posterior: Posterior, interest: np.ndarray | None) -> float | None:
-    """Return the DOFS of a region of interest, if the state has other elements too. Those are the fewer."""
-    if interest is None or interest.all() or posterior.inference.kernel is None:
-        return None
-    others = np.flatnonzero(~interest)
-    W = sparse.eye_array(len(interest), format="csr")[others]
-    kernel = posterior.averaging_kernel(Operator(W, Space({"others": pd.Index(others, name="place")}), posterior.space))
-    return posterior.dofs - float(np.trace(kernel.dense()))
-
-
-def figures(posterior: Posterior, interest: np.ndarray | None = None) -> dict[str, str]:
-    """Return the few numbers that judge a whole solve, as text."""
-    found: dict[str, str] = {}
-    if interest is not None and (own := dofs_of_interest(posterior, interest)) is not None:
-        found["DOFS of the region of interest"] = f"{own:,.2f} of {np.sum(interest):,}"
-    if (dofs := posterior.inference.dofs) is not None:
-        found["Degrees of freedom for signal (DOFS)"] = f"{with_error(dofs)} of {posterior.space.size:,}"
-    found["Reduced chi-squared"] = f"{posterior.reduced_chi2:.3f} (near 1 if the errors are as stated)"
-    if (evidence := posterior.inference.log_evidence) is not None:
-        found["Log evidence"] = with_error(evidence)
-    if posterior.is_sampled:
-        chains = pd.concat([posterior.diagnostics, posterior.unknowns])
-        found["Largest R-hat"] = f"{chains['r_hat'].max():.3f}"
-        found["Least effective size"] = f"{chains['effective_size'].min():,.0f}"
-        found["Divergences"] = f"{posterior.divergences:,}"
-    return found
-
-
-def doubts(posterior: Posterior, fitted: ObservationFit | None) -> Iterator[str]:
-    """Yield the signs that an input is not what it was taken for."""
-    if fitted is None:
-        return
-    if posterior.reduced_chi2 > DOUBTFUL_CHI2:
-        table = fitted.table
-        worst = int(((table["observed"] - table["posterior"]).abs() / table["error_std"]).argmax())
-        yield (
-            f"The misfits are {posterior.reduced_chi2**0.5:,.1f} times the stated errors, so do not trust these "
-            f"results. At {fitted.space.quote([worst])}, {table['observed'][worst]:.6g} is observed, and the prior "
-            f"gives {table['prior'][worst]:.6g}. Check the units, the background, fill values and the errors."
-        )
-    if (dofs := posterior.inference.dofs) is not None and dofs.value + 3 * dofs.error < LEAST_DOFS:
-        yield "The observations say next to nothing of the state. Check the units of H and of the prior."
 
 
 def _validation(held_out: HeldOut, posterior: Posterior, draws: DrawSettings) -> Iterator[tuple[str, ResultTable]]:

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from fipsdask import countries
 from fipsdask.errors import InputError
-from fipsdask.linalg.arrays import Ints, Sparse, combine
+from fipsdask.linalg.arrays import Floats, Ints, Sparse, combine
 from fipsdask.model.names import match, suggestion
 from fipsdask.readers.gridded.grid import Grid
 from fipsdask.readers.gridded.masks import Mask
@@ -25,6 +25,7 @@ class Regions:
     shares: Sparse  # of each cell: region x cell
     partial: str = ""  # how much of each region lies on the grid, unless all of it does
     known: Mapping[str, countries.Country] = field(default_factory=dict)  # by name, if the mask is of countries
+    inside: Floats | None = None  # the share of each region's area that lies on the grid, for those of a mask
 
 
 def regions_of(settings: Totals, grid: Grid, interest: np.ndarray | None = None) -> Regions:
@@ -49,12 +50,12 @@ def regions_of(settings: Totals, grid: Grid, interest: np.ndarray | None = None)
     shown = [known[text].name if known else text for text in texts]
     cut = [f"{100 * inside[k]:.2g}% of {shown[k]}" for k in dict.fromkeys(chosen + members) if inside[k] < 0.995]
     listed = ", ".join(cut[:MOST_NAMED]) + (f" and {len(cut) - MOST_NAMED} more" if len(cut) > MOST_NAMED else "")
-    return Regions(mask.names[chosen], shares[chosen], listed, known)
+    return Regions(mask.names[chosen], shares[chosen], listed, known, inside[chosen])
 
 
 def with_groups(regions: Regions, settings: Totals, grid: Grid) -> Regions:
     """Return the regions, and after them the groups of the table, whose members need not be among them."""
-    if settings.mask is None or not settings.groups:
+    if settings.mask is None or regions.inside is None or not settings.groups:
         return regions
     mask = Mask.read(settings.mask, settings.variable)
     texts, members = list(map(str, mask.names)), np.zeros((len(settings.groups), len(mask.names)))
@@ -64,7 +65,9 @@ def with_groups(regions: Regions, settings: Totals, grid: Grid) -> Regions:
         row[[_number_of(str(name), texts, settings) for name in names]] = 1
     shares = sparse.vstack([regions.shares, sparse.csr_array(members) @ mask.shares(grid)], format="csr")
     labels = pd.Index([*map(str, regions.names), *settings.groups], name=regions.names.name)
-    return replace(regions, names=labels, shares=shares)
+    areas = members @ np.bincount(mask.codes + 1, mask.grid.areas, len(texts) + 1)[1:]
+    inside = np.append(regions.inside, shares[len(regions.names) :] @ grid.areas / np.maximum(areas, 1))
+    return replace(regions, names=labels, shares=shares, inside=inside)
 
 
 def _number_of(wanted: str, texts: list[str], settings: Totals) -> int:

@@ -15,6 +15,7 @@ from fipsdask.study.settings.cluster import Cluster
 from fipsdask.study.settings.fluxes import Sector, State, Totals
 from fipsdask.study.settings.gases import FurtherGas, MoleFraction
 from fipsdask.study.settings.measurements import Errors, Footprints, Observations
+from fipsdask.study.settings.presentation import Figures, Units
 from fipsdask.study.settings.scenarios import Scenario
 from fipsdask.study.settings.values import (
     Count,
@@ -83,12 +84,15 @@ class Aggregate(Grouping):
         A CSV file or a DataFrame with a row for each label, and its column of weights.
     statistic, blocks, factor
         "sum" or "mean", the blocks to take, and a factor on the result.
+    units
+        What to label the result with. Without weights or a factor, it has the state's.
     """
 
     statistic: Word[Literal["sum", "mean"]] = "sum"
     blocks: Some[str] | None = None
     weights: str | None = None
     factor: float = 1.0
+    units: str | None = None
 
     @model_validator(mode="after")
     def _weights_have_a_table(self) -> Self:
@@ -235,6 +239,8 @@ class Settings(Section):
     worth: Worth | None = None
     resolution: Resolution | None = None
     scenarios: dict[str, Scenario] = {}
+    units: Units = Units()
+    figures: Figures | None = None
     cluster: Cluster = Cluster()
 
     _text: str = ""
@@ -255,6 +261,8 @@ class Settings(Section):
             raise ValueError(f"has footprints, so it needs {lacking[0]!r} too. 'fipsdask init' writes an example")
         if idle := sorted(self.model_fields_set & {*FROM_FILES, *ON_A_GRID} - {*needed, *allowed}):
             raise ValueError(f"has {idle[0]!r}, which needs [[footprints]] and so does not go with {self.source!r}")
+        if self.units != Units() and self.source in ("footprints", "imi"):
+            raise ValueError("has [units], but its files state their own. For those of the maps, see [figures]")
         if self.imi is not None and (self.state.step or self.state.window):
             raise ValueError("has a 'step' or a 'window', but IMI's elements hold for the whole period")
         if self.imi is not None and (self.state.extent or self.state.crop):
