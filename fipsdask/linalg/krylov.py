@@ -32,7 +32,7 @@ def conjugate_gradients(
     """Return P⁻¹ right by block CG, preconditioned with an estimate of P's diagonal.
 
     Since P ≥ I, the residual's length bounds the error in the norm of P, which counts in posterior stds.
-    `tell` is given that error in words, before each iteration.
+    `tell` is given that error in words, between iterations.
     """
     solution, residual, count = np.zeros(right.shape), np.array(right, order="C"), 0
 
@@ -48,7 +48,7 @@ def conjugate_gradients(
                 raise ill_conditioned("its numbers overflow")
             if count == stop.max_iterations:
                 raise stop.failure(f"its error is {error():.1g} after {count:,} iterations, above {stop.tolerance:g}")
-            if tell is not None:
+            if tell is not None and count:  # the first error is infinite
                 tell(stop.distance(error(), count))
             directions, count = _orthonormal(directions), count + 1
             images = apply(directions)

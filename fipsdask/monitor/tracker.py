@@ -112,7 +112,7 @@ class Tracker:
                 tasks_done=stage.done,
                 tasks=stage.tasks,
                 seconds_left=stage.seconds_left(now) if given.state == "running" else None,
-                convergence=given.convergence or stage.convergence,
+                convergence=(given.convergence or stage.convergence) if given.state == "running" else "",
                 stages=self._seconds | {stage.name: self._seconds.get(stage.name, 0.0) + stage.seconds(now)},
                 observations_read=self._read + stage.rows,
                 observations_done=last.rows,

@@ -86,7 +86,7 @@ def test_iterations_say_how_far_they_are_from_the_tolerance(client, tmp_path, mo
     with monitored(client, tmp_path):
         fd.solve(small_problem(), method="iterative", tolerance=1e-8)
         until(lambda: len(heard) > 2)
-    error = re.fullmatch(r"error (\S+), to reach 1e-08; iteration 2 of at most 5,000", heard[1])[1]
+    error = re.fullmatch(r"error (\S+), to reach 1e-08; iteration 2 of at most 5,000", heard[0])[1]
     assert 1e-8 < float(error) < float("inf")
     assert shared_entries or heard[-1] == ""
 
