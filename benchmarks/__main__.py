@@ -4,7 +4,20 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import calls, files, in_memory, large, lognormal, native_grid, records, runs, state, updates, wide
+from benchmarks import (
+    calls,
+    files,
+    in_memory,
+    large,
+    lognormal,
+    native_grid,
+    network,
+    records,
+    runs,
+    state,
+    updates,
+    wide,
+)
 from benchmarks.harness import Setting, in_new_process
 
 BENCHMARKS = {
@@ -22,6 +35,8 @@ BENCHMARKS = {
             in_memory.small,
             in_memory.draws,
             files.ingest,
+            network.files_to_report,
+            network.scenarios,
             lognormal.lognormal,
             lognormal.large_lognormal,
             updates.append,

@@ -16,6 +16,7 @@ from benchmarks.towers import BACKGROUND, COARSEN, MODEL_STD, PRIOR_STD, SITES, 
 RUN = """
 output = "result"
 species = "ch4"
+molar_mass = 16.0425
 footprints = {{ files = "feet/*.nc" }}
 observations = {{ files = "obs/*.csv", units = "ppb" }}
 state = {{ step = "1 month" }}

@@ -137,15 +137,26 @@ def without_zeros(dense: Floats, cells: Ints, fill: float = np.nan) -> tuple[Spa
     A fill, which is NaN or `fill`, elsewhere means no sensitivity.
     """
     dense = dense.reshape(-1, len(cells))
-    entries = np.flatnonzero(dense != 0)
-    data, starts = dense.reshape(-1)[entries], np.arange(len(dense) + 1) * len(cells)
+    if dense.flags.c_contiguous:
+        data, places, starts = _nonzero(dense)
+    else:  # NAME's times vary fastest, and turning its entries around is quicker than turning all of its values
+        found = sparse.csc_array(_nonzero(dense.T), dense.shape).tocsr()
+        data, places, starts = found.data, found.indices, found.indptr
     data[data == fill] = np.nan
     is_filled = np.zeros(len(dense), bool)
     if not np.isfinite(data).all():
         if np.isinf(data).any():
             raise InputError("The footprint holds infinite values.")
         known = ~np.isnan(data)
-        is_filled = np.diff(np.searchsorted(entries[~known], starts)) == len(cells)
-        entries, data = entries[known], data[known]
-    csr = data.astype(np.float64), cells[entries % len(cells)], np.searchsorted(entries, starts)
-    return sparse.csr_array(csr, dense.shape), is_filled
+        fills = np.searchsorted(np.flatnonzero(~known), starts)  # before each layer
+        is_filled = np.diff(fills) == len(cells)
+        data, places, starts = data[known], places[known], starts - fills
+    return sparse.csr_array((data.astype(np.float64), cells[places], starts), dense.shape), is_filled
+
+
+def _nonzero(dense: Floats) -> tuple[Floats, Ints, Ints]:
+    """Return the values that are not zero, their columns, and where each row starts among them."""
+    entries, firsts = np.flatnonzero(dense != 0), np.arange(len(dense) + 1) * dense.shape[1]
+    data, starts = dense.reshape(-1)[entries], np.searchsorted(entries, firsts)
+    entries -= np.repeat(firsts[:-1], np.diff(starts))
+    return data, entries, starts

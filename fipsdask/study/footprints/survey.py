@@ -1,6 +1,6 @@
 """All that a run knows of its files before it reads the footprints' values."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +10,6 @@ from fipsdask.durations import Months
 from fipsdask.errors import InputError
 from fipsdask.readers.footprint_files.catalog import File, places
 from fipsdask.readers.gridded.grid import Grid
-from fipsdask.runtime.sharing import shared
 from fipsdask.study import sizes
 from fipsdask.study.fluxes.regions import zones_of
 from fipsdask.study.fluxes.sectors import GriddedSector
@@ -21,12 +20,8 @@ from fipsdask.study.footprints.recipe import Recipe
 from fipsdask.study.observations.chosen import Chosen, check_names, choose
 from fipsdask.study.settings.fluxes import AUTO, State
 from fipsdask.study.settings.schema import Settings
-from fipsdask.study.settings.spelling import spelled_out
 from fipsdask.study.settings.text import within
 from fipsdask.study.steps import SECOND, Period, Steps
-
-# Scenarios that differ only in these keys, within one period, have the same observations.
-BESIDE_CHOICE = {"sectors", "state", "errors", "gamma", "method", "totals", "aggregates", "scenarios"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +73,7 @@ def survey(settings: Settings) -> Survey:
     recipe = Recipe(sectors, Steps.of(settings.state.step, settings.state.start), period)
 
     def of_gas(own: Settings, recipe: Recipe) -> Survey:
-        chosen = _choose(own, receptors, found, period)
+        chosen = choose(own, receptors, found, period)
         chosen.left_out["footprints", "outside the period"] = len(every) - len(receptors)
         with within(own.section("background")):
             baselines = Baselines.open(own, found, every)
@@ -96,14 +91,6 @@ def survey(settings: Settings) -> Survey:
         further.append(of_gas(own, replace(recipe, ratios=ratios)))
     check_names(settings, [own.chosen for own in (main, *further)])
     return replace(main, further=further)
-
-
-def _bearing_on_choice(settings: Settings, _: pd.DataFrame, files: Sequence[File], period: Period) -> Hashable:
-    keys = [(key, spelled_out(value)) for key, value in settings if key not in BESIDE_CHOICE]
-    return repr(keys), settings.is_further, tuple(files), period
-
-
-_choose = shared(_bearing_on_choice)(choose)
 
 
 def _period(state: State, receptors: pd.DataFrame) -> Period:

@@ -1,8 +1,8 @@
 """The rows of one gas: each receptor that has observations, is of a wanted site, and passes the filters."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from fipsdask import gases
 from fipsdask.errors import InputError
 from fipsdask.model.names import suggestion
 from fipsdask.readers.footprint_files.catalog import File, places
+from fipsdask.runtime.sharing import shared
 from fipsdask.study.observations import columns, filters
 from fipsdask.study.observations.filters import MEASURED, LeftOut, without
 from fipsdask.study.observations.series import interpolated, read_series
@@ -19,8 +20,12 @@ from fipsdask.study.observations.sites import are_among, by_site, check_known
 from fipsdask.study.observations.unobserved import Offered
 from fipsdask.study.settings.choosing import Filter
 from fipsdask.study.settings.schema import Settings
+from fipsdask.study.settings.spelling import spelled_out
 from fipsdask.study.settings.text import within
 from fipsdask.study.steps import Period
+
+# Within one period, scenarios that differ only in these keys match the same observations to the same footprints.
+BESIDE_MATCHES = {"sites", "validation", "sectors", "state", "errors", "gamma", "method", "totals", "scenarios"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,20 @@ class Chosen:
 
 
 def choose(settings: Settings, receptors: pd.DataFrame, files: Sequence[File], period: Period) -> Chosen:
+    every, tests = _matched(settings, receptors, files, period), _filters_of(settings)
+    rows = _of_sites(settings, every.rows, left_out := every.left_out.copy())
+    on_weather = {name: test for name, test in tests.items() if test.of == "footprints" and not test.is_local}
+    return replace(every, rows=filters.of_footprints(on_weather, rows, files, left_out), left_out=left_out)
+
+
+def _bearing_on_matches(settings: Settings, _: pd.DataFrame, files: Sequence[File], period: Period) -> Hashable:
+    keys = [(key, spelled_out(value)) for key, value in settings if key not in BESIDE_MATCHES]
+    return repr(keys), settings.is_further, tuple(files), period
+
+
+@shared(_bearing_on_matches)
+def _matched(settings: Settings, receptors: pd.DataFrame, files: Sequence[File], period: Period) -> Chosen:
+    """Return the rows of all sites, before the filters on footprints."""
     tests, scales = _filters_of(settings), dict[Path, str]()
     with within(settings.section("observations")):
         own = {name: test for name, test in tests.items() if test.of == "observations"}
@@ -52,9 +71,6 @@ def choose(settings: Settings, receptors: pd.DataFrame, files: Sequence[File], p
     rows = _labelled(pd.concat(matched), receptors).assign(species=str(settings.species), units=settings.obs_units)
     left_out["footprints", "no observation"] = len(receptors) - rows["receptor"].nunique()
     labels = set(rows["site"].unique())
-    rows = _of_sites(settings, rows, left_out)
-    on_weather = {name: test for name, test in tests.items() if test.of == "footprints" and not test.is_local}
-    rows = filters.of_footprints(on_weather, rows, files, left_out)
     local = {name: test for name, test in tests.items() if test.is_local}
     return Chosen(rows, left_out, offered, sites, labels, local)
 
