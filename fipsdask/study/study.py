@@ -158,7 +158,9 @@ class Study:
     @cached_property
     def _memo(self) -> Memo | None:
         """What the study and its scenarios have read."""
-        return {} if self.settings.scenarios else self._main and self._main._memo
+        if self._main is not None:
+            return self._main._memo
+        return {} if self.settings.scenarios else None
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

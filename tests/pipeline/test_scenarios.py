@@ -129,7 +129,7 @@ def test_each_scenario_equals_its_separate_run_and_footprints_are_read_once(fold
         change = alone["nations"]["posterior_mean"] - found["nations"]["posterior_mean"]
         np.testing.assert_allclose(compared.loc[name, "change"], change, atol=1e-10)
         means.add(round(alone["nations"]["posterior_mean"][0], 9))
-    assert len(means) >= len(CASES)  # only the two ways to drop a site could agree, and they drop different ones
+    assert len(means) == len(CASES) + 1  # or a scenario that was ignored would pass
 
 
 @pytest.mark.slow
@@ -265,4 +265,4 @@ def test_the_example_of_the_docs_is_drawn(folder):
         exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], names)
     assert set(names["tables"]["scenarios"]["scenario"]) == {"(main)", *tomllib.loads(text)["scenarios"]}
     np.testing.assert_allclose(names["total"], names["tables"]["scenarios/loose/nations"]["posterior_mean"])
-    assert "(main)" in (folder / "result/report.html").read_text("utf-8")
+    assert "Totals by scenario" in (folder / "result/report.html").read_text("utf-8")
