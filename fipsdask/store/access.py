@@ -3,11 +3,11 @@
 import asyncio
 
 from fipsdask.errors import ClusterError, StoreError
+from fipsdask.runtime.places import Store
 from fipsdask.runtime.resources import current_client
+from fipsdask.runtime.s3 import S3Path
 from fipsdask.runtime.scratch import check_visible
 from fipsdask.store.manifest import ROOT_FILE
-from fipsdask.store.places import Store
-from fipsdask.store.s3 import S3Path
 
 
 def check_access(group: Store) -> None:

@@ -19,9 +19,9 @@ from zarr.codecs import BytesCodec
 
 from fipsdask.errors import StoreError
 from fipsdask.linalg.arrays import Ref
+from fipsdask.runtime.places import Store
+from fipsdask.runtime.s3 import AccessError, S3Path
 from fipsdask.runtime.scratch import map_file
-from fipsdask.store.places import Store
-from fipsdask.store.s3 import AccessError, S3Path
 
 type Entry = dict[str, Any]
 """A piece of a manifest."""

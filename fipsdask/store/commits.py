@@ -10,6 +10,8 @@ from filelock import FileLock
 
 from fipsdask.errors import BusyError, StoreError
 from fipsdask.runtime.files import replacing
+from fipsdask.runtime.places import Location, locate
+from fipsdask.runtime.s3 import AccessError, S3Path
 from fipsdask.store.arrays import Entry
 from fipsdask.store.manifest import (
     GROUP_NAME,
@@ -25,8 +27,6 @@ from fipsdask.store.manifest import (
     sealed,
     tidying,
 )
-from fipsdask.store.places import Location, locate
-from fipsdask.store.s3 import AccessError, S3Path
 
 
 def writing(location: Location, kind: str, overwrite: bool) -> AbstractContextManager[Writer]:

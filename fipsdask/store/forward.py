@@ -15,6 +15,7 @@ from fipsdask.linalg.blocks import Block
 from fipsdask.model.inputs import Aligned, Inputs
 from fipsdask.model.operators.matrices import Arranged, MatrixSize, leaves
 from fipsdask.model.row_pass import Checked, RowPass
+from fipsdask.runtime.places import Store, locate, relative
 from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.scratch import Scratch, check_visible
@@ -23,7 +24,6 @@ from fipsdask.store.access import check_access
 from fipsdask.store.arrays import Entry, StoredArray, digest
 from fipsdask.store.covariances import CSR_PARTS
 from fipsdask.store.manifest import Reader, Writer, arrays_in
-from fipsdask.store.places import Store, locate, relative
 
 TASKS_PER_SLOT = 4
 

@@ -19,9 +19,9 @@ import xxhash
 from filelock import FileLock
 
 from fipsdask.errors import StoreError, StoreExistsError
+from fipsdask.runtime.places import Location, Store, locate
+from fipsdask.runtime.s3 import AccessError
 from fipsdask.store.arrays import TEXT, Entry, StoredArray, digest, write_array
-from fipsdask.store.places import Location, Store, locate
-from fipsdask.store.s3 import AccessError
 
 FORMAT = 2  # which only adds to version 1
 GROUP_NAME = re.compile(r"data-[0-9a-f]{12}")

@@ -7,12 +7,12 @@ from fipsdask.errors import StoreError
 from fipsdask.linalg.arrays import cut
 from fipsdask.model.labels import counted
 from fipsdask.runtime.graphs import map_tasks
+from fipsdask.runtime.s3 import AccessError
 from fipsdask.store.access import check_access
 from fipsdask.store.arrays import StoredArray
 from fipsdask.store.forward import store_of
 from fipsdask.store.manifest import Location, Reader, arrays_in, reading
 from fipsdask.store.parts import read_parts, remove_parts
-from fipsdask.store.s3 import AccessError
 
 ARRAYS_PER_TASK = 32
 MOST_LISTED = 20

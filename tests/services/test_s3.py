@@ -1,17 +1,13 @@
 """Stores on a real S3 server: SeaweedFS, on loopback, with made-up keys."""
 
-import json
 import logging
 import os
 import pickle
 import shutil
-import socket
 import subprocess
 import sys
-import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
 from uuid import uuid4
 
 import dask.array as da
@@ -21,16 +17,15 @@ import pytest
 import zarr
 
 import fipsdask as fd
+from fipsdask.runtime.s3 import S3Path
 from fipsdask.store.commits import writing
 from fipsdask.store.manifest import Reader, arrays_in
 from fipsdask.store.problem import write_inputs
-from fipsdask.store.s3 import S3Path
+from tests.buckets import KEY, SECRET, assert_no_keys
 from tests.cases import assert_close, blocks_of
 
 s3fs = pytest.importorskip("s3fs", reason="needs the extra 's3'")
-pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's program weed on PATH")
 
-KEY, SECRET = "MADEUPKEYNAME1234567", "madeUpSecretForTheseTestsOnly0123456789"
 RNG = np.random.default_rng(0)
 STATE = fd.Space({"flux": pd.Index(list("abcde"), name="cell")})
 H, Y = RNG.random((40, 5)), RNG.normal(size=40)
@@ -54,59 +49,9 @@ def assert_holds(url, stop=20):
     assert_close(fd.solve(fd.open_problem(url)).mean.values, mean(stop))
 
 
-def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def s3(tmp_path_factory):
-    """Start the server, point the AWS variables at it alone, and give a connection of the tests' own."""
-    folder = tmp_path_factory.mktemp("weed")
-    user = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
-    names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
-    options = ports | dict.fromkeys(["ip", "ip.bind", "s3.ip.bind"], "127.0.0.1")
-    options |= {"dir": folder, "s3.config": "s3.json", "s3.port.iceberg": 0, "master.telemetry": "false"}
-    options |= {"filer.localSocket": "filer.sock", "s3.localSocket": "s3.sock", "volume.minFreeSpace": 0}
-    options |= {"master.volumeSizeLimitMB": 64, "volume.max": 32}
-    variables = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
-        "AWS_ACCESS_KEY_ID": KEY,
-        "AWS_SECRET_ACCESS_KEY": SECRET,
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_MAX_ATTEMPTS": "1",
-        "AWS_CONFIG_FILE": str(folder / "absent"),
-        "AWS_SHARED_CREDENTIALS_FILE": str(folder / "absent"),
-    }
-    with pytest.MonkeyPatch.context() as patch, (folder / "log").open("w") as log:
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            patch.delenv(name)
-        command = ["weed", "server", "-s3", *(f"-{name}={value}" for name, value in options.items())]
-        server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
-        try:
-            for name, value in variables.items():
-                patch.setenv(name, value)
-            connection = s3fs.S3FileSystem(use_listings_cache=False, skip_instance_cache=True)
-            deadline = time.monotonic() + 90
-            while not is_ready(connection):
-                assert server.poll() is None and time.monotonic() < deadline, (folder / "log").read_text()
-                time.sleep(0.3)
-            yield connection
-        finally:
-            server.kill()
-            server.wait()
-
-
-def is_ready(s3):
-    with suppress(Exception):
-        with suppress(FileExistsError):
-            s3.call_s3("create_bucket", Bucket="stores")
-        s3.pipe("stores/ready", b"yes")
-        return True
-    return False
+@pytest.fixture(autouse=True)
+def no_retries(s3, monkeypatch):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
 
 
 @pytest.fixture
@@ -121,12 +66,6 @@ def contents(s3, url):
 def assert_tidy(s3, url):
     held = {name.rpartition("/")[0] for name in s3.find(url) if not name.endswith("zarr.json")}
     assert held == {f"{url[5:]}/{entry['array']}" for entry in arrays_in(Reader.open(url).content)}
-
-
-def assert_no_keys(*outputs):
-    for output in outputs:
-        for key in (KEY, SECRET):
-            assert (key if isinstance(output, str) else key.encode()) not in output
 
 
 def test_a_store_is_plain_zarr_and_moves_between_bucket_and_folder(s3, url, tmp_path):

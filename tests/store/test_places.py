@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import fipsdask as fd
-from fipsdask.store import s3
-from fipsdask.store.places import locate
+from fipsdask.runtime import s3
+from fipsdask.runtime.places import locate
 from fipsdask.study.settings.loading import load
 from tests.cases import assert_solves, labelled, small, stored
 

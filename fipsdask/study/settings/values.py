@@ -26,7 +26,7 @@ lazy import pandas as pd
 
 from fipsdask import durations, limits
 from fipsdask.durations import Months
-from fipsdask.store.places import is_url, locate
+from fipsdask.runtime.places import is_url, locate
 lazy from fipsdask.problem import Problem
 lazy from fipsdask.study.settings import loading
 

@@ -1,12 +1,14 @@
-"""Where a store may lie: in a folder, or under a path in an S3 bucket."""
+"""Where stores, scratch files and checkpoints may lie: in a folder, or under a path in an S3 bucket."""
 
 import os
 import posixpath
 import re
+import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from fipsdask.errors import StoreError
-from fipsdask.store.s3 import S3Path
+from fipsdask.runtime.s3 import AccessError, S3Path
 
 type Location = str | os.PathLike[str] | S3Path
 """What names a store."""
@@ -54,3 +56,29 @@ def relative(target: Store, start: Store) -> str | None:
     if isinstance(target, S3Path) and isinstance(start, S3Path) and target.bucket == start.bucket:
         return posixpath.relpath(f"/{target.key}", f"/{start.key}")
     return None
+
+
+def remove_tree(place: Store) -> None:
+    """Remove a folder with all that is in it, as far as that can be done. What stays behind only takes room."""
+    if isinstance(place, Path):
+        shutil.rmtree(place, ignore_errors=True)
+    else:
+        with suppress(AccessError):
+            place.remove(place.files())
+
+
+def nearest_existing(path: Path) -> Path:
+    """Return a path if it exists, and otherwise the closest of its parents that does."""
+    return next(place for place in (path, *path.parents) if os.access(place, os.F_OK))
+
+
+def free_bytes(place: Store) -> float:
+    """Return the room in a folder, which need not exist yet. A bucket has no limit that it would tell."""
+    return shutil.disk_usage(nearest_existing(place)).free if isinstance(place, Path) else float("inf")
+
+
+def held_bytes(place: Store) -> int:
+    """Return the size of all the files in a folder."""
+    if isinstance(place, S3Path):
+        return sum(place.sizes().values())
+    return sum(file.stat().st_size for file in place.rglob("*") if file.is_file())

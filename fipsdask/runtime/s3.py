@@ -1,19 +1,25 @@
-"""Paths in S3 buckets, with as much of pathlib's interface as stores use.
+"""Paths in S3 buckets, with as much of pathlib's interface as fipsdask uses.
 
 A path is two names and nothing else. So it travels in task graphs, and each process finds its own credentials.
 """
 
+import errno
 import logging
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from fnmatch import fnmatchcase
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from fipsdask.errors import StoreError
 
+MOST_PARTS = 10_000  # of one upload
 MOST_DELETED = 1000  # by one request
+PART_BYTES = 2**24  # of an upload, which holds at most two such parts in memory
 UNMET = {"PreconditionFailed", "ConditionalRequestConflict"}  # S3's answers to a condition that fails
 
 
@@ -31,9 +37,7 @@ def _connect(process: int, settings: int) -> Any:
     try:
         from s3fs import S3FileSystem
     except ImportError:
-        raise AccessError(
-            "Stores on S3 need the package s3fs. In fipsdask's folder, run: pip install '.[s3]'"
-        ) from None
+        raise AccessError("Paths on S3 need the package s3fs. In fipsdask's folder, run: pip install '.[s3]'") from None
     # At DEBUG these log each request's headers, with the key's name and the session token, and the server's answers.
     for logger in map(logging.getLogger, ("botocore", "aiobotocore", "s3fs")):
         logger.setLevel(logger.level or max(logger.getEffectiveLevel(), logging.INFO))
@@ -41,7 +45,7 @@ def _connect(process: int, settings: int) -> Any:
     return S3FileSystem(use_listings_cache=False, skip_instance_cache=True, max_concurrency=1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class S3Path:
     bucket: str
     key: str
@@ -60,6 +64,20 @@ class S3Path:
     def parent(self) -> S3Path:
         return S3Path(self.bucket, posixpath.dirname(self.key))
 
+    @property
+    def stem(self) -> str:
+        return posixpath.splitext(self.name)[0]
+
+    @property
+    def suffix(self) -> str:
+        return posixpath.splitext(self.name)[1]
+
+    def with_name(self, name: str) -> S3Path:
+        return self.parent / name
+
+    def mkdir(self, parents: bool = False, exist_ok: bool = False) -> None:
+        """Do nothing, since a folder is there as soon as an object is in it."""
+
     def resolve(self) -> S3Path:
         return S3Path(self.bucket, posixpath.normpath(f"/{self.key}")[1:])
 
@@ -69,9 +87,23 @@ class S3Path:
     def is_dir(self) -> bool:
         return self._list("ls") not in ([], [self])
 
+    def is_file(self) -> bool:
+        return self.version() is not None
+
     def iterdir(self) -> list[S3Path]:
         # Consoles mark a new folder with an empty object of its own name.
         return [path for path in self._list("ls") if path.key.rstrip("/") != self.key]
+
+    def glob(self, pattern: str) -> list[S3Path]:
+        """Return what matches a pattern, part by part. This path's own name is never taken for one."""
+        first, _, rest = pattern.partition("/")
+        found = [path for path in self.iterdir() if fnmatchcase(path.name, first)]
+        return [inner for path in found for inner in path.glob(rest)] if rest else found
+
+    def sizes(self) -> dict[S3Path, int]:
+        """Return the bytes of every object below this path."""
+        found = self._ask(lambda s3: s3.find(str(self), detail=True))
+        return {S3Path(self.bucket, name.partition("/")[2]): about["size"] for name, about in found.items()}
 
     def files(self) -> list[S3Path]:
         """Return every object below this path."""
@@ -79,6 +111,26 @@ class S3Path:
 
     def read_bytes(self) -> bytes:
         return bytes(self._ask(lambda s3: s3.cat_file(str(self))))
+
+    def read_text(self, encoding: str = "utf-8") -> str:
+        return self.read_bytes().decode(encoding)
+
+    def write_bytes(self, content: bytes) -> None:
+        self._ask(lambda s3: s3.pipe_file(str(self), content))
+
+    def write_text(self, text: str, encoding: str = "utf-8") -> None:
+        self.write_bytes(text.encode(encoding))
+
+    def download(self, file: Path) -> None:
+        self._ask(lambda s3: s3.get_file(str(self), str(file)))
+
+    def upload(self, file: Path) -> None:
+        part_bytes = max(PART_BYTES, file.stat().st_size // MOST_PARTS + 1)
+        self._ask(lambda s3: s3.put_file(str(file), str(self), chunksize=part_bytes))
+
+    def unlink(self, missing_ok: bool = True) -> None:
+        """Delete this object. S3 does not tell whether there was one."""
+        self.remove([self])
 
     def write_files(self, files: Mapping[str, bytes]) -> None:
         """Write objects below this path, by their names."""
@@ -90,6 +142,12 @@ class S3Path:
             return str(self._call("head_object", Key=self.key)["ETag"])
         except FileNotFoundError:
             return None
+
+    def age(self) -> float:
+        """Return the seconds since this object was written, by the server's clock alone."""
+        answer = self._call("head_object", Key=self.key)
+        now = parsedate_to_datetime(answer["ResponseMetadata"]["HTTPHeaders"]["date"])
+        return float((now - answer["LastModified"]).total_seconds())
 
     def write_if(self, version: str | None, content: bytes) -> bool:
         """Write this object if it still has the version given, as one step. Return whether it had."""
@@ -124,6 +182,8 @@ class S3Path:
         except Exception as error:  # botocore's and aiohttp's errors have no common base
             answer = getattr(error.__cause__ or error.__context__, "response", None) or {}
             kind = answer.get("Error", {}).get("Code") or type(error).__name__
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise  # from this machine's disk
             is_absent = isinstance(error, FileNotFoundError)
         # Raised out here, so that the first error is not attached.
         if kind == "NoSuchBucket":
