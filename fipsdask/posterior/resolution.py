@@ -14,11 +14,16 @@ def dofs_by_block(data: Pass, kernel: Product, dofs: float) -> pd.Series:
     space = data.inputs.prior.space
     largest, found = max(space.blocks, key=lambda block: len(space[block])), np.zeros(space.size)
     if len(others := np.delete(np.arange(space.size), as_indices(space.slices[largest]))):
-        parts = data.by_panels("DOFS by block", _diagonal, len(others), kernel, others, space.size)
-        found[others] = np.concatenate(parts)
+        found[others] = kernel_diagonal(data, kernel, others)
     traces = pd.Series({block: found[own].sum() for block, own in space.slices.items()}, name="dofs")
     traces[largest] = dofs - traces.sum()
     return traces.rename_axis(BLOCK)
+
+
+def kernel_diagonal(data: Pass, kernel: Product, elements: Ints) -> Floats:
+    """Return the DOFS of each of some elements, at a product with A for each."""
+    size = data.inputs.prior.space.size
+    return np.concatenate(data.by_panels("DOFS by block", _diagonal, len(elements), kernel, elements, size))
 
 
 def _diagonal(some: slice, kernel: Product, elements: Ints, size: int) -> Floats:

@@ -24,6 +24,14 @@ SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 SAVING: Any = {"svg.fonttype": "none", "svg.hashsalt": "fipsdask", "pdf.fonttype": 42}
 UNDATED = {"svg": ("Creator", "Date", "Format", "Type"), "pdf": ("CreationDate",), "png": ()}
 
+# For ticks a year, a month, a day, an hour, a minute and a second apart. Days name their months, since the note at
+# the end of the axis is only of the last tick.
+DATES: Any = {
+    "formats": ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"],
+    "zero_formats": ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"],
+    "offset_formats": ["", "%Y", "%Y", "%d %b %Y", "%d %b %Y", "%d %b %Y"],
+}
+
 _saving = threading.Lock()  # Matplotlib's settings are global
 
 
@@ -100,7 +108,7 @@ def _styled(axes: Any) -> Any:
     axes.locator_params(nbins=4)
     axes.ticklabel_format(useOffset=False, scilimits=(-3, 5))
     axes.xaxis.get_offset_text().set_size(FONT_SIZE - 1)
-    axes.yaxis.get_offset_text().set(size=FONT_SIZE - 1, ha="right")  # over the ticks, where no title is
+    axes.yaxis.get_offset_text().set(size=FONT_SIZE - 1, ha="right", x=-0.01)  # over the ticks, where no title is
     return axes
 
 
@@ -131,7 +139,7 @@ def margin_for(labels: list[str]) -> float:
 def date_axis(axes: Any) -> None:
     locator = dates.AutoDateLocator(minticks=3, maxticks=6)
     axes.xaxis.set_major_locator(locator)
-    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, **DATES))
 
 
 def saved(draw: Callable[[], Figure], form: str, dpi: int) -> bytes:

@@ -15,7 +15,7 @@ from fipsdask.runtime.scratch import Scratch
 
 # The letters in a row of a table that fit across a sheet of paper, a tablet and a phone, and those between two cells.
 PAPER, TABLET, PHONE, GUTTER = 104, 76, 46, 2
-LONG_TEXT, LONG_HEADING = 22, 10  # longer ones may take several lines
+LONG_TEXT, LONG_WORD = 22, 14  # a longer label, or word of a heading, may break anywhere
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class PageTable:
     def widths(self) -> list[int]:
         """The letters that each column needs. Numbers never break."""
         longest = [max(map(len, cells)) for cells in zip(*self.rows, strict=True)]
-        heads = [min(len(name), LONG_HEADING) for name in self.headings] or [0] * len(longest)
+        heads = [min(max(map(len, name.split(" "))), LONG_WORD) for name in self.headings] or [0] * len(longest)
         cells = [min(own, LONG_TEXT) if k < self.labels else own for k, own in enumerate(longest)]
         return [GUTTER + max(pair) for pair in zip(cells, heads, strict=False)]
 

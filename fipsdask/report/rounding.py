@@ -61,7 +61,7 @@ def number(value: float, std: float = math.nan) -> str:
     value = round(float(value), -last) + 0.0  # which leaves no sign on a zero
     if FINEST <= last <= COARSEST:
         return f"{value:,.{max(-last, 0)}f}"
-    return f"{value:.{min(_power(value, 16) - last, 15)}e}" if value else "0"
+    return f"{value:.{min(_power(value, 15) - last, 15)}e}" if value else "0"
 
 
 def _power(value: float, digits: int) -> int:

@@ -15,7 +15,7 @@ def test_flat_blocks_and_unknowns(run, table, vague, capsys):
     expected = post.unknowns.join(post.best_evidence).reset_index()
     pd.testing.assert_frame_equal(table("unknowns"), expected)
     shown = capsys.readouterr().out
-    assert re.search(r"bias +flat ", shown)
+    assert re.search(r"bias.* flat ", shown)
     assert re.search(rf"sigma +{expected['mean'][0]:.2f} ± .* {expected.best_evidence[0]:.2f}", shown)
 
 

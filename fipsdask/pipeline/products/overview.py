@@ -5,16 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from fipsdask import gases
 from fipsdask.model.labels import counted
 from fipsdask.model.operators.operator import Operator
-from fipsdask.model.space import Space
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.products.findings import Signal, row_name, verdict_on
 from fipsdask.pipeline.products.sheets import ResultTable
 from fipsdask.posterior.posterior import Posterior
+from fipsdask.posterior.resolution import kernel_diagonal
 from fipsdask.report import totals
 from fipsdask.report.fit import ObservationFit, background_of, is_background
 from fipsdask.report.page import Headline
@@ -23,7 +22,7 @@ from fipsdask.report.verdict import ALARM, Verdict, expected_chi2
 from fipsdask.study.steps import SECOND, Period
 
 MOST_HEADLINES = 4
-MOST_SOLVES = {"iterative": 100, "observation": 2000}  # that telling the background's DOFS apart may take
+MOST_SOLVES = {"iterative": 200, "observation": 2000}  # that telling the background's DOFS apart may take
 SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 ENDS = ["q0.025", "q0.975"]
 
@@ -70,24 +69,19 @@ def _signal(job: Job, posterior: Posterior) -> Signal | None:
     """Return the DOFS of what the run is for, and of the rest of the state."""
     if posterior.inference.dofs is None:
         return None
-    interest, sizes = job.built.interest, [len(index) for index in posterior.space.blocks.values()]
-    whole = Signal("the state", posterior.dofs, sum(sizes), error=posterior.dofs_error)
-    if posterior.inference.kernel is None:
+    wanted, name, others = job.built.interest, "the region of interest", "the rest of the state"
+    if wanted is None:
+        wanted, name, others = ~background_of(posterior.space), "the fluxes", "the background"
+    whole, count = Signal("the state", posterior.dofs, len(wanted), posterior.dofs_error), int(wanted.sum())
+    if count == len(wanted) and job.built.emissions is not None:
+        return replace(whole, name=name)
+    are_fewer, kernel = 2 * count < len(wanted), posterior.inference.kernel
+    fewer = np.flatnonzero(wanted == are_fewer)
+    if kernel is None or not 0 < len(fewer) <= MOST_SOLVES.get(posterior.method, np.inf):
         return whole
-    if interest is not None and not interest.all():
-        others = np.flatnonzero(~interest)
-        rows = Space({"others": pd.Index(others, name="place")})
-        W = Operator(sparse.eye_array(len(interest), format="csr")[others], rows, posterior.space)
-        rest = float(np.trace(posterior.averaging_kernel(W).dense()))
-        own = Signal("the region of interest", whole.dofs - rest, int(interest.sum()), whole.error)
-        return replace(own, rest=f"the rest of the state has {rest:,.1f}")
-    count = int(np.sum(~background_of(posterior.space)))
-    if count == sum(sizes) and job.built.emissions is not None:
-        return replace(whole, name="the fluxes")
-    if count in (0, sum(sizes)) or sum(sizes) - max(sizes) > MOST_SOLVES.get(posterior.method, np.inf):
-        return whole
-    rest = sum(own for block, own in posterior.dofs_by_block.items() if is_background(block))
-    return Signal("the fluxes", whole.dofs - rest, count, whole.error, f"the background has {rest:,.1f}")
+    part = float(kernel_diagonal(posterior.inference.data, kernel, fewer).sum())
+    own = part if are_fewer else whole.dofs - part
+    return Signal(name, own, count, 0.0 if are_fewer else whole.error, f"{others} has {whole.dofs - own:,.1f}")
 
 
 def _subject(job: Job) -> str:
