@@ -123,8 +123,8 @@ def demo() -> None:
         invented = world.simulate()
         file = folder.write(invented, Path("fipsdask-demo"))
         with Run(file, force=True) as started:
-            results = _publish(started, file)
-        show_results(started.job, results, truth.true_totals(started.job, invented))
+            results = _publish(started, file, invented)
+        show_results(started.job, results)
         console.say(f"Next, edit {file} and run it with: fipsdask run {file}")
 
 
@@ -132,13 +132,16 @@ def _warm_up() -> None:
     warm_up([*WORKERS_MODULES, __name__])
 
 
-def _publish(started: Run, file: Path) -> Results:
+def _publish(started: Run, file: Path, invented: world.World | None = None) -> Results:
     started.monitor.note(run_file=str(file.absolute()))
     console.say(f"{started.plan}\n")
     if started.settings.cluster.dashboard:
         standard = started.client.dashboard_link
         console.say(f"Dashboard: {started.monitor.figures().dashboard or standard}")
     with console.showing_progress(started.monitor):
+        if invented is not None:
+            started.ingest()
+            started.job.truth.update(truth.true_totals(started.job, invented))
         started.publish()
     assert started.results is not None
     return started.results

@@ -39,12 +39,14 @@ def test_the_demo_finds_the_truth(demo):
     place, shown = demo
     assert "Dashboard: http://127.0.0.1:" in shown
     assert "fails the filter 'mixing'" in shown
-    rows = re.findall(r"(?m)(?:Kingdom|Ireland|Netherlands|Belgium) +\S+ ± \S+ +(\S+) ± (\S+) .*% +([\d,.]+) *$", shown)
+    rows = re.findall(r"(?:Kingdom|Ireland|Netherlands|Belgium) +\S+ ± \S+ +\S+ ± \S+ +(\S+) +(\S+) to (\S+)", shown)
     assert len(rows) == 12
-    assert all(abs(float(mean) - float(truth)) <= 2 * float(std) for mean, std, truth in rows)
+    assert all(float(lower) < float(truth) < float(upper) for truth, lower, upper in rows)
     assert 0.85 < float(re.search(r"chi-squared: (\S+)", shown)[1]) < 1.15
     left = {path.name for path in (place / "result").iterdir()}
     assert left >= {"countries.csv", "sectors.csv", "validation.csv", "fluxes.nc", "report.html"}
+    report = (place / "result/report.html").read_text("utf-8")
+    assert all(word in report for word in (">truth<", "no-irish-towers", "GLN", "IVY", "mixing"))
 
 
 @pytest.mark.slow

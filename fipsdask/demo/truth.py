@@ -4,7 +4,7 @@ import numpy as np
 
 from fipsdask.demo.folder import as_csv
 from fipsdask.demo.world import World
-from fipsdask.model.vector import Vector
+from fipsdask.linalg.arrays import Floats
 from fipsdask.pipeline.job import Job
 from fipsdask.readers.paths import expand
 from fipsdask.study.tables.totals import TotalsTable
@@ -12,7 +12,7 @@ from fipsdask.study.tables.totals import TotalsTable
 NANO = 1e-9
 
 
-def true_totals(job: Job, world: World) -> dict[str, Vector]:
+def true_totals(job: Job, world: World) -> dict[str, Floats]:
     """Return the truth for each table of totals, or nothing if the run file was edited to be about other data."""
     settings, emissions = job.settings, job.built.emissions
     made = {as_csv(table) for table in world.observations.values()}
@@ -27,5 +27,5 @@ def true_totals(job: Job, world: World) -> dict[str, Vector]:
         table = TotalsTable.open(wanted, emissions, settings.state.start)
         sums = [table.regions.shares @ sum(moles[sector] for sector in group) for group in table.groups]
         in_each_period = np.repeat(sums, len(table.periods), axis=0)  # since the true fluxes are steady
-        found[name] = Vector(table.factor * in_each_period.ravel(), table.rows)
+        found[name] = table.factor * in_each_period.ravel()
     return found

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +76,7 @@ class Job:
     held_out: list[Any]
     plan: RunPlan
     output: Output
+    truth: dict[str, Floats] = field(default_factory=dict)  # of some aggregates, to be shown. Only the demo knows it
 
     @property
     def problem(self) -> Problem:

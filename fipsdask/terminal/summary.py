@@ -1,14 +1,10 @@
 """The results of a run, rounded for reading. The files hold every row and digit."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-
 import numpy as np
 from rich import box
 from rich.table import Table
 
 from fipsdask.model.labels import counted
-from fipsdask.model.vector import Vector
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.products.overview import Overview
 from fipsdask.pipeline.products.results import Results
@@ -21,7 +17,7 @@ STYLES = {Level.GOOD: "bold green", Level.DOUBTFUL: "bold yellow", Level.BAD: "b
 UNLIMITED = 10_000  # columns of text: a table that is too wide is better wrapped by the terminal than cut short
 
 
-def show_results(job: Job, results: Results, truth: Mapping[str, Vector] | None = None) -> None:
+def show_results(job: Job, results: Results) -> None:
     summary = results.overview
     _open(summary)
     for name, sheet in summary.tables.items():
@@ -29,7 +25,7 @@ def show_results(job: Job, results: Results, truth: Mapping[str, Vector] | None 
             continue  # whose scores follow
         title = f"{name} ({sheet.units})" if sheet.units else name
         say(f"\n{title}: {sheet.caption}" if sheet.caption else f"\n{title}")
-        table = _table(sheet, (truth or {}).get(name))
+        table = _table(sheet)
         table.width = out.measure(table, options=out.options.update_width(UNLIMITED)).maximum
         out.print(table, crop=False, width=table.width)
         if (more := len(sheet.values) - MOST_ROWS) > 0:
@@ -58,11 +54,7 @@ def _open(summary: Overview) -> None:
         say(f"{total.name}: {total.value}; {'; '.join(total.notes)}")
 
 
-def _table(sheet: ResultTable, truth: Vector | None) -> Table:
-    if truth is not None:
-        sheet = replace(
-            sheet, values=sheet.values.assign(truth=truth.values), shown={**(sheet.shown or {}), "truth": "truth"}
-        )
+def _table(sheet: ResultTable) -> Table:
     labels, figures = sheet.head(MOST_ROWS)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name in labels:

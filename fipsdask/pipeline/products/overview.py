@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fipsdask import gases
+from fipsdask.linalg.arrays import Floats
 from fipsdask.model.labels import counted
 from fipsdask.model.operators.operator import Operator
 from fipsdask.pipeline.job import Job
@@ -40,6 +41,7 @@ class Overview:
 
 def overview(job: Job, posterior: Posterior, tables: Mapping[str, ResultTable], fit: ObservationFit | None) -> Overview:
     sums = {name: _with_intervals(tables[name], posterior, W) for name, W in job.aggregates.items()}
+    sums |= {name: _with_truth(sums[name], truth) for name, truth in job.truth.items()}
     signal = _signal(job, posterior)
     return Overview(
         _subject(job),
@@ -63,6 +65,12 @@ def _with_intervals(sheet: ResultTable, posterior: Posterior, W: Operator) -> Re
     shown = [name for name in sheet.values if name not in [*ENDS, *["q0.5"] * is_gaussian]]
     shown[shown.index("reduction") : shown.index("reduction")] = ["lower", "upper"]
     return replace(sheet, values=values.assign(lower=lower, upper=upper), shown={name: name for name in shown})
+
+
+def _with_truth(sheet: ResultTable, truth: Floats) -> ResultTable:
+    shown = list(sheet.shown or sheet.values)
+    shown.insert(shown.index("lower"), "truth")
+    return replace(sheet, values=sheet.values.assign(truth=truth), shown={name: name for name in shown})
 
 
 def _signal(job: Job, posterior: Posterior) -> Signal | None:

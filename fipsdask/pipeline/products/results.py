@@ -61,7 +61,7 @@ def collect(job: Job, posterior: Posterior, scenarios: Mapping[str, Outcome]) ->
     sites, resolved = network(job, posterior), resolution(job, posterior)
     further = dict([*sites.tables(job.units), *resolved.tables()])  # too long to be shown as they are
     for note in sites.notes:
-        logger.log(logging.WARNING if job.settings.worth else logging.INFO, "%s", note)
+        logger.log(logging.WARNING if job.settings.worth and not sites.candidates else logging.INFO, "%s", note)
     scratch = Scratch(posterior.inference.scratch)
     written = {path.name: path for path in paris.write(job, posterior, simulated.deviations, scratch.folder)}
     stds = {
