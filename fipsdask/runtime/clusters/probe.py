@@ -59,6 +59,9 @@ class Gate(WorkerPlugin):
 
     async def setup(self, worker: Worker) -> None:
         if (found := self.needs.fault(worker)) is None:
+            from fipsdask.runtime.clusters.tls import isolate_tls_errors  # only now is it known to be there
+
+            isolate_tls_errors()
             self.settings = dask.config.set({"temporary-directory": self.scratch})
             return
         await worker.scheduler.log_event(topic=self.topic, msg=[worker.address, found])

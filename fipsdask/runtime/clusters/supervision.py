@@ -17,6 +17,7 @@ from distributed import Client, Future
 
 from fipsdask.errors import ClusterError
 from fipsdask.runtime.clusters import probe
+from fipsdask.runtime.clusters.tls import isolate_tls_errors
 from fipsdask.runtime.resources import Resources, current_client, promised
 
 logger = logging.getLogger(__name__)
@@ -136,6 +137,8 @@ def supervised(
     needs = probe.Needs(_version(), [*map(str, readable)], [*map(str, [scratch, *writable])], thread_bytes)
     if fault := client.run_on_scheduler(probe.version_fault, needs.version):
         raise ClusterError(f"The scheduler {fault}")
+    isolate_tls_errors()
+    client.run_on_scheduler(isolate_tls_errors)
     _check(client, needs)
     watch = _Watch(client, waiting)
     thread = Thread(target=watch, name="fipsdask-watch", daemon=True)
