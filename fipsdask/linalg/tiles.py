@@ -22,6 +22,11 @@ def lower_triangle(count: int) -> list[Tile]:
     return [(i, j) for i in range(count) for j in range(i + 1)]
 
 
+def tile_work(tile: Tile) -> int:
+    """Return the work of a tile of a symmetric product, of which one on the diagonal takes half."""
+    return 1 if tile[0] == tile[1] else 2
+
+
 @dataclass(frozen=True)
 class _Tiled:
     edges: Sequence[int]

@@ -23,61 +23,112 @@ from fipsdask.store.checkpoints import NO_CHECKPOINTS, Checkpoints
 
 DENSE_ROOT_SIZE = 1200  # up to here the client takes a root itself
 ROOT_TILE = 1024  # fixed, so that a prior's root, and with it every draw, is the same on any cluster
+LAST_COLUMNS = 3  # whose products the task that finishes a tile subtracts itself, if another has gone ahead
 
 Done = ValueOrRef[Floats] | None
+Pairs = list[list[Done]]  # for each column to the left of a tile: the tiles in its row, and in its pivot's
+
+
+def looks_ahead(slots: int, columns: float) -> bool:
+    """Whether threads would wait so long for each column of tiles that it pays to write most tiles twice."""
+    return columns > 2 * LAST_COLUMNS and slots > max(4, columns / 4)
 
 
 def cholesky_graph(
-    source: ValueOrRef[TileSource], edges: list[int], scratch: Scratch, stage: str, kept: Checkpoints = NO_CHECKPOINTS
+    source: ValueOrRef[TileSource],
+    edges: list[int],
+    scratch: Scratch,
+    stage: str,
+    kept: Checkpoints = NO_CHECKPOINTS,
+    ahead: Scratch | None = None,
 ) -> dict[tuple, Task]:
-    """Return a left-looking factorization: one task finishes each tile, from the tiles to its left."""
-    name, parts, graph = task_name(stage), spans(edges), {}
+    """Return a left-looking factorization: one task finishes each tile, from the tiles to its left.
+
+    Given a folder `ahead`, an earlier task subtracts all but the last few of those, while the columns between are
+    still being factored. The arithmetic is the same, and in the same order.
+    """
+    name, early_name, parts, graph = task_name(stage), task_name(f"{stage} ahead"), spans(edges), {}
     # Column by column, but with each diagonal tile as early as it can be, since a whole column waits for it.
     for i, j in sorted(lower_triangle(len(parts)), key=lambda t: (t[1] - (t[0] == t[1]), t[0], t[1])):
-        own, above = (List(*(TaskRef((name, row, k)) for k in range(j))) for row in (i, j))
+        pairs = [List(TaskRef((name, i, k)), TaskRef((name, j, k))) for k in range(j)]
+        place, started = (source, parts[i], parts[j]), None
+        if ahead is not None and j > LAST_COLUMNS:
+            key = (early_name, i, j)
+            graph[key], started = Task(key, _start, kept, ahead, *place, List(*pairs[:-LAST_COLUMNS])), TaskRef(key)
         pivot = None if i == j else TaskRef((name, j, j))
-        graph[name, i, j] = Task((name, i, j), _finish, kept, scratch, source, parts[i], parts[j], own, above, pivot)
+        graph[name, i, j] = Task((name, i, j), _finish, kept, scratch, *place, List(*pairs), started, pivot)
     return graph
 
 
 def cholesky(
-    source: TileSource, edges: list[int], scratch: Scratch, stage: str = "cholesky", kept: Checkpoints = NO_CHECKPOINTS
+    source: TileSource,
+    edges: list[int],
+    scratch: Scratch,
+    stage: str = "cholesky",
+    kept: Checkpoints = NO_CHECKPOINTS,
+    slots: int = 1,
 ) -> Lower:
-    """Return C with CCᵀ = source. Zero tiles that stay zero cost nothing."""
+    """Return C with CCᵀ = source, which does not depend on the `slots`. Zero tiles that stay zero cost nothing."""
     with Scratch(scratch) as passing:
-        graph = cholesky_graph(passing.share(source), edges, scratch, stage, kept)
-        tiles = dict(zip((key[1:] for key in graph), run_in_order(stage, graph), strict=True))
+        ahead = passing if looks_ahead(slots, len(edges) - 1) else None
+        graph = cholesky_graph(passing.share(source), edges, scratch, stage, kept, ahead)
+        results = run_in_order(stage, graph)
+    tiles = {key[1:]: tile for key, tile in zip(graph, results, strict=True) if graph[key].func is _finish}
     for tile in tiles.values():
         if isinstance(tile, NotPositiveError):
             raise tile
     return Lower(edges, {place: tile for place, tile in tiles.items() if tile is not None})
 
 
+def _start(
+    kept: Checkpoints, scratch: Scratch, source: ValueOrRef[TileSource], rows: slice, columns: slice, pairs: Pairs
+) -> Done:
+    """Return a tile less its first products, or None if there is nothing to gain by that."""
+    if _failure(pairs) or kept.get(_name(rows, columns), lambda: None) is not None:
+        return None
+    tile = _less_products(fetch(source)(rows, columns), rows, columns, pairs)
+    return None if tile is None else scratch.put(tile)
+
+
 def _finish(
     kept: Checkpoints, scratch: Scratch, source: ValueOrRef[TileSource], rows: slice, columns: slice, *earlier: Any
 ) -> Done | NotPositiveError:
-    tile = kept.get(f"{rows.start}-{columns.start}", lambda: _factor_tile(source, rows, columns, *earlier))
+    tile = kept.get(_name(rows, columns), lambda: _factor_tile(source, rows, columns, *earlier))
     return scratch.put(tile) if isinstance(tile, np.ndarray) else tile
 
 
-def _factor_tile(
-    source: ValueOrRef[TileSource], rows: slice, columns: slice, own: list[Done], above: list[Done], pivot: Done
-) -> Floats | NotPositiveError | None:
-    """Return one tile of the factor. A failure is handed on as a value: callers expect it, and try another way."""
-    for needed in (*own, *above, pivot):
-        if isinstance(needed, NotPositiveError):
-            return needed
-    tile = fetch(source)(rows, columns)
+def _name(rows: slice, columns: slice) -> str:
+    return f"{rows.start}-{columns.start}"
+
+
+def _failure(groups: Pairs) -> NotPositiveError | None:
+    return next((tile for group in groups for tile in group if isinstance(tile, NotPositiveError)), None)
+
+
+def _less_products(tile: Floats | None, rows: slice, columns: slice, pairs: Pairs) -> Floats | None:
     release_pages()
-    for left, top in zip(own, above, strict=True):
+    for left, top in pairs:
         if left is None or top is None:
             continue
         if tile is None:
             tile = np.zeros((rows.stop - rows.start, columns.stop - columns.start))
-        if pivot is None:
+        if rows == columns:
             blas.add_gram(tile, fetch(left).T, -1.0)
         else:
             blas.add_product(tile, fetch(left), fetch(top).T, -1.0)
+    return tile
+
+
+def _factor_tile(
+    source: ValueOrRef[TileSource], rows: slice, columns: slice, pairs: Pairs, started: Done, pivot: Done
+) -> Floats | NotPositiveError | None:
+    """Return one tile of the factor. A failure is handed on as a value: callers expect it, and try another way."""
+    if failure := _failure([*pairs, [pivot]]):
+        return failure
+    if started is None:
+        tile = _less_products(fetch(source)(rows, columns), rows, columns, pairs)
+    else:
+        tile = _less_products(np.array(fetch(started)), rows, columns, pairs[-LAST_COLUMNS:])
     if tile is None:
         return None
     if pivot is not None:

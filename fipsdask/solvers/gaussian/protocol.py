@@ -90,7 +90,7 @@ class Solver(ABC):
         """Return the Cholesky factor of the method's matrix. The tiles of a large one are checkpoints."""
         is_long = edges[-1] >= LONG_FACTORIZATION
         kept = self.data.checkpoints_of("factor", gamma, edges, more) if is_long else NO_CHECKPOINTS
-        return cholesky(source, edges, scratch, kept=kept)
+        return cholesky(source, edges, scratch, kept=kept, slots=self.data.plan.resources.slots)
 
 
 @dataclass(frozen=True, eq=False)

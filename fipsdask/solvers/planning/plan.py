@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fipsdask.linalg.arrays import even_edges
-from fipsdask.linalg.tiles import Tile, lower_triangle
+from fipsdask.linalg.tiles import Tile, lower_triangle, tile_work
 from fipsdask.model import notebook
 from fipsdask.runtime.resources import Resources, in_bytes
 from fipsdask.solvers.planning.sizes import Sizes
@@ -31,6 +31,7 @@ class Plan:
     is_iterated: bool = False  # so that its passes are a guess
     gram_tile: int = 1  # the most rows of a tile of HᵀR⁻¹H
     patch_count: int = 1  # the parts in which that is accumulated, each in a pass
+    rounds: int = 0  # in which teams of tasks add their tiles up between workers. With none, each task writes its own.
     batch_entries: int = 0  # of sparse rows that are grouped at a time
 
     @property
@@ -47,7 +48,7 @@ class Plan:
     def patches(self) -> list[list[Tile]]:
         """The tiles of HᵀR⁻¹H that each pass over H accumulates, in runs of near-equal work."""
         tiles = lower_triangle(len(self.edges) - 1)
-        work = np.cumsum([1 if i == j else 2 for i, j in tiles])
+        work = np.cumsum([tile_work(tile) for tile in tiles])
         patch_of = (work - 1) * self.patch_count // work[-1]
         return [[tiles[k] for k in np.flatnonzero(patch_of == patch)] for patch in np.unique(patch_of)]
 

@@ -1,7 +1,7 @@
 """The arithmetic of each method's plan: tiles that fit the memory, and the costs that follow."""
 
 from dataclasses import replace
-from math import ceil, inf, sqrt
+from math import ceil, inf, log2, sqrt
 
 from fipsdask.linalg import gram
 from fipsdask.linalg.covariances.markov import LONG_CHAIN
@@ -10,7 +10,7 @@ from fipsdask.linalg.covariances.structures import STRIP_WIDTH
 from fipsdask.linalg.quadratic import ENTRY_COST
 from fipsdask.linalg.spreading import DENSE_ABOVE
 from fipsdask.runtime.resources import Resources
-from fipsdask.solvers.gaussian.factorization import ROOT_TILE, dense_root_bytes
+from fipsdask.solvers.gaussian.factorization import ROOT_TILE, dense_root_bytes, looks_ahead
 from fipsdask.solvers.planning.plan import WIDEST_ROOT, Plan
 from fipsdask.solvers.planning.sizes import Sizes
 
@@ -18,6 +18,7 @@ from fipsdask.solvers.planning.sizes import Sizes
 BLAS_FLOPS = 40e9
 SPARSE_FLOPS = 2e9
 DISK_BYTES = 1e9
+SUMMED_BYTES = 7e8  # of tiles that are sent to another worker and added there
 
 PANEL_BYTES = 2**27
 PANEL_COPIES = 7  # of a panel that a task may hold at once
@@ -26,7 +27,10 @@ TILE_COPIES = 8
 SMALLEST_TILE, USUAL_TILE, LARGEST_TILE = 256, 1024, 2048
 BATCH_ENTRY_BYTES = 32
 LEAST_BATCH, LARGEST_BATCH = 2**20, 2**25
-MANY_SLOTS = 16
+FEW_WRITERS = 4  # tasks that may each write the same tile. More add their tiles up between workers.
+PATCH_COPIES = 4  # that such a worker may hold: its own, two that it adds, and their sum
+ROUND_SECONDS, SUMMING_SHARE = 300, 0.02  # the least time of a round, and the most of it that adding up may take
+SPARSE_READING = 4  # what grouping sparse rows multiplies the time of reading them by
 LARGEST_FIT_FLOPS = 1e11  # beyond a few seconds, a fit is better solved on the cluster
 FITS = {1: 30, 2: 130}  # that integrating over one or two Unknowns takes, if they are costly
 SAMPLED_FITS = 10_000
@@ -91,6 +95,17 @@ def _product_seconds(sizes: Sizes) -> float:
     return 2 * sizes.entries / (BLAS_FLOPS if sizes.is_dense else SPARSE_FLOPS)
 
 
+def _summing_seconds(triangle: float, passes: int, slots: int) -> float:
+    """Return the time in which teams add up their patches, pair by pair, and write them."""
+    return triangle / passes * (log2(max(slots / passes, 1)) / SUMMED_BYTES + 1 / DISK_BYTES)
+
+
+def _team_passes(sizes: Sizes, triangle: float, slots: int, choices: range) -> int:
+    """Return the fastest count of patches. With more, H is read more often, but the sums to send are smaller."""
+    reading = sizes.forward_bytes * (1 if sizes.is_dense else SPARSE_READING) / DISK_BYTES / slots
+    return min(choices, key=lambda passes: passes * reading + _summing_seconds(triangle, passes, slots))
+
+
 def state(sizes: Sizes, resources: Resources) -> Plan:
     m, n, slots, memory = sizes.observations, sizes.elements, resources.slots, resources.task_bytes
     width = sizes.root_width if sizes.root_width <= WIDEST_ROOT * n else n
@@ -113,12 +128,19 @@ def state(sizes: Sizes, resources: Resources) -> Plan:
     least_batch = BATCH_ENTRY_BYTES * LEAST_BATCH
     room = memory - working - least_batch
     passes = 1 if triangle <= room else ceil(triangle / max(room - 2 * tile_bytes, tile_bytes))
-    if slots >= MANY_SLOTS:  # then writing a triangle per thread would cost more than reading H again
-        passes = max(passes, _clip(sqrt(2 * slots * triangle / max(sizes.forward_bytes, 1)), 1, slots))
+    tiles, has_teams = ceil(n / gram_tile) * (ceil(n / gram_tile) + 1) // 2, False
+    if slots > FEW_WRITERS * passes:
+        team_room = room / PATCH_COPIES
+        least = 1 if triangle <= team_room else ceil(triangle / max(team_room - 2 * tile_bytes, 1))
+        without_teams = ceil(slots / FEW_WRITERS)
+        choices = range(least, min(without_teams, tiles + 1))
+        has_teams = bool(choices)
+        passes = _team_passes(sizes, triangle, slots, choices) if has_teams else without_teams
     if passes > slots:
         passes = slots * ceil(passes / slots)
-    passes = min(passes, ceil(n / gram_tile) * (ceil(n / gram_tile) + 1) // 2)
+    passes = min(passes, tiles)
     patch = triangle if passes == 1 else triangle / passes + 2 * tile_bytes
+    patch *= PATCH_COPIES if has_teams else 1
     spare = (memory - working - patch) / BATCH_ENTRY_BYTES
     batch = _clip(min(spare, sizes.entries + gram.ROW_OVERHEAD * m), LEAST_BATCH, LARGEST_BATCH)
 
@@ -132,11 +154,18 @@ def state(sizes: Sizes, resources: Resources) -> Plan:
     # More tasks than threads show progress and even out slow workers, but each writes its patch.
     shares = ceil(slots / passes)
     shares *= _clip(min(pass_seconds / shares / (1 + 150 * triangle / DISK_BYTES), 4e9 / (shares * triangle)), 1, 16)
+    writers, rounds, summing = shares, 0, 0.0
+    if has_teams:
+        summing = _summing_seconds(triangle, passes, slots)
+        rounds = max(int(pass_seconds / slots / max(ROUND_SECONDS, summing / SUMMING_SHARE)), 1)
+        writers = (FEW_WRITERS if passes == 1 else 1) * min(rounds, 2)  # a round replaces the last one's sums
+        shares = max(shares, slots)  # for the other passes over H
 
     on_grids = sum(2.0 * n * grid.cells for grid in sizes.grids)
     whitening = 0 if sizes.is_prior_diagonal else 2 * n * min(sizes.prior_flops + on_grids, float(n) ** 2)
     factoring = width**3 / 3 + (_root_flops(squared) if width == sizes.root_width else width**3 / 3)
-    written = triangle * (shares + 1 if sizes.is_prior_diagonal else max(shares + 1, 5))
+    written = triangle * (writers + 1 if sizes.is_prior_diagonal else max(writers + 1, 5))
+    written += 4.0 * width**2 * looks_ahead(slots, width / tile)
     needs = [working + patch + BATCH_ENTRY_BYTES * batch, panel_bytes + factor_bytes]
     if sizes.is_indefinite:
         needs.append(7 * 8.0 * n * n + working)
@@ -152,10 +181,12 @@ def state(sizes: Sizes, resources: Resources) -> Plan:
         flops=pass_flops + whitening + factoring,
         passes=passes,
         seconds=(pass_seconds + whitening / BLAS_FLOPS + 2 * written / DISK_BYTES) / slots
+        + rounds * summing
         + _factoring_seconds(factoring, width / tile, slots),
         panel_height=sizes.panel_height,
         gram_tile=gram_tile,
         patch_count=passes,
+        rounds=rounds,
         batch_entries=batch,
     )
 
@@ -229,6 +260,7 @@ def observation(sizes: Sizes, resources: Resources) -> Plan:
     # H is written as it comes, and again in panels for each term, dense where that multiplies faster.
     panels = 8.0 * min(sizes.entries / DENSE_ABOVE, 1.0 * m * sizes.panel_height)
     written = triangle + max(triangle, sizes.forward_bytes + 2 * panels) + sizes.kept_bytes + root_bytes
+    written += triangle * looks_ahead(slots, m / tile)
     return Plan(
         "observation",
         sizes,

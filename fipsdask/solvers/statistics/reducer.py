@@ -15,6 +15,11 @@ from fipsdask.runtime.staging import stream
 from fipsdask.solvers.statistics.sample import RowSample, pick
 from fipsdask.solvers.statistics.values import Statistics
 
+STAGE = "reduce observations"
+
+Piece = tuple[Ints, Sequence[Tile]]
+"""Some blocks of rows, and a patch of the tiles."""
+
 
 @dataclass(frozen=True, eq=False)
 class Reduction:
@@ -52,6 +57,12 @@ class Reducer:
             if self._is_first:
                 self._picked.append(pick(rows, block, self._setting.share))
             yield done
+
+    def of(self, blocks: Ints) -> Statistics:
+        """Add some blocks, and return the sums."""
+        for _ in self.add(blocks):
+            pass
+        return self.so_far()
 
     def _add(self, k: int, part: Whitened) -> None:
         def add_vectors(rows: slice, block: Block, weights: Floats) -> None:

@@ -9,31 +9,30 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from fipsdask.linalg.arrays import Ints, as_indices
+from fipsdask.linalg.arrays import Ints, as_indices, fetch
 from fipsdask.linalg.tiles import Tile, lower_triangle
 from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime import progress
 from fipsdask.runtime.scratch import Scratch, discard
 from fipsdask.solvers.planning.plan import Plan
-from fipsdask.solvers.planning.projections import DISK_BYTES
+from fipsdask.solvers.planning.projections import DISK_BYTES, FEW_WRITERS
 from fipsdask.solvers.statistics.checkpoints import Keeper, Kept
 from fipsdask.solvers.statistics.passes import Pass
-from fipsdask.solvers.statistics.reducer import Reducer, Reduction
+from fipsdask.solvers.statistics.reducer import STAGE, Piece, Reducer, Reduction
 from fipsdask.solvers.statistics.sample import RowSample, share_of
+from fipsdask.solvers.statistics.teams import joined, reduce_in_rounds
 from fipsdask.solvers.statistics.values import Statistics
 from fipsdask.store.manifest import LOCK_FILE
 from fipsdask.store.parts import keep_parts, remove_parts
 
-STAGE = "reduce observations"
 MOST_KEPT = 8  # checkpoints. With more, a changed block spoils less, but every solve has more to add up.
 LEAST_SECONDS, WRITING_SHARE = 2.0, 0.02  # between a task's checkpoints, and of its time that they may take
 
-Piece = tuple[Ints, Sequence[Tile]]
-"""A task's blocks of rows, and its patch of the tiles."""
-
 
 def pieces(row_pass: RowPass, plan: Plan) -> list[Piece]:
-    return [(as_indices(share), patch) for share in row_pass.shares(plan.shares) for patch in plan.patches]
+    """Return the parts of a pass whose sums are written: each by a task, or in a plan with rounds by a team."""
+    shares = row_pass.shares(1 if plan.rounds else plan.shares)
+    return [(as_indices(share), patch) for share in shares for patch in plan.patches]
 
 
 def reduce_observations(data: Pass, classes: Ints | None = None, count: int = 1) -> Statistics:
@@ -42,7 +41,7 @@ def reduce_observations(data: Pass, classes: Ints | None = None, count: int = 1)
     batch = plan.batch_entries // count
     setting = Reduction(data.inputs.prior.values, plan.edges, batch, classes, count, share_of(row_pass))
     if (keeper := Keeper.of(data, setting)) is None:
-        return _sum(_run(data, pieces(row_pass, plan), _reduce, setting, data.scratch), setting, data.scratch)
+        return _sum(_into_scratch(data, pieces(row_pass, plan), setting), setting, data.scratch)
     with FileLock(keeper.folder / LOCK_FILE):  # solves take turns, since each removes the checkpoints it does not use
         return _resume(data, keeper)
 
@@ -51,6 +50,26 @@ def _run[T](data: Pass, tasks: Sequence[Piece], function: Callable[..., T], *com
     heights = np.diff(data.inputs.row_pass.edges)
     progress.expect_rows(STAGE, int(sum(heights[blocks].sum() for blocks, _ in tasks)))
     return data.scratch.map(STAGE, function, tasks, data.row_pass, *common) if tasks else []
+
+
+def _into_scratch(data: Pass, tasks: Sequence[Piece], setting: Reduction) -> list[Statistics]:
+    if not (tasks and data.plan.rounds):
+        return _run(data, tasks, _reduce, setting, data.scratch)
+    last: list[Statistics] = []
+    for saved in reduce_in_rounds(data, tasks, setting, _put, data.scratch):
+        discard(tile for part in last for tile in part.tiles)
+        last = saved
+    return last
+
+
+def _into_checkpoints(data: Pass, tasks: Sequence[Piece], keeper: Keeper) -> list[Kept]:
+    if not (tasks and data.plan.rounds):
+        return _run(data, tasks, _reduce_and_keep, keeper)
+    last: list[Kept] = []
+    for saved in reduce_in_rounds(data, tasks, keeper.setting, _keep, keeper):
+        remove_parts(keeper.folder, [one.name for one in last])
+        last = saved
+    return last
 
 
 def _sum(parts: Sequence[Statistics], setting: Reduction, scratch: Scratch, copy: bool = False) -> Statistics:
@@ -62,17 +81,25 @@ def _sum(parts: Sequence[Statistics], setting: Reduction, scratch: Scratch, copy
 
 
 def _reduce(task: Piece, row_pass: RowPass, setting: Reduction, scratch: Scratch) -> Statistics:
-    reducer = Reducer(task[1], row_pass, setting)
-    for _ in reducer.add(task[0]):
-        pass
-    found = reducer.so_far()
-    return found.with_tiles(scratch.put(tile) for tile in found.tiles)
+    return _put(Reducer(task[1], row_pass, setting).of(task[0]), task, None, scratch)
+
+
+def _put(found: Statistics, _: Piece, earlier: Statistics | None, scratch: Scratch) -> Statistics:
+    total = found if earlier is None else joined(earlier, found)
+    return total.with_tiles(scratch.put(fetch(tile)) for tile in total.tiles)
+
+
+def _keep(found: Statistics, done: Piece, earlier: Kept | None, keeper: Keeper) -> Kept:
+    total = found if earlier is None else joined(earlier.statistics, found)
+    return keeper.open(keeper.write(*done, total))
 
 
 def _resume(data: Pass, keeper: Keeper) -> Statistics:
     """Add up the checkpoints that still hold, reduce the other blocks, and leave a few checkpoints of everything."""
     plan, scratch, setting = data.plan, data.scratch, keeper.setting
     found = keeper.usable(scratch)
+    triangle = 4.0 * len(setting.reference) ** 2 * setting.count
+    most = 1 if plan.patch_count > 1 else int(np.clip(plan.sizes.forward_bytes / triangle, 1, MOST_KEPT))
     tasks: list[Piece] = []
     chosen: list[tuple[Kept, Sequence[Tile]]] = []
     for patch in plan.patches:
@@ -82,12 +109,14 @@ def _resume(data: Pass, keeper: Keeper) -> Statistics:
                 is_done[one.blocks] = True
                 chosen.append((one, patch))
         left = np.flatnonzero(~is_done)
-        count = ceil(max(plan.shares * len(left) / max(len(is_done), 1), plan.resources.slots / plan.patch_count))
+        part = len(left) / max(len(is_done), 1)
+        if plan.rounds:  # a few teams, whose checkpoints a changed block does not spoil all at once
+            count = max(ceil(min(most, FEW_WRITERS) * part), 1)
+        else:
+            count = ceil(max(plan.shares * part, plan.resources.slots / plan.patch_count))
         tasks += [(blocks, patch) for blocks in np.array_split(left, count) if len(blocks)]
-    chosen += zip(_run(data, tasks, _reduce_and_keep, keeper), (patch for _, patch in tasks), strict=True)
+    chosen += zip(_into_checkpoints(data, tasks, keeper), (patch for _, patch in tasks), strict=True)
     chosen.sort(key=lambda pair: int(pair[0].blocks[0]))
-    triangle = 4.0 * len(setting.reference) ** 2 * setting.count
-    most = 1 if plan.patch_count > 1 else int(np.clip(plan.sizes.forward_bytes / triangle, 1, MOST_KEPT))
     sums, kept = [], []
     for run in _runs(chosen, most):
         if len({one.name for one, _ in run}) == 1:
