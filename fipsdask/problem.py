@@ -1,6 +1,5 @@
 """Problem: the inputs of an inversion, in memory or in a store."""
 
-import os
 from typing import Any
 
 from fipsdask.draws.draws import Draws
@@ -27,7 +26,7 @@ class Problem(Inputs):
         count: int,
         seed: int | None = None,
         chunk: int | None = None,
-        workdir: str | os.PathLike[str] | None = None,
+        workdir: Location | None = None,
     ) -> Draws:
         """Return lazy draws of the state and the Unknowns from their priors, which must all be proper.
 

@@ -1,6 +1,5 @@
 """Draws from the prior: first the Unknowns, and then the state given them."""
 
-import os
 from functools import partial
 
 from fipsdask.draws.chunks import CHUNK_ENTRIES, Sample, default_chunk
@@ -13,12 +12,10 @@ from fipsdask.linalg.covariances import composites
 from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.model.inputs import Inputs
 from fipsdask.runtime.resources import Resources
-from fipsdask.runtime.scratch import Scratch, check_visible
+from fipsdask.runtime.scratch import FolderPath, Scratch, check_visible
 
 
-def prior_draws(
-    inputs: Inputs, count: int, seed: int | None, chunk: int | None, workdir: str | os.PathLike[str] | None
-) -> Draws:
+def prior_draws(inputs: Inputs, count: int, seed: int | None, chunk: int | None, workdir: FolderPath | None) -> Draws:
     prior, parameters = inputs.prior_cov.matrix, inputs.parameters
     if improper := [f"{'block' if name in inputs.prior.space else 'the Unknown'} {name!r}" for name in inputs.improper]:
         raise InputError(
@@ -30,7 +27,7 @@ def prior_draws(
         panel = CHUNK_ENTRIES // max(prior.panel_height, prior.root_width)
         chunk = default_chunk(count, panel, Resources.current().slots)
     scratch = Scratch(workdir)
-    check_visible(scratch.folder, "Give a workdir that every worker can see.")
+    check_visible(scratch.folder)
     own = inputs.prior_cov.lognormal
     logs = Logs(own, inputs.prior.values[own], composites.submatrix(prior, own), parameters) if len(own) else None
     sample = partial(_about, inputs.prior.values, deviates(prior, parameters, "prior state", scratch), logs)

@@ -1,7 +1,6 @@
 """Plan a problem, solve it, or open one that was solved."""
 
 import logging
-from pathlib import Path
 
 from fipsdask import limits
 from fipsdask.errors import SolveError, WideFrontError
@@ -12,7 +11,8 @@ from fipsdask.posterior import migration
 from fipsdask.posterior.posterior import REVISION, Posterior, checked_gamma
 from fipsdask.problem import Problem
 from fipsdask.runtime.clusters.supervision import check_workers
-from fipsdask.runtime.resources import Resources
+from fipsdask.runtime.places import Store
+from fipsdask.runtime.resources import Resources, current_client
 from fipsdask.runtime.scratch import FolderPath, Scratch, check_visible, scratch_place
 from fipsdask.solvers.methods import METHODS
 from fipsdask.solvers.planning.choice import choose, fallback_for, project
@@ -63,7 +63,8 @@ def solve(
     """Return the posterior, computed on the current Dask client or else in this process.
 
     `gamma` divides the observation error covariance. Large intermediate results live in a folder within
-    `workdir`, by default the temporary folder, for as long as the Posterior does. Every worker must see it.
+    `workdir`, by default the temporary folder, for as long as the Posterior does. Every worker must see it,
+    so where they share no disk give a URL, "s3://bucket/path". `checkpoints` may be one too.
     `tolerance` and `max_iterations` bound the iterative method. Chains, which sample a Lognormal block or three
     or more Unknowns, run until every number has the `effective_size`, for at most `max_iterations` draws each.
 
@@ -79,6 +80,9 @@ def solve(
     for name in problem.indefinite:
         logger.warning("The %s is not positive semidefinite. Variances may be negative, and draws are refused.", name)
     kept = _checkpoints(problem, workdir, checkpoints)
+    if stored is not None and checkpoints is not None and current_client() is not None:
+        with Scratch(kept) as trial:
+            check_visible(trial.folder, "Give `checkpoints` on a file system that they share, or as s3://bucket/path.")
     convergence = Convergence(tolerance, max_iterations, effective_size)
     limits.check(max_iterations, limits.ITERATIONS, "max_iterations")
     limits.check(effective_size or 0, limits.EFFECTIVE_SIZE, "The effective_size")
@@ -95,7 +99,7 @@ def solve(
     return _solved(problem, Pass(problem, fallback, _scratch(workdir), kept), gamma, convergence, False)
 
 
-def _checkpoints(problem: Problem, workdir: FolderPath | None, given: FolderPath | None) -> Path | None:
+def _checkpoints(problem: Problem, workdir: FolderPath | None, given: FolderPath | None) -> Store | None:
     if given is not None:
         return scratch_place(given)
     stored, _ = source_of(problem)
@@ -130,5 +134,5 @@ def open_posterior(path: Location, workdir: FolderPath | None = None) -> Posteri
 
 def _scratch(workdir: FolderPath | None) -> Scratch:
     scratch = Scratch(workdir)
-    check_visible(scratch.folder, "Pass a workdir on a file system that they share.")
+    check_visible(scratch.folder)
     return scratch

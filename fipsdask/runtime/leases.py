@@ -11,7 +11,7 @@ import socket
 import time
 from contextlib import suppress
 from pathlib import Path
-from threading import Event, Thread
+from threading import Event, Thread, current_thread
 from typing import Self
 from uuid import uuid4
 
@@ -20,12 +20,14 @@ import xxhash
 from filelock import BaseFileLock, FileLock, Timeout
 
 from fipsdask.errors import BusyError
-from fipsdask.runtime.places import Store
+from fipsdask.runtime.places import Store, remove_tree
 from fipsdask.runtime.s3 import AccessError, S3Path
 
 LOCK_SECONDS = 120.0  # of silence, after which a holder counts as dead
 RENEWALS = 6  # in that time
 POLL_SECONDS = 1.0
+FOLDER_SECONDS = 3600.0  # of silence, after which a leased folder counts as that of a killed run
+LEASE_FILE = "lease"
 
 
 class Lease:
@@ -120,3 +122,25 @@ def _machine() -> str:
 def lock_for(place: Store) -> BaseFileLock | Lease:
     """Return a lock that one process holds at a time, and that a killed one does not keep."""
     return FileLock(place, thread_local=False) if isinstance(place, Path) else Lease(place)
+
+
+def new_leased(place: S3Path, prefix: str) -> tuple[S3Path, Lease]:
+    """Return a new folder and the lease that keeps it, having removed those of its kind that nobody holds."""
+    for other in place.glob(f"{prefix}*"):
+        files = other.files()  # before the lease is read, since a new folder's lease is its first object
+        if files and not is_held(other / LEASE_FILE):
+            other.remove(files)
+    folder = place / f"{prefix}{uuid4().hex[:12]}"
+    return folder, Lease(folder / LEASE_FILE, FOLDER_SECONDS).acquire()
+
+
+def remove_leased(folder: S3Path, lease: Lease | None, process: int) -> None:
+    """Remove a folder of that process, its lease first. A finalizer may call this, in any thread."""
+    if process != os.getpid():  # a fork
+        return
+    if current_thread().daemon:  # it may be the thread that sends the requests, or renews the lease
+        Thread(target=remove_leased, args=(folder, lease, process), daemon=False).start()
+        return
+    if lease is not None:
+        lease.release()
+    remove_tree(folder)

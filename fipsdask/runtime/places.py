@@ -24,26 +24,26 @@ def is_url(text: str) -> bool:
     return "://" in text or bool(SCHEME.match(text))
 
 
-def locate(location: Location) -> Store:
-    """Return the place of a store. A URL that is refused is never quoted, since it may hold keys."""
+def locate(location: Location, what: str = "store") -> Store:
+    """Return the place of a store, or of `what` else. A URL that is refused is never quoted, since it may hold keys."""
     if isinstance(location, S3Path):
         return location
     if not is_url(text := os.fspath(location)):
         return Path(location).expanduser().resolve()
     if (scheme := SCHEME.match(text)) is None or scheme[1].lower() != "s3":
         given = f"a URL that starts with {scheme[1]}://" if scheme else "another URL"
-        raise StoreError(f"A store must be a folder or s3://bucket/path, not {given}.")
+        raise StoreError(f"A {what} must be a folder or s3://bucket/path, not {given}.")
     if any(mark in text for mark in SECRET_MARKS):
         raise StoreError(
-            "The URL of a store must not hold credentials or options, so it cannot have '@', '?' or '#'. Give "
+            f"The URL of a {what} must not hold credentials or options, so it cannot have '@', '?' or '#'. Give "
             "s3://bucket/path, and put the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or ~/.aws/credentials."
         )
     if not text.startswith("/", scheme.end()):
-        raise StoreError("The URL of a store needs two slashes after 's3:'. A Path drops one, so give it as a str.")
+        raise StoreError(f"The URL of a {what} needs two slashes after 's3:'. A Path drops one, so give it as a str.")
     bucket, *names = text[scheme.end() + 1 :].rstrip().rstrip("/").split("/")
     if not BUCKET.fullmatch(bucket) or not names or {"", ".", ".."} & set(names):
         raise StoreError(
-            "The URL of a store must be s3://bucket/path, with no empty, '.' or '..' part. "
+            f"The URL of a {what} must be s3://bucket/path, with no empty, '.' or '..' part. "
             "A server's host and port go in AWS_ENDPOINT_URL."
         )
     return S3Path(bucket, "/".join(names))

@@ -4,10 +4,9 @@ Zarr reads a lost chunk as zeros and a damaged one as other numbers. A checksum 
 from them, catches both.
 """
 
-import os
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from zarr.codecs import BytesCodec
 
 from fipsdask.errors import StoreError
 from fipsdask.linalg.arrays import Ref
+from fipsdask.runtime.cache import prefetch, writing_file
 from fipsdask.runtime.places import Store
 from fipsdask.runtime.s3 import AccessError, S3Path
 from fipsdask.runtime.scratch import map_file
@@ -28,6 +28,7 @@ type Entry = dict[str, Any]
 
 TEXT = "string"
 TEXT_CHUNK = 2**18
+LEAST_COPIED = 2**17  # bytes. A smaller object is read again as quickly as its copy is checked.
 
 
 def write_array(store: Store, path: str, values: np.ndarray) -> Entry:
@@ -41,11 +42,13 @@ def write_array(store: Store, path: str, values: np.ndarray) -> Entry:
         if values.size:  # Zarr would copy the chunk on its way out
             files[_chunk_name(values.ndim)] = values.reshape(-1).view(np.uint8).data
     if isinstance(folder := store / path, S3Path):
-        folder.write_files({name: bytes(content) for name, content in files.items()})
-    else:
-        folder.mkdir(exist_ok=True)  # a task may run twice
-        for name, content in files.items():
-            (folder / name).write_bytes(content)
+        small = {name: bytes(content) for name, content in files.items() if len(content) < LEAST_COPIED}
+        folder.write_files(small)
+        files = {name: content for name, content in files.items() if name not in small}
+    folder.mkdir(exist_ok=True)  # a task may run twice
+    for name, content in files.items():
+        with writing_file(folder / name) as file:
+            file.write_bytes(content)
     dtype = TEXT if is_text else values.dtype.str
     return {"array": path, "dtype": dtype, "shape": list(values.shape), "xxh3": digest(values)}
 
@@ -87,6 +90,7 @@ class StoredArray(Ref[np.ndarray]):
     store: Store
     entry: Entry
     holds: str = ""  # for errors
+    may_use_copy: bool = True  # of an object, on this machine
 
     def load(self) -> np.ndarray:
         try:
@@ -108,10 +112,16 @@ class StoredArray(Ref[np.ndarray]):
         return values
 
     def prefetch(self) -> None:
-        """Have the system start reading a numeric array, so that the disk works while we compute."""
-        if hasattr(os, "posix_fadvise") and isinstance(chunk := self._chunk, Path):
-            with suppress(OSError), chunk.open("rb") as file:  # `load` reports what is wrong
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
+        """Start reading a numeric array, so that the disk or the network works while we compute."""
+        if self._is_mapped:
+            prefetch(self._chunk)
+
+    @property
+    def _is_mapped(self) -> bool:
+        if isinstance(self.store, Path):
+            return True
+        size = prod(self.entry["shape"]) * np.dtype(self.entry["dtype"]).itemsize
+        return self.may_use_copy and bool(size >= LEAST_COPIED)
 
     @property
     def _chunk(self) -> Store:
@@ -127,7 +137,7 @@ class StoredArray(Ref[np.ndarray]):
             return np.zeros(shape, dtype)
         # Zarr would copy the chunk three times, which costs a fifth of a dense solve.
         chunk = self._chunk
-        return np.frombuffer(map_file(chunk) if isinstance(chunk, Path) else chunk.read_bytes(), dtype).reshape(shape)
+        return np.frombuffer(map_file(chunk) if self._is_mapped else chunk.read_bytes(), dtype).reshape(shape)
 
     def _fault(self, what: str, remedy: str = "Restore the store from a copy, or write it again.") -> StoreError:
         holds = f", which holds {self.holds}," if self.holds else ""

@@ -3,17 +3,16 @@
 Each is a part, as blocks of H are: Zarr arrays with checksums, and a description that is written last.
 """
 
-import shutil
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import cast
 
 import numpy as np
 
 from fipsdask.errors import StoreError
 from fipsdask.linalg.arrays import Ref, ValueOrRef, fetch
+from fipsdask.runtime.places import Store, remove_tree
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.store.arrays import Entry, StoredArray
 from fipsdask.store.manifest import Writer
@@ -25,7 +24,7 @@ type Arrays = Mapping[str, ValueOrRef[np.ndarray]]
 
 @dataclass(frozen=True)
 class Checkpoint:
-    folder: Path
+    folder: Store
     name: str
     about: Entry
 
@@ -35,11 +34,11 @@ class Checkpoint:
         return {name: StoredArray(self.folder, entry) for name, entry in self.about["arrays"].items()}
 
 
-def read_checkpoints(folder: Path) -> list[Checkpoint]:
+def read_checkpoints(folder: Store) -> list[Checkpoint]:
     return [Checkpoint(folder, part.name, part.content) for part in read_parts(folder) if "arrays" in part.content]
 
 
-def write_checkpoint(folder: Path, arrays: Arrays, about: Entry, scratch: Scratch | None = None) -> Checkpoint:
+def write_checkpoint(folder: Store, arrays: Arrays, about: Entry, scratch: Scratch | None = None) -> Checkpoint:
     """With a scratch folder, the arrays that are in files are copied by tasks."""
     with writing_part(folder) as writer:
         entries = {}
@@ -60,10 +59,10 @@ def _write(item: tuple[str, ValueOrRef[np.ndarray]], writer: Writer) -> Entry:
 class Checkpoints:
     """Those of one stage, in which each step gives an array and has a name."""
 
-    folder: Path | None = None  # without one, nothing is kept
+    folder: Store | None = None  # without one, nothing is kept
 
     @classmethod
-    def start(cls, folder: Path, key: str) -> Checkpoints:
+    def start(cls, folder: Store, key: str) -> Checkpoints:
         """Return the checkpoints of the work that `key` describes, in place of any others in the folder."""
         cls(folder).keep_only([key])
         (folder / key).mkdir(parents=True, exist_ok=True)
@@ -72,7 +71,7 @@ class Checkpoints:
     def keep_only(self, names: Iterable[str]) -> None:
         if self.folder is not None:
             for path in set(self.folder.glob("*")) - {self.folder / name for name in names}:
-                shutil.rmtree(path, ignore_errors=True)
+                remove_tree(path)
 
     def get[T](self, name: str, compute: Callable[[], T]) -> T:
         """Return the array of this name if it is kept and whole. Otherwise compute it, and keep it if it is one."""

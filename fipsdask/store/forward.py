@@ -18,7 +18,7 @@ from fipsdask.model.row_pass import Checked, RowPass
 from fipsdask.runtime.places import Store, locate, relative
 from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.resources import Resources
-from fipsdask.runtime.scratch import Scratch, check_visible
+from fipsdask.runtime.scratch import Scratch
 from fipsdask.runtime.staging import band_limit, staged, stream
 from fipsdask.store.access import check_access
 from fipsdask.store.arrays import Entry, StoredArray, digest
@@ -165,9 +165,8 @@ def write_forward(writer: Writer, inputs: Inputs, may_refer: bool, may_keep: boo
     resources = Resources.current()
     check_forward(inputs)
     check_access(group := writer.store / writer.group)
-    # Whatever must be staged is as large as the store, so it goes where the store has room, if that is a folder.
-    with Scratch(group if isinstance(group, Path) else None) as scratch, inputs.naming_faults():
-        check_visible(scratch.folder, "Set Dask's temporary-directory to a folder that they share.")
+    # Whatever must be staged is as large as the store, so it goes where the store has room.
+    with Scratch(group) as scratch, inputs.naming_faults():
         row_pass = staged(inputs.row_pass, band_limit(resources), scratch)
         shares = inputs.row_pass.shares(TASKS_PER_SLOT * resources.slots)
         expect_rows("write forward", inputs.shape[0])

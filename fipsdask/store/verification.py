@@ -1,12 +1,13 @@
 """Check every chunk of a store against its manifest."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 
 from fipsdask.errors import StoreError
 from fipsdask.linalg.arrays import cut
 from fipsdask.model.labels import counted
 from fipsdask.runtime.graphs import map_tasks
+from fipsdask.runtime.places import Store
 from fipsdask.runtime.s3 import AccessError
 from fipsdask.store.access import check_access
 from fipsdask.store.arrays import StoredArray
@@ -31,11 +32,11 @@ def _verify(reader: Reader) -> int:
     for batch in reader.content.get("problem", reader.content)["batches"]:
         if (forward := batch["forward"])["store"] is not None:
             arrays += [StoredArray(store_of(reader, forward), entry) for entry in arrays_in(forward["blocks"])]
-    if isinstance(reader.store, Path):  # a run keeps more in a part than the manifest names
-        named = {array.entry["array"] for array in arrays}
-        groups = {name.partition("/")[0] for name in named}
-        kept = arrays_in([part.content for part in read_parts(reader.store) if part.name in groups])
-        arrays += [StoredArray(reader.store, entry) for entry in kept if entry["array"] not in named]
+    # A run keeps more in a part than the manifest names.
+    named = {array.entry["array"] for array in arrays}
+    groups = {name.partition("/")[0] for name in named}
+    kept = arrays_in([part.content for part in read_parts(reader.store) if part.name in groups])
+    arrays += [StoredArray(reader.store, entry) for entry in kept if entry["array"] not in named]
     for store in {array.store for array in arrays}:
         check_access(store)
     if faults := [fault for fault in _faults(arrays) if fault]:
@@ -45,7 +46,7 @@ def _verify(reader: Reader) -> int:
     return len(arrays)
 
 
-def remove_damaged_parts(store: Path) -> int:
+def remove_damaged_parts(store: Store) -> int:
     """Remove the parts that have a lost or damaged chunk, so that their files are read again. Return their count."""
     arrays = [StoredArray(store, entry) for part in read_parts(store) for entry in arrays_in(part.content)]
     damaged = {
@@ -64,7 +65,7 @@ def _check(arrays: Sequence[StoredArray]) -> list[str]:
     faults = []
     for array in arrays:
         try:
-            array.load()
+            replace(array, may_use_copy=False).load()
             faults.append("")
         except AccessError:
             raise

@@ -1,14 +1,13 @@
 """Choose a method for a problem and a cluster, or say why none fits."""
 
-import shutil
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from fipsdask.errors import InputError, PlanError
 from fipsdask.model.inputs import Inputs
+from fipsdask.runtime.places import Store, free_bytes
 from fipsdask.runtime.resources import Resources, in_bytes
-from fipsdask.runtime.scratch import nearest_existing
 from fipsdask.solvers.methods import METHODS
 from fipsdask.solvers.planning import projections
 from fipsdask.solvers.planning.plan import Plan
@@ -17,11 +16,11 @@ from fipsdask.solvers.planning.sizes import Sizes
 LITTLE_DISK = 1e9  # a disk with less is full, which must not change the method and with it the draws
 
 
-def choose(inputs: Inputs, method: str, resources: Resources, scratch: Path | None, kept: Path | None = None) -> Plan:
+def choose(inputs: Inputs, method: str, resources: Resources, scratch: Store | None, kept: Store | None = None) -> Plan:
     return fastest(Sizes.of(inputs, resources), method, resources, scratch, kept)
 
 
-def fastest(sizes: Sizes, method: str, resources: Resources, scratch: Path | None, kept: Path | None = None) -> Plan:
+def fastest(sizes: Sizes, method: str, resources: Resources, scratch: Store | None, kept: Store | None = None) -> Plan:
     """Return the fastest plan that fits the memory, and the free space of the folder `scratch` if one is given.
 
     `kept` is the folder of the problem's checkpoints.
@@ -48,7 +47,7 @@ def fastest(sizes: Sizes, method: str, resources: Resources, scratch: Path | Non
             f"state method, within one task of {resources}. Keep two Unknowns at most, or coarsen the state."
         )
     plans = [_less_kept(project(name, sizes, resources), kept) for name in names]
-    free = float("inf") if scratch is None else shutil.disk_usage(nearest_existing(scratch)).free
+    free = float("inf") if scratch is None else free_bytes(scratch)
     fitting = [p for p in plans if p.task_bytes <= resources.task_bytes and p.disk_bytes <= max(free, LITTLE_DISK)]
     best = min(fitting, key=lambda p: METHODS[p.method].charge(p.seconds), default=None)
     if best is None or best.disk_bytes > free:
@@ -57,15 +56,15 @@ def fastest(sizes: Sizes, method: str, resources: Resources, scratch: Path | Non
     return best
 
 
-def _less_kept(plan: Plan, kept: Path | None) -> Plan:
+def _less_kept(plan: Plan, kept: Store | None) -> Plan:
     """A method's own checkpoints are reused or replaced, so an update must not be refused for the room they take."""
-    if kept is None or plan.sizes.unknowns:
+    if not isinstance(kept, Path) or plan.sizes.unknowns:
         return plan
     held = sum(file.stat().st_size for file in (kept / plan.method / "factor").glob("*/*/*/c.*"))
     return replace(plan, disk_bytes=max(plan.disk_bytes - held, 0.0))
 
 
-def fallback_for(plan: Plan, scratch: Path | None) -> Plan | None:
+def fallback_for(plan: Plan, scratch: Store | None) -> Plan | None:
     """Return the plan that "auto" moves to if this one turns out not to suit the problem."""
     plans = []
     for name in METHODS[plan.method].fallbacks:
@@ -105,7 +104,7 @@ def project(method: str, sizes: Sizes, resources: Resources) -> Plan:
     return projections.with_unknowns(plan) if sizes.unknowns else plan
 
 
-def _reason(plan: Plan, free: float, scratch: Path | None) -> str:
+def _reason(plan: Plan, free: float, scratch: Store | None) -> str:
     resources, sizes, needs = plan.resources, plan.sizes, []
     while (tried := project(plan.method, sizes, resources)).task_bytes > resources.task_bytes:
         resources = replace(resources, memory=resources.memory * 1.1)

@@ -7,7 +7,6 @@ those blocks, whatever its other observations, its prior and its other elements 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ from fipsdask.errors import StoreError
 from fipsdask.linalg.arrays import Floats, Ints, Ref, members, spans
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.tiles import Symmetric, Tile, lower_triangle
+from fipsdask.runtime.places import Store
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.statistics.checkpoint_keys import block_keys, names_of
 from fipsdask.solvers.statistics.passes import Pass
@@ -56,7 +56,7 @@ class Kept:
 class Keeper:
     """Writes and reads the checkpoints of one reduction."""
 
-    folder: Path
+    folder: Store
     keys: Sequence[str]  # of the pass's blocks
     starts: Ints  # of their rows
     names: np.ndarray  # of the state's elements

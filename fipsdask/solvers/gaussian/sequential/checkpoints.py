@@ -3,12 +3,12 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 
 from fipsdask.errors import StoreError
 from fipsdask.linalg.arrays import Floats, as_indices, as_run, fetch, offsets, spans
+from fipsdask.runtime.places import Store
 from fipsdask.solvers.gaussian.sequential.assembly import Rows
 from fipsdask.solvers.statistics.checkpoint_keys import names_of, probed
 from fipsdask.solvers.statistics.passes import Pass
@@ -22,7 +22,7 @@ from fipsdask.store.manifest import checksum
 class Identity:
     """A number for each label of the state and each row of H, which stays the same while the problem grows."""
 
-    folder: Path
+    folder: Store
     elements: np.ndarray
     rows: np.ndarray
 
@@ -70,7 +70,7 @@ def _errors(rows: Rows) -> Floats:
     return np.where(is_plain, probed(pieces.noise, probe * is_plain), 0.0) if is_plain.any() else np.zeros(len(order))
 
 
-def load_latest(folder: Path) -> tuple[Entry, dict[str, np.ndarray]] | None:
+def load_latest(folder: Store) -> tuple[Entry, dict[str, np.ndarray]] | None:
     """Return the description and the arrays that `replace_latest` has left in a folder, if they are whole."""
     for kept in read_checkpoints(folder):
         with suppress(StoreError):
@@ -78,5 +78,5 @@ def load_latest(folder: Path) -> tuple[Entry, dict[str, np.ndarray]] | None:
     return None
 
 
-def replace_latest(folder: Path, arrays: Arrays, about: Entry) -> None:
+def replace_latest(folder: Store, arrays: Arrays, about: Entry) -> None:
     Checkpoints(folder).keep_only([write_checkpoint(folder, arrays, about).name])

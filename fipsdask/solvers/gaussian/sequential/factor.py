@@ -1,11 +1,9 @@
 """The factor C on disk, a checkpoint for each span, and the graph that makes the spans that are missing."""
 
-import shutil
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import starmap
-from pathlib import Path
 
 import numpy as np
 from dask.task_spec import List, Task, TaskRef
@@ -13,6 +11,7 @@ from dask.task_spec import List, Task, TaskRef
 from fipsdask.errors import StoreError
 from fipsdask.linalg.arrays import Buffers, Floats, ValueOrRef, fetch
 from fipsdask.runtime.graphs import run_in_order, task_name
+from fipsdask.runtime.places import Store, remove_tree
 from fipsdask.runtime.scratch import Scratch, discard, release_pages
 from fipsdask.solvers.gaussian.sequential.assembly import Rows, Share
 from fipsdask.solvers.gaussian.sequential.elimination import SIDES, eliminate
@@ -30,7 +29,7 @@ class Factor:
 
     held: ValueOrRef[Rows]
     gamma: float
-    folder: Path
+    folder: Store
     keys: Sequence[str]  # of each span, with all that came before it
 
     def opened(self) -> Factor:
@@ -98,7 +97,7 @@ class Factor:
             try:
                 return kept.arrays[name].load()
             except StoreError:
-                shutil.rmtree(kept.folder / kept.name, ignore_errors=True)
+                remove_tree(kept.folder / kept.name)
         return None
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from fipsdask.errors import SolveError, WideFrontError
 from fipsdask.linalg.arrays import Floats, ValueOrRef, fetch, inverse_order
 from fipsdask.model.operators.matrices import Matrix, arrange
+from fipsdask.runtime.places import Store
 from fipsdask.runtime.resources import in_bytes
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.runtime.staging import copied
@@ -129,7 +129,7 @@ def _root(across: Sequence[Part], scratch: Scratch) -> ValueOrRef[Floats]:
 
 
 def _substitute(
-    factor: Factor, folder: Path | None, scratch: Scratch
+    factor: Factor, folder: Store | None, scratch: Scratch
 ) -> tuple[ValueOrRef[Floats], ValueOrRef[Floats], float]:
     factor = factor.opened()
     found = sweeps.substitute(factor, folder)

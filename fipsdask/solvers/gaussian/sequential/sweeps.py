@@ -1,12 +1,12 @@
 """Sweeps through the factor C, which each hold one span of it at a time."""
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 
 from fipsdask.linalg import blas
 from fipsdask.linalg.arrays import Floats, Ints, Sparse, column_dots, cut
+from fipsdask.runtime.places import Store
 from fipsdask.solvers.gaussian.sequential.assembly import PANEL_ENTRIES, dense_over
 from fipsdask.solvers.gaussian.sequential.checkpoints import load_latest, replace_latest
 from fipsdask.solvers.gaussian.sequential.elimination import PROBES, by_window, prior_links
@@ -50,7 +50,7 @@ def solve_backwards(factor: Factor, panel: Floats, spans: Iterable[int] | None =
     return panel
 
 
-def substitute(factor: Factor, folder: Path | None) -> Floats:
+def substitute(factor: Factor, folder: Store | None) -> Floats:
     """Return three rows: each variable's mean, P's diagonal, and the squares of the probes scaled by that.
 
     The earlier spans depend on the later ones only through the front between them. So from the first front whose
