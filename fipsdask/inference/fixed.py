@@ -20,6 +20,7 @@ from fipsdask.solvers.statistics.reduction import reduce_observations
 from fipsdask.solvers.statistics.sample import RowSample
 from fipsdask.solvers.statistics.values import Statistics
 from fipsdask.store.checkpoints import Arrays
+from fipsdask.store.unfinished import Steps
 
 MOST_PARTS = 64  # of the observations, where each solve without one sums the statistics of all the others
 
@@ -73,6 +74,10 @@ class FixedInference(GaussianInference):
 
     def draws(self, seed: int, count: int) -> tuple[Drawer, Floats]:
         return partial(about, self.mean, self._solved.sampler()), np.zeros((count, 0))
+
+    @cached_property
+    def kept_draws(self) -> Steps | None:
+        return self.data.steps_of("draws", self.gamma, self.solver.convergence.tolerance)
 
     @property
     def rows(self) -> RowSample:

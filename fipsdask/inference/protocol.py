@@ -16,6 +16,7 @@ from fipsdask.solvers.gaussian.protocol import Estimate
 from fipsdask.solvers.statistics.passes import Pass
 from fipsdask.solvers.statistics.sample import RowSample
 from fipsdask.store.checkpoints import Arrays
+from fipsdask.store.unfinished import Steps
 lazy from fipsdask.inference.gaussians import GaussianInference
 
 SUMMARY_QUANTILES = (0.025, 0.5, 0.975)
@@ -97,6 +98,11 @@ class Inference(ABC):
     @abstractmethod
     def draws(self, seed: int, count: int) -> tuple[Drawer, Floats]:
         """Return what gives some of `count` draws of the state, and the Unknowns in each."""
+
+    @property
+    def kept_draws(self) -> Steps | None:
+        """Where chunks of draws are kept if they prove dear."""
+        return None
 
     @property
     def chains(self) -> int:

@@ -1,6 +1,7 @@
 """Solves and log determinants from products with a symmetric matrix P whose eigenvalues are at least 1."""
 
 from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
@@ -19,6 +20,25 @@ DEPENDENT = 1e-14  # the share of the largest squared singular value below which
 QUADRATURE_TOLERANCE = 1e-6
 
 
+class Iterate(NamedTuple):
+    """All that conjugate gradients carry from one iteration to the next."""
+
+    solution: Floats
+    residual: Floats
+    directions: Floats
+    iterations: int
+
+
+class Keeper(Protocol):
+    """What is shown each iterate of a system, and may give one back to go on from."""
+
+    def load(self) -> Iterate | None: ...
+
+    def passed(self, now: Iterate) -> None: ...
+
+    def finished(self, solution: Floats, count: int) -> None: ...
+
+
 def ill_conditioned(state: str) -> SolveError:
     return SolveError(
         f"The problem is too ill-conditioned for the iterative method: {state}. Tighten the widest prior stds and "
@@ -27,14 +47,20 @@ def ill_conditioned(state: str) -> SolveError:
 
 
 def conjugate_gradients(
-    apply: Apply, right: Floats, diagonal: Floats, stop: Convergence, tell: Callable[[str], None] | None = None
+    apply: Apply,
+    right: Floats,
+    diagonal: Floats,
+    stop: Convergence,
+    tell: Callable[[str], None] | None = None,
+    keeper: Keeper | None = None,
 ) -> Floats:
     """Return P⁻¹ right by block CG, preconditioned with an estimate of P's diagonal.
 
     Since P ≥ I, the residual's length bounds the error in the norm of P, which counts in posterior stds.
     `tell` is given that error in words, between iterations.
     """
-    solution, residual, count = np.zeros(right.shape), np.array(right, order="C"), 0
+    kept = None if keeper is None else keeper.load()
+    solution, residual, directions, count = kept or _first(right, diagonal)
 
     def error() -> float:
         squares, energy = column_dots(residual, residual), np.abs(column_dots(right, solution))
@@ -42,11 +68,10 @@ def conjugate_gradients(
             return float(np.sqrt(squares[squares != 0] / energy[squares != 0]).max(initial=0.0))
 
     for _ in range(1 + RESTARTS):
-        directions: Floats = residual / diagonal[:, None]
         while not error() <= stop.tolerance:
             if not np.isfinite(column_dots(residual, residual) + diagonal.max()).all():
                 raise ill_conditioned("its numbers overflow")
-            if count == stop.max_iterations:
+            if count >= stop.max_iterations:
                 raise stop.failure(f"its error is {error():.1g} after {count:,} iterations, above {stop.tolerance:g}")
             if tell is not None and count:  # the first error is infinite
                 tell(stop.distance(error(), count))
@@ -62,10 +87,20 @@ def conjugate_gradients(
             following = residual / diagonal[:, None]
             blas.add_product(following, directions, inverse @ (images.T @ following), -1.0)
             directions = following
+            if keeper is not None:
+                keeper.passed(Iterate(solution, residual, directions, count))
         np.subtract(right, apply(solution), out=residual)
         if error() <= DRIFT * stop.tolerance:
+            if keeper is not None:
+                keeper.finished(solution, count)
             return solution
+        directions = residual / diagonal[:, None]
     raise ill_conditioned(f"rounding keeps its error at {error():.1g}")
+
+
+def _first(right: Floats, diagonal: Floats) -> Iterate:
+    residual = np.array(right, order="C")
+    return Iterate(np.zeros(right.shape), residual, residual / diagonal[:, None], 0)
 
 
 def _orthonormal(panel: Floats) -> Floats:

@@ -71,6 +71,7 @@ class Scenarios:
                 if job.plan.method == "state":
                     _lend({checkpoints_of(self._main), latest.get(job.built.parts, checkpoints)}, checkpoints)
                 self._done[name] = self._solved(name, job)
+                stages.finish(job)
             latest[job.built.parts] = checkpoints
             del self._waiting[name]
         return {name: self._done[name] for name in self._inputs}

@@ -15,6 +15,8 @@ from fipsdask.pipeline.products.results import Results, collect
 from fipsdask.posterior import solving
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.runtime.scratch import Scratch
+from fipsdask.store import unfinished
+from fipsdask.store.checkpoints import Checkpoints
 from fipsdask.store.parts import remove_unused_parts
 from fipsdask.study.settings.schema import RunFile
 
@@ -61,10 +63,16 @@ def solve(job: Job) -> Posterior:
     )
 
 
+def finish(job: Job) -> None:
+    """Remove the checkpoints that serve only to resume a job, once its results are safe."""
+    Checkpoints(checkpoints_of(job.settings) / unfinished.FOLDER).keep_only([])
+
+
 def publish(job: Job, posterior: Posterior, scenarios: Mapping[str, Outcome] | None = None) -> Results:
     """Compute every result, and only then replace the earlier ones."""
     results = collect(job, posterior, scenarios or {})
     job.output.publish(posterior, results.files)
+    finish(job)
     if job.source.store is not None:
         theirs = (outcome.parts for outcome in (scenarios or {}).values())
         remove_unused_parts(job.output.problem, job.built.parts.union(*theirs))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from numbers import Real
 from typing import Any
@@ -14,6 +14,7 @@ from fipsdask import limits
 from fipsdask.draws.chunks import default_chunk
 from fipsdask.draws.draws import Draws, generate
 from fipsdask.errors import InputError, NotGaussianError
+from fipsdask.inference.kept_draws import resumable_draws
 from fipsdask.inference.protocol import Inference, PosteriorSamples
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.blocks import Block
@@ -285,7 +286,8 @@ class Posterior:
         if chunk is None:
             chunk = default_chunk(count, self.plan.panel, self.plan.resources.slots)
         own = self.inference
-        return generate(own.draws, self.problem, count, seed, chunk, own.scratch, self.gamma, own.chains)
+        source = own.draws if seed is None else partial(resumable_draws, own)  # no later call has the same entropy
+        return generate(source, self.problem, count, seed, chunk, own.scratch, self.gamma, own.chains)
 
     def cross_validate(self, by: Any = None) -> pd.DataFrame:
         """Return how well the other observations predict each group, as solving without the group would.

@@ -40,6 +40,13 @@ class Engine:
     observed: Data | None = None  # what a fit within a task starts from
     spectral: Spectral | None = None  # `fit`, if it can do many values at once
 
+    @property
+    def kind(self) -> str:
+        """Engines of different kinds keep different digits."""
+        if self.observed is None:
+            return "solves"
+        return "spectral" if self.spectral else "triangles" if self.observed.is_triangle else "normal"
+
 
 class Engines:
     """Builds the engines of a problem. What they reduce from H is kept in `arrays` for every gamma, and saved."""

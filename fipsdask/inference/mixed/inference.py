@@ -27,6 +27,7 @@ from fipsdask.model.operators.matrices import identity
 from fipsdask.solvers.gaussian.protocol import Estimate, spreads
 from fipsdask.solvers.statistics.sample import RowSample
 from fipsdask.store.checkpoints import Arrays
+from fipsdask.store.unfinished import Steps
 lazy from fipsdask.inference.mixed import ensembles
 
 logger = logging.getLogger(__name__)
@@ -167,6 +168,11 @@ class MixedInference(GaussianInference):
         drawer = at_nodes(self._integral, fitter.parameters, self._ahead) if self._ahead else fitter.draws
         numbers = self._search.density.numbers(self._integral.draws(seed, count))
         return partial(about, self.data.inputs.prior.values, drawer), numbers
+
+    @cached_property
+    def kept_draws(self) -> Steps | None:
+        nodes, weights = self._nodes(self._used)
+        return self.data.steps_of("draws", self.gamma, self._search.fitter.engine.kind, numbers=nodes[weights.argmax()])
 
     @property
     def chains(self) -> int:

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from fipsdask.errors import SolveError
 from fipsdask.inference.mixed.engines import Engines
+from fipsdask.inference.mixed.evaluations import KeptEvaluations
 from fipsdask.inference.mixed.mixture import Fitter
-from fipsdask.inference.unknowns.density import Density, check_integrable, coordinates
+from fipsdask.inference.unknowns.density import Density, Evaluate, check_integrable, coordinates
 from fipsdask.inference.unknowns.peaks import THOROUGH, THRIFTY, Effort, Peak, find_peaks, that_matter
 from fipsdask.inference.unknowns.starts import starting_values
 from fipsdask.linalg.arrays import Floats, cut
@@ -45,14 +46,17 @@ class Search:
         """It evaluates its points in the process that calls it."""
         return Density(self.fitter.parameters, self.fitter.rows)
 
-    @property
+    @cached_property
     def density(self) -> Density:
-        """It evaluates its points on the cluster."""
-        return self.local_density if self.fitter.engine.flops is None else Density(self.fitter.parameters, self._dealt)
-
-    def _dealt(self, numbers: Floats) -> Floats:
-        batches = [numbers[some] for some in cut(len(numbers), -(-len(numbers) // self.data.plan.resources.slots))]
-        return np.concatenate(self.data.scratch.map("evaluate evidence", _rows, batches, self.fitter))
+        """It evaluates its points on the cluster, and keeps them as checkpoints if they are dear."""
+        data, fitter = self.data, self.fitter
+        is_solve = fitter.engine.flops is None
+        evaluate: Evaluate = fitter.rows if is_solve else partial(_dealt, data, fitter)
+        if (steps := data.steps(f"evidence-{fitter.engine.kind}")) is not None and not self.is_cheap:
+            evaluate = KeptEvaluations(
+                evaluate, 1 if is_solve else data.plan.resources.slots, data, fitter.gamma, steps
+            )
+        return Density(fitter.parameters, evaluate)
 
     def run[T](self, stage: str, job: Callable[[Density], T]) -> T:
         """Do a job on the density: within one task if fits are cheap, and otherwise here, with fits as tasks."""
@@ -102,6 +106,11 @@ def _explain(data: Pass) -> None:
 def _whiten(share: slice, row_pass: RowPass, noise: CovarianceMatrix) -> None:
     for _ in stream_whitened(row_pass.with_noise(noise), share):
         pass
+
+
+def _dealt(data: Pass, fitter: Fitter, numbers: Floats) -> Floats:
+    batches = [numbers[some] for some in cut(len(numbers), -(-len(numbers) // data.plan.resources.slots))]
+    return np.concatenate(data.scratch.map("evaluate evidence", _rows, batches, fitter))
 
 
 def _rows(numbers: Floats, fitter: Fitter) -> Floats:

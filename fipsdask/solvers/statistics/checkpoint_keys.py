@@ -1,5 +1,7 @@
 """Checksums of what a solve's work depends on, so that work is reused only where it would come out the same."""
 
+from importlib.metadata import version
+
 import numpy as np
 from pandas.util import hash_array, hash_pandas_object
 
@@ -53,3 +55,8 @@ def whole_key(inputs: Aligned) -> str | None:
         return None
     prior = probed(inputs.prior_cov.matrix, 2 + np.sin(np.arange(len(names))))
     return checksum([keys, *map(digest, (names, prior, inputs.prior_cov.flat, inputs.row_pass.order))])
+
+
+def model_key(inputs: Aligned) -> str:
+    """Return a key of all that a posterior depends on: the prior's mean too. H must be stored."""
+    return checksum([version("fipsdask"), whole_key(inputs), digest(np.ascontiguousarray(inputs.prior.values))])

@@ -1,7 +1,8 @@
 """Passes over H: the one way in which solvers read a problem's observations."""
 
+import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -13,13 +14,15 @@ from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, cut, fetch
 from fipsdask.model.inputs import Aligned
 from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime.progress import expect_rows
-from fipsdask.runtime.scratch import Scratch
+from fipsdask.runtime.scratch import Scratch, nearest_existing
 from fipsdask.runtime.staging import band_limit, staged, stream, stream_whitened
 from fipsdask.solvers.planning.plan import Plan
-from fipsdask.solvers.statistics.checkpoint_keys import whole_key
+from fipsdask.solvers.statistics.checkpoint_keys import model_key, whole_key
 from fipsdask.solvers.statistics.sample import RowSample, pick_all, share_of
 from fipsdask.store.checkpoints import NO_CHECKPOINTS, Checkpoints
+from fipsdask.store.forward import source_of
 from fipsdask.store.manifest import checksum
+from fipsdask.store.unfinished import FOLDER, MOST_BYTES, Steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +86,21 @@ class Pass:
             return NO_CHECKPOINTS
         key = checksum([version("fipsdask"), self._key, self.plan.method, more])
         return Checkpoints.start(self.checkpoints / stage, key)
+
+    def steps(self, stage: str) -> Steps | None:
+        """Return where a stage keeps those of its steps that prove dear, under names that say what they depend on."""
+        if self.checkpoints is None or source_of(self.inputs)[0] is None:
+            return None
+        spare = shutil.disk_usage(nearest_existing(self.checkpoints)).free - self.plan.disk_bytes
+        return Steps(self.checkpoints / FOLDER / stage, min(spare / 8, MOST_BYTES))
+
+    def steps_of(self, stage: str, *more: object, numbers: Floats | None = None) -> Steps | None:
+        """Return `steps` that depend on `more` and on the model, at some values of any Unknowns. Others are removed."""
+        if (steps := self.steps(stage)) is None:
+            return None
+        key = checksum([model_key(self.inputs if numbers is None else self.inputs.at(numbers)), self.plan.method, more])
+        Checkpoints(steps.folder).keep_only([key])
+        return replace(steps, folder=steps.folder / key)
 
     @cached_property
     def _key(self) -> str | None:

@@ -21,6 +21,7 @@ from fipsdask.runtime import tally
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.runtime.staging import stream, stream_whitened
 from fipsdask.solvers.gaussian.flat import determined_triangle
+from fipsdask.solvers.gaussian.iterative.checkpoints import Bookmark
 from fipsdask.solvers.gaussian.prior import with_flat
 from fipsdask.solvers.gaussian.protocol import (
     LAST_AMPLIFICATION,
@@ -30,7 +31,10 @@ from fipsdask.solvers.gaussian.protocol import (
     Solver,
 )
 from fipsdask.solvers.statistics.passes import Pass
+from fipsdask.store.arrays import digest
 from fipsdask.store.checkpoints import Arrays
+from fipsdask.store.manifest import checksum
+from fipsdask.store.unfinished import Steps
 
 EXACT_SIZE = 256  # up to here solving for every column costs no more than an estimate
 VARIANCE_DRAWS = 128
@@ -50,6 +54,7 @@ class IterativeSolution(Solution):
     row_pass: ValueOrRef[RowPass]  # with independent errors
     curvature: Floats  # an estimate of diag LᵀHᵀR⁻¹HL
     stop: Convergence
+    steps: Steps | None = None  # in which long solves keep their place
 
     def gram_times(self, panel: Floats) -> Floats:
         return self.gamma * _gram_times(None, fetch(self.row_pass), panel)
@@ -65,7 +70,14 @@ class IterativeSolution(Solution):
 
     def solve(self, panel: Floats) -> Floats:
         """Return P⁻¹ @ panel."""
-        return krylov.conjugate_gradients(self.precision_times, panel, self.diagonal, self.stop)
+        keeper = self.bookmark(panel)
+        return krylov.conjugate_gradients(self.precision_times, panel, self.diagonal, self.stop, keeper=keeper)
+
+    def bookmark(self, right: Floats, name: str | None = None) -> Bookmark | None:
+        """Return that of a system, which is known by its right-hand side unless it has a name."""
+        if self.steps is None:
+            return None
+        return Bookmark(self.steps, checksum([self.gamma, name or digest(np.ascontiguousarray(right))]))
 
     def covariance_times(self, panel: Floats) -> Floats:
         return self.root @ self.solve(self.root.T @ panel)
@@ -130,10 +142,12 @@ class IterativeSolver(Solver):
 
     def solve(self, gamma: float) -> IterativeSolved:
         (root, proper, _), row_pass = self.root, self.whitened[0].row_pass
-        solution = IterativeSolution(
-            gamma, np.zeros(0), Scratch(self.data.scratch), root, proper, row_pass, self.curvature, self.convergence
-        )
-        step = self._refined(solution, self._iterate(solution, self._pull(solution, np.zeros((len(proper), 1)))))
+        scratch, stop = Scratch(self.data.scratch), self.convergence
+        steps = self.data.steps_of("iterations", stop.tolerance)
+        solution = IterativeSolution(gamma, np.zeros(0), scratch, root, proper, row_pass, self.curvature, stop, steps)
+        # This system has a name, since another cluster rounds its right-hand side differently.
+        first = self._iterate(solution, self._pull(solution, np.zeros((len(proper), 1))), "mean")
+        step = self._refined(solution, first)
         return IterativeSolved(self, replace(solution, shift=(root @ step)[:, 0]), float(proper @ step[:, 0] ** 2))
 
     def _pull(self, solution: IterativeSolution, step: Floats) -> Floats:
@@ -142,15 +156,15 @@ class IterativeSolver(Solver):
         gradient = solution.gamma * self._summed("gradient", _gradient, state)
         return solution.root.T @ gradient - solution.proper[:, None] * step
 
-    def _iterate(self, solution: IterativeSolution, right: Floats) -> Floats:
+    def _iterate(self, solution: IterativeSolution, right: Floats, name: str | None = None) -> Floats:
         """Return P⁻¹ right for one column, with every worker's help if H is large."""
         if self.data.plan.sizes.entries < SHARED_ENTRIES:
-            return self.data.scratch.call("iterate", _solve_aloud, solution, right)
+            return self.data.scratch.call("iterate", _solve_aloud, solution, right, name)
 
         def gram_times(panel: Floats) -> Floats:
             return solution.gamma * self._summed("iterate", _gram_times, panel)
 
-        return _solve_aloud(solution, right, gram_times)
+        return _solve_aloud(solution, right, name, gram_times)
 
     def _refined(self, solution: IterativeSolution, step: Floats) -> Floats:
         """Correct the step L⁻¹(mean - prior) until it is right in every direction.
@@ -220,11 +234,15 @@ class IterativeSolved(Solved):
         return self._data_misfit() + self.prior_misfit
 
 
-def _solve_aloud(solution: IterativeSolution, right: Floats, gram_times: krylov.Apply | None = None) -> Floats:
+def _solve_aloud(
+    solution: IterativeSolution, right: Floats, name: str | None, gram_times: krylov.Apply | None = None
+) -> Floats:
     """Return P⁻¹ right, and say on the way how far it is from converging."""
-    apply = partial(solution.precision_times, gram_times=gram_times)
+    apply, keeper = partial(solution.precision_times, gram_times=gram_times), solution.bookmark(right, name)
     try:
-        return krylov.conjugate_gradients(apply, right, solution.diagonal, solution.stop, tally.report_convergence)
+        return krylov.conjugate_gradients(
+            apply, right, solution.diagonal, solution.stop, tally.report_convergence, keeper
+        )
     finally:
         tally.report_convergence("")
 
