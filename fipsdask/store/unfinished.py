@@ -4,17 +4,16 @@ A step is kept only if it took long beside the time to write it, and only while 
 writes nothing, and a checkpoint that cannot be written or read costs only the work that it would have spared.
 """
 
-import shutil
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from fipsdask.errors import StoreError
 from fipsdask.linalg.arrays import Floats
+from fipsdask.runtime.places import Store, remove_tree
 from fipsdask.store.checkpoints import read_checkpoints, write_checkpoint
 from fipsdask.store.parts import keep_parts
 
@@ -33,10 +32,10 @@ def is_due(began: float, size: float) -> bool:
 class Steps:
     """The kept steps of one stage, fit for tasks. Each is a folder "name.bytes", so one listing tells the room left."""
 
-    folder: Path
+    folder: Store
     room: float
 
-    def _folders(self) -> dict[str, Path]:
+    def _folders(self) -> dict[str, Store]:
         return {folder.stem: folder for folder in self.folder.glob("*.*")}
 
     def names(self) -> list[str]:
@@ -56,11 +55,11 @@ class Steps:
         earlier, folder = others.pop(name, None), self.folder / f"{name}.{size}"
         if size + sum(int(other.suffix[1:]) for other in others.values()) > self.room:
             return
-        with suppress(OSError):
+        with suppress(OSError, StoreError):
             keep_parts(folder, [write_checkpoint(folder, arrays, {}).name])
             if earlier is not None and earlier != folder:
-                shutil.rmtree(earlier, ignore_errors=True)
+                remove_tree(earlier)
 
     def remove(self, name: str) -> None:
         for folder in list(self.folder.glob(f"{name}.*")):
-            shutil.rmtree(folder, ignore_errors=True)
+            remove_tree(folder)

@@ -1,6 +1,5 @@
 """Passes over H: the one way in which solvers read a problem's observations."""
 
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,8 +12,9 @@ import numpy as np
 from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, cut, fetch
 from fipsdask.model.inputs import Aligned
 from fipsdask.model.row_pass import RowPass
+from fipsdask.runtime.places import free_bytes
 from fipsdask.runtime.progress import expect_rows
-from fipsdask.runtime.scratch import Scratch, nearest_existing
+from fipsdask.runtime.scratch import Scratch
 from fipsdask.runtime.staging import band_limit, staged, stream, stream_whitened
 from fipsdask.solvers.planning.plan import Plan
 from fipsdask.solvers.statistics.checkpoint_keys import model_key, whole_key
@@ -91,7 +91,7 @@ class Pass:
         """Return where a stage keeps those of its steps that prove dear, under names that say what they depend on."""
         if self.checkpoints is None or source_of(self.inputs)[0] is None:
             return None
-        spare = shutil.disk_usage(nearest_existing(self.checkpoints)).free - self.plan.disk_bytes
+        spare = free_bytes(self.checkpoints) - self.plan.disk_bytes
         return Steps(self.checkpoints / FOLDER / stage, min(spare / 8, MOST_BYTES))
 
     def steps_of(self, stage: str, *more: object, numbers: Floats | None = None) -> Steps | None:
