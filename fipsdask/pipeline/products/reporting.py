@@ -53,7 +53,7 @@ def report(
         printing = Printing(asked.format, asked.inches, asked.dpi) if asked else Printing()
         images = page.drawn([part for own in parts.values() for part in own], printing, scratch)
     parts["How it was run"] = _provenance(job, stopwatch)
-    folder = job.output.folder.absolute()
+    folder = job.output.folder.resolve()
     (observations, elements), place = job.problem.shape, f"{folder.parent.name}/{folder.name}"
     subtitle = (
         f"{counted(elements, 'state element')} estimated from {counted(observations, 'observation')}. "
