@@ -1,7 +1,4 @@
-# One run of /data/run.toml. README.md says what it needs. In the run file, give what the workers below have:
-#   [cluster]
-#   workers = 4
-#   memory = "4GB"
+# One run of the ConfigMap's run.toml, on workers that share no disk. README.md says what it needs.
 apiVersion: kubernetes.dask.org/v1
 kind: DaskJob
 metadata:
@@ -10,22 +7,25 @@ spec:
   job:
     spec:
       restartPolicy: Never
+      automountServiceAccountToken: false
       securityContext: &user
         runAsNonRoot: true
         runAsUser: 1000
         fsGroup: 1000
-      volumes: &volumes
-        - name: data
-          persistentVolumeClaim:
-            claimName: fipsdask-data
-        - name: tls
-          secret:
-            secretName: fipsdask-tls
-            defaultMode: 288 # 0440
+        seccompProfile: { type: RuntimeDefault }
+      volumes:
+        - &tls { name: tls, secret: { secretName: fipsdask-tls, defaultMode: 288 } } # 0440
+        - &cache { name: cache, emptyDir: {} }
+        - { name: run, configMap: { name: fipsdask-run } }
       containers:
         - name: job
           image: &image fipsdask:0.4.0
-          args: [fipsdask, run, /data/run.toml]
+          args: [fipsdask, run, /config/run.toml]
+          securityContext: &confined
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
+          envFrom: &credentials
+            - secretRef: { name: fipsdask-s3 }
           env:
             # The operator's own value is tcp://, which it leaves out where this is set.
             - &address { name: DASK_SCHEDULER_ADDRESS, value: "tls://fipsdask-scheduler:8786" }
@@ -33,21 +33,24 @@ spec:
             - { name: DASK_DISTRIBUTED__COMM__TLS__CA_FILE, value: /tls/tls.crt }
             - { name: DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT, value: /tls/tls.crt }
             - { name: DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY, value: /tls/tls.key }
-          volumeMounts: &mounts
-            - { name: data, mountPath: /data }
-            - { name: tls, mountPath: /tls, readOnly: true }
+          volumeMounts:
+            - &tls-mount { name: tls, mountPath: /tls, readOnly: true }
+            - &cache-mount { name: cache, mountPath: /tmp }
+            - { name: run, mountPath: /config, readOnly: true }
           resources:
-            requests: { cpu: "1", memory: 4G }
+            requests: { cpu: "1", memory: 4G, ephemeral-storage: 20G }
   cluster:
     spec:
       worker:
         replicas: 4
         spec:
+          automountServiceAccountToken: false
           securityContext: *user
-          volumes: *volumes
+          volumes: [*tls, *cache]
           containers:
             - name: worker
               image: *image
+              securityContext: *confined
               args:
                 - dask
                 - worker
@@ -60,18 +63,21 @@ spec:
                 - --tls-ca-file=/tls/tls.crt
                 - --tls-cert=/tls/tls.crt
                 - --tls-key=/tls/tls.key
-              env: [*address, *patience]
-              volumeMounts: *mounts
+              env: [*address, *patience, { name: DASK_FIPSDASK__CACHE_SIZE, value: 16GB }]
+              envFrom: *credentials
+              volumeMounts: [*tls-mount, *cache-mount]
               resources:
-                requests: { cpu: "1", memory: 4500M }
+                requests: { cpu: "1", memory: 4500M, ephemeral-storage: 20G }
                 limits: { memory: 4500M } # with room for the nanny
       scheduler:
         spec:
+          automountServiceAccountToken: false
           securityContext: *user
-          volumes: *volumes
+          volumes: [*tls]
           containers:
             - name: scheduler
               image: *image
+              securityContext: *confined
               args:
                 - dask
                 - scheduler
@@ -83,7 +89,7 @@ spec:
                 - --tls-key=/tls/tls.key
               ports:
                 - { name: tcp-comm, containerPort: 8786, protocol: TCP }
-              volumeMounts: *mounts
+              volumeMounts: [*tls-mount]
               resources:
                 requests: { cpu: "1", memory: 2G }
         service:

@@ -1,49 +1,160 @@
-"""The manifest, against the schema in dask-kubernetes' own package and against the commands that it runs."""
+"""The manifests, on a real API server with Kubernetes' controllers and Dask's operator.
 
-import subprocess
+There is no node, so pods are made but never start. The tests stand in for a node where they report that a pod has
+ended, and where they run the schedule's kubectl commands under its service account.
+"""
+
+import json
+import secrets
 import sys
-import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 import yaml
 from distributed.cli import dask_scheduler, dask_worker
 
+from fipsdask.runtime.clusters.batch import temporary_tls
 from fipsdask.study.settings.cluster import Cluster
+from tests.clusters import Host, require, until
 
-MANIFEST = yaml.safe_load((Path(__file__).parents[2] / "cluster/daskjob.yaml").read_text())
+FOLDER = Path(__file__).parents[2] / "cluster"
+MANIFEST = yaml.safe_load((FOLDER / "daskjob.yaml").read_text())
+CONTROLLERS = "cronjob,job,deployment,replicaset,garbagecollector,serviceaccount"
+MADE_BY_THE_OPERATOR = "daskclusters,daskworkergroups,deployments,services"
 
 
-def closed(schema):
-    """Return a schema that refuses the unknown fields which Kubernetes would drop."""
-    if "properties" in schema and not schema.get("x-kubernetes-preserve-unknown-fields"):
-        properties = {name: closed(part) for name, part in schema["properties"].items()}
-        return schema | {"properties": properties, "additionalProperties": False}
-    if schema.get("format") == "int-or-string" or schema.get("x-kubernetes-int-or-string"):
-        return {"type": ["integer", "string"]}
-    return schema | ({"items": closed(schema["items"])} if "items" in schema else {})
+class Kubernetes:
+    """A control plane on the loopback of a network namespace."""
+
+    def __init__(self, host, folder):
+        self.host, self.folder = host, folder
+        token, key = secrets.token_hex(), host.enter_context(temporary_tls(folder)).tls_client_key
+        (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
+        admin = self.configuration("admin", token)
+        self.start("etcd", f"--data-dir={folder}/etcd")
+        self.start(
+            "kube-apiserver",
+            "--etcd-servers=http://127.0.0.1:2379",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=192.0.2.0/24",
+            "--authorization-mode=RBAC",
+            f"--cert-dir={folder}",
+            f"--token-auth-file={folder}/tokens.csv",
+            "--service-account-issuer=https://127.0.0.1:6443",
+            f"--service-account-key-file={key}",
+            f"--service-account-signing-key-file={key}",
+        )
+        until(lambda: self.kubectl("get", "--raw=/readyz", code=None) == "ok", 90)
+        (definition,) = [file for file in metadata.files("dask-kubernetes") if file.match("crds/daskjob.yaml")]
+        self.kubectl("create", "--filename", definition.locate().parent)
+        self.kubectl("wait", "--for=condition=Established", "--all", "customresourcedefinitions")
+        self.start(
+            "kube-controller-manager", f"--kubeconfig={admin}", f"--controllers={CONTROLLERS}", "--secure-port=0"
+        )
+        self.start(
+            sys.executable, "-m", "kopf", "run", "--standalone", "-A", "-m", "dask_kubernetes.operator.controller"
+        )
+        until(lambda: self.get("serviceaccounts"))
+
+    def configuration(self, user, token):
+        server = {"server": "https://127.0.0.1:6443", "certificate-authority": f"{self.folder}/apiserver.crt"}
+        settings = {
+            "clusters": [{"name": "test", "cluster": server}],
+            "users": [{"name": user, "user": {"token": token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": user, "namespace": "default"}}],
+            "current-context": "test",
+        }
+        (path := self.folder / f"{user}.yaml").write_text(yaml.safe_dump(settings))
+        return path
+
+    def start(self, *command):
+        process = self.host.start(*command)
+        self.host.callback(process.kill)  # an API server takes a minute to stop by itself
+
+    def kubectl(self, *arguments, code=0):
+        return self.host.run("kubectl", *arguments, code=code)
+
+    def get(self, kinds, component=None):
+        selector = [f"--selector=dask.org/component={component}"] if component else []
+        found = json.loads(self.kubectl("get", kinds, "--output=json", *selector))["items"]
+        return [one for one in found if one["metadata"]["name"] != "kubernetes"]  # the API server's own service
+
+    def await_pods(self):
+        until(lambda: [len(self.get("pods", role)) for role in ("worker", "scheduler", "job-runner")] == [4, 1, 1])
+
+    def end_run(self, phase):
+        patch = json.dumps({"status": {"phase": phase}})
+        self.kubectl("patch", "pod/fipsdask-runner", "--subresource=status", "--type=merge", "--patch", patch)
 
 
 @pytest.fixture(scope="module")
-def definition(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    command = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "dask-kubernetes"]
-    if (done := subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)).returncode:
-        pytest.skip(f"pip cannot download dask-kubernetes: {done.stderr[-200:]}")
-    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
-        (name,) = [name for name in wheel.namelist() if name.endswith("/crds/daskjob.yaml")]
-        return yaml.safe_load(wheel.read(name))["spec"]
+def kubernetes(tmp_path_factory):
+    require("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")
+    pytest.importorskip("kopf")
+    folder = tmp_path_factory.mktemp("kubernetes")
+    with Host(KUBECONFIG=folder / "admin.yaml", KUBECACHEDIR=folder / "cache") as host:
+        made = Kubernetes(host, folder)
+        made.kubectl("label", "namespace/default", "pod-security.kubernetes.io/enforce=restricted")
+        yield made
 
 
-def test_the_manifest_passes_its_schema(definition):
-    jsonschema = pytest.importorskip("jsonschema")
-    (version,) = [one for one in definition["versions"] if MANIFEST["apiVersion"].endswith(f"/{one['name']}")]
-    assert MANIFEST["apiVersion"] == f"{definition['group']}/{version['name']}"
-    assert MANIFEST["kind"] == definition["names"]["kind"]
-    validator = jsonschema.Draft4Validator(closed(version["schema"]["openAPIV3Schema"]["properties"]["spec"]))
-    validator.validate(MANIFEST["spec"])
-    for right, wrong in (("volumeMounts", "volumeMount"), ("replicas: 4", "replicas: four")):
-        assert not validator.is_valid(yaml.safe_load(yaml.safe_dump(MANIFEST["spec"]).replace(right, wrong)))
+def test_the_operator_makes_a_cluster_that_shares_no_disk_and_removes_it(kubernetes):
+    kubernetes.kubectl("apply", "--validate=strict", "--filename", FOLDER / "daskjob.yaml")
+    kubernetes.await_pods()
+    (service,), (scheduler,) = kubernetes.get("services"), kubernetes.get("pods", "scheduler")
+    (port,), (listening,) = service["spec"]["ports"], scheduler["spec"]["containers"][0]["ports"]
+    assert service["spec"]["selector"].items() <= scheduler["metadata"]["labels"].items()
+    assert port["targetPort"] == listening["name"]
+    assert [volume["name"] for volume in scheduler["spec"]["volumes"]] == ["tls"]
+
+    names = set()
+    for pod in kubernetes.get("pods", "worker") + kubernetes.get("pods", "job-runner"):
+        (container,) = pod["spec"]["containers"]
+        environment = {variable["name"]: variable["value"] for variable in container["env"]}
+        assert environment["DASK_SCHEDULER_ADDRESS"] == f"tls://{service['metadata']['name']}:{port['port']}"
+        assert container["envFrom"] == [{"secretRef": {"name": "fipsdask-s3"}}]
+        kinds = {kind for volume in pod["spec"]["volumes"] for kind in volume}
+        assert kinds - {"configMap"} == {"name", "secret", "emptyDir"}
+        names.add(environment.get("DASK_WORKER_NAME"))
+    assert len(names - {None}) == 4
+
+    kubernetes.end_run("Succeeded")
+    until(lambda: not kubernetes.get(MADE_BY_THE_OPERATOR) and not kubernetes.get("pods", "worker"))
+    kubernetes.kubectl("delete", "daskjob/fipsdask", "--cascade=foreground")
+
+
+def test_the_schedule_replaces_the_last_run_and_ends_as_its_own_does(kubernetes):
+    kubernetes.kubectl("apply", "--validate=strict", "--filename", FOLDER / "cronjob.yaml")
+    assert kubernetes.get("cronjobs")[0]["spec"]["concurrencyPolicy"] == "Forbid"
+    kubernetes.kubectl("create", "job", "tonight", "--from=cronjob/fipsdask")
+    until(lambda: kubernetes.get("pods"))
+    pod = kubernetes.get("pods")[0]["spec"]
+    token = kubernetes.kubectl("create", "token", pod["serviceAccountName"]).strip()
+    account = f"--kubeconfig={kubernetes.configuration('schedule', token)}"
+    remove, start, await_end, check = (
+        [account, *(text.replace("/config", str(FOLDER)) for text in step["args"])]
+        for step in pod["initContainers"] + pod["containers"]
+    )
+    # The first run is cut short, as when the schedule's own pod is evicted.
+    for phase, code in ((None, None), ("Failed", 1), ("Succeeded", 0)):
+        kubernetes.kubectl(*remove)
+        assert not kubernetes.get(MADE_BY_THE_OPERATOR) + kubernetes.get("pods", "job-runner")
+        kubernetes.kubectl(*start)
+        if phase is None:
+            kubernetes.await_pods()
+            continue
+        waiting = kubernetes.host.start("kubectl", *await_end)
+        kubernetes.await_pods()
+        assert waiting.poll() is None
+        kubernetes.end_run(phase)
+        assert waiting.wait(60) == 0
+        kubernetes.kubectl(*check, code=code)
+
+    for request in ("get secrets", "create pods", "delete daskjobs/another", "list daskjobs"):
+        assert kubernetes.kubectl(account, "auth", "can-i", *request.split(), code=1).startswith("no")
 
 
 @pytest.mark.parametrize(("role", "command"), [("worker", dask_worker.main), ("scheduler", dask_scheduler.main)])
