@@ -10,7 +10,7 @@ import psutil
 
 from fipsdask.errors import StoreError
 from fipsdask.monitor.figures import Figures
-from fipsdask.runtime.files import replacing
+from fipsdask.runtime.files import write_whole
 
 FILE, REPORT = "status.json", "performance.html"
 SILENT_SECONDS = 120  # after which a run on another host counts as killed; NFS may show a file a minute late
@@ -18,8 +18,7 @@ CLOCK_SLACK = 5.0
 
 
 def write(folder: Path, figures: Figures) -> None:
-    with replacing(folder / FILE) as draft:
-        draft.write_text(json.dumps(asdict(figures)), "utf-8")
+    write_whole(folder / FILE, json.dumps(asdict(figures)))
 
 
 def read(folder: Path) -> Figures | None:

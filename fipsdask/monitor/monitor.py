@@ -1,6 +1,7 @@
 """Keep the status file and the scheduler told of a run's figures, from a thread that the run never waits for."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.5
 WORKERS_PER_TICK, MOST_TICKS = 50, 20  # so that updates are rarer on a large cluster, as its heartbeats are
+BUCKET_SECONDS = 5.0  # between writes of the status to a bucket, each of which is paid for
 ANSWER_SECONDS = 2.0  # that the scheduler is given
 
 
@@ -41,6 +43,7 @@ class Monitor:
         self.listeners: list[Callable[[Figures], None]] = []  # called at each update
         self._tracker, self._folder = Tracker(output), folder
         self._client: Client | None = None
+        self._due = 0.0  # when the status may next be written
         self._plan: Callable[[], Plan | None] = lambda: None
         self._ended, self._writing, self._stack = Event(), Lock(), ExitStack()
         self._is_closed, self._is_shared = False, True
@@ -120,7 +123,9 @@ class Monitor:
             if not self._is_closed:
                 figures = self.figures()
                 self._is_closed = figures.state != "running"  # the folder may be another run's after this
-                journal.write(self._folder, figures)
+                if self._is_closed or time.monotonic() >= self._due:
+                    journal.write(self._folder, figures)
+                    self._due = 0 if isinstance(self._folder, Path) else time.monotonic() + BUCKET_SECONDS
 
     def _tell(self, client: Client, figures: Figures) -> None:
         message = asdict(replace(figures, reason="") if self._is_shared else figures) | {"client": client.id}

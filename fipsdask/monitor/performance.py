@@ -8,7 +8,7 @@ from typing import Any
 
 from distributed import Client, Scheduler
 
-from fipsdask.runtime.files import replacing
+from fipsdask.runtime.files import write_whole
 
 LEAST_SECONDS = 30.0  # of a run that gets a report, since drawing one takes a second or two
 MOST_SECONDS = 60.0  # that drawing may take
@@ -34,8 +34,7 @@ class Recording:
             scheduler: Any = WithoutLog()
             return await Scheduler.performance_report(scheduler, *since, code="fipsdask run", mode="inline")
 
-        with replacing(self.path) as draft:
-            draft.write_text(ask(self.client, MOST_SECONDS, self.client.run_on_scheduler, draw, self.since), "utf-8")
+        write_whole(self.path, ask(self.client, MOST_SECONDS, self.client.run_on_scheduler, draw, self.since))
 
 
 def ask(client: Client, seconds: float, method: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,6 +1,5 @@
 """A run is checked and planned before its cluster starts, and becomes a job once its files are read."""
 
-import shutil
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Parameters
 from fipsdask.pipeline import labelling
+from fipsdask.pipeline.bucket import output_for
 from fipsdask.pipeline.forecast import memory
 from fipsdask.pipeline.forecast.demand import Demand
 from fipsdask.pipeline.forecast.plan import RunPlan
@@ -26,8 +26,9 @@ from fipsdask.pipeline.placement import resources_of
 from fipsdask.pipeline.products import derived, fluxie, rows
 from fipsdask.pipeline.products.measures import Measure
 from fipsdask.problem import Problem
+from fipsdask.runtime.places import free_bytes
 from fipsdask.runtime.resources import Resources, in_bytes
-from fipsdask.runtime.scratch import nearest_existing, scratch_place
+from fipsdask.runtime.scratch import scratch_place
 from fipsdask.solvers.planning.choice import LITTLE_DISK, fastest
 from fipsdask.solvers.planning.plan import Plan
 from fipsdask.solvers.planning.sizes import Sizes
@@ -89,7 +90,7 @@ class Job:
 
 def prepare(settings: RunFile) -> Prepared:
     """Refuse whatever can be refused from labels and sizes, without reading H."""
-    source, output = open_source(settings), Output(settings.output, settings.inputs, settings.scenario)
+    source, output = open_source(settings), output_for(settings)
     output.check([*settings.totals, *settings.aggregates], [])  # before a table of results is read as one of groups
     outline, resources = source.outline, resources_of(settings.cluster)
     if outline.gamma is not None:
@@ -234,7 +235,7 @@ def _check_room(settings: RunFile, sizes: Sizes, tables: Iterable[Space]) -> Non
         return
     predicted = sizes.observations * len(settings.prediction.noise) if settings.prediction else 0
     count, size = settings.draws.count, predicted + sum(map(len, tables))
-    free = shutil.disk_usage(place := nearest_existing(settings.workdir or settings.output)).free
+    free = free_bytes(place := settings.workdir or settings.output)
     if 8 * count * size > max(free, LITTLE_DISK):
         raise PlanError(
             f"{count:,} draws of {size:,} rows need {in_bytes(8 * count * size)}, but {place} has {in_bytes(free)} "

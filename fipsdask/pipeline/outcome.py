@@ -12,6 +12,9 @@ from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.output import Files, digest_of
 from fipsdask.pipeline.products.sheets import ResultTable
 from fipsdask.posterior.posterior import Posterior
+from fipsdask.readers.paths import as_path
+from fipsdask.runtime.cache import writing_file
+from fipsdask.runtime.places import remove_tree
 from fipsdask.study.scenarios import FOLDER
 
 FILE = "outcome.json"
@@ -60,21 +63,25 @@ class Outcome(BaseModel):
         """Return the outcome in a folder, if it is of these inputs and its tables are whole."""
         with suppress(OSError, ValidationError):
             kept = cls.model_validate_json((folder / FILE).read_bytes())
-            if kept.inputs == inputs and all(digest_of(folder / name) == own for name, own in kept.files.items()):
+            if kept.inputs == inputs and all(
+                digest_of(as_path(folder / name)) == own for name, own in kept.files.items()
+            ):
                 return kept.model_copy(update={"folder": folder})
         return None
 
     def to_publish(self, name: str) -> Files:
         """Return the tables, as those of the scenario of this name."""
-        return {f"{FOLDER}/{name}/{file}": partial(shutil.copyfile, self.folder / file) for file in self.files}
+        return {f"{FOLDER}/{name}/{file}": partial(shutil.copyfile, as_path(self.folder / file)) for file in self.files}
 
     def kept(self, folder: Path, inputs: str, tables: Mapping[str, ResultTable]) -> Outcome:
         """Write the tables into a folder, and last this outcome."""
-        shutil.rmtree(folder, ignore_errors=True)
+        remove_tree(folder)
         folder.mkdir(parents=True)
+        files = {}
         for name, table in tables.items():
-            table.to_csv(folder / f"{name}.csv")
-        files = {f"{name}.csv": digest_of(folder / f"{name}.csv") for name in tables}
+            with writing_file(folder / f"{name}.csv") as file:
+                table.to_csv(file)
+                files[f"{name}.csv"] = digest_of(file)
         found = self.model_copy(update={"inputs": inputs, "files": files, "folder": folder})
         (folder / FILE).write_text(found.model_dump_json(exclude={"folder"}), "utf-8")
         return found

@@ -73,13 +73,9 @@ class Output:
                 if folder.is_symlink() or folder.is_file():
                     raise StoreExistsError(f"{folder} must be a plain folder. Move it or choose another output.")
             if file.is_dir() or (file.exists() and self._name(file) not in ours):
-                rename = ", rename the table," if file.suffix == ".csv" else ""
-                raise StoreExistsError(
-                    f"{file} exists and is no result of an earlier run, so it is never replaced. "
-                    f"Move it{rename} or choose another output."
-                )
+                raise self._taken(file)
 
-    def publish(self, posterior: Posterior, files: Files) -> None:
+    def publish(self, posterior: Posterior, files: Files, confirm: Callable[[], None] = lambda: None) -> None:
         """Replace the earlier results, all at one instant. Whatever can fail for lack of room comes before that."""
         self.check((), files)
         # The drafts lie as deep as the posterior will, so that its relative path to the problem holds in both.
@@ -89,7 +85,8 @@ class Output:
             for name, write in files.items():
                 (drafts / name).parent.mkdir(parents=True, exist_ok=True)
                 write(drafts / name)
-            (drafts / LEDGER).write_bytes(DIGESTS.dump_json(_digests(drafts, files), indent=2))
+            (drafts / LEDGER).write_bytes(DIGESTS.dump_json(digests_of(drafts, files), indent=2))
+            confirm()
             # In this order, the ledger names every result at every moment.
             changes: dict[Path, Path | None] = dict.fromkeys(stale := list(self._stale(files)))
             changes |= {self.folder / name: drafts / name for name in (LEDGER, *files)}
@@ -113,6 +110,17 @@ class Output:
         """Return every file that the last run published, and the manifest of the H that its posterior refers to."""
         files = [*(self.folder / name for name in self._ledger()), *sorted(self.posterior.rglob("[!.]*"))]
         return [*files, self.problem / ROOT_FILE] if files else []
+
+    def read_tables[T](self, read: Callable[[Path], T]) -> dict[str, T]:
+        """Return what `read` makes of each published table, by the name of its file."""
+        return {self._name(file): read(file) for file in self.results() if file.suffix == ".csv"}
+
+    def _taken(self, file: Path) -> StoreExistsError:
+        rename = ", rename the table," if file.suffix == ".csv" else ""
+        return StoreExistsError(
+            f"{file} exists and is no result of an earlier run, so it is never replaced. "
+            f"Move it{rename} or choose another output."
+        )
 
     def _stale(self, kept: Collection[str]) -> Iterator[Path]:
         for name, digest in self._ledger().items():
@@ -139,7 +147,7 @@ class Output:
             raise StoreError(f"{path}, the list of earlier results, is damaged. Delete it and those files.") from None
 
 
-def _digests(folder: Path, names: Iterable[str]) -> dict[str, str]:
+def digests_of(folder: Path, names: Iterable[str]) -> dict[str, str]:
     """A file with two names is read once."""
     inodes = {name: (folder / name).stat().st_ino or name for name in names}
     files = {inode: folder / name for name, inode in inodes.items()}

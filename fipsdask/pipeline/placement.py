@@ -1,11 +1,12 @@
 """The cluster that a run file asks for: its size, and how it is started or joined."""
 
-import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import dask
 from distributed import Client
 
 from fipsdask.errors import InputError
@@ -15,8 +16,10 @@ from fipsdask.runtime.clusters.batch import Batch, batch_cluster
 from fipsdask.runtime.clusters.local import local_cluster, local_resources
 from fipsdask.runtime.clusters.remote import connected
 from fipsdask.runtime.clusters.supervision import Waiting, await_worker, supervised
+from fipsdask.runtime.places import Store, remove_tree
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.scratch import Scratch
+from fipsdask.store.manifest import checksum
 from fipsdask.study.settings.cluster import QUEUE_KEYS, Cluster
 from fipsdask.study.settings.schema import RunFile
 
@@ -36,15 +39,26 @@ def resources_of(cluster: Cluster) -> Resources:
 def batch_of(settings: RunFile, resources: Resources) -> Batch:
     cluster = settings.cluster
     options = {key: getattr(cluster, key) for key in QUEUE_KEYS}
-    return Batch(cluster.kind, resources, logs=settings.output / OWN / "jobs", tls=cluster.tls, **options)
+    return Batch(cluster.kind, resources, logs=_beside_jobs(settings) / "jobs", tls=cluster.tls, **options)
+
+
+def _beside_jobs(settings: RunFile) -> Path:
+    """Return a folder that a queue's nodes see. Their logs and keys cannot go to a bucket."""
+    if isinstance(settings.output, Path):
+        return settings.output / OWN
+    return Path.cwd() / f"{OWN}-{checksum(str(settings.output))}"
 
 
 @contextmanager
-def client_of(settings: RunFile, resources: Resources, scratch: Path) -> Iterator[Client]:
+def client_of(settings: RunFile, resources: Resources, scratch: Store) -> Iterator[Client]:
     """Give a client that has a worker, and under which Dask's temporary folder is `scratch`."""
     cluster = settings.cluster
     if cluster.kind == "local":
-        with local_cluster(resources, scratch, cluster.dashboard, cluster.dashboard_address) as client:
+        with ExitStack() as stack:
+            # Dask's own files need a disk.
+            own = scratch if isinstance(scratch, Path) else stack.enter_context(Scratch(tempfile.gettempdir())).folder
+            client = stack.enter_context(local_cluster(resources, own, cluster.dashboard, cluster.dashboard_address))
+            stack.enter_context(dask.config.set({"temporary-directory": str(scratch)}))
             yield client
         return
     with ExitStack() as stack:
@@ -53,12 +67,11 @@ def client_of(settings: RunFile, resources: Resources, scratch: Path) -> Iterato
             client = stack.enter_context(_joined(cluster))
         else:
             batch = batch_of(settings, resources)
-            submitted = stack.enter_context(
-                batch_cluster(batch, scratch.parent, cluster.dashboard, cluster.dashboard_address)
-            )
+            keys = scratch.parent if isinstance(scratch, Path) else _beside_jobs(settings)
+            submitted = stack.enter_context(batch_cluster(batch, keys, cluster.dashboard, cluster.dashboard_address))
             client, waiting.failure = submitted.client, submitted.failure
         # A new folder tells the output from one of the same name on a node's own disk.
-        stack.callback(shutil.rmtree, marks := settings.output / OWN / "marks", ignore_errors=True)
+        stack.callback(remove_tree, marks := settings.output / OWN / "marks")
         mark = stack.enter_context(Scratch(marks)).folder
         stack.enter_context(supervised(client, resources, waiting, scratch, [*_samples(settings)], [mark]))
         if submitted is not None:

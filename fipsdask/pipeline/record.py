@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 import fipsdask
 from fipsdask.errors import InputError
 from fipsdask.readers.paths import expand, precisions_of, stamps_below
-from fipsdask.runtime.files import replacing
+from fipsdask.runtime.files import write_whole
 from fipsdask.runtime.sharing import shared
 from fipsdask.store.manifest import Reader, checksum
 from fipsdask.study.objects import digest_of_problem
@@ -32,8 +32,7 @@ class Record(BaseModel):
         return cls()
 
     def write(self, path: Path) -> None:
-        with replacing(path) as draft:
-            draft.write_text(self.model_dump_json())
+        write_whole(path, self.model_dump_json())
 
 
 def of_inputs(settings: Settings) -> str:

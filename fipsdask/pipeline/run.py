@@ -2,27 +2,29 @@
 
 import logging
 import os
-import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 from distributed import Client
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from fipsdask.errors import BusyError, InputError, StoreError
 from fipsdask.monitor.monitor import Monitor
 from fipsdask.pipeline import record, stages
+from fipsdask.pipeline.bucket import output_for
 from fipsdask.pipeline.job import Job, Prepared, prepare
 from fipsdask.pipeline.outcome import Outcome
-from fipsdask.pipeline.output import REPORT, Output
+from fipsdask.pipeline.output import REPORT
 from fipsdask.pipeline.products.results import Results
 from fipsdask.pipeline.record import Record
 from fipsdask.pipeline.scenarios import Scenarios
 from fipsdask.posterior.posterior import Posterior
+from fipsdask.runtime.leases import Lease, lock_for
+from fipsdask.runtime.places import remove_tree
 from fipsdask.runtime.progress import timing
 from fipsdask.runtime.sharing import Memo, sharing
 from fipsdask.solvers.planning.plan import Plan
@@ -49,8 +51,8 @@ class Run:
         self.settings = self._given = _settings_of(file)
         self.results: Results | None = None  # once this run has published
         self._wait, self._force = wait, force
-        self._output = Output(self.settings.output, self.settings.inputs)
-        self._path = self._output.own / record.FILE
+        self._output = output_for(self.settings)
+        self._path, self._held = self._output.own / record.FILE, lock_for(self._output.own / "lock")
         self.monitor = Monitor(str(self.settings.output), self._output.own)
         if isinstance(file, str | os.PathLike):
             self.monitor.note(run_file=str(Path(file).absolute()))
@@ -63,7 +65,7 @@ class Run:
             stack.enter_context(self.monitor)
             stack.enter_context(timing())
             self._output.recover()
-            shutil.rmtree(stages.scratch_of(self.settings), ignore_errors=True)  # of a run that was killed
+            remove_tree(stages.scratch_of(self.settings))  # of a run that was killed
             self.settings = objects.written(self._given, self._output.own / OBJECTS)
             self._memo: Memo | None = {} if self.settings.scenarios else None
             with sharing(self._memo):
@@ -82,8 +84,7 @@ class Run:
         self._output.check((), ())
         self._output.own.mkdir(parents=True, exist_ok=True)
         try:
-            # The system frees this lock when its process ends, however that happens.
-            return FileLock(self._output.own / "lock", thread_local=False).acquire(timeout=-1 if self._wait else 0)
+            return self._held.acquire(timeout=-1 if self._wait else 0)
         except Timeout:
             raise BusyError(
                 f"Another run is writing to {self._output.folder}. Try again when it has ended, or wait with --wait."
@@ -132,11 +133,9 @@ class Run:
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """Return the published tables, by name. A scenario's have names such as "scenarios/loose/total"."""
-        files = [file for file in self._output.results() if file.suffix == ".csv"]
         names = dict.fromkeys(["region", "country", "sector", "scenario"], str)  # a region "007" is not the number 7
-        keys = (file.relative_to(self._output.folder).as_posix().removesuffix(".csv") for file in files)
-        tables = (pd.read_csv(file, dtype=names, keep_default_na=False, na_values=[""]) for file in files)
-        return dict(zip(keys, tables, strict=True))
+        read = partial(pd.read_csv, dtype=names, keep_default_na=False, na_values=[""])
+        return {name.removesuffix(".csv"): table for name, table in self._output.read_tables(read).items()}
 
     def _stage[T](self, stage: Callable[[], T]) -> None:
         if self.is_current:
@@ -151,7 +150,13 @@ class Run:
                 self._job, self._posterior = None, None
                 stage()
 
+    def _confirm(self) -> None:
+        """A lease, unlike a lock on a file, is lost by a run that is suspended or cut off."""
+        if isinstance(self._held, Lease):
+            self._held.check()
+
     def _enter(self, phase: str) -> None:
+        self._confirm()
         self.monitor.enter_phase(phase, (self._job or self._prepared).plan.phases(len(self.settings.scenarios)))
 
     def _ingest(self) -> None:
@@ -168,7 +173,7 @@ class Run:
     def _publish(self) -> None:
         posterior, outcomes = self._solve()
         self._enter("results")
-        self.results = stages.publish(self.job, posterior, outcomes)
+        self.results = stages.publish(self.job, posterior, outcomes, self._confirm)
         self._scenarios.clear_up()
         self._record.results = record.of_results(self._output.results())
         self._record.write(self._path)

@@ -9,15 +9,19 @@ from pathlib import Path
 from typing import cast
 
 from fipsdask.pipeline import record, stages
+from fipsdask.pipeline.bucket import output_for
 from fipsdask.pipeline.job import Job, Prepared, checkpoints_of, job_for, prepare, workdir_of
 from fipsdask.pipeline.outcome import Outcome
-from fipsdask.pipeline.output import Output
 from fipsdask.pipeline.products.network import network
 from fipsdask.pipeline.products.resolution import resolution
 from fipsdask.pipeline.products.results import tables_of
 from fipsdask.pipeline.products.simulation import Simulated, simulate
+from fipsdask.readers.bucket import copy_object
+from fipsdask.runtime.places import Store
+from fipsdask.runtime.s3 import S3Path
 from fipsdask.runtime.sharing import sharing
 from fipsdask.store.checkpoints import Checkpoints, read_checkpoints
+from fipsdask.store.manifest import ROOT_FILE
 from fipsdask.study.scenarios import FOLDER, folder_of, named, read_footprints
 from fipsdask.study.settings.schema import RunFile
 
@@ -40,7 +44,7 @@ class Scenarios:
     """Those of one run. Make it before anything is read, so that no change of a file is missed."""
 
     def __init__(self, main: RunFile, force: bool) -> None:
-        self._main, self._output = main, Output(main.output, main.inputs)
+        self._main, self._output = main, output_for(main)
         self._inputs = record.of_scenarios(main)
         self._waiting: dict[str, Prepared] = {}
         self._done: dict[str, Outcome] = {}
@@ -100,7 +104,16 @@ def _lend(lenders: Iterable[Path], borrower: Path) -> None:
         for checkpoint in read_checkpoints(lender / "statistics"):
             with suppress(FileExistsError):
                 source, target = (own / "statistics" / checkpoint.name for own in (lender, borrower))
-                shutil.copytree(source, target, copy_function=_link)
+                _copy_part(source, target)
+
+
+def _copy_part(source: Store, target: Store) -> None:
+    if isinstance(source, Path):
+        shutil.copytree(source, cast(Path, target), copy_function=_link)
+    elif source != target:
+        description = source / ROOT_FILE  # goes last, since it makes the part count as whole
+        for file in sorted(source.files(), key=description.__eq__):
+            copy_object(file, cast(S3Path, target) / file.key.removeprefix(f"{source.key}/"))
 
 
 def _link(source: str, target: str) -> None:

@@ -1,8 +1,7 @@
 """The stages of a job: start its cluster, take in its files, solve, and publish."""
 
 import logging
-import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from fipsdask.pipeline.placement import client_of
 from fipsdask.pipeline.products.results import Results, collect
 from fipsdask.posterior import solving
 from fipsdask.posterior.posterior import Posterior
+from fipsdask.runtime.places import remove_tree
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.store import unfinished
 from fipsdask.store.checkpoints import Checkpoints
@@ -37,7 +37,8 @@ def running(job: Prepared) -> Iterator[Client]:
         ):
             yield client
     finally:
-        shutil.rmtree(scratch_of(job.settings), ignore_errors=True)
+        if isinstance(place := scratch_of(job.settings), Path):  # in a bucket, it may be another run's by now
+            remove_tree(place)
 
 
 def ingest(prepared: Prepared, resumed: str = "auto") -> Job:
@@ -68,10 +69,15 @@ def finish(job: Job) -> None:
     Checkpoints(checkpoints_of(job.settings) / unfinished.FOLDER).keep_only([])
 
 
-def publish(job: Job, posterior: Posterior, scenarios: Mapping[str, Outcome] | None = None) -> Results:
-    """Compute every result, and only then replace the earlier ones."""
+def publish(
+    job: Job,
+    posterior: Posterior,
+    scenarios: Mapping[str, Outcome] | None = None,
+    confirm: Callable[[], None] = lambda: None,
+) -> Results:
+    """Compute every result, and only then replace the earlier ones, unless `confirm` raises."""
     results = collect(job, posterior, scenarios or {})
-    job.output.publish(posterior, results.files)
+    job.output.publish(posterior, results.files, confirm)
     finish(job)
     if job.source.store is not None:
         theirs = (outcome.parts for outcome in (scenarios or {}).values())

@@ -30,6 +30,7 @@ from fipsdask.readers.imi_run.orbits import read_orbits, with_references
 from fipsdask.readers.imi_run.prior import RunPrior
 from fipsdask.readers.imi_run.rows import SuperObservations
 from fipsdask.readers.matrix_files import npz
+from fipsdask.readers.paths import as_path
 from fipsdask.store.checkpoints import NO_CHECKPOINTS, Checkpoints
 
 logger = logging.getLogger(__name__)
@@ -97,7 +98,7 @@ def imi(
     """
     first, last = (None if time is None else pd.Timestamp(str(time)).to_pydatetime() for time in (start, end))
     errors = prior_error, obs_error, boundary_error, oh_error, retrieval_correlation, transport_error, buffer_error
-    run = read_run(Path(folder).expanduser(), Choices(*errors, gamma, lognormal, first, last), workdir)
+    run = read_run(as_path(folder), Choices(*errors, gamma, lognormal, first, last), workdir)
     for (what, reason), count in run.left_out.items():
         logger.info("Left out %s of the %s: %s", f"{count:,}", what, reason)
     for note in run.notes:

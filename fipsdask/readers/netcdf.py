@@ -15,10 +15,12 @@ from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK  # not public, but xarr
 from xarray.coders import CFDatetimeCoder
 
 from fipsdask import units
-from fipsdask.errors import InputError
+from fipsdask.errors import InputError, PlanError
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.model.labels import LATITUDES, LONGITUDES
 from fipsdask.readers.gridded.grid import Grid
+from fipsdask.readers.paths import on_disk
+from fipsdask.runtime.s3 import AccessError
 
 REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 MAPPED_BYTES = 2**27  # a map counts as memory in use, so a worker could not afford that of a larger file
@@ -28,12 +30,19 @@ MAPPED_BYTES = 2**27  # a map counts as memory in use, so a worker could not aff
 def opened(path: Path) -> Iterator[netCDF4.Dataset]:
     """Give an open file, and its name to any fault in it. The library is not thread-safe, so open one at a time."""
     try:
-        with _mapped(path) as content, NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path, memory=content) as file:
+        with (
+            on_disk(path) as local,
+            _mapped(local) as content,
+            NETCDF4_PYTHON_LOCK,
+            netCDF4.Dataset(local, memory=content) as file,
+        ):
             if file.file_format.startswith("NETCDF3"):
-                _check_length(path, file)
+                _check_length(local, file)
             yield file
     except InputError as error:
         raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+    except AccessError, PlanError:  # which say nothing of the file
+        raise
     except (OSError, RuntimeError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{path} cannot be read: {reason}. Replace the file, or move it away.") from None

@@ -3,38 +3,57 @@
 import glob
 import os
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import cast
 
 from fipsdask.errors import InputError
+from fipsdask.readers.bucket import BucketFile
+from fipsdask.runtime.places import Location, is_url, locate
+from fipsdask.runtime.s3 import S3Path
 
 type Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 PRECISIONS = ".precisions.C"
 
 
+def as_path(given: Location | BucketFile) -> Path:
+    """Return a path, or for an s3:// URL what readers take in place of one."""
+    if isinstance(given, S3Path) or (isinstance(given, str) and is_url(given)):
+        given = BucketFile(cast(S3Path, locate(given)))
+    return cast(Path, given) if isinstance(given, BucketFile) else Path(given).expanduser()
+
+
+def on_disk(path: Path | BucketFile) -> AbstractContextManager[Path]:
+    """Give a file on this machine with the content of `path`."""
+    return path.copy() if isinstance(path, BucketFile) else nullcontext(path)
+
+
 def expand(paths: Paths, suffixes: tuple[str, ...] = ()) -> list[Path]:
     """Return each file once, in sorted order. A folder stands for the files below it that have one of `suffixes`."""
-    found: set[str] = set()
+    found: dict[str, Path] = {}
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        path = Path(given).expanduser().absolute()
+        path = as_path(given).absolute()
         if path.is_file():
-            own = [str(path)]
+            own = [path]
         elif path.is_dir():
-            own = [name for name in _matches(path / "**/*") if name.lower().endswith(suffixes or "")]
+            own = [file for file in _matches(path / "**/*") if file.name.lower().endswith(suffixes or "")]
         else:
             own = _matches(path)
         if not own:
             raise InputError(f"No file is found at {path}. Check the path.")
-        found.update(own)
+        found.update((str(file), file) for file in own)
     if not found:
         raise InputError("The list of files is empty.")
-    return [Path(name) for name in sorted(found)]
+    return [found[name] for name in sorted(found)]
 
 
-def _matches(pattern: Path) -> list[str]:
+def _matches(pattern: Path) -> list[Path]:
     """Brackets in the name of a folder that exists are no pattern. A broken link is kept, so that it is reported."""
     root = next(folder for folder in pattern.parents if folder.is_dir())
+    if isinstance(root, BucketFile):
+        return [file for file in root.glob(str(pattern.relative_to(root))) if not file.is_dir()]
     names = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
-    return [path for name in names if not os.path.isdir(path := f"{root}{os.sep}{name}")]  # noqa: PTH112
+    return [Path(path) for name in names if not os.path.isdir(path := f"{root}{os.sep}{name}")]  # noqa: PTH112
 
 
 def precisions_of(path: Path) -> Path:

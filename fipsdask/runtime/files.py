@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from fipsdask.runtime.places import Store
+
 
 @contextmanager
 def replacing(path: Path, draft: Path | None = None) -> Iterator[Path]:
@@ -18,3 +20,12 @@ def replacing(path: Path, draft: Path | None = None) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_whole(place: Store, text: str) -> None:
+    """Write a small file in that way, or an object, which always appears whole."""
+    if isinstance(place, Path):
+        with replacing(place) as draft:
+            draft.write_text(text, "utf-8")
+    else:
+        place.write_text(text)

@@ -5,12 +5,10 @@ by a checksum of the content and is never written again, so a run is up to date 
 """
 
 import json
-import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -24,6 +22,10 @@ import xxhash
 from fipsdask.errors import FipsdaskError, InputError
 from fipsdask.linalg.arrays import cut
 from fipsdask.problem import Problem
+from fipsdask.readers.paths import as_path
+from fipsdask.runtime.cache import writing_file
+from fipsdask.runtime.places import Store, remove_tree
+from fipsdask.runtime.s3 import S3Path
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.runtime.sharing import shared, sharing
 from fipsdask.store.manifest import GROUP_NAME, Reader, checksum
@@ -81,9 +83,10 @@ def named(settings: Settings) -> Iterator[None]:
 
 
 def remove_unused(settings: Settings, folder: Path) -> None:
-    used = set(chain.from_iterable(path.parents for path in map(Path, settings._objects)))
-    for own in set(folder.glob("*")) - used:
-        shutil.rmtree(own, ignore_errors=True)
+    used = {str(parent) for name in settings._objects for parent in as_path(name).parents}
+    for own in folder.glob("*"):
+        if str(own) not in used:
+            remove_tree(own)
 
 
 def digest_of_problem(problem: Problem) -> str:
@@ -96,7 +99,7 @@ def digest_of_problem(problem: Problem) -> str:
 
 
 @shared(lambda data, *where: (id(data), *where))
-def _write(data: Any, keys: tuple[str, ...], stem: str, folder: Path) -> Path:
+def _write(data: Any, keys: tuple[str, ...], stem: str, folder: Store) -> Path:
     """Readers take sites, receptors and dates from the names of files, so an object from a file keeps its name."""
     content = conversions.for_key(data, keys[2:] if keys[0] == "gases" else keys)
     write: Callable[[Path], object]
@@ -106,7 +109,13 @@ def _write(data: Any, keys: tuple[str, ...], stem: str, folder: Path) -> Path:
     else:
         source = Path(str(data.encoding.get("source") or stem) if isinstance(data, xr.Dataset | xr.DataArray) else stem)
         name, digest, write = Path(source.parent.name, f"{source.stem}.nc"), _digest(content), partial(_save, content)
-    if not (own := folder / checksum([digest, str(name)])).exists():
+    own = folder / checksum([digest, str(name)])
+    if isinstance(own, S3Path):
+        if not (place := own / name.as_posix()).is_file():
+            with writing_file(place) as path:
+                write(path)
+        return as_path(place)
+    if not own.exists():
         with Scratch(folder) as draft:  # so that half a file never has the name
             (path := draft.folder / "own" / name).parent.mkdir(parents=True)
             write(path)

@@ -57,9 +57,8 @@ def open_source(settings: Settings) -> Source:
     with within(settings.source):
         if settings.imi is not None:
             own = settings.output and settings.output / OWN  # which a run has made by now, and a plan does not make
-            checkpoints = (
-                Checkpoints.start(own / "memo", "scans") if own and os.access(own, os.W_OK) else NO_CHECKPOINTS
-            )
+            is_ours = own and (os.access(own, os.W_OK) if isinstance(own, Path) else own.exists())
+            checkpoints = Checkpoints.start(own / "memo", "scans") if own and is_ours else NO_CHECKPOINTS
             built = imi.build(settings, workdir, checkpoints)
         elif settings.matrices is not None:
             built = matrices.build(settings.matrices, workdir)

@@ -8,7 +8,7 @@ from fipsdask.monitor.figures import Figures
 from fipsdask.study.settings.output import OWN, output_of
 from fipsdask.terminal.console import moment, say
 lazy from fipsdask.pipeline import record
-lazy from fipsdask.pipeline.output import Output
+lazy from fipsdask.pipeline.bucket import output_for
 lazy from fipsdask.study.settings.loading import load
 
 LATE_SECONDS = 30
@@ -20,7 +20,7 @@ def show_status(file: Path) -> None:
     say(f"No run on {own.parent} is on record." if figures is None else describe(figures))
     if figures is not None and figures.state == "running":
         return
-    if figures is not None and figures.report and Path(figures.report).exists():
+    if figures is not None and figures.report and (own.parent / Path(figures.report).name).exists():
         say(f"Its report is {figures.report}")
     if (report := own / journal.REPORT).exists():
         say(f"Dask's performance report is {report}.")
@@ -29,7 +29,7 @@ def show_status(file: Path) -> None:
 
 def _freshness(file: Path) -> str:
     settings = load(file)
-    output = Output(settings.output, settings.inputs)
+    output = output_for(settings)
     last, results = record.Record.read(output.own / record.FILE), output.results()
     if not results:
         return "There are no results."

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -62,7 +63,8 @@ def collect(job: Job, posterior: Posterior, scenarios: Mapping[str, Outcome]) ->
     further = dict([*sites.tables(job.units), *resolved.tables()])  # too long to be shown as they are
     for note in sites.notes:
         logger.log(logging.WARNING if job.settings.worth and not sites.candidates else logging.INFO, "%s", note)
-    scratch = Scratch(posterior.inference.scratch)
+    within = posterior.inference.scratch  # NetCDF is written to a disk
+    scratch = Scratch(within if isinstance(within.folder, Path) else tempfile.gettempdir())
     written = {path.name: path for path in paris.write(job, posterior, simulated.deviations, scratch.folder)}
     stds = {
         name: tables[name].values["posterior_std"]

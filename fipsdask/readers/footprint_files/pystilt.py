@@ -17,6 +17,7 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.readers import netcdf
 from fipsdask.readers.footprint_files.layers import Layers, Receptors, Spans
 from fipsdask.readers.gridded.grid import Grid
+from fipsdask.readers.paths import on_disk
 
 SUFFIX = ".parquet"
 UNITS = "ppm m2 s umol-1"  # of every Parquet file, which does not state them
@@ -137,7 +138,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, dict[bytes, bytes]]]:
     from pyarrow import ArrowException, parquet  # slow to import
 
     try:
-        with parquet.ParquetFile(path) as file:
+        with on_disk(path) as local, parquet.ParquetFile(local) as file:
             yield file, file.schema_arrow.metadata or {}
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

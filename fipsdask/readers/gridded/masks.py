@@ -15,6 +15,7 @@ from fipsdask.readers import netcdf
 from fipsdask.readers.gridded import extents
 from fipsdask.readers.gridded.fields import gridded
 from fipsdask.readers.gridded.grid import Grid
+from fipsdask.readers.paths import as_path
 from fipsdask.runtime.sharing import shared
 
 USUAL = ("country", "basis", "StateVector", "region", "mask")
@@ -91,6 +92,6 @@ def _texts(source: Any) -> list[str]:
 
 def regions(path: str | os.PathLike[str], variable: str | None = None) -> pd.Series:
     """Return a country or basis mask for `by=`: each cell's name, or its number, and NaN for a cell in no region."""
-    mask = Mask.read(Path(path), variable)
+    mask = Mask.read(as_path(path), variable)
     values = np.append(mask.names.to_numpy(object), np.nan)[mask.codes]
     return pd.Series(values, mask.grid.index, name=mask.names.name).infer_objects()

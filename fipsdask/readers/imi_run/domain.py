@@ -13,6 +13,7 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.readers import netcdf
 from fipsdask.readers.imi_run.config import Config, Resolution
 from fipsdask.readers.imi_run.folder import Folder
+from fipsdask.readers.paths import as_path
 
 RIM = 4  # cells at each edge of a nested grid, where GEOS-Chem does not move the air
 STEPS = {name: tuple(map(float, name.split("x"))) for name in get_args(Resolution)}
@@ -34,7 +35,7 @@ def state_vector(path: str | os.PathLike[str]) -> xr.DataArray:
     xarray.DataArray
         Each cell's element, from 1, and NaN outside. It is on (lat, lon), or on (nf, Ydim, Xdim) for GCHP.
     """
-    path = Path(path).expanduser()
+    path = as_path(path)
     with netcdf.opened(path) as file:
         source = netcdf.variable(file, ["StateVector"])
         dimensions = CUBE if CUBE[0] in source.dimensions else ["lat", "lon"]

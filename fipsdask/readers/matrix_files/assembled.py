@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
+from typing import Any, cast
 from uuid import uuid4
 
 import dask.array as da
@@ -14,6 +15,7 @@ import pandas as pd
 import xarray as xr
 import zarr
 from netCDF4 import default_fillvals
+from zarr.storage import MemoryStore
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
@@ -23,7 +25,9 @@ from fipsdask.model.operators.watching import WatchedFile, WatchedZarr
 from fipsdask.model.space import Space
 from fipsdask.model.vector import as_floats
 from fipsdask.readers import netcdf
+from fipsdask.readers.bucket import BucketFile, Chunks
 from fipsdask.readers.matrix_files import npz
+from fipsdask.readers.paths import as_path
 
 ROW_NAMES = {"obs", "observation", "observations", "receptor", "measurement", "nmeasure", "sounding", "row"}
 COLUMN_NAMES = {"state", "element", "parameter", "column", "col"}
@@ -43,7 +47,7 @@ def operator(
     `rows` names the dimensions of the observations, and the others are the state's. `labels` names variables to add
     as levels. A compressed npz is unpacked under `workdir`.
     """
-    path = Path(path).expanduser().absolute()
+    path = as_path(path).absolute()
     if has_dimensions(path):
         return Flattening.find(path, variable, rows).operator(labels, obs_block, block)
     if rows is not None or labels:
@@ -60,7 +64,7 @@ def has_dimensions(path: Path) -> bool:
     if not path.is_dir():
         return True
     with npz.reading(path):
-        node = zarr.open(path, mode="r")
+        node = zarr.open(_zarr_store(path), mode="r")
         return isinstance(node, zarr.Group) and all(
             not array.ndim or getattr(array.metadata, "dimension_names", None) or "_ARRAY_DIMENSIONS" in array.attrs
             for array in node.array_values()
@@ -83,8 +87,14 @@ def bare_values(path: Path, variable: str) -> np.ndarray:
     return np.asarray(_zarr_array(path, variable)[...]) if path.is_dir() else npz.load(path, variable)
 
 
+def _zarr_store(given: Path | BucketFile | Chunks) -> Any:
+    if isinstance(given, Path):
+        return given
+    return MemoryStore(cast(Any, Chunks(given) if isinstance(given, BucketFile) else given), read_only=True)
+
+
 def _zarr_array(path: Path, variable: str | None) -> zarr.Array:
-    node = zarr.open(path, mode="r")
+    node = zarr.open(_zarr_store(path), mode="r")
     arrays = {variable or "": node} if isinstance(node, zarr.Array) else dict(node.arrays())
     return arrays[_chosen(path, variable, list(arrays))]
 
@@ -97,9 +107,10 @@ def _chosen(path: Path, variable: str | None, known: list[str]) -> str:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[xr.Dataset]:
-    if path.is_dir():
-        with npz.reading(path), xr.open_zarr(path, chunks=None, consolidated=False, decode_timedelta=False) as data:
+def opened(path: Path, listed: Chunks | None = None) -> Iterator[xr.Dataset]:
+    if listed is not None or path.is_dir():
+        source = _zarr_store(path if listed is None else listed)
+        with npz.reading(path), xr.open_zarr(source, chunks=None, consolidated=False, decode_timedelta=False) as data:
             yield data
     else:
         with netcdf.opened(path) as file:  # which closes the file: xarray would wait for the lock held here
@@ -172,6 +183,13 @@ class Flattening:
         columns = [as_labels(self._flat(name, array, sizes)) for name, array in levels.items()]
         return pd.MultiIndex.from_arrays(columns, names=list(levels))
 
+    def _watched(self) -> WatchedFile | WatchedZarr | Chunks:
+        if self.path.is_dir():
+            if isinstance(self.path, BucketFile):
+                return Chunks(self.path)
+            return WatchedZarr(_zarr_array(self.path, self.variable))
+        return WatchedFile.of(self.path)
+
     def _lazy(self, array: xr.Variable) -> da.Array:
         """Return chunks cut along the first dimension of either side, between the file's own chunks."""
         own = array.encoding.get("preferred_chunks", {})
@@ -182,7 +200,7 @@ class Flattening:
         shape = prod(self.down.values()), prod(self.across.values())
         chunks = da.core.normalize_chunks((tall * shape[0] // height, wide * shape[1] // width), shape)
         name, meta = f"read-forward-{uuid4().hex}", np.empty((0, 0), array.dtype)
-        source = WatchedZarr(_zarr_array(self.path, self.variable)) if self.path.is_dir() else WatchedFile.of(self.path)
+        source = self._watched()
         return da.map_blocks(_Chunks(self, {row: tall, column: wide}, source).read, chunks=chunks, name=name, meta=meta)
 
 
@@ -190,14 +208,14 @@ class Flattening:
 class _Chunks:
     layout: Flattening
     steps: Mapping[str, int]
-    source: WatchedFile | WatchedZarr
+    source: WatchedFile | WatchedZarr | Chunks
 
     def read(self, block_id: tuple[int, int]) -> np.ndarray:
         layout = self.layout
         cuts = {dim: slice(k * n, (k + 1) * n) for (dim, n), k in zip(self.steps.items(), block_id, strict=True)}
         if isinstance(self.source, WatchedFile):
             self.source.check()
-        with opened(layout.path) as data:
+        with opened(layout.path, self.source if isinstance(self.source, Chunks) else None) as data:
             part = _valid(data.variables[layout.variable].isel(cuts).load())
         if isinstance(self.source, WatchedZarr):
             self.source.check(tuple(cuts.get(str(dim), slice(None)) for dim in part.dims))

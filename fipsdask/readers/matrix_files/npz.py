@@ -22,6 +22,8 @@ from fipsdask.linalg.blocks import Block
 from fipsdask.model.names import suggestion
 from fipsdask.model.operators.matrices import BLOCK_BYTES, Array, Chunked, Matrix, MatrixSize, ReadCache
 from fipsdask.model.operators.watching import WatchedFile
+from fipsdask.readers.paths import as_path
+from fipsdask.runtime.cache import writing_file
 from fipsdask.runtime.scratch import Scratch
 
 Workdir = str | os.PathLike[str] | None
@@ -85,9 +87,9 @@ class Member:
                     raise InputError(f"{name!r} in {path} must hold real numbers, not {dtype}.")
                 if info.compress_type != ZIP_STORED:
                     scratch = Scratch(workdir)
-                    with (scratch.folder / "member").open("wb") as copy:
+                    with writing_file(scratch.folder / "member") as file_to_write, file_to_write.open("wb") as copy:
                         shutil.copyfileobj(stream, copy, 2**20)
-                    copied = scratch.folder / "member"
+                    copied = as_path(scratch.folder / "member")
                     return cls(copied, 0, shape, is_fortran, dtype, scratch, WatchedFile.of(copied))
                 start = info.header_offset + LOCAL_HEADER.size + stream.tell()
             with path.open("rb") as file:

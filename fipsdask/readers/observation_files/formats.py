@@ -2,7 +2,6 @@
 
 from dataclasses import fields
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from fipsdask.model.names import suggestion
 from fipsdask.readers import netcdf
 from fipsdask.readers.observation_files import gcwerks, icos, noaa, series, soundings, tabular
 from fipsdask.readers.observation_files.records import Layout, Records, check_matched
+from fipsdask.readers.paths import as_path
 from fipsdask.readers.tables.delimited import TextFile
 from fipsdask.runtime.sharing import shared
 from fipsdask.units import Gas
@@ -26,7 +26,7 @@ PLAIN = Layout()
 @shared(lambda path, layout=PLAIN: (path, repr(layout)))
 def read(path: str | PathLike[str], layout: Layout = PLAIN) -> Records:
     """Return the good rows of a file, and a count of the others. The format is told from its content."""
-    path = Path(path)
+    path = as_path(path)
     try:
         with path.open("rb") as raw:
             is_netcdf = raw.read(4) in NETCDF_STARTS
@@ -67,7 +67,7 @@ def observations(
     if unknown := [key for key in layout if key not in known]:
         raise InputError(f"{unknown[0]!r} is not a key of a layout. {suggestion(unknown[0], known)}")
     records = read(path, chosen := Layout(**layout))
-    check_matched({Path(path): records})
+    check_matched({as_path(path): records})
     if chosen.species:
         Gas(chosen.species).check(records.species, path)
     records.frame.attrs.update(units=records.units, species=records.species, left_out=dict(records.left_out))

@@ -29,7 +29,10 @@ class Needs:
             return found
         for path in (*self.writable, *self.readable):
             if not os.access(path, os.R_OK):
-                return f"cannot see {path}. Put it on a file system that every worker has at that path, and may read."
+                return (
+                    f"cannot see {path}. Put it on a file system that every worker has at that path, and may read. "
+                    "If they share none, give s3:// URLs for 'output', for any 'workdir', and for the inputs."
+                )
         for path in self.writable:
             if not os.access(path, os.W_OK):
                 return f"cannot write to {path}. Run the workers as the same user, with that file system writable."

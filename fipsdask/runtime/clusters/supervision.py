@@ -18,6 +18,7 @@ from distributed import Client, Future
 from fipsdask.errors import ClusterError
 from fipsdask.runtime.clusters import probe
 from fipsdask.runtime.clusters.tls import isolate_tls_errors
+from fipsdask.runtime.places import Store
 from fipsdask.runtime.resources import Resources, current_client, promised
 
 logger = logging.getLogger(__name__)
@@ -126,7 +127,7 @@ class _Watch:
 
 @contextmanager
 def supervised(
-    client: Client, resources: Resources, waiting: Waiting, scratch: Path, readable: list[Path], writable: list[Path]
+    client: Client, resources: Resources, waiting: Waiting, scratch: Store, readable: list[Path], writable: list[Store]
 ) -> Iterator[None]:
     """Wait for a first worker, and check it and all that follow. Within, work is planned for `resources`.
 
@@ -134,7 +135,8 @@ def supervised(
     as a ClusterError on leaving.
     """
     thread_bytes = MEMORY_SLACK * resources.memory / resources.threads
-    needs = probe.Needs(_version(), [*map(str, readable)], [*map(str, [scratch, *writable])], thread_bytes)
+    folders = [str(place) for place in (scratch, *writable) if isinstance(place, Path)]
+    needs = probe.Needs(_version(), [*map(str, readable)], folders, thread_bytes)
     if fault := client.run_on_scheduler(probe.version_fault, needs.version):
         raise ClusterError(f"The scheduler {fault}")
     isolate_tls_errors()

@@ -1,6 +1,7 @@
 """The sections of a run file that describe a problem whose H is already assembled."""
 
 import math
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -56,7 +57,7 @@ class Imi(Section):
     def inputs(self) -> set[Path]:
         from fipsdask.readers.imi_run.folder import Folder  # slow to import
 
-        return Folder.open(self.folder).paths | ({self.inventory} if isinstance(self.inventory, Path) else set())
+        return Folder.open(self.folder).paths | ({self.inventory} if isinstance(self.inventory, os.PathLike) else set())
 
 
 class Matrices(Section):

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, model_validator
 
 from fipsdask import limits
 from fipsdask.errors import InputError
-from fipsdask.study.settings.values import Bytes, Count, Duration, Place, Section, Sections, Word, at_most, plain
+from fipsdask.study.settings.values import Bytes, Count, Duration, LocalFile, Section, Sections, Word, at_most, plain
 
 Kind = Literal["local", "existing", "slurm", "pbs"]
 ADDRESS_VARIABLE = "DASK_SCHEDULER_ADDRESS"
@@ -58,9 +58,9 @@ class Cluster(Section):
     wait: Duration = timedelta(hours=1)
 
     address: Annotated[str, AfterValidator(_address)] | None = None
-    tls_ca: Place | None = None
-    tls_cert: Place | None = None
-    tls_key: Place | None = None
+    tls_ca: LocalFile | None = None
+    tls_cert: LocalFile | None = None
+    tls_key: LocalFile | None = None
 
     queue: Name | None = None
     account: Name | None = None

@@ -10,7 +10,8 @@ OWN = ".fipsdask"  # the folder in the output of what runs keep for themselves
 def output_of(file: Path) -> Path:
     with suppress(ValueError, KeyError, TypeError, RuntimeError):
         output = tomllib.loads(file.read_text("utf-8-sig"))["output"]
-        return (file.parent / Path(output).expanduser()).resolve()
+        if ":/" not in output:
+            return (file.parent / Path(output).expanduser()).resolve()
     from fipsdask.study.settings.loading import load
 
     return load(file).output  # which words the fault

@@ -8,6 +8,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from fipsdask import gases, limits
 from fipsdask.linalg.convergence import Convergence
+from fipsdask.readers.bucket import BucketFile
 from fipsdask.study.settings.assembled import Imi, Matrices, Regression
 from fipsdask.study.settings.background import Background
 from fipsdask.study.settings.choosing import Filter, Validation
@@ -20,12 +21,12 @@ from fipsdask.study.settings.scenarios import Scenario
 from fipsdask.study.settings.values import (
     Count,
     FileName,
+    Folder,
     Frequency,
     Names,
     OneFile,
     Operand,
     Operands,
-    Place,
     Positive,
     Probability,
     Section,
@@ -202,7 +203,7 @@ class Calibration(Section):
 class Settings(Section):
     """All that a study describes."""
 
-    output: Place | None = None
+    output: Folder | None = None
     problem: StorePlace | None = None
     imi: Imi | None = None
     matrices: Matrices | None = None
@@ -227,7 +228,7 @@ class Settings(Section):
     tolerance: Annotated[float, Field(gt=0, lt=1)] = Convergence.tolerance
     max_iterations: Annotated[Count, at_most(limits.ITERATIONS)] = Convergence.max_iterations
     effective_size: Annotated[int, Field(ge=100), at_most(limits.EFFECTIVE_SIZE)] | None = None
-    workdir: Place | None = None
+    workdir: Folder | None = None
     totals: dict[FileName, Totals] = {}
     aggregates: dict[FileName, Aggregate] = {}
     derived: dict[FileName, Derived] = {}
@@ -341,11 +342,11 @@ class Settings(Section):
 class RunFile(Settings):
     """Settings that can be run, since they say where the results go."""
 
-    output: Place
+    output: Folder
 
 
 def _paths_in(value: object) -> Iterator[Path]:
-    if isinstance(value, Path):
+    if isinstance(value, Path | BucketFile):
         yield value
     elif isinstance(value, Scenario):
         yield from value.settings.inputs

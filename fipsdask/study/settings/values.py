@@ -26,7 +26,10 @@ lazy import pandas as pd
 
 from fipsdask import durations, limits
 from fipsdask.durations import Months
-from fipsdask.runtime.places import is_url, locate
+from fipsdask.readers.bucket import BucketFile
+from fipsdask.readers.paths import as_path
+from fipsdask.runtime.places import Store, is_url, locate
+from fipsdask.runtime.s3 import S3Path
 lazy from fipsdask.problem import Problem
 lazy from fipsdask.study.settings import loading
 
@@ -95,11 +98,13 @@ def _is_labelled(value: Any) -> bool:
 
 def _pattern(value: Any, info: ValidationInfo) -> Path:
     """Paths count from the study's folder. In a section that is made alone, they stay as they are."""
+    if isinstance(value, BucketFile | S3Path):
+        return as_path(value)
     text = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(text, str) or not text.strip() or not text.isprintable():
         raise ValueError("must be a path in quotes, with / between its folders")
-    if "://" in text:
-        raise ValueError("must be a path on a file system rather than a URL")
+    if is_url(text):
+        return as_path(_located(text))
     return (Path(info.context["folder"]).resolve() if info.context else Path()) / Path(text).expanduser()
 
 
@@ -125,8 +130,24 @@ def _store(value: Any, info: ValidationInfo) -> Path | str | InMemory:
         return InMemory(value)
     if not isinstance(value, str) or not is_url(value):
         return _place(value, info)
+    return str(_located(value))
+
+
+def _folder(value: Any, info: ValidationInfo) -> Store:
+    """Return a place to write to."""
+    found: Path | BucketFile = _place(value, info)
+    return found.place if isinstance(found, BucketFile) else found
+
+
+def _file_here(value: Any, info: ValidationInfo) -> Path:
+    if isinstance(found := _folder(value, info), S3Path):
+        raise ValueError("must be a path on a file system rather than a URL")
+    return found
+
+
+def _located(url: str) -> Store:
     try:
-        return str(locate(value))
+        return locate(url)
     except ValueError as error:
         raise ValueError(f"cannot be used. {str(error).removesuffix('.')}") from None
 
@@ -248,6 +269,8 @@ Some = Annotated[list[T], Field(min_length=1), BeforeValidator(_as_list), AfterV
 """One value, or a list of them without repeats."""
 
 Place = Annotated[Path, PlainValidator(_place)]
+LocalFile = Annotated[Path, PlainValidator(_file_here)]
+Folder = Annotated[Path, PlainValidator(_folder)]  # or an S3Path
 OneFile = Annotated[Path, _or_object(_place)]
 StorePlace = Annotated[Path | str | InMemory, PlainValidator(_store)]
 """A folder, the text of an s3:// URL, or a Problem."""
