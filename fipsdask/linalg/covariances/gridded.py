@@ -81,7 +81,7 @@ class GridKernel(Kernel):
         embedding, nodes, strays = self.embeddings[0], Nodes.of(self.lattice), self.lattice.strays
         spectrum = self.new_spectrum() if self.spectrum is None else fetch(self.spectrum)
         for some in cut(panel.shape[1], WAVE_ENTRIES // embedding.size):
-            part = panel[:, some]
+            part: Sparse = panel[:, some]  # or dense
             if sparse.issparse(part):
                 part = part.astype(np.float64).toarray(out=buffer("fields", part.shape))
             nodes.convolve_onto(out[:, some], embedding, spectrum, nodes.fields(part), buffer)

@@ -33,8 +33,12 @@ class Demand:
         rows = sum(map(len, tables.rows.values()))
         weights = sum(int(W.matrix.weight.entries) for W in tables.aggregates.values())
         weights += sum(max(len(outline.state), len(table.rows)) for table in tables.totals.values())
-        groups = aggregate.sum(outline.observations, by).matrix.whole().csr().indptr if by else [0]
-        known = reading, rows, sum(len(each.space) for each in derived.values()), weights, np.diff(groups)
+        edges: Ints = np.zeros(1, np.int64)
+        if by:
+            edges = aggregate.sum(outline.observations, by).matrix.whole().csr().indptr
+        held_out = edges[1:] - edges[:-1]
+        derived_rows = sum(len(each.space) for each in derived.values())
+        known = reading, rows, derived_rows, weights, held_out
         if (emissions := outline.emissions) is None:
             return cls(*known)
         recipe, countries = emissions.recipe, 0 if tables.countries is None else len(tables.countries.names)

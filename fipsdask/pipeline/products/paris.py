@@ -97,13 +97,14 @@ def _countries(
     regions: Regions, posterior: Posterior, emissions: Emissions, periods: Sequence[Period]
 ) -> Iterator[Slab]:
     count, factor, grid = len(regions.names), 1 / emissions.gas.factor("kg/yr", "mol/s", ""), emissions.grid
-    weights = {}
+    weights: dict[str, tuple[Floats, Sparse]] = {}
     for sector in emissions.recipe.sectors:
         prior, W = totals_over(emissions, regions.shares, [sector], periods)
         weights[sector.name] = factor * prior, factor * W
     priors, matrices = zip(*weights.values(), strict=True)
     # As in the maps, a single sector is only the total.
-    weights = (weights if len(weights) > 1 else {}) | {flux_maps.TOTAL: (sum(priors), sum(matrices))}
+    weights = weights if len(weights) > 1 else {}
+    weights[flux_maps.TOTAL] = np.sum(priors, axis=0), sum(matrices)
     spreads, shift = Spreads(posterior), posterior.mean.values - emissions.prior.values
     stds = _stds(spreads, {name: W for name, (_, W) in weights.items()})
     for name, (prior, W) in weights.items():

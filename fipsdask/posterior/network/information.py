@@ -56,8 +56,8 @@ class Information:
         """Yield the rows of U for some places in the pass, from whole groups of correlated rows at a time."""
         groups, height = self.row_pass.groups, self.row_pass.matrix.block_height
         if groups is None:
-            for some in cut(len(own), height):
-                yield from self._whitened(own[some], np.ones(len(own[some]), bool), None)
+            for run in cut(len(own), height):
+                yield from self._whitened(own[run], np.ones(len(own[run]), bool), None)
             return
         touched = np.unique(groups[own])
         starts, ends = np.searchsorted(groups, touched), np.searchsorted(groups, touched, "right")

@@ -86,7 +86,7 @@ class Grid:
 
     @property
     def is_global(self) -> bool:
-        return self.is_spherical and np.ptp(self.east) + 1.5 * _spacing(self.east) > 360
+        return self.is_spherical and float(np.ptp(self.east)) + 1.5 * _spacing(self.east) > 360
 
     @property
     def shape(self) -> tuple[int, int]:

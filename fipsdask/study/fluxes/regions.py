@@ -87,7 +87,7 @@ def holders(shares: Sparse) -> Ints:
 
 def zones_of(tables: Mapping[str, Totals], grid: Grid) -> Ints:
     """Return a number for each cell, which those cells share that lie in the same region of every table."""
-    codes = [np.zeros(grid.size, np.int64)]
+    codes: list[Ints] = [np.zeros(grid.size, np.int64)]
     for name, table in tables.items():
         with within(f"totals.{name}"):
             codes.append(holders(regions_of(table, grid).shares) + 1)

@@ -112,7 +112,7 @@ class FootprintReader:
         """Return some receptors' baselines and local influence, if their footprints suit the gas."""
         check_layers(layers, self.gas, slab.file.path)
         if self.baselines is None:
-            edges = np.zeros((len(layers.is_missing), len(BASELINE)))
+            edges: Floats = np.zeros((len(layers.is_missing), len(BASELINE)))
         else:
             edges = self.baselines.of(slab.file, slab.which)
         if not self.radii:

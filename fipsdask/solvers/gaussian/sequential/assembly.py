@@ -57,7 +57,8 @@ class Rows:
 
     def rereads(self, first: int) -> bool:
         """Return whether the spans from `first` on would load the bands of H again and again."""
-        source, places = self.forward, np.arange(len(self.values))
+        source = self.forward
+        places: Ints = np.arange(len(self.values))
         if isinstance(source, Arranged) and source.rows is not None:
             places, source = source.rows, source.base
         if (bands := source.bands) is None:

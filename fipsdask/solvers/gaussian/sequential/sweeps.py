@@ -33,7 +33,7 @@ def _backwards(factor: Factor, spans: Iterable[int]) -> Iterator[tuple[Front, Fl
 def solve_forwards(factor: Factor, panel: Floats) -> Floats:
     """Set panel = C⁻¹ panel, and return it. The spans before its first entry are not read."""
     deaths = factor.schedule.variables.deaths[panel.any(axis=1)]
-    for front, pivot, below in _forwards(factor, factor.schedule.span_of(deaths.min())) if len(deaths) else []:
+    for front, pivot, below in _forwards(factor, factor.schedule.span_of(int(deaths.min()))) if len(deaths) else []:
         own = np.ascontiguousarray(panel[front.eliminated])
         blas.solve_lower(pivot, own)
         panel[front.eliminated] = own
@@ -83,7 +83,8 @@ def _is_settled(found: Floats, earlier: Floats) -> bool:
 def spreads_forwards(factor: Factor, weights: Sparse, diagonal: Floats) -> Floats:
     """Return the variance of each row of weights @ L u, reading C from their first step until their effect fades."""
     variables, by_variable = factor.schedule.variables, weights.T.tocsr()
-    deaths, total, carried = variables.deaths[weights.indices], np.zeros(weights.shape[0]), 0.0
+    deaths, total = variables.deaths[weights.indices], np.zeros(weights.shape[0])
+    carried: Floats = np.zeros(1)
     first, last = factor.schedule.span_of(deaths.min()), deaths.max()
     for front, pivot, below in _forwards(factor, first):
         work = np.zeros((len(front.variables), len(total)))
@@ -106,7 +107,8 @@ def spreads_backwards(factor: Factor, weights: Sparse, windows: Ints) -> tuple[F
     """
     variables, order = factor.schedule.variables, np.argsort(windows, kind="stable")
     edges = np.searchsorted(windows[order], np.arange(len(factor.schedule.sizes) + 1))
-    found, dofs, later = np.zeros(len(windows)), 0.0, np.zeros((0, 0))
+    found, dofs = np.zeros(len(windows)), 0.0
+    later: Floats = np.zeros((0, 0))
     for front, pivot, below in _backwards(factor, range(len(factor.keys))):
         covariance = _front_covariance(pivot, below, later)
         rows = order[edges[front.window] : edges[front.window + 1]]
