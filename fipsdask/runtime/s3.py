@@ -128,6 +128,10 @@ class S3Path:
         part_bytes = max(PART_BYTES, file.stat().st_size // MOST_PARTS + 1)
         self._ask(lambda s3: s3.put_file(str(file), str(self), chunksize=part_bytes))
 
+    def copy_to(self, target: S3Path) -> None:
+        """Have the server copy this object."""
+        self._ask(lambda s3: s3.cp_file(str(self), str(target)))
+
     def unlink(self, missing_ok: bool = True) -> None:
         """Delete this object. S3 does not tell whether there was one."""
         self.remove([self])
