@@ -11,30 +11,36 @@ class Measure:
     units: str = ""  # empty where they are not known
     moles: float | None = None  # the mol/s in one of them, for a rate of emission
     overlapping: str | None = None  # the level that has both groups and their members
+    suffix: str = ""  # of the units, such as " per year", which `moles` leaves out
+
+    def converts_to(self, other: Measure) -> bool:
+        return bool(self.moles and other.moles) and self.suffix == other.suffix
 
 
 def conversions(operands: Sequence[Measure]) -> list[float]:
     """Return the factor that brings each operand to the units of the first."""
     first = operands[0]
     return [
-        own.moles / first.moles if own.moles and first.moles and own.units != first.units else 1.0 for own in operands
+        (own.moles or 1.0) / (first.moles or 1.0) if own.units != first.units and own.converts_to(first) else 1.0
+        for own in operands
     ]
 
 
 def of_result(settings: Derived, operands: Sequence[Measure], per: str) -> Measure:
     """`per` names the unit of a trend's level."""
     first, overlapping = operands[0], next((own.overlapping for own in operands if own.overlapping), None)
-    are_alike = all(own.units == first.units or (own.moles and first.moles) for own in operands)
-    units, moles = "", None
+    are_alike = all(own.units == first.units or own.converts_to(first) for own in operands)
+    units, moles, suffix = "", None, first.suffix
     match settings.operation:
         case "share" | "exceedance":
             units = "1"
         case "ratio" if all(own.units for own in operands):
             units = "1" if are_alike else f"({first.units}) / ({operands[1].units})"
         case "trend" if first.units:
-            units = f"{first.units} per {per}"
+            units, moles, suffix = f"{first.units} per {per}", first.moles, f"{suffix} per {per}"
         case "sum" | "difference" | "maximum" | "minimum" if are_alike:
             units, moles = first.units, first.moles
     if settings.factor != 1 and units:
-        units, moles = "%" if (units, settings.factor) == ("1", 100) else f"{units} × {settings.factor:g}", None
-    return Measure("" if units == "1" else units, moles, overlapping)
+        times = f" × {settings.factor:g}"
+        units, suffix = "%" if (units, settings.factor) == ("1", 100) else units + times, suffix + times
+    return Measure("" if units == "1" else units, moles, overlapping, suffix)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, cut, fetch
 from fipsdask.model.inputs import Aligned
 from fipsdask.model.row_pass import RowPass
-from fipsdask.runtime.places import free_bytes
+from fipsdask.runtime.places import Store, free_bytes
 from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.runtime.staging import band_limit, staged, stream, stream_whitened
@@ -32,7 +31,7 @@ class Pass:
     inputs: Aligned
     plan: Plan
     scratch: Scratch
-    checkpoints: Path | None = None  # a folder in which work on a stored problem outlives this process
+    checkpoints: Store | None = None  # a folder in which work on a stored problem outlives this process
     ready: ValueOrRef[RowPass] | None = None  # `row_pass`, if another pass has staged H already
 
     @cached_property

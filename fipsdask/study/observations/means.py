@@ -38,7 +38,8 @@ def averaged(rows: pd.DataFrame) -> tuple[pd.DataFrame, Sparse]:
     if len(sizes) == len(rows):
         means = rows[[*SAME, "begin", "end", *AVERAGED, "std", "count"]]
         return means.assign(footprints=1).reset_index(drop=True), weights
-    groups = rows.groupby(numbers)
+    turns = ((rows["lon"] - rows["lon"].groupby(numbers).transform("first")) / 360).round()
+    groups = rows.assign(lon=rows["lon"] - 360 * turns).groupby(numbers)  # so that a track may cross 180°
     means = groups.agg(
         dict.fromkeys(SAME, "first") | {"begin": "min", "end": "max"} | dict.fromkeys(AVERAGED, "mean"),
     )
