@@ -163,15 +163,15 @@ def writing_file(place: Store, version: str | None = None) -> Iterator[Path]:
         copy.version = version or place.version()
 
 
-def prefetch(place: Store) -> None:
+def prefetch(place: Store, version: str | None = None) -> None:
     """Start reading a file, so that the disk or the network works while we compute. A fault waits for the real read."""
     if isinstance(place, S3Path):
-        _cache().ahead.submit(_fetch, place)
+        _cache().ahead.submit(_fetch, place, version)
     elif hasattr(os, "posix_fadvise"):
         with suppress(OSError), place.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
 
 
-def _fetch(place: S3Path) -> None:
-    with local_copy(place):
+def _fetch(place: S3Path, version: str | None) -> None:
+    with local_copy(place, version):
         pass

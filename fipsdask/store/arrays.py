@@ -4,7 +4,7 @@ Zarr reads a lost chunk as zeros and a damaged one as other numbers. A checksum 
 from them, catches both.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
 from pathlib import Path
@@ -91,8 +91,19 @@ class StoredArray(Ref[np.ndarray]):
     entry: Entry
     holds: str = ""  # for errors
     may_use_copy: bool = True  # of an object, on this machine
+    version: str | None = None  # of that object, which spares asking the server whether the copy is current
 
     def load(self) -> np.ndarray:
+        if isinstance(self.store, Path) or not self._is_mapped:
+            return self._checked()
+        try:
+            return self._checked()
+        except AccessError:
+            raise
+        except StoreError:  # it may be our copy that is damaged
+            return replace(self, may_use_copy=False)._checked()
+
+    def _checked(self) -> np.ndarray:
         try:
             values = self._read()
             checksum = digest(values)
@@ -114,12 +125,14 @@ class StoredArray(Ref[np.ndarray]):
     def prefetch(self) -> None:
         """Start reading a numeric array, so that the disk or the network works while we compute."""
         if self._is_mapped:
-            prefetch(self._chunk)
+            prefetch(self._chunk, self.version)
 
     @property
     def _is_mapped(self) -> bool:
         if isinstance(self.store, Path):
             return True
+        if self.entry["dtype"] == TEXT:
+            return False
         size = prod(self.entry["shape"]) * np.dtype(self.entry["dtype"]).itemsize
         return self.may_use_copy and bool(size >= LEAST_COPIED)
 
@@ -137,7 +150,8 @@ class StoredArray(Ref[np.ndarray]):
             return np.zeros(shape, dtype)
         # Zarr would copy the chunk three times, which costs a fifth of a dense solve.
         chunk = self._chunk
-        return np.frombuffer(map_file(chunk) if self._is_mapped else chunk.read_bytes(), dtype).reshape(shape)
+        content = map_file(chunk, self.version) if self._is_mapped else chunk.read_bytes()
+        return np.frombuffer(content, dtype).reshape(shape)
 
     def _fault(self, what: str, remedy: str = "Restore the store from a copy, or write it again.") -> StoreError:
         holds = f", which holds {self.holds}," if self.holds else ""

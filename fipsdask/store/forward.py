@@ -15,6 +15,7 @@ from fipsdask.linalg.blocks import Block
 from fipsdask.model.inputs import Aligned, Inputs
 from fipsdask.model.operators.matrices import Arranged, MatrixSize, leaves
 from fipsdask.model.row_pass import Checked, RowPass
+from fipsdask.runtime.cache import FIXED
 from fipsdask.runtime.places import Store, locate, relative
 from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.resources import Resources
@@ -59,10 +60,10 @@ class StoredForward(Checked):
         for following in self.entries[band + 1 : band + 2]:
             for part in following.values():
                 if isinstance(part, dict):
-                    StoredArray(self.store, part).prefetch()
+                    StoredArray(self.store, part, version=FIXED).prefetch()
 
         def load(part: str) -> np.ndarray:
-            return StoredArray(self.store, entry[part], holds).load()
+            return StoredArray(self.store, entry[part], holds, version=FIXED).load()
 
         width = entry.get("width", self.width)
         if "data" in entry:
