@@ -19,7 +19,6 @@ from pydantic import BaseModel, Field, ValidationError
 from fipsdask.errors import BusyError, InputError, StoreError
 from fipsdask.pipeline.output import DRAFTS, REPORT, Files, Output, digest_of, digests_of
 from fipsdask.posterior.posterior import Posterior
-from fipsdask.readers.bucket import copy_object
 from fipsdask.readers.paths import as_path
 from fipsdask.runtime.places import remove_tree
 from fipsdask.runtime.s3 import S3Path
@@ -82,7 +81,7 @@ class BucketOutput(Output):
         """Copy committed results to their usual names, and remove all drafts."""
         ledger, version = self._read()
         drafts = as_path(self._root).glob(f"{DRAFTS}-*")
-        if not (left := [self._root / own.name for own in drafts]) and not ledger.pending:
+        if not (left := [self._root / own.name for own in drafts if own.is_dir()]) and not ledger.pending:
             return
         if ledger.pending:
             self._settle(ledger)
@@ -162,4 +161,4 @@ def _upload(files: Files, drafts: S3Path) -> dict[str, str]:
 
 def _copy(source: S3Path, target: S3Path, names: Iterable[str]) -> None:
     with ThreadPoolExecutor(REQUESTS) as pool:
-        list(pool.map(lambda name: copy_object(source / name, target / name), names))
+        list(pool.map(lambda name: (source / name).copy_to(target / name), names))

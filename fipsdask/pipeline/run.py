@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -26,6 +26,7 @@ from fipsdask.posterior.posterior import Posterior
 from fipsdask.runtime.leases import Lease, lock_for
 from fipsdask.runtime.places import remove_tree
 from fipsdask.runtime.progress import timing
+from fipsdask.runtime.s3 import AccessError
 from fipsdask.runtime.sharing import Memo, sharing
 from fipsdask.solvers.planning.plan import Plan
 from fipsdask.store.verification import remove_damaged_parts
@@ -65,7 +66,8 @@ class Run:
             stack.enter_context(self.monitor)
             stack.enter_context(timing())
             self._output.recover()
-            remove_tree(stages.scratch_of(self.settings))  # of a run that was killed
+            self._remove_scratch()  # of a run that was killed
+            stack.callback(self._remove_scratch)
             self.settings = objects.written(self._given, self._output.own / OBJECTS)
             self._memo: Memo | None = {} if self.settings.scenarios else None
             with sharing(self._memo):
@@ -89,6 +91,11 @@ class Run:
             raise BusyError(
                 f"Another run is writing to {self._output.folder}. Try again when it has ended, or wait with --wait."
             ) from None
+
+    def _remove_scratch(self) -> None:
+        with suppress(BusyError, AccessError):  # then it is another run's, or left to the next
+            self._confirm()
+            remove_tree(stages.scratch_of(self.settings))
 
     @cached_property
     def _prepared(self) -> Prepared:

@@ -16,7 +16,6 @@ from fipsdask.pipeline.products.network import network
 from fipsdask.pipeline.products.resolution import resolution
 from fipsdask.pipeline.products.results import tables_of
 from fipsdask.pipeline.products.simulation import Simulated, simulate
-from fipsdask.readers.bucket import copy_object
 from fipsdask.runtime.places import Store
 from fipsdask.runtime.s3 import S3Path
 from fipsdask.runtime.sharing import sharing
@@ -113,7 +112,7 @@ def _copy_part(source: Store, target: Store) -> None:
     elif source != target:
         description = source / ROOT_FILE  # goes last, since it makes the part count as whole
         for file in sorted(source.files(), key=description.__eq__):
-            copy_object(file, cast(S3Path, target) / file.key.removeprefix(f"{source.key}/"))
+            file.copy_to(cast(S3Path, target) / file.key.removeprefix(f"{source.key}/"))
 
 
 def _link(source: str, target: str) -> None:

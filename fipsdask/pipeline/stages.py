@@ -13,7 +13,6 @@ from fipsdask.pipeline.placement import client_of
 from fipsdask.pipeline.products.results import Results, collect
 from fipsdask.posterior import solving
 from fipsdask.posterior.posterior import Posterior
-from fipsdask.runtime.places import remove_tree
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.store import unfinished
 from fipsdask.store.checkpoints import Checkpoints
@@ -30,15 +29,11 @@ def scratch_of(settings: RunFile) -> Path:
 @contextmanager
 def running(job: Prepared) -> Iterator[Client]:
     """Give the client of the job's cluster, under which Dask's temporary folder is a scratch folder of the job's."""
-    try:
-        with (
-            Scratch(scratch_of(job.settings)) as scratch,
-            client_of(job.settings, job.plan.resources, scratch.folder) as client,
-        ):
-            yield client
-    finally:
-        if isinstance(place := scratch_of(job.settings), Path):  # in a bucket, it may be another run's by now
-            remove_tree(place)
+    with (
+        Scratch(scratch_of(job.settings)) as scratch,
+        client_of(job.settings, job.plan.resources, scratch.folder) as client,
+    ):
+        yield client
 
 
 def ingest(prepared: Prepared, resumed: str = "auto") -> Job:

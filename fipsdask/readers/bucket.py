@@ -113,8 +113,7 @@ class BucketFile:
     def is_dir(self) -> bool:
         if self.listed is not None:
             return False
-        found = self.place._call("list_objects_v2", Prefix=self._prefix, MaxKeys=1)
-        return not self.place.key or bool(found.get("Contents"))
+        return not self.place.key or any(self._listing("", is_deep=True))
 
     def is_symlink(self) -> bool:
         return False
@@ -159,11 +158,6 @@ class BucketFile:
             if not page.get("IsTruncated"):
                 return
             request["ContinuationToken"] = page["NextContinuationToken"]
-
-
-def copy_object(source: S3Path, target: S3Path) -> None:
-    """Copy within the server."""
-    source._ask(lambda s3: s3.cp_file(str(source), str(target)))
 
 
 class Chunks(Mapping[str, Any]):
