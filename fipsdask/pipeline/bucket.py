@@ -33,7 +33,7 @@ REQUESTS = 16  # at a time
 
 class Ledger(BaseModel):
     files: dict[str, str] = {}  # the SHA-256 of each, by name
-    pending: str = Field("", pattern=rf"^(\{DRAFTS}-[0-9a-f]+)?$")  # the prefix that has them, until they are copied
+    pending: str = Field(default="", pattern=rf"^(\{DRAFTS}-[0-9a-f]+)?$")  # the prefix that has them for now
     stale: list[str] = []  # earlier results that are yet to be removed
     id: str = Field(default_factory=lambda: uuid4().hex)  # so that no version comes twice
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import dask
 from distributed import Client
@@ -57,7 +58,9 @@ def client_of(settings: RunFile, resources: Resources, scratch: Store) -> Iterat
         with ExitStack() as stack:
             # Dask's own files need a disk.
             own = scratch if isinstance(scratch, Path) else stack.enter_context(Scratch(tempfile.gettempdir())).folder
-            client = stack.enter_context(local_cluster(resources, own, cluster.dashboard, cluster.dashboard_address))
+            client = stack.enter_context(
+                local_cluster(resources, cast(Path, own), cluster.dashboard, cluster.dashboard_address)
+            )
             stack.enter_context(dask.config.set({"temporary-directory": str(scratch)}))
             yield client
         return

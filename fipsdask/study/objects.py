@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import dask
@@ -40,7 +40,7 @@ SLAB_BYTES = 2**26
 _digests: WeakKeyDictionary[Problem, str] = WeakKeyDictionary()
 
 
-def written[S: Settings](settings: S, folder: Path) -> S:
+def written[S: Settings](settings: S, folder: Store) -> S:
     """Return settings that name a file below `folder` in place of each object, except a Problem."""
     names, counts = dict[str, str](), Counter[str]()
 
@@ -117,9 +117,10 @@ def _write(data: Any, keys: tuple[str, ...], stem: str, folder: Store) -> Path:
         return as_path(place)
     if not own.exists():
         with Scratch(folder) as draft:  # so that half a file never has the name
-            (path := draft.folder / "own" / name).parent.mkdir(parents=True)
+            filled = cast(Path, draft.folder) / "own"
+            (path := filled / name).parent.mkdir(parents=True)
             write(path)
-            (draft.folder / "own").rename(own)
+            filled.rename(own)
     return own / name
 
 

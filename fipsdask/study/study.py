@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import xarray as xr
@@ -172,7 +172,7 @@ class Study:
         """The folder of H, which holds the footprints of all scenarios once one of them asks for it."""
         if self._main is not None:
             return self._main._store
-        store = self._scratch.folder / "footprints"
+        store = cast(Path, self._scratch.folder / "footprints")  # or an S3Path, which serves as one
         if self.settings.footprints and self.scenarios:
             sources = [study._source for study in (self, *self.scenarios.values())]
             with objects.named(self._written), sharing(self._memo):

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.outcome import Outcome
@@ -65,7 +66,9 @@ def collect(job: Job, posterior: Posterior, scenarios: Mapping[str, Outcome]) ->
         logger.log(logging.WARNING if job.settings.worth and not sites.candidates else logging.INFO, "%s", note)
     within = posterior.inference.scratch  # NetCDF is written to a disk
     scratch = Scratch(within if isinstance(within.folder, Path) else tempfile.gettempdir())
-    written = {path.name: path for path in paris.write(job, posterior, simulated.deviations, scratch.folder)}
+    written = {
+        path.name: path for path in paris.write(job, posterior, simulated.deviations, cast(Path, scratch.folder))
+    }
     stds = {
         name: tables[name].values["posterior_std"]
         for name in job.aggregates
@@ -99,4 +102,4 @@ def _for_fluxie(job: Job) -> Files:
 
 
 def _move(scratch: Scratch, name: str, path: Path) -> None:
-    shutil.move(scratch.folder / name, path)
+    shutil.move(str(scratch.folder / name), path)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from distributed import Client, Security
 
@@ -52,7 +52,7 @@ def temporary_tls(within: Path) -> Iterator[Security]:
     """Give a new certificate, in a folder that only this user can open and that is removed afterwards."""
     made = Security.temporary()
     with Scratch(within) as private:
-        cert, key = private.folder / "cert.pem", private.folder / "key.pem"
+        cert, key = (cast(Path, private.folder) / name for name in ("cert.pem", "key.pem"))
         for path, text in ((cert, made.tls_worker_cert), (key, made.tls_worker_key)):
             path.touch(0o600)
             path.write_text(text)

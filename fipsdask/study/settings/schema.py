@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, cast
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
@@ -347,7 +347,7 @@ class RunFile(Settings):
 
 def _paths_in(value: object) -> Iterator[Path]:
     if isinstance(value, Path | BucketFile):
-        yield value
+        yield cast(Path, value)
     elif isinstance(value, Scenario):
         yield from value.settings.inputs
     elif isinstance(value, Section | dict | list):
