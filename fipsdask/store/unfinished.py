@@ -61,5 +61,5 @@ class Steps:
                 remove_tree(earlier)
 
     def remove(self, name: str) -> None:
-        for folder in list(self.folder.glob(f"{name}.*")):
+        if (folder := self._folders().get(name)) is not None:
             remove_tree(folder)
