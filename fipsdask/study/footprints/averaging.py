@@ -25,7 +25,8 @@ def mean_forward(
         return ingested.forward(rows, emissions, added, is_shared)
     single = ingested.forward(rows, emissions, sparse.csr_array(added.shape), is_shared)
     # In the order of the store, so that a task loads few blocks.
-    order = np.argsort(rows[weights.indices[weights.indptr[:-1]]], kind="stable")
+    firsts: Ints = weights.indices[weights.indptr[:-1]]
+    order = np.argsort(rows[firsts], kind="stable")
     height = max(single.block_height * weights.shape[0] // weights.shape[1], 1)
     with Scratch() as scratch:
         shares = [weights[order[some]] for some in cut(len(order), height)]

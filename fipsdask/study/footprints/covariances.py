@@ -73,12 +73,17 @@ def of_background(settings: Spread, name: str, unit: str | None) -> CovarianceMo
 def of_observations(of_gas: Settings, rows: pd.DataFrame) -> CovarianceModel:
     """Add the model's error to the measurements'. Only the first is correlated, within a site."""
     settings, unit = of_gas.errors, of_gas.obs_units
-    model = np.zeros(len(rows)) if settings.std is None else by_site(settings.std, rows["site"], unit, "std").to_numpy()
-    model = np.hypot(model, share(settings.relative or 0.0, "relative") * _enhancement(of_gas, rows))
+    fixed: Floats = np.zeros(len(rows))
+    if settings.std is not None:
+        fixed = by_site(settings.std, rows["site"], unit, "std").to_numpy()
+    relative: Floats = share(settings.relative or 0.0, "relative") * _enhancement(of_gas, rows)
+    measured: Floats = rows["std"].to_numpy()
+    model: Floats = np.hypot(fixed, relative)
     if settings.floor is not None:
         lacking = _floor(settings.floor, rows, unit) ** 2 - rows["std"] ** 2
-        model = np.maximum(model, np.sqrt(lacking.clip(lower=0).to_numpy()))
-    total = np.hypot(model, rows["std"].to_numpy())
+        least: Floats = lacking.clip(lower=0).to_numpy() ** 0.5
+        model = np.maximum(model, least)
+    total = np.hypot(model, measured)
     if len(exact := rows[total == 0]):
         raise InputError(
             f"The observation at {exact['site'].iloc[0]!r} at {exact['time'].iloc[0]} would have no error. "
@@ -88,7 +93,7 @@ def of_observations(of_gas: Settings, rows: pd.DataFrame) -> CovarianceModel:
     if settings.timescale is not None:
         # A site's receptors at one time, which only their places tell apart, share the model's error.
         along = Exponential("time", pd.Timedelta(settings.timescale), within="site", across=...)
-        errors = along.with_std(model) + Independent().with_std(rows["std"].to_numpy())
+        errors = along.with_std(model) + Independent().with_std(measured)
     return with_unknown(errors, settings.unknown if len(rows) else None, of_gas.named("obs_std"))
 
 

@@ -106,5 +106,6 @@ def _summed(batch: Batch, reader: FootprintReader) -> Floats:
         values, spans = layers.values[order], layers.spans[order]
         fluxes = (fluxes_met(sector.inventory, values, spans)[0] for sector in sectors)
         for own, flux in zip(sums, [*fluxes, 1.0], strict=True):
-            own += np.bincount(values.indices, np.abs(values.data * flux), size)
+            signal: Floats = abs(values.data * flux)
+            own += np.bincount(values.indices, signal, size)
     return sums
