@@ -16,7 +16,7 @@ from uuid import uuid4
 
 from pydantic import BaseModel, Field, ValidationError
 
-from fipsdask.errors import BusyError, InputError, StoreError
+from fipsdask.errors import BusyError, StoreError
 from fipsdask.pipeline.output import DRAFTS, REPORT, Files, Output, digest_of, digests_of
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.readers.paths import as_path
@@ -52,10 +52,7 @@ class BucketOutput(Output):
     def check(self, tables: Iterable[str], others: Iterable[str] = (REPORT,)) -> None:
         others = others if self.scenario is None else ()
         files, ours = [*map(self.table, tables), *(self.folder / name for name in others)], self._read()[0].files
-        for target in (self.posterior, *files):
-            for source in self.inputs:
-                if f"{target}/".startswith(f"{source}/") or f"{source}/".startswith(f"{target}/"):
-                    raise InputError(f"Writing {target} would change the input {source}. Choose another output.")
+        self._check_inputs([self.posterior, *files])
         check_free(self.posterior, "posterior", overwrite=True)
         for file in files:
             if str(file).removeprefix(f"{self.folder}/") not in ours and as_path(file).exists():

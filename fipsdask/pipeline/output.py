@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import file_digest
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from fipsdask.errors import InputError, StoreError, StoreExistsError
 from fipsdask.pipeline.switching import settle, switch
 from fipsdask.posterior.posterior import Posterior
+from fipsdask.readers.paths import is_within
 from fipsdask.store.manifest import ROOT_FILE, adopting, check_free, flush
 from fipsdask.study.scenarios import folder_of
 from fipsdask.study.settings.output import OWN
@@ -63,10 +65,7 @@ class Output:
             raise StoreExistsError(f"The output {self.folder} is a file. Give a folder.")
         others = others if self.scenario is None else ()
         files, ours = [*map(self.table, tables), *(self.folder / name for name in others)], self._ledger()
-        for target in (self.posterior, *files):
-            for source in self.inputs:
-                if target.is_relative_to(source) or source.is_relative_to(target):
-                    raise InputError(f"Writing {target} would change the input {source}. Choose another output.")
+        self._check_inputs([self.posterior, *files])
         check_free(self.posterior, "posterior", overwrite=True)
         for file in files:
             for folder in self._between(file):
@@ -114,6 +113,11 @@ class Output:
     def read_tables[T](self, read: Callable[[Path], T]) -> dict[str, T]:
         """Return what `read` makes of each published table, by the name of its file."""
         return {self._name(file): read(file) for file in self.results() if file.suffix == ".csv"}
+
+    def _check_inputs(self, targets: Iterable[Path]) -> None:
+        for target, source in product(targets, self.inputs):
+            if is_within(target, source) or is_within(source, target):
+                raise InputError(f"Writing {target} would change the input {source}. Choose another output.")
 
     def _taken(self, file: Path) -> StoreExistsError:
         rename = ", rename the table," if file.suffix == ".csv" else ""

@@ -28,6 +28,13 @@ def on_disk(path: Path | BucketFile) -> AbstractContextManager[Path]:
     return path.copy() if isinstance(path, BucketFile) else nullcontext(path)
 
 
+def is_within(path: Path, folder: Path) -> bool:
+    """Return whether a path or a URL is `folder`, or lies below it."""
+    if isinstance(path, Path) and isinstance(folder, Path):
+        return path.is_relative_to(folder)
+    return f"{path}/".startswith(f"{folder}/")
+
+
 def expand(paths: Paths, suffixes: tuple[str, ...] = ()) -> list[Path]:
     """Return each file once, in sorted order. A folder stands for the files below it that have one of `suffixes`."""
     found: dict[str, Path] = {}
@@ -51,7 +58,7 @@ def _matches(pattern: Path) -> list[Path]:
     """Brackets in the name of a folder that exists are no pattern. A broken link is kept, so that it is reported."""
     root = next(folder for folder in pattern.parents if folder.is_dir())
     if isinstance(root, BucketFile):
-        return [file for file in root.glob(str(pattern.relative_to(root))) if not file.is_dir()]
+        return [file for file in root.glob(str(pattern.relative_to(root))) if file.listed]
     names = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
     return [Path(path) for name in names if not os.path.isdir(path := f"{root}{os.sep}{name}")]  # noqa: PTH112
 
