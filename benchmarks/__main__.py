@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import (
+    buckets,
     calls,
     files,
     in_memory,
@@ -25,6 +26,7 @@ BENCHMARKS = {
     for benchmark in (
         *(
             state.dense,
+            buckets.dense_on_s3,
             state.banded,
             state.sparse,
             state.correlated,

@@ -107,6 +107,14 @@ def test_page_joins_the_dashboards_list_of_pages(client):
     assert hasattr(BokehApplication({"/page": print}, scheduler), "app_paths")
 
 
+def test_scratch_is_closed_at_exit_while_pools_of_threads_still_take_work():
+    code = (
+        "import threading; from concurrent.futures import ThreadPoolExecutor\n"
+        "threading._register_atexit(lambda: ThreadPoolExecutor().submit(print, 'in time').result())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "in time\n"
+
+
 def test_jobs_keeps_dask_jobqueue_from_handling_ctrl_c():
     code = (
         "import signal; signal.signal(signal.SIGINT, signal.SIG_DFL); before = signal.signal\n"
