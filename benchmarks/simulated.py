@@ -100,7 +100,13 @@ class Replay:
         triangle = 4.0 * N * (N + plan.tile)
         solve = self._map([0], lambda: self._files(triangle + N / plan.gram_tile * size, 0))
         solve += 2 * triangle / self.rates.solved
-        return {"client": self.recording.client_seconds, "pass": passing, "sums": sums, "factor": factor, "solve": solve}
+        return {
+            "client": self.recording.client_seconds,
+            "pass": passing,
+            "sums": sums,
+            "factor": factor,
+            "solve": solve,
+        }
 
     def _run(self, graph: Graph, cost: Callable[[Task], float]) -> float:
         self.tasks += len(graph)

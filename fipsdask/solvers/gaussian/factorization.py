@@ -1,6 +1,5 @@
 """The tiled Cholesky factorization, and the roots of covariances that it gives."""
 
-import shutil
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,6 +16,7 @@ from fipsdask.linalg.covariances.roots import DenseRoot, Root, TiledRoot, dense_
 from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.linalg.tiles import Lower, TileSource, lower_triangle
 from fipsdask.runtime.graphs import run_in_order, task_name
+from fipsdask.runtime.places import free_bytes
 from fipsdask.runtime.resources import in_bytes
 from fipsdask.runtime.scratch import Scratch, release_pages
 from fipsdask.store.checkpoints import NO_CHECKPOINTS, Checkpoints
@@ -162,7 +162,7 @@ def _grid_or_dense_root(structure: CovarianceMatrix, rows: Ints, scratch: Scratc
         return _dense_part_root(structure, rows, scratch)
     if (root := scratch.call("factor covariance", _wide_root, structure, scratch)) is not None:
         return root
-    if (needed := dense_root_bytes(len(rows))) > (free := shutil.disk_usage(scratch.folder).free):
+    if (needed := dense_root_bytes(len(rows))) > (free := free_bytes(scratch.folder)):
         raise PlanError(
             f"The correlation length is so long beside this grid of {len(rows):,} cells that draws and the iterative "
             f"method need its dense root: a workdir with {in_bytes(needed)} free ({scratch.folder.parent} has "

@@ -7,12 +7,12 @@ from math import ceil
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from fipsdask.linalg.arrays import Ints, as_indices, fetch
 from fipsdask.linalg.tiles import Tile, lower_triangle
 from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime import progress
+from fipsdask.runtime.leases import lock_for
 from fipsdask.runtime.scratch import Scratch, discard
 from fipsdask.solvers.planning.plan import Plan
 from fipsdask.solvers.planning.projections import DISK_BYTES, FEW_WRITERS
@@ -42,7 +42,7 @@ def reduce_observations(data: Pass, classes: Ints | None = None, count: int = 1)
     setting = Reduction(data.inputs.prior.values, plan.edges, batch, classes, count, share_of(row_pass))
     if (keeper := Keeper.of(data, setting)) is None:
         return _sum(_into_scratch(data, pieces(row_pass, plan), setting), setting, data.scratch)
-    with FileLock(keeper.folder / LOCK_FILE):  # solves take turns, since each removes the checkpoints it does not use
+    with lock_for(keeper.folder / LOCK_FILE):  # solves take turns, since each removes the checkpoints it does not use
         return _resume(data, keeper)
 
 
