@@ -20,7 +20,7 @@ spec:
       containers:
         - name: job
           image: &image fipsdask:0.4.0
-          args: [fipsdask, run, /config/run.toml]
+          args: [fipsdask, run, --wait, /config/run.toml] # a killed run's lock takes two minutes to lapse
           securityContext: &confined
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
