@@ -104,6 +104,7 @@ class Scratch:
     """A new folder that is removed when closed, or when the object that made it is dropped."""
 
     folder: Store
+    close: weakref.finalize[..., Scratch]
     _lease: S3Path | None  # in a bucket, the object that is there for as long as the outermost folder is in use
 
     def __init__(self, within: FolderPath | Scratch | None = None) -> None:

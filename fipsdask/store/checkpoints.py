@@ -70,8 +70,8 @@ class Checkpoints:
 
     def keep_only(self, names: Iterable[str]) -> None:
         if self.folder is not None:
-            for path in set(self.folder.glob("*")) - {self.folder / name for name in names}:
-                remove_tree(path)
+            for name in {path.name for path in self.folder.glob("*")} - set(names):
+                remove_tree(self.folder / name)
 
     def get[T](self, name: str, compute: Callable[[], T]) -> T:
         """Return the array of this name if it is kept and whole. Otherwise compute it, and keep it if it is one."""
