@@ -102,7 +102,8 @@ def _summed(batch: Batch, reader: FootprintReader) -> Floats:
     for layers, _ in reader.batches(batch.jobs, {}):
         is_used = batch.is_observed[done : (done := done + len(layers.is_missing))] & ~layers.is_missing
         order = np.lexsort((layers.spans.starts, layers.spans.is_residual))
-        order = order[is_used[layers.rows[order]]]
+        is_seen = is_used[layers.rows]
+        order = order[is_seen[order]]
         values, spans = layers.values[order], layers.spans[order]
         fluxes = (fluxes_met(sector.inventory, values, spans)[0] for sector in sectors)
         for own, flux in zip(sums, [*fluxes, 1.0], strict=True):
