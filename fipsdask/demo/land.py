@@ -42,7 +42,7 @@ def position(lat: Floats | float, lon: Floats | float) -> tuple[Floats, Floats]:
 
 
 def km_per_degree_east(lat: Floats | float) -> Floats:
-    return KM_PER_DEGREE * np.cos(np.radians(lat))
+    return np.asarray(KM_PER_DEGREE * np.cos(np.radians(lat)))
 
 
 def country_map() -> Ints:

@@ -47,7 +47,7 @@ def draw(fields: Fields, style: MapStyle) -> canvas.Sheet:
     lines = {kind: _joined(outlines(kind, *box), box) for kind in ("coasts", "borders") if fields.in_degrees}
     if fields.countries is not None:
         lines["regions of the totals"] = _between(fields.countries[rows, columns], ys, xs)
-    shape = stretch(fields, box[:2].mean()) * (box[1] - box[0]) / (box[3] - box[2])
+    shape = stretch(fields, float(box[:2].mean())) * (box[1] - box[0]) / (box[3] - box[2])
     sheet = canvas.Sheet(len(shown), 2, np.clip(shape, 0.2, 3), left=0.55, below=0.35, right=0.9, is_shaped=True)
     for axes, (title, (values, colors, norm, units)) in zip(sheet.panels, shown.items(), strict=True):
         image = axes.pcolorfast(xs, ys, np.ma.masked_invalid(values), cmap=colors, norm=norm)

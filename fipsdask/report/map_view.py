@@ -42,7 +42,7 @@ def edges(centres: Floats) -> Floats:
 
 def _subjects(fields: Fields) -> list[list[Ints]]:
     """Return what a view might hold, the best first: each as groups of cells."""
-    found = []
+    found: list[list[Ints]] = []
     if fields.countries is not None and len(cells := np.flatnonzero(fields.countries >= 0)):
         _, codes = np.unique(fields.countries.ravel()[cells], return_inverse=True)
         found.append([cells[own] for own in members(codes)])

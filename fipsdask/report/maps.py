@@ -43,7 +43,8 @@ class Fields:
             for name in ("prior", "posterior", "reduction", "countries")
             if (values := getattr(self, name)) is not None
         }
-        return replace(self, **moved, **{"yx"[axis]: centres})
+        moved["yx"[axis]] = centres
+        return replace(self, **moved)
 
     def scaled(self, factor: float, units: str) -> Fields:
         return replace(self, prior=factor * self.prior, posterior=factor * self.posterior, units=units)

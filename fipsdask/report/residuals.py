@@ -38,7 +38,7 @@ def series(every: Sequence[Series]) -> canvas.Sheet:
     """Draw observed and modelled values, in a panel for each of the longest series."""
     most = np.sort(np.argsort([-len(own.table) for own in every], kind="stable")[:MOST_SERIES])
     sheet = canvas.Sheet(len(most), 1 if len(most) < 6 else 2, 1.9 if len(most) < 3 else 1.25, below=0.45)
-    for axes, own in zip(sheet.panels, (every[k] for k in most), strict=True):
+    for axes, own in zip(sheet.panels, (every[k] for k in most.tolist()), strict=True):
         along = _along(own.labels)
         x = (
             pd.Series(range(len(own.table)))

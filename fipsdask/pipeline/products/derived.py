@@ -116,7 +116,8 @@ def _quantity(settings: Derived, spaces: Mapping[str, Space], known: Mapping[str
 
 def _met(spaces: Sequence[Space], names: Sequence[str]) -> tuple[Space, list[Ints]]:
     """Return the labels at which several quantities meet, and the row of each quantity at each of them."""
-    space, used = spaces[0], [np.arange(spaces[0].size)]
+    space = spaces[0]
+    used: list[Ints] = [np.arange(space.size)]
     for other, name in zip(spaces[1:], names[1:], strict=True):
         space, before, own = rows.pair(space, other, [names[0], name])
         used = [*(earlier[before] for earlier in used), own]

@@ -38,7 +38,7 @@ def reduce_in_rounds[T](
     heights, plan = np.diff(data.inputs.row_pass.edges), data.plan
     work = [float(heights[blocks].sum() * sum(map(tile_work, patch))) for blocks, patch in pieces]
     sizes = team_sizes(work, plan.resources.slots)
-    whole = heights.sum() * (len(plan.edges) - 1) ** 2
+    whole = int(heights.sum()) * (len(plan.edges) - 1) ** 2
     fewest_blocks = min(len(blocks) for blocks, _ in pieces)
     rounds = max(min(ceil(plan.rounds * sum(work) / max(whole, 1)), fewest_blocks), 1)
     saved: list[Any] = [None] * len(pieces)
