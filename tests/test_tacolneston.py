@@ -60,7 +60,7 @@ def test_the_example_reproduces_the_checks(example):
         assert [found[0], found.mean()] == pytest.approx([first, mean], rel=2e-6)
     results = execute(job)
     assert 0 < results.tables["uk"].values["posterior_std"][0] < results.tables["uk"].values["prior_std"][0]
-    assert "UNITED KINGDOM" in (job.output.folder / "report.html").read_text("utf-8")
+    assert "United Kingdom" in (job.output.folder / "report.html").read_text("utf-8")
 
 
 def test_the_python_readers_meet():

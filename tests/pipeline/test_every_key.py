@@ -99,6 +99,7 @@ def first_run(tmp_path_factory):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", OF_PROBLEMS)
 def test_a_rerun_equals_a_fresh_run(folder, first_run, tmp_path, key):
     before, after = before_and_after(folder, key)

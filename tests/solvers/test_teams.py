@@ -113,3 +113,13 @@ def test_looking_ahead_changes_no_bit_of_the_factor(tmp_path, band):
     with pytest.raises(NotPositiveError) as failure:
         factor(source, slots=32)
     assert failure.value.position == 7
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_teams_on_a_cluster(stored, tmp_path, monkeypatch, client, is_kept):
+    problem, mean, H = stored()
+    plan_for(monkeypatch, 11, gram_tile=8, tile=8, patch_count=2, rounds=2)
+    posterior = fd.solve(problem, "state", workdir=tmp_path if is_kept else None)
+    np.testing.assert_allclose(posterior.mean.values, mean, 1e-9)
+    np.testing.assert_allclose(posterior.variances.values, np.diag(np.linalg.inv(H.T @ H + np.eye(30))), 1e-9)

@@ -11,6 +11,7 @@ from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.products.extras import chosen_tables, is_cheap, is_free, row_names, stacked, text_of
 from fipsdask.pipeline.products.sheets import ResultTable
 from fipsdask.posterior.posterior import Posterior
+from fipsdask.solvers.statistics.sample import share_of
 from fipsdask.study.settings.schema import Worth
 from fipsdask.study.settings.text import within
 from fipsdask.study.tables import aggregates
@@ -48,7 +49,8 @@ def network(job: Job, posterior: Posterior) -> Network:
     asked, space = job.settings.worth, job.problem.given.obs.space
     settings, sites = asked or Worth(), space.index.unique("site") if "site" in space.index.names else []
     has_few_sites = bool(job.settings.footprints) and 0 < len(sites) <= MOST_SITES
-    if not asked and not (has_few_sites and is_cheap(posterior) and is_free(job, "worth")):
+    may_read = job.settings.save_mole_fractions or share_of(job.problem.row_pass) == 1  # or an update would read all H
+    if not asked and not (has_few_sites and may_read and is_cheap(posterior) and is_free(job, "worth")):
         return Network()
     if not (names := chosen_tables(job, settings.tables, bool(asked))):
         return Network()

@@ -17,6 +17,7 @@ from fipsdask.model.labels import counted
 from fipsdask.model.space import Space
 from fipsdask.posterior.groups import observation_groups
 from fipsdask.posterior.network.updates import Knowledge, Update, changes
+from fipsdask.solvers.statistics.sample import share_of
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +37,8 @@ def worth(inputs: Inputs, inference: Inference, totals: Space, weights: Block, b
         plan, now = whole.data.plan, whole.spreads(weights)
         everything = np.ones(len(inputs.obs), bool)
         update = Update(Knowledge(whole.solution), weights, everything, plan.panel, plan.resources.task_bytes / 2)
-        raised, cancelled = changes(whole.data, update, groups, is_added=False)
+        data = whole.data.from_sample(inference.rows) if share_of(inputs.row_pass) == 1 else whole.data
+        raised, cancelled = changes(data, update, groups, is_added=False)
         variances, is_cancelled = now + raised, cancelled > UNRELATED * np.abs(now)
     if len(left := np.flatnonzero((is_cancelled | np.isnan(variances)).any(axis=1))):
         logger.info("Solving again without each of %s.", counted(len(left), "group"))

@@ -102,7 +102,8 @@ def _name(rows: slice, columns: slice) -> str:
 
 
 def _failure(groups: Pairs) -> NotPositiveError | None:
-    return next((tile for group in groups for tile in group if isinstance(tile, NotPositiveError)), None)
+    failures = [tile for group in groups for tile in group if isinstance(tile, NotPositiveError)]
+    return failures[0] if failures else None
 
 
 def _less_products(tile: Floats | None, rows: slice, columns: slice, pairs: Pairs) -> Floats | None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, cut, fetch
 from fipsdask.model.inputs import Aligned
+from fipsdask.model.operators.matrices import Array
 from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime.places import Store, free_bytes
 from fipsdask.runtime.progress import expect_rows
@@ -57,6 +58,13 @@ class Pass:
         shares = self.inputs.row_pass.shares(self.plan.shares)
         expect_rows(stage, self.inputs.shape[0])
         return self.scratch.map(stage, function, shares, self.row_pass, *common)
+
+    def from_sample(self, rows: RowSample) -> Pass:
+        """Return a pass that takes H from a sample, if that holds every row, and otherwise this one."""
+        if len(rows.places) < self.inputs.shape[0]:
+            return self
+        whole = rows.take(np.argsort(rows.places)).block
+        return replace(self, ready=self.scratch.share(replace(self.inputs.row_pass, matrix=Array.of(whole))))
 
     def by_panels[T](self, stage: str, function: Callable[..., T], count: int, *common: Any) -> list[T]:
         """Return function(columns, *common) for runs of `count` columns that each make a panel."""
