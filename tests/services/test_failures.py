@@ -33,7 +33,9 @@ class Trials:
             self.change()
             with self.start() as process:
                 started = time.monotonic()
-                assert process.communicate()[1] == ""
+                errors = process.communicate()[1].splitlines()
+            # The second version's observations are off, and its verdict says so.
+            assert (process.returncode, [line for line in errors if "Verdict" not in line]) == (0, [])
             self.seconds, self.answers[self.version] = time.monotonic() - started, self.published()
 
     def change(self):
