@@ -86,7 +86,10 @@ def scratch_place(workdir: FolderPath | None) -> Store:
     """Return the folder that holds scratch folders: `workdir`, or else Dask's temporary one."""
     place = workdir or dask.config.get("temporary-directory", None) or tempfile.gettempdir()
     if isinstance(place, S3Path) or is_url(os.fspath(place)):
-        return locate(place, "workdir")
+        try:
+            return locate(place, "workdir")
+        except StoreError as error:
+            raise PlanError(str(error)) from None
     folder = Path(place).expanduser().absolute()
     if not (existing := nearest_existing(folder)).is_dir():
         raise _unwritable(folder, NotADirectoryError(errno.ENOTDIR, f"{existing} is a file"))

@@ -14,6 +14,7 @@ import fipsdask as fd
 from fipsdask.errors import InputError
 from fipsdask.pipeline import stages
 from fipsdask.pipeline.job import prepare
+from fipsdask.pipeline.stages import ingest
 from fipsdask.readers.footprint_files.reading import FootprintSlab
 from fipsdask.readers.gridded.grid import Grid
 from fipsdask.study.fluxes.partition import partition
@@ -124,9 +125,9 @@ def test_an_update_equals_a_fresh_run_and_a_rerun_reads_nothing(tmp_path, built,
     for campaign in (old, fresh := Campaign(tmp_path / "other").write()):
         campaign.save(gridded("flux", 1e-6 * campaign.flux[::6] ** 3, "mol/m2/s", HOURS[::6]), "farms.nc")
     np.testing.assert_array_equal(forward(old.folder), forward(fresh.folder))
+    prepared = prepare(load(old.run_file(sector=AUTO.format(8).replace("50%", "20%"))))  # which samples a few
     monkeypatch.setattr(FootprintSlab, "read", lambda *_: pytest.fail("A footprint was read."))
-    monkeypatch.setattr("fipsdask.study.footprints.assembly.sampled", lambda _: (np.timedelta64(0, "s"), 1))
-    forward(old.folder, "20%")
+    ingest(prepared)
 
 
 def test_without_observations_the_regions_are_divided_by_area(campaign):

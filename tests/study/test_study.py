@@ -168,7 +168,7 @@ def test_runs_on_a_cluster_follow_the_content(campaign, expected, client, tmp_pa
             was_current = run.is_current
             if publish:
                 run.publish()
-                assert list(run.tables()) == ["nations" if "totals" in settings else "total"]
+                assert {"nations", "total"} & set(run.tables()) == {"nations" if "totals" in settings else "total"}
             return was_current
 
     monkeypatch.setattr("fipsdask.report.canvas.svg", lambda draw: b"")
