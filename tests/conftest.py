@@ -1,8 +1,12 @@
 """What every test shares: the Hypothesis profile and a real cluster."""
 
+import os
+
 import pytest
 from distributed import Client, LocalCluster
 from hypothesis import HealthCheck, settings
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # so that a process without keys asks no other host for some
 
 settings.register_profile(
     "quick", max_examples=20, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -1,6 +1,7 @@
 """Choosing a cluster, its job scripts, and the checks on its workers."""
 
 import json
+import os
 import shlex
 import subprocess
 import time
@@ -17,6 +18,7 @@ from fipsdask.pipeline.placement import batch_of, client_of, resources_of
 from fipsdask.runtime import graphs
 from fipsdask.runtime.clusters import supervision
 from fipsdask.runtime.clusters.batch import job_options, temporary_tls
+from fipsdask.runtime.clusters.local import local_cluster
 from fipsdask.runtime.clusters.remote import connected, security_from
 from fipsdask.runtime.resources import Resources
 from fipsdask.study.settings.loading import load
@@ -172,3 +174,11 @@ def test_solve_refuses_workers_of_another_version(cluster, tmp_path, monkeypatch
     monkeypatch.setattr(supervision, "_version", lambda: "99")
     with Client(cluster), pytest.raises(fd.ClusterError, match=f"has fipsdask {metadata.version('fipsdask')}, but"):
         fd.solve(fd.open_problem(tmp_path / "problem.zarr"))
+
+
+@pytest.mark.slow
+def test_local_workers_get_the_aws_settings_of_their_own_run(tmp_path, monkeypatch):
+    for profile in ("first", "second"):
+        monkeypatch.setenv("AWS_PROFILE", profile)
+        with local_cluster(Resources(1, 1, 1e9), tmp_path, dashboard=False) as client:
+            assert list(client.run(lambda: os.environ["AWS_PROFILE"]).values()) == [profile]

@@ -233,7 +233,7 @@ def test_workers_that_share_nothing_are_told_to_give_a_url(store, work, tmp_path
                 use()
     with pytest.raises(fd.PlanError, match=r"cannot see.*`checkpoints`.*s3://"):
         fd.solve(stored, workdir=work, checkpoints=tmp_path)
-    with pytest.raises(fd.StoreError, match="URL of a workdir") as caught:
+    with pytest.raises(fd.PlanError, match="URL of a workdir") as caught:
         fd.solve(stored, workdir="s3://name:hidden@stores/work")
     assert "hidden" not in str(caught.value)
 

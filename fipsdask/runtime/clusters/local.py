@@ -90,6 +90,8 @@ def local_cluster(
         "nthreads": resources.threads,
         "memory_limit": int(resources.memory),
         "silence_logs": logging.CRITICAL,
+        # Workers are forked from a process that has the first run's environment, which may lack these.
+        "env": {name: value for name, value in os.environ.items() if name.startswith("AWS_")},
     }
     settings = {"distributed.worker.multiprocessing-method": START_METHOD, "temporary-directory": str(scratch)}
     with dask.config.set(settings), serving_dashboard(scheduler):

@@ -1,5 +1,6 @@
 """The tiled Cholesky factorization, and the roots of covariances that it gives."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -101,7 +102,7 @@ def _name(rows: slice, columns: slice) -> str:
     return f"{rows.start}-{columns.start}"
 
 
-def _failure(groups: Pairs) -> NotPositiveError | None:
+def _failure(groups: Iterable[Iterable[object]]) -> NotPositiveError | None:
     failures = [tile for group in groups for tile in group if isinstance(tile, NotPositiveError)]
     return failures[0] if failures else None
 
