@@ -46,12 +46,27 @@ def warm_up(modules: Sequence[str]) -> None:
     The workers then share one import, which runs while the caller reads and checks its inputs.
     """
     if START_METHOD == "forkserver":
-        # BLAS and malloc read these when they load, which is now before a nanny could set them.
-        environment = dask.config.get("distributed.nanny.pre-spawn-environ")
-        os.environ.update({name: str(value) for name, value in environment.items() if value is not None})
         multiprocessing.set_forkserver_preload(list(modules))
         with uninterrupted(), sheltering_children():
-            forkserver.ensure_running()
+            _start_forkserver()
+
+
+def _aws_settings() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
+
+
+def _start_forkserver() -> None:
+    """It keeps its environment for later runs, so it gets no AWS settings. Each worker gets those of its run."""
+    # BLAS and malloc read these when they load, which is now before a nanny could set them.
+    environment = dask.config.get("distributed.nanny.pre-spawn-environ")
+    os.environ.update({name: str(value) for name, value in environment.items() if value is not None})
+    settings = _aws_settings()
+    try:
+        for name in settings:
+            del os.environ[name]
+        forkserver.ensure_running()
+    finally:
+        os.environ.update(settings)
 
 
 def dashboard_options(dashboard: bool, address: str | None) -> dict[str, Any]:
@@ -90,14 +105,15 @@ def local_cluster(
         "nthreads": resources.threads,
         "memory_limit": int(resources.memory),
         "silence_logs": logging.CRITICAL,
-        # Workers are forked from a process that has the first run's environment, which may lack these.
-        "env": {name: value for name, value in os.environ.items() if name.startswith("AWS_")},
+        "env": _aws_settings(),
     }
     settings = {"distributed.worker.multiprocessing-method": START_METHOD, "temporary-directory": str(scratch)}
     with dask.config.set(settings), serving_dashboard(scheduler):
         started = ExitStack()
         try:
             with uninterrupted(), sheltering_children():
+                if START_METHOD == "forkserver":
+                    _start_forkserver()
                 cluster = started.enter_context(_cluster(scheduler, worker, resources.workers))
                 client = started.enter_context(Client(cluster))
             client.wait_for_workers(resources.workers)
