@@ -45,6 +45,7 @@ BENCHMARKS = {
             lognormal.large_lognormal,
             updates.append,
             calls.calls,
+            calls.csv,
         ),
         *(records.long_record, records.ten_years, records.one_more_step),
         *(many_workers.many_workers, simulated.simulated),

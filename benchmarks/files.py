@@ -1,6 +1,7 @@
 """From footprint files to a stored problem."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import netCDF4
@@ -9,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 import fipsdask as fd
-from benchmarks.harness import Setting, cluster, peak_bytes, report, report_ratio
+from benchmarks.harness import Setting, cluster, peak_bytes, process_pool, report, report_ratio
 from fipsdask.pipeline import stages
 from fipsdask.pipeline.job import prepare
 from fipsdask.runtime.resources import in_bytes
@@ -53,17 +54,18 @@ def write_campaign(folder: Path, count: int, side: int, rng: np.random.Generator
     return paths, flux
 
 
+def _signal(flux: np.ndarray, path: Path) -> float:
+    with xr.open_dataset(path) as data:
+        return 1e3 * np.vdot(data["foot"].to_numpy().sum(axis=0, dtype=float), flux)
+
+
 def ingest(setting: Setting) -> None:
-    """10,000 STILT files of 24 x 60 x 60 into a store, against a loop over xarray.open_dataset."""
+    """10,000 STILT files of 24 x 60 x 60 into a store, against a loop over xarray.open_dataset on both cores."""
     folder = setting.folder
     paths, flux = write_campaign(folder, setting.vary(10_000), setting.vary(60), setting.rng())
 
     def loop() -> np.ndarray:
-        signals = []
-        for path in paths:
-            with xr.open_dataset(path) as data:
-                signals.append(1e3 * np.vdot(data["foot"].to_numpy().sum(axis=0, dtype=float), flux))
-        return np.array(signals)
+        return np.array(list(pool.map(partial(_signal, flux.to_numpy()), paths, chunksize=100)))
 
     def run_file(pattern: str = "*/*.nc") -> np.ndarray:
         shutil.rmtree(folder / "result", ignore_errors=True)
@@ -78,7 +80,7 @@ def ingest(setting: Setting) -> None:
         fd.Problem(prior, unit, obs, unit, forward).to_zarr(folder / "p.zarr", overwrite=True)
         return (fd.open_problem(folder / "p.zarr").forward @ prior).to_series().sort_index().to_numpy()
 
-    with cluster() as client:
+    with process_pool() as pool, cluster() as client:
         run_file("0/*.nc")
         small = max(client.run(peak_bytes).values())
         run_file()

@@ -4,7 +4,7 @@ import logging
 import multiprocessing
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +13,10 @@ from typing import Any
 
 import numpy as np
 from distributed import Client, LocalCluster
+
+import fipsdask as fd
+
+LONG_RUN = 20.0  # seconds, beyond which a warm-up changes nothing that can be measured
 
 
 @dataclass(frozen=True)
@@ -30,16 +34,24 @@ class Setting:
 
     def race(self, *contenders: Callable[[], Any]) -> list[float]:
         """Return each contender's median seconds, taking turns after a warm-up in which their answers must agree."""
-        first, *others = (np.asarray(contender()) for contender in contenders)
+        answers: list[np.ndarray] = []
+        warm_ups = [seconds(lambda run=run: answers.append(np.asarray(run()))) for run in contenders]
+        first, *others = answers
         for other in others:
             if other.shape != first.shape or np.abs(other - first).max() > 1e-7 * np.abs(first).max():
                 raise AssertionError(f"The answers differ, by up to {np.abs(other - first).max():.3g}.")
-        rounds = [[seconds(contender) for contender in contenders] for _ in range(self.repeats)]
-        return [statistics.median(times) for times in zip(*rounds, strict=True)]
+        return self._medians(contenders, warm_ups)
 
     def median(self, job: Callable[[], Any]) -> float:
-        job()
-        return statistics.median(seconds(job) for _ in range(self.repeats))
+        return self._medians([job], [seconds(job)])[0]
+
+    def _medians(self, jobs: Sequence[Callable[[], Any]], warm_ups: list[float]) -> list[float]:
+        """A warm-up that proved long stands as its job's time."""
+        rounds = [
+            [first if first > LONG_RUN else seconds(job) for job, first in zip(jobs, warm_ups, strict=True)]
+            for _ in range(self.repeats)
+        ]
+        return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
 def seconds(job: Callable[[], Any]) -> float:
@@ -52,6 +64,11 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a function where nothing earlier has left memory in use."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def process_pool() -> ProcessPoolExecutor:
+    """Return both cores, for a baseline."""
+    return ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))
 
 
 @contextmanager
@@ -79,6 +96,13 @@ def reset_peak() -> None:
 
 def report(name: str, figure: str, goal: str, reached: bool) -> None:
     print(f"{name:<26}{figure:<72}goal {goal:<14}{'reached' if reached else 'MISSED'}", flush=True)
+
+
+def write_store(name: str, problem: fd.Problem, setting: Setting) -> Path:
+    """Store a problem, and print how long that took, which a solve's time leaves out."""
+    store = setting.folder / "p.zarr"
+    print(f"{name + ': writing':<26}{seconds(lambda: problem.to_zarr(store)):.2f} s", flush=True)
+    return store
 
 
 def report_ratio(name: str, baseline: float, ours: float, goal: float) -> None:

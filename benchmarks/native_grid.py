@@ -6,7 +6,7 @@ from scipy import fft, linalg, sparse
 from threadpoolctl import threadpool_limits
 
 import fipsdask as fd
-from benchmarks.harness import Setting, cluster, peak_bytes, report, report_ratio
+from benchmarks.harness import Setting, cluster, peak_bytes, report, report_ratio, write_store
 from benchmarks.state import solved_mean
 from benchmarks.workloads import Workload
 
@@ -59,8 +59,8 @@ def along_longitude(work: Workload, lat: np.ndarray, lon: np.ndarray) -> np.ndar
 
 def native_grid(setting: Setting) -> None:
     """m 3,000, 293 x 391 cells with a great-circle kernel, against FFT along longitude in NumPy on one thread."""
-    (work, problem), store = grid_problem(setting), setting.folder / "p.zarr"
-    problem.to_zarr(store)
+    work, problem = grid_problem(setting)
+    store = write_store("native_grid", problem, setting)
     lat, lon = (level.to_numpy() for level in problem.prior.space["flux"].levels)
 
     def baseline() -> np.ndarray:

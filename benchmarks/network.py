@@ -1,16 +1,14 @@
 """A year of a national network of towers: from its files to the report, and under ten scenarios."""
 
-import multiprocessing
 import shutil
 import statistics
 import time
-from concurrent.futures import Executor, ProcessPoolExecutor
 
 import numpy as np
 import pandas as pd
 
 import fipsdask as fd
-from benchmarks.harness import Setting, cluster, report_ratio, seconds
+from benchmarks.harness import Setting, cluster, process_pool, report_ratio, seconds
 from benchmarks.towers import BACKGROUND, COARSEN, MODEL_STD, PRIOR_STD, SITES, Network, by_hand
 
 RUN = """
@@ -57,13 +55,9 @@ def _numbers(table: pd.DataFrame) -> np.ndarray:
     return table[["posterior_mean", "posterior_std"]].to_numpy()
 
 
-def _pool() -> Executor:
-    return ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))
-
-
 def scenarios(setting: Setting) -> None:
     """Ten scenarios of priors, errors and sites on five towers' year, with their main run, against ten runs."""
-    with _pool() as pool:
+    with process_pool() as pool:
         network = Network.written(setting, pool)
     with cluster() as client:
         address = client.scheduler.address
@@ -84,7 +78,7 @@ def scenarios(setting: Setting) -> None:
 
 def files_to_report(setting: Setting) -> None:
     """Five towers' year of NAME files to monthly fluxes, totals and a report, against xarray, NumPy and Matplotlib."""
-    with _pool() as pool:
+    with process_pool() as pool:
         network = Network.written(setting, pool)
         with cluster() as client:
             address = client.scheduler.address

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -14,8 +15,9 @@ from scipy import sparse as sp
 
 import fipsdask as fd
 from benchmarks import workloads
-from benchmarks.harness import Setting, cluster, report, report_ratio, seconds
+from benchmarks.harness import Setting, cluster, report, report_ratio, seconds, write_store
 from benchmarks.workloads import Workload
+from fipsdask.linalg.arrays import cut
 
 
 def solved_mean(store: Path) -> np.ndarray:
@@ -47,7 +49,9 @@ def _against_dask_array(name: str, make: Callable, goal: float, setting: Setting
         ours <= 2 * theirs,
     )
     with cluster():
-        report_ratio(name, *setting.race(baseline, lambda: solved_mean(store)), goal)
+        times = setting.race(baseline, lambda: solved_mean(store))
+    report_ratio(name, *times, goal)
+    print(f"{name + ': with writing':<26}{(theirs + times[0]) / (ours + times[1]):.2f}x", flush=True)
     shutil.rmtree(plain)
     return store
 
@@ -59,7 +63,7 @@ def _syrk_rate() -> float:
 
 def dense(setting: Setting) -> None:
     """m 200,000, n 2,000, float32, against dask.array's (H.T * w) @ H and against bare syrk."""
-    store = _against_dask_array("dense", workloads.dense_forward, 2, setting)
+    store = _against_dask_array("dense", workloads.dense_forward, 2.2, setting)
     m, n = fd.open_problem(store).shape
     with cluster() as client:
         solved_mean(store)
@@ -70,12 +74,12 @@ def dense(setting: Setting) -> None:
         ]
     rate, limit = np.median(rounds, axis=0)
     figure = f"{rate / limit:.0%}: {rate / 1e9:.0f} of {limit / 1e9:.0f} GFLOP/s"
-    report("dense: share of syrk", figure, "80%", rate >= 0.8 * limit)
+    report("dense: share of syrk", figure, "92%", rate >= 0.92 * limit)
 
 
 def banded(setting: Setting) -> None:
     """As dense, with 12 periods of which a row sees 2."""
-    _against_dask_array("banded", workloads.banded_forward, 10, setting)
+    _against_dask_array("banded", workloads.banded_forward, 30, setting)
 
 
 def sparse_workload(setting: Setting) -> Workload:
@@ -84,16 +88,19 @@ def sparse_workload(setting: Setting) -> Workload:
 
 
 def sparse(setting: Setting) -> None:
-    """m 100,000 in no order, n 9,600, 400 clustered entries a row, against SciPy's H.T @ H and a dense solve."""
-    work, store = sparse_workload(setting), setting.folder / "p.zarr"
-    work.problem().to_zarr(store)
+    """m 100,000 in no order, n 9,600, 400 clustered entries a row, against SciPy's H.T @ H on both cores."""
+    work = sparse_workload(setting)
+    store, n = write_store("sparse", work.problem(), setting), len(work.prior)
 
     def baseline() -> np.ndarray:
         white = sp.diags_array(1 / work.obs_std) @ work.forward
-        return work.mean_from((white.T @ white).toarray(order="C"), white.T @ (work.obs / work.obs_std))
+        turned, gram = white.T.tocsr(), np.empty((n, n))
+        with ThreadPoolExecutor(2) as pool:  # SciPy's product frees the GIL, and many shares keep both cores busy
+            list(pool.map(lambda share: (turned[share] @ white).toarray(out=gram[share]), cut(n, 300)))
+        return work.mean_from(gram, turned @ (work.obs / work.obs_std))
 
     with cluster():
-        report_ratio("sparse", *setting.race(baseline, lambda: solved_mean(store)), 6)
+        report_ratio("sparse", *setting.race(baseline, lambda: solved_mean(store)), 7)
 
 
 def correlated(setting: Setting) -> None:
@@ -102,10 +109,11 @@ def correlated(setting: Setting) -> None:
     work = Workload.around(workloads.dense_forward(sites * count, setting.vary(200), rng), rng)
     hours = np.cumsum(rng.exponential(1, (sites, count)), axis=1)
     index = pd.MultiIndex.from_arrays([np.repeat(range(sites), count), hours.ravel()], names=["site", "hour"])
-    rows, plain, store = fd.Space({"ch4": index}), work.problem(), setting.folder / "p.zarr"
+    rows, plain = fd.Space({"ch4": index}), work.problem()
     errors = fd.Exponential("hour", 6.0, within="site") + fd.Independent().with_std(work.obs_std)
     forward = fd.Operator(work.forward, rows, plain.prior.space)
-    fd.Problem(plain.prior, plain.prior_cov, fd.Vector(work.obs, rows), errors, forward).to_zarr(store)
+    problem = fd.Problem(plain.prior, plain.prior_cov, fd.Vector(work.obs, rows), errors, forward)
+    store = write_store("correlated", problem, setting)
 
     def baseline() -> np.ndarray:
         total = 0.0

@@ -6,7 +6,7 @@ from scipy import linalg, sparse
 from scipy.spatial.distance import cdist
 
 import fipsdask as fd
-from benchmarks.harness import Setting, cluster, report_ratio
+from benchmarks.harness import Setting, cluster, report_ratio, write_store
 from benchmarks.state import solved_mean
 from benchmarks.workloads import Workload
 
@@ -61,8 +61,8 @@ def _yadav_michalak(work: Workload, steps: int, side: int) -> np.ndarray:
 
 def wide(setting: Setting) -> None:
     """m 6,000, 240 steps of 64 x 64 cells of which a row sees 12, against the Yadav-Michalak product."""
-    (work, problem), store = tower_problem(setting), setting.folder / "p.zarr"
-    problem.to_zarr(store)
+    work, problem = tower_problem(setting)
+    store = write_store("wide", problem, setting)
     steps, side, _ = problem.prior.space["flux"].levshape
     with cluster():
-        report_ratio("wide", *setting.race(lambda: _yadav_michalak(work, steps, side), lambda: solved_mean(store)), 4)
+        report_ratio("wide", *setting.race(lambda: _yadav_michalak(work, steps, side), lambda: solved_mean(store)), 10)
