@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import fipsdask as fd
-from fipsdask.inference.sampled.hamiltonian import fingerprint
+from fipsdask.inference.hamiltonian import fingerprint
 from fipsdask.inference.sampled.lognormal.model import LognormalModel
 from fipsdask.linalg.arrays import fetch
 from fipsdask.runtime.scratch import Scratch
