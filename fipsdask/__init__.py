@@ -20,6 +20,7 @@ lazy from fipsdask.model.covariances.blockwise import Lognormal
 lazy from fipsdask.model.covariances.correlation import Constant, Exponential, Gaussian, Independent, Matern
 lazy from fipsdask.model.covariances.covariance import Covariance
 lazy from fipsdask.model.covariances.kronecker import Kronecker
+lazy from fipsdask.model.covariances.student import StudentT
 lazy from fipsdask.model.operators.operator import Operator
 lazy from fipsdask.model.space import Space
 lazy from fipsdask.model.unknown import Flat, Unknown
@@ -64,6 +65,7 @@ __all__ = [
     "Space",
     "StoreError",
     "StoreExistsError",
+    "StudentT",
     "Study",
     "Unknown",
     "Vector",

@@ -15,6 +15,7 @@ from fipsdask.linalg.covariances.explicit import Explicit
 from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.model.covariances.blockwise import Subset, as_model, check_errors
 from fipsdask.model.covariances.covariance import LARGEST_STD, Covariance, CovarianceModel, Role
+from fipsdask.model.covariances.student import errors_like
 from fipsdask.model.names import suggestion
 from fipsdask.model.operators.matrices import arrange
 from fipsdask.model.operators.operator import Operator, naming_entries
@@ -68,7 +69,7 @@ class Aligned:
         """Return the model with a value for each of `parameters`."""
         values = self.parameters.values(numbers)
         spread = Covariance(varying.at(self.prior_cov.matrix, values), self.prior.space, self.prior_cov.model)
-        noise = Covariance(varying.at(self.obs_cov.matrix, values), self.obs.space)
+        noise = errors_like(self.obs_cov, varying.at(self.obs_cov.matrix, values), self.obs.space)
         return Aligned(self.prior, spread, self.obs, noise, self.forward, self.offset, Parameters([]), self.row_pass)
 
     def on_rows(self, rows: Ints, row_pass: RowPass) -> Aligned:
@@ -76,7 +77,7 @@ class Aligned:
         space = self.obs.space.where(np.bincount(rows, minlength=len(self.obs)) > 0)
         obs, noise = (
             Vector(row_pass.values[rows], space),
-            Covariance(composites.submatrix(self.obs_cov.matrix, rows), space),
+            errors_like(self.obs_cov, composites.submatrix(self.obs_cov.matrix, rows), space, rows),
         )
         forward = Operator(arrange(row_pass.matrix, inverse_order(row_pass.order)[rows]), space, self.prior.space)
         return Aligned(self.prior, self.prior_cov, obs, noise, forward, None, self.parameters)
@@ -164,6 +165,8 @@ class Inputs(Aligned):
 
         self.given, prior_cov = given, Covariance(spread, prior.space, given.prior_cov, prior.values)
         _check_lognormal(prior, prior_cov)
+        if prior_cov.df is not None:
+            raise InputError("A prior cannot be StudentT: only observation errors can. Give it as obs_cov.")
         forward = Operator(arrange(matrix, kept), obs.space, prior.space)
         offset = None if offset is None else Vector(offset, obs.space)
         super().__init__(prior, prior_cov, obs, Covariance(noise, obs.space, errors), forward, offset, parameters)

@@ -7,6 +7,7 @@ from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints, inverse_order
 from fipsdask.model.covariances.continuation import continued
 from fipsdask.model.covariances.covariance import CovarianceModel
+from fipsdask.model.covariances.student import Tails
 from fipsdask.model.covariances.terms import NOTHING, Joined, assemble, block_order, moved, split
 from fipsdask.model.inputs import Given, Inputs
 from fipsdask.model.labels import counted, respelled
@@ -34,7 +35,11 @@ def join(old: Inputs, new: Inputs) -> tuple[Vector, Ints, CovarianceModel, Float
     if b.offset is not None:
         offset = np.append(np.zeros(len(a.obs)) if a.offset is None else a.offset, b.offset)[order]
     obs = Vector(np.append(a.obs.values, b.obs.values)[order], Space(blocks))
-    return obs, order, _errors(a, b, order, obs.space), offset
+    errors, df = (
+        _errors(a, b, order, obs.space),
+        np.concatenate([own.obs_cov.freedoms(own.obs.space) for own in (a, b)]),
+    )
+    return obs, order, Tails(errors, df[order]) if np.isfinite(df).any() else errors, offset
 
 
 def _appended(old: pd.Index, new: pd.Index) -> pd.Index:

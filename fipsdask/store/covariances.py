@@ -24,6 +24,7 @@ from fipsdask.model.covariances.correlation import (
 )
 from fipsdask.model.covariances.covariance import Covariance, CovarianceModel, Inferred, ScaledModel, SumModel
 from fipsdask.model.covariances.kronecker import Kronecker
+from fipsdask.model.covariances.student import StudentT, Tails
 from fipsdask.model.covariances.terms import Joined
 from fipsdask.model.unknown import Flat, Unknown
 from fipsdask.model.vector import Vector
@@ -56,6 +57,10 @@ def write_model(writer: Writer, name: str, model: CovarianceModel) -> Entry:
             return {"kind": "flat"}
         case Lognormal():
             return {"kind": "lognormal", "parts": each([model.model])}
+        case StudentT():
+            return {"kind": "student", "df": float(model.df), "parts": each([model.model])}
+        case Tails():
+            return {"kind": "tails", "df": writer.array(f"{name}-df", model.df), "parts": each([model.model])}
         case Inferred():
             return {"kind": "inferred", "unknown": _write_unknown(model.unknown), "parts": each([model.model])}
         case Kronecker():
@@ -100,6 +105,10 @@ def read_model(reader: Reader, entry: Entry) -> CovarianceModel:
             return Unbounded()
         case "lognormal":
             return Lognormal(parts[0])
+        case "student":
+            return StudentT(parts[0], entry["df"])
+        case "tails":
+            return Tails(parts[0], reader.array(entry["df"]))
         case "inferred":
             return Inferred(parts[0], _read_unknown(entry["unknown"]))
         case "kronecker" | "crossed":

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fipsdask.errors import InputError
+from fipsdask.linalg.arrays import Floats
 from fipsdask.linalg.covariances import composites
 from fipsdask.linalg.covariances.structures import CovarianceMatrix, Diagonal
 from fipsdask.model.covariances.covariance import CovarianceModel, Kind, Role
@@ -70,6 +71,9 @@ class PerBlock(CovarianceModel):
     def blocks_of(self, kind: Kind, space: Space) -> list[str]:
         return [block for block in space.blocks if self.models[block].blocks_of(kind, space.only(block))]
 
+    def freedoms(self, space: Space) -> Floats:
+        return np.concatenate([self.models[block].freedoms(space.only(block)) for block in space.blocks])
+
 
 @dataclass(frozen=True, eq=False)
 class Subset(CovarianceModel):
@@ -82,6 +86,9 @@ class Subset(CovarianceModel):
     def structure(self, space: Space, role: Role) -> CovarianceMatrix:
         whole = self.model.structure(self.space, replace(role, used=self.used))
         return composites.submatrix(whole, np.flatnonzero(self.used))
+
+    def freedoms(self, space: Space) -> Floats:
+        return self.model.freedoms(self.space)[self.used]
 
 
 def as_model(given: Any, argument: str) -> CovarianceModel:

@@ -52,6 +52,10 @@ class CovarianceModel(ABC):
         """Return the blocks to which this model gives a distribution of some kind."""
         return list(space.blocks) if kind == self.kind else []
 
+    def freedoms(self, space: Space) -> Floats:
+        """Return each label's degrees of freedom, which are infinite unless its error is Student-t."""
+        return np.full(space.size, np.inf)
+
     def with_std(self, std: Any) -> CovarianceModel:
         """Multiply the stds by a scalar, an array, a Vector, a Series or DataArray on some levels, or an Unknown."""
         if isinstance(std, Multiple):
@@ -135,7 +139,20 @@ class Covariance(CovarianceModel):
     def blocks_of(self, kind: Kind, space: Space) -> list[str]:
         return super().blocks_of(kind, space) if self.model is None else self.model.blocks_of(kind, space)
 
+    def freedoms(self, space: Space) -> Floats:
+        if self.df is None:
+            return super().freedoms(space)
+        return self.df[space.locate(self.space, "the observations", "the observation error")]
+
+    @cached_property
+    def df(self) -> Floats | None:
+        """The `freedoms`, if any error is Student-t. For those, `matrix` and `variances` hold the squared scales."""
+        found = None if self.model is None else self.model.freedoms(self.space)
+        return found if found is not None and np.isfinite(found).any() else None
+
     def _proper(self) -> CovarianceModel:
+        if self.df is not None:
+            raise InputError("A covariance with StudentT errors cannot be scaled or added to. Do that within StudentT.")
         if len(self.flat) or len(self.lognormal):
             kind = "flat" if len(self.flat) else "Lognormal"
             raise InputError(f"A covariance with a {kind} block cannot be scaled or added to. Give a model per block.")

@@ -11,6 +11,7 @@ from fipsdask.linalg.covariances.structures import CovarianceMatrix, Diagonal
 from fipsdask.model.covariances.blockwise import PerBlock, Subset
 from fipsdask.model.covariances.correlation import Correlation, Independent, is_white
 from fipsdask.model.covariances.covariance import Covariance, CovarianceModel, Inferred, Role, ScaledModel, SumModel
+from fipsdask.model.covariances.student import StudentT, Tails
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Unknown
 from fipsdask.model.vector import per_label, within_blocks
@@ -72,6 +73,8 @@ def split(model: CovarianceModel, space: Space) -> tuple[list[Term], CovarianceM
         case Correlation():
             blocks = ((block, as_indices(own)) for block, own in space.slices.items())
             return [Term(model, block, rows, np.ones(len(rows))) for block, rows in blocks if len(rows)], None
+        case StudentT() | Tails():  # the terms are those of the scales
+            return split(model.model, space)
         case ScaledModel(std=float(0.0)):
             return [], None
         case ScaledModel():

@@ -56,6 +56,7 @@ class Sizes:
     is_stored: bool  # in blocks that need no checking or rearranging
     flat: int  # elements with a flat prior
     lognormal: int  # elements
+    student: int  # observations with Student-t errors
     unknowns: int  # numbers to integrate over
     classes: int | None  # of observations whose statistics serve for any Unknowns, or None if none do
     record: Record  # the state as steps in time
@@ -139,6 +140,7 @@ class Sizes:
             is_stored=is_stored,
             flat=len(prior_cov.flat),
             lognormal=len(prior_cov.lognormal),
+            student=0 if obs_cov.df is None else int(np.isfinite(obs_cov.df).sum()),
             unknowns=len(ones),
             classes=classes,
             record=Record.of(prior, prior_cov.flat, prior_cov.space),
