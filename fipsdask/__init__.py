@@ -17,6 +17,7 @@ lazy from fipsdask.errors import (
 )
 lazy from fipsdask.model import aggregate
 lazy from fipsdask.model.covariances.blockwise import Lognormal
+lazy from fipsdask.model.covariances.bounded import Bounded
 lazy from fipsdask.model.covariances.correlation import Constant, Exponential, Gaussian, Independent, Matern
 lazy from fipsdask.model.covariances.covariance import Covariance
 lazy from fipsdask.model.covariances.kronecker import Kronecker
@@ -40,6 +41,7 @@ lazy from fipsdask.study.study import Study
 __version__ = "0.4.0"
 
 __all__ = [
+    "Bounded",
     "BusyError",
     "ClusterError",
     "Constant",

@@ -7,8 +7,8 @@ from fipsdask.inference.mixed.engines import Engines
 from fipsdask.inference.mixed.inference import MixedInference
 from fipsdask.inference.protocol import Inference
 from fipsdask.inference.sampled.inference import SampledInference
-from fipsdask.inference.sampled.lognormal.model import LognormalModel
-from fipsdask.inference.sampled.protocol import SampledModel
+from fipsdask.inference.sampled.model import SampledModel
+from fipsdask.inference.sampled.statistics import StatisticsModel
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.model.inputs import Aligned
 from fipsdask.solvers.methods import solver_for
@@ -17,8 +17,8 @@ from fipsdask.store.checkpoints import Arrays
 
 
 def _sampled_model(inputs: Aligned) -> Callable[[Pass, Arrays], SampledModel] | None:
-    """Return the kind of model that chains sample, if the problem needs them. A new prior adds its line here."""
-    return LognormalModel if len(inputs.prior_cov.lognormal) else None
+    """Return the kind of model that chains sample, if the problem needs them. A new likelihood adds its line here."""
+    return None if inputs.prior_cov.is_gaussian else StatisticsModel
 
 
 def is_gaussian(inputs: Aligned) -> bool:

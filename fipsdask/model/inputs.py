@@ -14,6 +14,7 @@ from fipsdask.linalg.covariances import composites, varying
 from fipsdask.linalg.covariances.explicit import Explicit
 from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.model.covariances.blockwise import Subset, as_model, check_errors
+from fipsdask.model.covariances.bounded import check_bounded
 from fipsdask.model.covariances.covariance import LARGEST_STD, Covariance, CovarianceModel, Role
 from fipsdask.model.covariances.student import errors_like
 from fipsdask.model.names import suggestion
@@ -165,6 +166,7 @@ class Inputs(Aligned):
 
         self.given, prior_cov = given, Covariance(spread, prior.space, given.prior_cov, prior.values)
         _check_lognormal(prior, prior_cov)
+        check_bounded(prior, prior_cov)
         if prior_cov.df is not None:
             raise InputError("A prior cannot be StudentT: only observation errors can. Give it as obs_cov.")
         forward = Operator(arrange(matrix, kept), obs.space, prior.space)

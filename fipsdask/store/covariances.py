@@ -13,6 +13,7 @@ from fipsdask.linalg.covariances.explicit import Explicit
 from fipsdask.linalg.covariances.structures import Diagonal
 from fipsdask.model import grouping
 from fipsdask.model.covariances.blockwise import Lognormal, PerBlock, Subset, Unbounded
+from fipsdask.model.covariances.bounded import Bounded
 from fipsdask.model.covariances.correlation import (
     DECAYS,
     Constant,
@@ -61,6 +62,10 @@ def write_model(writer: Writer, name: str, model: CovarianceModel) -> Entry:
             return {"kind": "student", "df": float(model.df), "parts": each([model.model])}
         case Tails():
             return {"kind": "tails", "df": writer.array(f"{name}-df", model.df), "parts": each([model.model])}
+        case Bounded():
+            given = {"lower": model.lower, "upper": model.upper}
+            bounds = {side: _write_std(writer, f"{name}-{side}", own) for side, own in given.items() if own is not None}
+            return {"kind": "bounded", "bounds": bounds, "parts": each([model.model])}
         case Inferred():
             return {"kind": "inferred", "unknown": _write_unknown(model.unknown), "parts": each([model.model])}
         case Kronecker():
@@ -109,6 +114,8 @@ def read_model(reader: Reader, entry: Entry) -> CovarianceModel:
             return StudentT(parts[0], entry["df"])
         case "tails":
             return Tails(parts[0], reader.array(entry["df"]))
+        case "bounded":
+            return Bounded(parts[0], **{side: _read_std(reader, own) for side, own in entry["bounds"].items()})
         case "inferred":
             return Inferred(parts[0], _read_unknown(entry["unknown"]))
         case "kronecker" | "crossed":

@@ -9,7 +9,7 @@ from scipy import optimize, stats
 
 import fipsdask as fd
 from fipsdask.inference.hamiltonian import fingerprint
-from fipsdask.inference.sampled.lognormal.model import LognormalModel
+from fipsdask.inference.sampled.statistics import StatisticsModel
 from fipsdask.linalg.arrays import fetch
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.statistics.passes import Pass
@@ -122,7 +122,7 @@ def test_unknowns_and_a_flat_block_against_importance_sampling():
 
 
 def fitted(own):
-    return fetch(LognormalModel(Pass(own, fd.plan(own), Scratch()), {}).coordinates(1.0))
+    return fetch(StatisticsModel(Pass(own, fd.plan(own), Scratch()), {}).coordinates(1.0))
 
 
 MODELS = [

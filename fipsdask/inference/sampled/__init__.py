@@ -1,1 +1,1 @@
-"""Posteriors that are no mixture of Gaussians, sampled by Hamiltonian Monte Carlo. Each prior has a folder."""
+"""Posteriors that are no mixture of Gaussians: any prior with any likelihood, sampled by Hamiltonian Monte Carlo."""

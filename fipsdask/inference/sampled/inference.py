@@ -10,7 +10,7 @@ from fipsdask.errors import SolveError
 from fipsdask.inference import hamiltonian
 from fipsdask.inference.chains import CHAINS, Goal, Trace
 from fipsdask.inference.protocol import SUMMARY_QUANTILES, Drawer, Inference, PosteriorSamples, Product, summary
-from fipsdask.inference.sampled.protocol import SampledModel
+from fipsdask.inference.sampled.model import SampledModel
 from fipsdask.linalg.arrays import Floats, ValueOrRef, fetch
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.convergence import Convergence

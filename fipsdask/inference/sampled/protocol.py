@@ -1,10 +1,8 @@
-"""What a prior's folder provides, so that the Hamiltonian sampler can draw from its posterior."""
+"""What the Hamiltonian sampler needs of a posterior."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
-from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef
-from fipsdask.solvers.statistics.sample import RowSample
-from fipsdask.store.checkpoints import Arrays
+from fipsdask.linalg.arrays import Floats
 
 
 class Coordinates(Protocol):
@@ -17,29 +15,8 @@ class Coordinates(Protocol):
     def rivals(self) -> tuple[Floats, ...]:
         """The positions of other peaks that matter."""
 
-    def energy(self, position: Floats) -> tuple[Floats, float]:
-        """Return the gradient and the value of the negative log density."""
+    def energy(self, position: Floats) -> tuple[Floats, Any]:
+        """Return the gradient and the value of the negative log density, at one position or at each of some rows."""
 
     def values(self, position: Floats) -> Floats:
-        """Return the free elements, and then the Unknowns."""
-
-
-class SampledModel(Protocol):
-    """One problem, as the client sees it. It is made from a Pass and saved arrays, and serves every gamma."""
-
-    @property
-    def free(self) -> Ints:
-        """The elements that can vary, in the order in which the other members have them."""
-
-    @property
-    def rows(self) -> RowSample: ...
-
-    def coordinates(self, gamma: float) -> ValueOrRef[Coordinates]: ...
-
-    def mode(self, gamma: float, start: Floats, numbers: Floats) -> Floats:
-        """Return the peak of the density of the free elements, at some values of the Unknowns."""
-
-    def misfit(self, gamma: float, values: ValueOrRef[Floats]) -> float:
-        """Return the misfit of the data, averaged over some rows of `Coordinates.values`."""
-
-    def to_arrays(self) -> Arrays: ...
+        """Return the free elements, and then the Unknowns, at one position or at each of some rows."""

@@ -80,6 +80,13 @@ def is_correlation_fixed(structure: CovarianceMatrix) -> bool:
     return not (Variances.of(structure).is_mixed & (np.bincount(groups)[groups] > 1)).any()
 
 
+def is_varying(structure: CovarianceMatrix) -> np.ndarray:
+    """Return whether the numbers change each row's variance."""
+    variances = Variances.of(structure)
+    has_numbers = np.array([*map(bool, variances.products), False])
+    return np.asarray(has_numbers[variances.which].any(axis=0))
+
+
 def _ranks(shares: Floats) -> Ints:
     distinct, places = np.unique(shares, return_inverse=True)
     return np.cumsum(np.diff(distinct, prepend=0.0) > SAME_SHARE * distinct)[places]

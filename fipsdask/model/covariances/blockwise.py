@@ -36,7 +36,7 @@ class Lognormal(CovarianceModel):
     kind = "lognormal"
 
     def __post_init__(self) -> None:
-        if not isinstance(self.model, CovarianceModel) or isinstance(self.model, Lognormal):
+        if not isinstance(self.model, CovarianceModel) or self.model.kind in ("lognormal", "bounded"):
             raise TypeError(
                 f"Lognormal takes the covariance of log x, such as Independent().with_std(0.5), not {self.model!r}."
             )
@@ -74,6 +74,9 @@ class PerBlock(CovarianceModel):
     def freedoms(self, space: Space) -> Floats:
         return np.concatenate([self.models[block].freedoms(space.only(block)) for block in space.blocks])
 
+    def bounds_on(self, space: Space) -> Floats:
+        return np.hstack([self.models[block].bounds_on(space.only(block)) for block in space.blocks])
+
 
 @dataclass(frozen=True, eq=False)
 class Subset(CovarianceModel):
@@ -108,5 +111,5 @@ def as_model(given: Any, argument: str) -> CovarianceModel:
 def check_errors(model: CovarianceModel, space: Space) -> None:
     if model.blocks_of("flat", space):
         raise InputError("An observation error cannot be Flat(), which is improper. For a flat std, use an Unknown.")
-    if model.blocks_of("lognormal", space):
-        raise InputError("An observation error cannot be Lognormal: only a block of the state can.")
+    if model.blocks_of("lognormal", space) or model.blocks_of("bounded", space):
+        raise InputError("An observation error cannot be Lognormal or Bounded: only a block of the state can.")

@@ -27,7 +27,7 @@ from fipsdask.model.vector import Vector, as_floats, per_label, require, within_
 
 LARGEST_STD = 1e150
 
-Kind = Literal["gaussian", "flat", "lognormal"]
+Kind = Literal["gaussian", "flat", "lognormal", "bounded"]
 
 
 @dataclass(frozen=True)
@@ -56,15 +56,17 @@ class CovarianceModel(ABC):
         """Return each label's degrees of freedom, which are infinite unless its error is Student-t."""
         return np.full(space.size, np.inf)
 
+    def bounds_on(self, space: Space) -> Floats:
+        """Return a row of each element's lower bound and a row of its upper one, infinite but in a Bounded."""
+        return np.array([[-np.inf], [np.inf]]).repeat(space.size, axis=1)
+
     def with_std(self, std: Any) -> CovarianceModel:
         """Multiply the stds by a scalar, an array, a Vector, a Series or DataArray on some levels, or an Unknown."""
         if isinstance(std, Multiple):
             return self.with_std(std.factor).with_std(std.unknown)
         if isinstance(std, Unknown):
             return Inferred(self._proper(), std)
-        if isinstance(std, xr.DataArray):
-            std = grids.flatten(std) if std.ndim else std.item()
-        return ScaledModel(self._proper(), std.copy() if isinstance(std, pd.Series) else _detached(std))
+        return ScaledModel(self._proper(), detached(std, "the std"))
 
     def __add__(self, other: CovarianceModel) -> CovarianceModel:
         return SumModel((self._proper(), other._proper())) if isinstance(other, CovarianceModel) else NotImplemented
@@ -78,10 +80,13 @@ class CovarianceModel(ABC):
         return Covariance(self.structure(space, Role("the covariance", "the space")), space, self)
 
 
-def _detached(std: Any) -> Any:
-    if isinstance(std, Vector):
-        return std
-    values = as_floats(std, "the std")
+def detached(given: Any, what: str) -> Any:
+    """Return a number, or values for labels, in a form that a store holds and that the caller cannot change."""
+    if isinstance(given, xr.DataArray):
+        given = grids.flatten(given) if given.ndim else given.item()
+    if isinstance(given, Vector | pd.Series):
+        return given.copy() if isinstance(given, pd.Series) else given
+    values = as_floats(given, what)
     return values if values.ndim else float(values)
 
 
@@ -153,8 +158,8 @@ class Covariance(CovarianceModel):
     def _proper(self) -> CovarianceModel:
         if self.df is not None:
             raise InputError("A covariance with StudentT errors cannot be scaled or added to. Do that within StudentT.")
-        if len(self.flat) or len(self.lognormal):
-            kind = "flat" if len(self.flat) else "Lognormal"
+        if len(self.flat) or self.blocks_of("bounded", self.space) or len(self.lognormal):
+            kind = "flat" if len(self.flat) else "Lognormal" if len(self.lognormal) else "Bounded"
             raise InputError(f"A covariance with a {kind} block cannot be scaled or added to. Give a model per block.")
         return self
 
@@ -167,6 +172,28 @@ class Covariance(CovarianceModel):
     def lognormal(self) -> Ints:
         """The positions of the elements for which `matrix` is the covariance of the logs."""
         return self._positions("lognormal")
+
+    def bounds_on(self, space: Space) -> Floats:
+        order = space.order_in(self.space, "the prior", "the prior covariance")
+        return self.bounds.copy() if order is None else self.bounds[:, order]
+
+    @cached_property
+    def bounds(self) -> Floats:
+        """A row of each element's lower bound and a row of its upper one, infinite but in a Bounded block."""
+        if self.model is None or not self.blocks_of("bounded", self.space):
+            return super().bounds_on(self.space)
+        return self.model.bounds_on(self.space)
+
+    @cached_property
+    def bounded(self) -> Ints:
+        """The positions of the elements with a bound, for which `matrix` is the covariance before the cut."""
+        own = self._positions("bounded")
+        return own[np.isfinite(self.bounds[:, own]).any(axis=0)] if len(own) else own
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether no element is lognormal or bounded."""
+        return not len(self.lognormal) and not len(self.bounded)
 
     def _positions(self, kind: Kind) -> Ints:
         runs = [as_indices(self.space.slices[block]) for block in self.blocks_of(kind, self.space)]

@@ -55,22 +55,25 @@ class Scales:
     def logs(self, point: Floats) -> Floats:
         return self.logs_of(self.density.numbers(point[None]))[0] if len(point) else np.zeros(self.count)
 
-    def expand(self, point: Floats) -> tuple[Floats, Floats]:
-        """Return the log prior of the Unknowns and then the logs of the factors, and their Jacobian."""
-        points = stencil(point)
-        return differences(np.column_stack([self.density(points), self.logs_of(self.density.numbers(points))]))
+    def expand(self, points: Floats) -> tuple[Floats, Floats]:
+        """Return for each point the log prior of the Unknowns and then the logs of the factors, and their Jacobian."""
+        around = stencil(points)
+        every = around.reshape(-1, points.shape[-1])
+        rows = np.column_stack([self.density(every), self.logs_of(self.density.numbers(every))])
+        return differences(rows.reshape(*around.shape[:-1], -1))
 
 
 def _no_evidence(numbers: Floats) -> Floats:
     return np.zeros((len(numbers), 1))
 
 
-def stencil(point: Floats) -> Floats:
-    steps = STEP * np.eye(len(point))
-    return np.vstack([point, point + steps, point - steps])
+def stencil(points: Floats) -> Floats:
+    """Return rows with a point, a step up each coordinate and a step down each. Many points give one more axis."""
+    steps = STEP * np.eye(points.shape[-1])
+    return points[..., None, :] + np.vstack([0 * steps[0], steps, -steps])
 
 
 def differences(rows: Floats) -> tuple[Floats, Floats]:
-    """Return a function's value and its derivatives, a row for each coordinate, from its values on a stencil."""
-    up, down = np.split(rows[1:], 2)
-    return rows[0], (up - down) / (2 * STEP)
+    """Return a function's values and their derivatives, a row for each coordinate, from its rows on a stencil."""
+    up, down = np.split(rows[..., 1:, :], 2, axis=-2)
+    return rows[..., 0, :], (up - down) / (2 * STEP)

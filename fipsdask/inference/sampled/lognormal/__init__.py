@@ -1,1 +1,0 @@
-"""Lognormal blocks: their density, its mode, and the coordinates in which chains move."""
