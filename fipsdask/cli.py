@@ -1,6 +1,7 @@
 """The command line. Large modules load on first use, so that `--help` and a faulty run file answer at once."""
 
 import gc
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
@@ -14,6 +15,7 @@ lazy from fipsdask.pipeline.products.results import Results
 lazy from fipsdask.pipeline.run import Run
 lazy from fipsdask.pipeline.scenarios import prepare_all
 lazy from fipsdask.runtime.clusters.local import warm_up
+lazy from fipsdask.study.settings.json_schema import schema_text
 lazy from fipsdask.study.settings.loading import load
 lazy from fipsdask.terminal.status import show_status
 lazy from fipsdask.terminal.summary import show_results
@@ -27,6 +29,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+SCHEMA_FILE = "fipsdask.schema.json"
 WORKERS_MODULES = [
     "fipsdask.posterior.calibration",  # which imports every solver, the stores and the draws
     "fipsdask.draws.summary",
@@ -61,11 +64,20 @@ def _options(
 
 @app.command()
 def init(file: Annotated[Path, typer.Argument(metavar="[FILE]", help="The file to write.")] = Path("run.toml")) -> None:
-    """Write a commented run file, from footprints to national totals."""
+    """Write a commented run file, from footprints to national totals, and beside it a schema for editors."""
     with console.reporting():
         with file.open("x", encoding="utf-8") as written:
+            written.write(f"#:schema ./{SCHEMA_FILE}\n")
             written.write((files("fipsdask.study.settings") / "template.toml").read_text(encoding="utf-8"))
+        with suppress(FileExistsError), file.with_name(SCHEMA_FILE).open("x", encoding="utf-8") as written:
+            written.write(schema_text())
         console.say(f"Wrote {file}. Put in your files, and check it with: fipsdask plan {file}")
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON schema of run files, with which an editor completes, explains and checks their keys."""
+    typer.echo(schema_text(), nl=False)
 
 
 @app.command()

@@ -47,31 +47,61 @@ Listening = Annotated[str, _matching(rf"{HOST}:\d{{1,5}}", 'must be a host and a
 
 
 class Cluster(Section):
-    """Keys of other kinds than the chosen one are allowed, so that one file serves them all."""
+    """Where a run's workers are. The answer is the same on every kind of cluster.
+
+    Keys of other kinds than the chosen one are allowed, so that one file serves them all.
+    """
 
     kind: Word[Kind] = "local"
+    """`"local"` starts processes on this machine. `"existing"` joins a running scheduler, and is the default if there
+    is an `address`. `"slurm"` and `"pbs"` submit a batch job for each worker."""
     workers: Annotated[Count, at_most(limits.WORKERS)] | None = None
+    """The count of worker processes. Locally the default is enough to use the cores, as far as memory allows. Slurm and
+    PBS need this key, which is the most jobs at once."""
     threads: Annotated[Count, at_most(limits.THREADS)] = 1
+    """The threads of each worker."""
     memory: Bytes | None = None
+    """The memory of each worker, such as `"2GB"`. Locally the default is an equal share of 80% of the machine's. Slurm
+    and PBS need this key."""
     dashboard: bool = True
+    """Whether a cluster that the run starts serves Dask's dashboard."""
     dashboard_address: Listening | None = None
+    """Where the dashboard listens. By default that is `"127.0.0.1:8787"`, or else a free port. It has no password, so
+    prefer forwarding the port with SSH."""
     wait: Duration = timedelta(hours=1)
+    """How long a run waits with no worker at all, at its start or later, before it fails."""
 
     address: Annotated[str, AfterValidator(_address)] | None = None
+    """The address of a running scheduler, such as `"tls://node1:8786"`. Without `tls://` or `tcp://`, it uses TLS if
+    there is a certificate."""
     tls_ca: LocalFile | None = None
+    """For a running scheduler, the PEM file of the certificate authority. Give all three TLS files, or none for Dask's
+    own TLS settings."""
     tls_cert: LocalFile | None = None
+    """For a running scheduler, the PEM file of your certificate."""
     tls_key: LocalFile | None = None
+    """For a running scheduler, the PEM file of your private key."""
 
     queue: Name | None = None
+    """The Slurm partition or PBS queue. By default the system chooses."""
     account: Name | None = None
+    """The account that batch jobs are charged to. By default the system chooses."""
     walltime: Duration = timedelta(hours=1)
+    """The time limit of each batch job, such as `"30min"`."""
     min_workers: Annotated[Count, at_most(limits.WORKERS)] = 1
+    """How many batch jobs are kept while there is little to do."""
     directives: Sections[Option] = []
+    """More options for `sbatch` or `qsub`, such as `["--qos=long"]`."""
     setup: Sections[Line] = []
+    """Shell commands that a batch job runs before its worker. The report prints the run file, so put no secret here."""
     python: Line | None = None
+    """The path of Python on the nodes. By default it is that of the run itself."""
     host: Host | None = None
+    """The address on which the scheduler listens for batch jobs. By default it listens on every interface."""
     interface: Name | None = None
+    """In place of `host`, the network that batch jobs use, such as `"ib0"`."""
     tls: bool = True
+    """Whether batch jobs connect over TLS. Without it, whoever reaches the scheduler's port can run code as you."""
 
     @model_validator(mode="before")
     @classmethod

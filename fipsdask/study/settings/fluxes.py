@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from fipsdask import limits
+from fipsdask.study.settings.describing import OneOrList
 from fipsdask.study.settings.unknowns import Spread
 from fipsdask.study.settings.values import (
     Amount,
@@ -67,28 +68,29 @@ Crop = Annotated[list[float], AfterValidator(_is_a_box)]
 
 
 class State(Section):
-    """The period and the steps that are solved for, as ``[state]`` describes them.
+    """The period, the steps and the area that are solved for.
 
-    Parameters
-    ----------
-    start, end
-        Times in UTC. By default the period is the span of the footprints.
-    window
-        In place of `start`, how far the period reaches back from its end.
-    extent
-        South, north, west and east, to widen the footprints' grid.
-    crop
-        South, north, west and east of the cells that are solved for. The others keep their inventories' fluxes.
-    step
-        A length of time such as "1 month". By default there is one step.
+    Examples
+    --------
+    >>> state = fd.study.State(start="2024-01-01", end="2025-01-01", step="1 month")
     """
 
     start: Time | None = None
+    """The start of the period, in UTC. By default it is that of the footprints."""
     end: Time | None = None
+    """The end of the period, in UTC, which is not part of it. By default it is that of the footprints."""
     window: Step | None = None
+    """In place of `start`, how far the period reaches back from its end. It begins at the start of a step, and months
+    follow the calendar."""
     extent: Annotated[list[float], Field(min_length=4, max_length=4)] | None = None
+    """`[south, north, west, east]` of a wider grid than that of the first footprints, in degrees, or in metres on a
+    projected grid."""
     crop: Crop | None = None
+    """`[south, north, west, east]` of the cells that are solved for, in degrees, or in metres on a projected grid. The
+    cells outside keep the fluxes of their inventories."""
     step: Step | None = None
+    """The time for which each element holds, such as `"1 month"`. Months follow the calendar. Other steps count from
+    `start`, or else from a Monday midnight. By default there is one step."""
 
     @model_validator(mode="after")
     def _is_a_period(self) -> Self:
@@ -103,40 +105,57 @@ class State(Section):
 
 class InventoryFiles(Section):
     files: Patterns
+    """The inventory, by moles or by mass, on any grid. It is regridded so that totals are kept."""
     variable: str | None = None
+    """The variable to read. By default it is `flux`, or else the only one on a grid."""
     units: str | None = None
+    """The inventory's units, where its files lack them or have them wrong."""
     stamp: Stamp | None = None
+    """Where in its step each time lies, if the files give no bounds. By default that is as the files state, or else the
+    start. The key is required if the times look like middles, or like the last days of months."""
     positive: Word[Literal["up", "down"]] | None = None
+    """`"up"` if positive numbers are emission, or `"down"` if they are uptake. By default this is as the files
+    state."""
     hold: bool = False
+    """Whether times that the files lack take the nearest earlier step, or else the first. Without `hold` or `repeat`,
+    such times are an error."""
     repeat: bool = False
+    """Whether times before and after the files' span take the same time of their nearest year, as for a climatology."""
     partial: bool = False
+    """Whether the flux is zero where the inventory's grid ends. Otherwise a grid that is too small is an error."""
 
 
 class Std(Section):
-    """A sector's `std` as a map, as the std of some totals, or as a map that is scaled to give those.
+    """A sector's prior std as a map, as the std of some totals, or as a map that is scaled to give those.
 
-    Parameters
-    ----------
-    files
-        Files or xarray objects of stds, in units of a flux, or in "%" or "1" for shares of the inventory.
-    variable, units, stamp
-        Which variable to read, and what the files lack or have wrong.
-    total
-        The std of the sector's total: a share such as "30%", an amount such as "0.5 Tg/yr", or one for each region.
-    of, region
-        The table of totals whose rows get that std, and its regions that do. By default it is the whole domain's.
-    elsewhere
-        The std of the elements outside those regions, such as "50%". By default they are scaled as the regions are.
+    Examples
+    --------
+    >>> std = fd.study.Std(total="30%", of="countries", region="FRANCE")
+    >>> farms = fd.study.Sector(files="farms.nc", length="100km", std=std)
     """
 
     files: Patterns | None = None
+    """A map of stds, in the units of a flux, or in `%` or `1` for shares of the inventory. With a `total`, its pattern
+    is scaled. Without a map, the pattern is one share of the prior everywhere."""
     variable: str | None = None
+    """The variable of the map to read."""
     units: str | None = None
+    """The map's units, where its files lack them or have them wrong."""
     stamp: Stamp | None = None
-    total: Annotated[float | str | dict[str | int, float | str] | None, PlainValidator(_amounts)] = None
+    """Where in its step each time of the map lies, if the files give no bounds."""
+    total: Annotated[
+        float | str | dict[str | int, float | str] | None, PlainValidator(_amounts, Amount | dict[str, Amount])
+    ] = None
+    """The std that the sector's total is to have: a share of that total such as `"30%"`, an amount per time such as
+    `"0.5 Tg/yr"`, or a table with one of these for each region."""
     of: str | None = None
+    """The table under `totals` that gives the mask and the periods. If it has a `frequency`, every period gets the std,
+    and must hold whole steps of the state. By default the total is that of the whole domain and period."""
     region: Some[str | int] | None = None
+    """The regions that each get the std. By default all of the table's do."""
     elsewhere: Amount | None = None
+    """The std of the elements outside those regions, such as `"50%"`. By default they are scaled by the geometric mean
+    of the regions' factors."""
 
     @model_validator(mode="after")
     def _gives_a_std(self) -> Self:
@@ -152,38 +171,45 @@ class Std(Section):
 
 
 class Sector(InventoryFiles, Spread):
-    """An inventory and the elements that adjust it, as ``[sectors.NAME]`` describes them.
+    """An inventory, and the elements of the state that adjust it.
 
-    Parameters
-    ----------
-    files
-        Files, folders, patterns or xarray objects of fluxes.
-    variable, units, stamp, positive
-        Which variable to read, and what the files lack or have wrong.
-    hold, repeat, partial
-        Whether to fill missing times from the step before or from the nearest year, and missing cells with zero.
-    state
-        Whether the elements are "scale" factors or a "flux", or the sector is "fixed".
-    coarsen, basis, basis_variable
-        The elements: blocks of cells, or the regions of a map. By default each cell is one.
-    regions
-        With basis="auto", how many regions to choose from footprints times flux.
-    crop
-        South, north, west and east of the cells that are solved for, in place of the state's.
-    std, length, correlation, timescale, lognormal, unknown
-        Their prior, such as std="50%", length="100km" and timescale="7D". The std may also be a map, or a `Std`.
+    Each sector is a block of the state, labelled by `time` and by `lat` and `lon` or `region`.
+
+    Examples
+    --------
+    >>> farms = fd.study.Sector(files="farms.nc", coarsen=4, std="50%", length="100km", timescale="30D")
+    >>> ocean = fd.study.Sector(files="ocean.nc", state="fixed")
     """
 
     state: Word[Literal["scale", "flux", "fixed"]] = "scale"
-    coarsen: Annotated[list[Side], Field(min_length=2, max_length=2), BeforeValidator(_twice)] | None = None
+    """What is solved for. `"scale"` gives factors on the inventory, `"flux"` gives mean fluxes in µmol m⁻² s⁻¹, and
+    `"fixed"` keeps the inventory as it is."""
+    coarsen: Annotated[list[Side], Field(min_length=2, max_length=2), BeforeValidator(_twice), OneOrList] | None = None
+    """How many cells lie along each side of an element, or `[north, east]` for the two sides. They are counted from the
+    south-west corner. By default each cell is an element."""
     basis: Annotated[OneFile, WrapValidator(_or_auto)] | None = None
+    """A map of regions that are the elements, or `"auto"` to choose them from the footprints. A map is numbered from 1,
+    but in InTEM's outer region definitions 0 is a region too. A cell goes to the region that holds most of it. A cell
+    of no region keeps the inventory's flux, and the run counts these."""
     basis_variable: str | None = None
+    """The variable of the `basis` file to read."""
     regions: Annotated[Count, at_most(limits.REGIONS)] | None = None
+    """How many regions `basis = "auto"` chooses."""
     crop: Crop | None = None
-    std: Annotated[float | str | Std | None, PlainValidator(_std)] = None  # type: ignore[assignment]
+    """`[south, north, west, east]` of this sector's cells that are solved for. By default it is the `crop` under
+    `state`."""
+    std: Annotated[float | str | Std | None, PlainValidator(_std, Amount | Patterns | Std)] = None  # type: ignore[assignment]
+    """The prior std of each element, which every sector needs unless it is fixed. It is a share of the prior such as
+    `"50%"`, or with `state = "flux"` also a flux. It may also be a NetCDF file with a map of stds, or a table that sets
+    the std of a total."""
     length: str | None = None
+    """The distance over which the prior's errors are correlated, such as `"100km"`. Basis regions lie at their
+    centroids, which join their labels. By default there is no correlation in space."""
     lognormal: bool = False
+    """Whether the scale factors have a lognormal prior, so that the fluxes keep their sign. Its mean is 1 and its std
+    is `std`. `length`, `timescale` and `unknown` then apply to the logs."""
     correlation: Word[Literal["exponential", "gaussian", "matern"]] = "exponential"
+    """How the correlation falls with distance."""
 
     @model_validator(mode="after")
     def _fits_its_state(self) -> Self:
@@ -213,31 +239,36 @@ class Sector(InventoryFiles, Spread):
 
 
 class Totals(Section):
-    """A table of emissions by region and period, as ``[totals.NAME]`` describes it.
+    """A table of mean emission rates by region and period, which a run writes to `NAME.csv`.
 
-    Parameters
-    ----------
-    mask, variable, regions
-        A map of regions, as a file or an object, and the regions to take. By default the whole grid is one.
-        A country may also be given by its short name or its ISO code.
-    groups
-        Further rows, each the sum of some regions, such as ``{"BENELUX": ["BEL", "NLD", "LUX"]}``.
-    sectors, by_sector
-        The sectors to count, and whether each gets its own rows.
-    frequency
-        The length of the periods. By default there is one.
-    units
-        A mass or an amount per time.
+    Examples
+    --------
+    >>> benelux = {"BENELUX": ["BEL", "NLD", "LUX"]}
+    >>> countries = fd.study.Totals(mask="countries.nc", regions=["FRA", "DEU"], groups=benelux, frequency="1 year")
     """
 
     mask: OneFile | None = None
+    """A map of regions, on any grid. Its numbers count from 0 into a variable `name`, or follow that variable's
+    coordinate or CF's `flag_values`. Without names they count from 1, or from 0 in InTEM's outer region definitions. By
+    default the whole domain is one region."""
     variable: str | None = None
+    """The variable of the mask to read."""
     regions: Some[str | int] | None = None
+    """The names or numbers of the regions to report, by default all that reach into the domain. A country may also be
+    given by its short name, or by its ISO code of two or three letters. Only the part of a region on the footprints'
+    grid counts, and the run says how much that is."""
     groups: dict[str, Some[str | int]] = {}
+    """Further rows, each the sum of some regions, such as `{ BENELUX = ["BEL", "NLD", "LUX"] }`. The members need not
+    be among `regions`."""
     sectors: Some[str] | None = None
+    """The sectors to count, by default all."""
     by_sector: bool = False
+    """Whether each sector gets rows of its own."""
     frequency: Step | None = None
+    """The length of the periods. A row is labelled by the start of its period, and the run says if it covers only part
+    of one. By default there is one mean over the whole period."""
     units: str = "Tg/yr"
+    """The units of the table: any mass or amount per time."""
 
     @model_validator(mode="after")
     def _has_a_mask(self) -> Self:

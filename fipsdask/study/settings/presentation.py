@@ -13,10 +13,12 @@ NARROWEST, WIDEST = 75, 500  # mm
 
 
 class Units(Section):
-    """The units of a problem's numbers, as ``[units]`` states them. They label results, and convert nothing."""
+    """The units of a problem that states none. They label the results, and convert nothing."""
 
-    state: str | dict[str, str] | None = Field(None, description="Those of the state, or of each of its blocks.")
-    observations: str | dict[str, str] | None = Field(None, description="Those of the observations, or of each block.")
+    state: str | dict[str, str] | None = None
+    """The units of the state, or a table with those of each of its blocks."""
+    observations: str | dict[str, str] | None = None
+    """The units of the observations, or a table with those of each of their blocks."""
 
 
 def _width(text: str) -> str:
@@ -32,30 +34,27 @@ def _colormap(name: str) -> str:
 
 
 class Figures(Section):
-    """The report's figures as files of their own, as ``[figures]`` describes them.
-
-    Parameters
-    ----------
-    format
-        "pdf", "svg" or "png", or a list of these.
-    width, dpi
-        The width on paper, such as "83 mm", and the dots per inch of whatever is saved as pixels.
-    extent
-        South, north, west and east of the maps, in the report too.
-    units
-        The units of the maps of fluxes, such as "kg/km2/yr".
-    colors, limits, log
-        The colour scale of the prior and the posterior: a colormap, its two ends, and whether it is logarithmic.
-    """
+    """Saves the report's figures as files for a journal, and styles its maps."""
 
     format: Some[Word[Literal["pdf", "svg", "png"]]] = ["pdf"]
+    """The kinds of file to save."""
     width: Annotated[str, AfterValidator(_width)] = "180 mm"
+    """The width on paper, from 75 to 500 mm."""
     dpi: Annotated[int, Field(ge=50, le=1200)] = 300
+    """The dots per inch of a PNG file, and of whatever the other formats hold as pixels."""
     extent: Annotated[list[float], Field(min_length=4, max_length=4)] | None = None
+    """`[south, north, west, east]` of the maps, in degrees. Past the date line, write 190 for 170°W. By default the
+    maps show the regions of the totals."""
     units: str | None = None
+    """The units of the maps of emissions, as an amount or a mass such as `"kg/km2/yr"`. By default they are mol m⁻²
+    s⁻¹, with a prefix."""
     colors: Annotated[str, AfterValidator(_colormap)] | None = None
+    """The name of a Matplotlib colormap for the prior and the posterior. By default it runs from yellow to brown, or
+    from blue to red if there are sinks."""
     limits: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    """The two ends of that colour scale. By default they follow the values."""
     log: bool = False
+    """Whether that colour scale is logarithmic."""
 
     @model_validator(mode="after")
     def _ascends(self) -> Self:

@@ -67,33 +67,37 @@ OPERATIONS = {
 
 
 class Grouping(Section):
-    """Groups of labels. `by` names levels or columns of `table`, and `frequency` bins the level of times."""
+    """Groups of labels."""
 
     by: Names = []
+    """The levels of the labels, or the columns of `table`, to group by."""
     frequency: Frequency | None = None
+    """Groups the level of times into periods. It is a length of time such as `"7D"` or `"1 month"`, or one of pandas'
+    calendars such as `"ME"` or `"W-SUN"`."""
     table: OneFile | None = None
+    """A CSV file with a row for each label, whose other columns hold groups or weights."""
 
 
 class Aggregate(Grouping):
-    """A table of sums or means of the state's elements, as ``[aggregates.NAME]`` describes it.
+    """A table of sums or means of the state's elements, which a run writes to `NAME.csv`.
 
-    Parameters
-    ----------
-    by, frequency
-        Levels of the state or columns of `table` to group by, and the length of the periods.
-    table, weights
-        A CSV file or a DataFrame with a row for each label, and its column of weights.
-    statistic, blocks, factor
-        "sum" or "mean", the blocks to take, and a factor on the result.
-    units
-        What to label the result with. Without weights or a factor, it has the state's.
+    Without `by` or `frequency`, it has one row for each block.
+
+    Examples
+    --------
+    >>> weekly = fd.study.Aggregate(blocks=["farms", "waste"], frequency="7D", statistic="mean")
     """
 
     statistic: Word[Literal["sum", "mean"]] = "sum"
+    """Whether the elements of a group are summed or averaged."""
     blocks: Some[str] | None = None
+    """The blocks of the state to take. By default it takes all that have the levels."""
     weights: str | None = None
+    """The column of `table` that holds the weights. By default they are equal."""
     factor: float = 1.0
+    """A number that multiplies the result, to convert its units."""
     units: str | None = None
+    """The units that label the result. Without weights or a factor, the default is those of the state."""
 
     @model_validator(mode="after")
     def _weights_have_a_table(self) -> Self:
@@ -103,21 +107,42 @@ class Aggregate(Grouping):
 
 
 class Derived(Section):
-    """A function of each draw: one of the OPERATIONS, on aggregates, Unknowns or other derived quantities."""
+    """A quantity that is computed in every draw and summarized last, in `NAME.csv`.
+
+    Give exactly one of the operations, which are the keys from `sum` to `exceedance`. A quantity is the name of an
+    aggregate, a table of totals, an Unknown or another derived quantity. To take some of its rows, give their labels,
+    as in `{ of = "weekly", region = "Cities" }`.
+    """
 
     sum: Terms | None = None
+    """Adds a list of quantities row by row. Given one quantity, it sums each group of its rows."""
     difference: Operands | None = None
+    """`[A, B]` gives A - B."""
     ratio: Operands | None = None
+    """`[A, B]` gives A / B."""
     share: Operand | None = None
+    """Divides each row of a quantity by the sum of its group."""
     maximum: Operand | None = None
+    """Takes the largest row in each group of a quantity."""
     minimum: Operand | None = None
+    """Takes the smallest row in each group of a quantity."""
     trend: Operand | None = None
+    """Takes the least-squares slope of a quantity along a level."""
     exceedance: Operand | None = None
+    """Gives 1 if a quantity lies strictly within the thresholds `above` and `below`, and otherwise 0. Its mean is the
+    probability of that."""
     over: Some[str] | None = None
+    """For `sum`, `share`, `maximum` and `minimum`, the levels that vary within a group. `"block"` joins blocks that
+    have the same levels. By default each block is one group."""
     along: str | None = None
+    """For `trend`, a level of numbers or times. By default it is the level of times, along which a slope is per year of
+    365.25 days."""
     above: float | None = None
+    """For `exceedance`, the threshold that the quantity must lie above."""
     below: float | None = None
+    """For `exceedance`, the threshold that the quantity must lie below."""
     factor: float = 1.0
+    """A number that multiplies the result."""
 
     @property
     def operation(self) -> str:
@@ -144,21 +169,40 @@ class Derived(Section):
 
 
 class DrawSettings(Section):
+    """Draws from the posterior, which give the tables their quantiles."""
+
     count: Annotated[Count, at_most(limits.DRAWS)] = 1000
+    """The number of draws."""
     seed: Seed = 0
+    """The seed of the random numbers. One seed gives the same draws on any cluster, unless the posterior is sampled by
+    chains."""
     quantiles: Annotated[Some[Probability], at_most(limits.QUANTILES)] = [0.025, 0.5, 0.975]
+    """The quantiles to report, between 0 and 1."""
 
 
 class Prediction(Section):
+    """Predicts each observation that was used, from the draws."""
+
     noise: Some[bool] = [False, True]
+    """`false` gives the `fitted_` columns, Hx + c. `true` gives the `predicted_` columns, which add the observations'
+    error."""
 
 
 class Checks(Section):
+    """Compares statistics of the observations with those of simulated data sets, one for each draw.
+
+    A tail probability near 0 or 1 means that the model does not reproduce that statistic.
+    """
+
     statistics: Some[Word[Literal["mean", "std", "min", "max"]]] = ["mean", "std", "min", "max"]
+    """The statistics to compare."""
     against: Some[Word[Literal["posterior", "prior"]]] = ["posterior"]
+    """The distributions to simulate from. The prior must be proper."""
 
 
 class CrossValidation(Grouping):
+    """Scores each group of observations by how well the others predict it. It needs `by` or `frequency`."""
+
     @model_validator(mode="after")
     def _has_groups(self) -> Self:
         if not self.by and self.frequency is None:
@@ -167,82 +211,135 @@ class CrossValidation(Grouping):
 
 
 class Worth(Grouping):
-    """What observations are worth to the tables, as ``[worth]`` describes it.
-
-    Parameters
-    ----------
-    by, frequency, table
-        The groups of observations to leave out in turn. By default they are the sites.
-    tables
-        The totals or aggregates whose stds are wanted.
-    count
-        How many of the sites without observations to choose, for the first of the tables.
-    hours
-        The hours of the day at which those would be used. By default they are those of the observations.
-    """
+    """Finds which observations constrain which total, and which new sites would help most."""
 
     by: Names = ["site"]
+    """The levels of the observations, or the columns of `table`, whose groups are left out in turn."""
     tables: Some[str] | None = None
+    """The totals and aggregates whose stds are wanted. By default they are those of at most 200 rows, or else all."""
     count: Count | None = None
+    """How many of the sites without observations to choose, for the first of the `tables`. By default none is
+    chosen."""
     hours: Annotated[list[Annotated[float, Field(ge=0, le=24)]], Field(min_length=2, max_length=2)] | None = None
+    """The hours of the day at which the new sites would be used. By default they are those of the observations. The key
+    is needed if the sections of observations differ in their hours or means."""
 
 
 class Resolution(Section):
-    """Averaging kernels and correlations of some `tables`, and the DOFS by block, as ``[resolution]`` asks for them."""
+    """Finds which totals the observations tell apart: their averaging kernels, correlations and DOFS."""
 
     tables: Some[str] | None = None
+    """The totals and aggregates to describe. By default they are those of at most 200 rows, or else all."""
 
 
 class Calibration(Section):
+    """Draws truths from the prior, simulates their observations, solves, and counts how often intervals hold the truth.
+
+    The prior must be proper. It tests the problem as stored, at a gamma of 1, and tests its Unknowns too.
+    """
+
     aggregates: Some[str] | None = None
+    """The aggregates whose intervals are tested, by default all."""
     runs: Annotated[Count, at_most(limits.RUNS)] = 100
+    """The number of simulated problems."""
     levels: Annotated[Some[Annotated[Probability, Field(gt=0, lt=1)]], at_most(limits.QUANTILES)] = [0.8, 0.95]
+    """The probabilities of the intervals."""
     seed: Seed = 0
+    """The seed of the random numbers."""
 
 
 class Settings(Section):
     """All that a study describes."""
 
     output: Folder | None = None
+    """The folder or `s3://` URL for the results."""
     problem: StorePlace | None = None
+    """A store that `Problem.to_zarr` wrote, as a folder or an `s3://` URL. A file gives its problem in exactly one way:
+    by this key, or by `footprints`, `imi`, `matrices` or `regression`."""
     imi: Imi | None = None
+    """A run of the Integrated Methane Inversion."""
     matrices: Matrices | None = None
+    """H and its vectors, in one NetCDF, Zarr or npz file."""
     regression: Regression | None = None
+    """A linear regression on a CSV table."""
     footprints: Sections[Footprints] = []
+    """The footprints. Repeat the section for sets that need different keys. They need `species`, `observations`,
+    `sectors` and `background` too."""
     observations: Sections[Observations] = []
+    """The observations. Repeat the section for sets that need different keys."""
     species: Annotated[str, Field(min_length=1)] | None = None
+    """The gas, such as `"ch4"`, which a run from footprints needs. A file that says it holds another gas is refused."""
     molar_mass: Positive | None = None
+    """The molar mass of the gas, in g/mol. It is known for the common gases and halocarbons."""
     mole_fraction: MoleFraction | None = None
+    """The unit of the stored observations and offsets. By default it is ppm for CO2, ppb for CH4, N2O, CO and H2, and
+    ppt for other gases."""
     state: State = State()
+    """The period, the steps and the area that are solved for."""
     sectors: dict[FileName, Sector] = {}
+    """The inventories, each under a name of your choice."""
     background: Background | None = None
+    """The mole fraction without the emissions of the domain."""
     errors: Errors = Errors()
+    """The errors of the model."""
     sites: Some[str] | None = None
+    """The sites to fit, in any letter case. `"TAC"` stands for all of a tower's inlets, and `"TAC-100m"` for one. By
+    default all are fitted."""
     filters: dict[FileName, Filter] = {}
+    """Tests that data must pass, each under a name of your choice."""
     validation: Validation | None = None
+    """Sites that are modelled and scored but not fitted."""
     gases: dict[FileName, FurtherGas] = {}
+    """Further gases that the sectors emit, each under its name."""
     save_mole_fractions: bool = True
+    """Whether to write `mole_fractions.nc`. That takes a pass over H if it has over 20,000 rows or 4 million
+    entries."""
     method: Word[str] = "auto"
+    """How to solve: `"state"`, `"observation"`, `"sequential"` or `"iterative"`. With `"auto"`, the plan chooses."""
     gamma: Positive = 1.0
+    """A number that divides the covariance of the observations' errors, so that below 1 they count for less. An IMI run
+    takes its config's `Gamma` unless you give this key."""
     gamma_sweep: Annotated[Some[Positive], at_most(limits.GAMMAS)] | None = None
+    """Gammas to compare in `gamma_sweep.csv`. The other results keep `gamma`."""
     tolerance: Annotated[float, Field(gt=0, lt=1)] = Convergence.tolerance
+    """The error at which the iterative method stops."""
     max_iterations: Annotated[Count, at_most(limits.ITERATIONS)] = Convergence.max_iterations
+    """The iterations after which the iterative method fails. Where the posterior is sampled, it is the most steps of
+    each chain."""
     effective_size: Annotated[int, Field(ge=100), at_most(limits.EFFECTIVE_SIZE)] | None = None
+    """Chains run until every element and Unknown that they sample has this many effective draws. By default that is 400
+    to 4,000 with a lognormal block, by the size of the state, and otherwise 1,000."""
     workdir: Folder | None = None
+    """Where to keep the checkpoints, and a scratch folder that is removed after the run. It is a folder that every
+    worker sees, or an `s3://` URL. By default it is `.fipsdask` in the output folder."""
     totals: dict[FileName, Totals] = {}
+    """Tables of emissions by region and period, each under a name of your choice."""
     aggregates: dict[FileName, Aggregate] = {}
+    """Tables of sums or means of the state's elements, each under a name of your choice."""
     derived: dict[FileName, Derived] = {}
+    """Quantities that are computed in every draw, each under a name of your choice."""
     prediction: Prediction | None = None
+    """Predictions of the observations."""
     checks: Checks | None = None
+    """Comparisons of the observations with simulated ones."""
     draws: Annotated[DrawSettings | None, Field(validate_default=True)] = None
+    """Draws from the posterior, which give the tables their quantiles."""
     cross_validation: CrossValidation | None = None
+    """Scores of how well the other observations predict each group."""
     calibration: Calibration | None = None
+    """A test of how often the intervals hold a simulated truth."""
     worth: Worth | None = None
+    """Which observations constrain which total, and which new sites would help most."""
     resolution: Resolution | None = None
+    """Which totals the observations tell apart."""
     scenarios: dict[str, Scenario] = {}
+    """The same problem with some keys changed, each under a name of your choice. They are solved in the same run."""
     units: Units = Units()
+    """The units of a problem that states none."""
     figures: Figures | None = None
+    """The report's figures as files, and the style of its maps."""
     cluster: Cluster = Cluster()
+    """Where the workers are. By default they are processes on this machine."""
 
     _text: str = ""
     _objects: dict[str, str] = {}  # what to call the files that objects were written to
@@ -342,7 +439,7 @@ class Settings(Section):
 class RunFile(Settings):
     """Settings that can be run, since they say where the results go."""
 
-    output: Folder
+    output: Folder = Field(description=Settings.model_fields["output"].description)
 
 
 def _paths_in(value: object) -> Iterator[Path]:

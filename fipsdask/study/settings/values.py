@@ -30,6 +30,7 @@ from fipsdask.readers.bucket import BucketFile
 from fipsdask.readers.paths import as_path
 from fipsdask.runtime.places import Store, is_url, locate
 from fipsdask.runtime.s3 import S3Path
+from fipsdask.study.settings.describing import OneOrList, with_keys, written_as
 lazy from fipsdask.problem import Problem
 lazy from fipsdask.study.settings import loading
 
@@ -66,9 +67,20 @@ class _Worded(ModelMetaclass):
 
 
 class Section(BaseModel, metaclass=_Worded):
+    """Some keys of a run file. The docstring below each key describes it for `help`, the manual and editors."""
+
     model_config = ConfigDict(
-        extra="forbid", strict=True, frozen=True, allow_inf_nan=False, arbitrary_types_allowed=True
+        extra="forbid",
+        strict=True,
+        frozen=True,
+        allow_inf_nan=False,
+        arbitrary_types_allowed=True,
+        use_attribute_docstrings=True,
     )
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        cls.__doc__ = with_keys(cls)
 
     @model_validator(mode="before")
     @classmethod
@@ -265,34 +277,44 @@ def _two_rows(value: Any) -> tuple[Selection, Selection]:
     return _rows(value[0]), _rows(value[1])
 
 
-Some = Annotated[list[T], Field(min_length=1), BeforeValidator(_as_list), AfterValidator(_distinct)]
-"""One value, or a list of them without repeats."""
+PATH = written_as("a path", "string")
+PATTERN = written_as("a file, folder or pattern", "string")
+LENGTH = written_as("a length of time", "string")
+AMOUNT = written_as("an amount", "string", "number")
+QUANTITY = written_as("a quantity", "string", "object")
 
-Place = Annotated[Path, PlainValidator(_place)]
-LocalFile = Annotated[Path, PlainValidator(_file_here)]
-Folder = Annotated[Path, PlainValidator(_folder)]  # or an S3Path
-OneFile = Annotated[Path, _or_object(_place)]
-StorePlace = Annotated[Path | str | InMemory, PlainValidator(_store)]
-"""A folder, the text of an s3:// URL, or a Problem."""
-
-Patterns = Annotated[list[Annotated[Path, _or_object(_pattern)]], Field(min_length=1), BeforeValidator(_as_list)]
-Sections = Annotated[list[T], BeforeValidator(_as_list)]
+Sections = Annotated[list[T], BeforeValidator(_as_list), OneOrList]
 """[name] once, or [[name]] several times."""
 
-Step = Annotated[timedelta | Months, PlainValidator(durations.step)]
-Frequency = Annotated[Any, PlainValidator(_frequency)]
-Duration = Annotated[timedelta, PlainValidator(durations.duration)]
-Time = Annotated[datetime, PlainValidator(_time)]
-Amount = Annotated[float | str, PlainValidator(_amount)]
+Some = Annotated[list[T], Field(min_length=1), BeforeValidator(_as_list), AfterValidator(_distinct), OneOrList]
+"""One value, or a list of them without repeats."""
+
+Place = Annotated[Path, PlainValidator(_place), PATH]
+LocalFile = Annotated[Path, PlainValidator(_file_here), PATH]
+Folder = Annotated[Path, PlainValidator(_folder), PATH]  # or an S3Path
+OneFile = Annotated[Path, _or_object(_place), PATH]
+StorePlace = Annotated[Path | str | InMemory, PlainValidator(_store), PATH]
+"""A folder, the text of an s3:// URL, or a Problem."""
+
+Patterns = Annotated[
+    list[Annotated[Path, _or_object(_pattern), PATTERN]], Field(min_length=1), BeforeValidator(_as_list), OneOrList
+]
+Step = Annotated[timedelta | Months, PlainValidator(durations.step), LENGTH]
+Frequency = Annotated[Any, PlainValidator(_frequency), LENGTH]
+Duration = Annotated[timedelta, PlainValidator(durations.duration), LENGTH]
+Time = Annotated[datetime, PlainValidator(_time), written_as("a time", "string")]
+Amount = Annotated[float | str, PlainValidator(_amount), AMOUNT]
 FileName = Annotated[str, AfterValidator(_file_name)]
-Names = Annotated[list[str], BeforeValidator(_as_list), AfterValidator(_distinct)]
+Names = Annotated[Sections[str], AfterValidator(_distinct)]
 Word = Annotated[T, BeforeValidator(_lowered)]
 Stamp = Word[Literal["start", "middle", "end"]]  # where in its interval a time lies
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Probability = Annotated[float, AfterValidator(_probability)]
-Bytes = Annotated[float, BeforeValidator(_as_bytes)]
-Operand = Annotated[Selection, PlainValidator(_rows)]
-Operands = Annotated[tuple[Selection, Selection], PlainValidator(_two_rows)]
-Terms = Annotated[tuple[Selection, ...], PlainValidator(_terms)]
+Bytes = Annotated[float, BeforeValidator(_as_bytes), written_as("a size", "string", "number")]
+Operand = Annotated[Selection, PlainValidator(_rows), QUANTITY]
+Operands = Annotated[
+    tuple[Selection, Selection], PlainValidator(_two_rows), written_as("a list of two quantities", "array")
+]
+Terms = Annotated[tuple[Selection, ...], PlainValidator(_terms, json_schema_input_type=Sections[Operand])]
