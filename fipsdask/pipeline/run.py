@@ -23,7 +23,7 @@ from fipsdask.pipeline.products.results import Results
 from fipsdask.pipeline.record import Record
 from fipsdask.pipeline.scenarios import Scenarios
 from fipsdask.posterior.posterior import Posterior
-from fipsdask.runtime.leases import Lease, lock_for
+from fipsdask.runtime.leases import confirmation_of, lock_for
 from fipsdask.runtime.places import remove_tree
 from fipsdask.runtime.progress import timing
 from fipsdask.runtime.s3 import AccessError
@@ -158,9 +158,7 @@ class Run:
                 stage()
 
     def _confirm(self) -> None:
-        """A lease, unlike a lock on a file, is lost by a run that is suspended or cut off."""
-        if isinstance(self._held, Lease):
-            self._held.check()
+        confirmation_of(self._held)()
 
     def _enter(self, phase: str) -> None:
         self._confirm()

@@ -11,31 +11,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
-import xxhash
 lazy from zarr.buffer import default_buffer_prototype
 
 from fipsdask.errors import InputError
-from fipsdask.runtime.s3 import S3Path
+from fipsdask.runtime.s3 import S3Path, Status
 lazy from fipsdask.runtime.cache import local_copy
 
 WILDCARD = re.compile(r"[*?[]")
-
-
-class Status(NamedTuple):
-    """An object's size and ETag, under the names of a file's status. A number from the ETag stands for its times."""
-
-    st_size: int
-    etag: str
-
-    @property
-    def st_mtime_ns(self) -> int:
-        return xxhash.xxh32_intdigest(self.etag.encode())
-
-    @property
-    def st_ctime_ns(self) -> int:
-        return xxhash.xxh3_64_intdigest(self.etag.encode())
 
 
 @dataclass(frozen=True)
@@ -99,10 +83,9 @@ class BucketFile:
         if not self.place.key:
             raise FileNotFoundError(errno.ENOENT, "It is a bucket", str(self))
         try:
-            about = self.place._call("head_object", Key=self.place.key)
+            return self.place.stat()
         except FileNotFoundError:
             raise FileNotFoundError(errno.ENOENT, "No such object", str(self)) from None
-        return Status(about["ContentLength"], about["ETag"])
 
     def is_file(self) -> bool:
         try:
@@ -113,7 +96,7 @@ class BucketFile:
     def is_dir(self) -> bool:
         if self.listed is not None:
             return False
-        return not self.place.key or any(self._listing("", is_deep=True))
+        return not self.place.key or any(self.place.listing("", is_deep=True))
 
     def is_symlink(self) -> bool:
         return False
@@ -137,27 +120,11 @@ class BucketFile:
         start = WILDCARD.split(pattern)[0]
         is_deep = "/" in pattern[len(start) :] or "**" in pattern
         matches = re.compile(glob.translate(pattern, recursive=True, include_hidden=hidden, seps="/")).match
-        return [found for found in self._listing(start, is_deep) if matches(found.place.key[len(self._prefix) :])]
+        prefix, listed = posixpath.join(self.place.key, ""), self.place.listing(start, is_deep)
+        return [BucketFile(place, status) for place, status in listed if matches(place.key.removeprefix(prefix))]
 
     def rglob(self, pattern: str) -> list[BucketFile]:
         return self.glob(f"**/{pattern}", hidden=True)
-
-    @property
-    def _prefix(self) -> str:
-        return posixpath.join(self.place.key, "")
-
-    def _listing(self, start: str, is_deep: bool) -> Iterator[BucketFile]:
-        request = {"Prefix": self._prefix + start} | ({} if is_deep else {"Delimiter": "/"})
-        while True:
-            page = self.place._call("list_objects_v2", **request)
-            for own in page.get("Contents", ()):
-                if not own["Key"].endswith("/"):  # by which consoles mark a folder
-                    yield BucketFile(S3Path(self.place.bucket, own["Key"]), Status(own["Size"], own["ETag"]))
-            for own in page.get("CommonPrefixes", ()):
-                yield BucketFile(S3Path(self.place.bucket, own["Prefix"].rstrip("/")))
-            if not page.get("IsTruncated"):
-                return
-            request["ContinuationToken"] = page["NextContinuationToken"]
 
 
 class Chunks(Mapping[str, Any]):

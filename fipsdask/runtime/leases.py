@@ -9,6 +9,7 @@ import json
 import os
 import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from threading import Event, Thread, current_thread
@@ -61,6 +62,10 @@ class Lease:
         """Raise BusyError if another process has taken it, as one may while this one is suspended or cut off."""
         if not self._is_ours():
             raise BusyError(f"The lock {self.path} was lost to another run while this one was silent. Run again.")
+
+    def __getstate__(self) -> dict[str, object]:
+        """A task gets only what `check` needs."""
+        return {"path": self.path, "_token": self._token}
 
     def __enter__(self) -> Self:
         return self if self._renewing.is_alive() else self.acquire()
@@ -122,6 +127,11 @@ def _machine() -> str:
 def lock_for(place: Store) -> BaseFileLock | Lease:
     """Return a lock that one process holds at a time, and that a killed one does not keep."""
     return FileLock(place, thread_local=False) if isinstance(place, Path) else Lease(place)
+
+
+def confirmation_of(lock: BaseFileLock | Lease) -> Callable[[], None]:
+    """Return what raises BusyError if a lock was lost, also in a task. Only a lease can be."""
+    return lock.check if isinstance(lock, Lease) else lambda: None
 
 
 def new_leased(place: S3Path, prefix: str) -> tuple[S3Path, Lease]:

@@ -7,13 +7,15 @@ import errno
 import logging
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import xxhash
 
 from fipsdask.errors import StoreError
 
@@ -29,6 +31,21 @@ class AccessError(StoreError):
 
 class UnmetError(Exception):
     """The object was not in the state that a conditional write asked for."""
+
+
+class Status(NamedTuple):
+    """An object's size and ETag, under the names of a file's status. A number from the ETag stands for its times."""
+
+    st_size: int
+    etag: str
+
+    @property
+    def st_mtime_ns(self) -> int:
+        return xxhash.xxh32_intdigest(self.etag.encode())
+
+    @property
+    def st_ctime_ns(self) -> int:
+        return xxhash.xxh3_64_intdigest(self.etag.encode())
 
 
 @lru_cache(maxsize=1)
@@ -109,6 +126,24 @@ class S3Path:
         """Return every object below this path."""
         return self._list("find")
 
+    def listing(self, start: str, is_deep: bool) -> Iterator[tuple[S3Path, Status | None]]:
+        """Yield what lies in this folder, or anywhere below, under a name that begins so. A folder has no status."""
+        request = {"Prefix": posixpath.join(self.key, "") + start} | ({} if is_deep else {"Delimiter": "/"})
+        while True:
+            page = self._call("list_objects_v2", **request)
+            for own in page.get("Contents", ()):
+                if not own["Key"].endswith("/"):  # by which consoles mark a folder
+                    yield S3Path(self.bucket, own["Key"]), Status(own["Size"], own["ETag"])
+            for own in page.get("CommonPrefixes", ()):
+                yield S3Path(self.bucket, own["Prefix"].rstrip("/")), None
+            if not page.get("IsTruncated"):
+                return
+            request["ContinuationToken"] = page["NextContinuationToken"]
+
+    def stat(self) -> Status:
+        about = self._call("head_object", Key=self.key)
+        return Status(about["ContentLength"], about["ETag"])
+
     def read_bytes(self) -> bytes:
         return bytes(self._ask(lambda s3: s3.cat_file(str(self))))
 
@@ -143,7 +178,7 @@ class S3Path:
     def version(self) -> str | None:
         """Return a tag that changes when this object does, or None if there is no object."""
         try:
-            return str(self._call("head_object", Key=self.key)["ETag"])
+            return self.stat().etag
         except FileNotFoundError:
             return None
 

@@ -189,6 +189,23 @@ def test_a_second_solve_uses_the_checkpoints(store, proxy, work, monkeypatch):
     assert [path for path in paths if "/kept/" in path] and not [path for path in paths if "forward-" in path]
 
 
+def test_a_solve_that_lost_its_lock_leaves_the_checkpoints_alone(s3, store, proxy, work, monkeypatch):
+    theirs = locate(work) / "kept/statistics/part-0123456789ab/zarr.json"
+
+    def take_over(method, path):
+        if method == "PUT" and "fipsdask-scratch-" not in path and path.endswith(".lock"):
+            locked.append(path)
+        elif locked and method == "GET" and "?" in path:  # the solve has its lock, and lists the checkpoints
+            s3.pipe({f"{work}/kept/statistics/.lock": b"another's", str(theirs): b"{}"})
+            locked.clear()
+
+    locked = []
+    monkeypatch.setattr(proxy, "choose", take_over)
+    with pytest.raises(fd.BusyError, match="was lost"):
+        fd.solve(fd.open_problem(store), "state", workdir=work, checkpoints=f"{work}/kept")
+    assert [file for file in locate(f"{work}/kept").files() if "part-" in file.key] == [theirs]
+
+
 def test_an_unknown_gives_the_local_answer(workers, work):
     unknown = problem(std=fd.Unknown("sigma", stats.lognorm(0.5)))
     unknown.to_zarr(f"{work}.zarr")

@@ -4,7 +4,7 @@ A checkpoint names its blocks by their content and its columns by their labels. 
 those blocks, whatever its other observations, its prior and its other elements are.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -61,6 +61,7 @@ class Keeper:
     starts: Ints  # of their rows
     names: np.ndarray  # of the state's elements
     setting: Reduction
+    confirm: Callable[[], None] = lambda: None  # raises if another solve has taken over the folder
 
     @classmethod
     def of(cls, data: Pass, setting: Reduction) -> Keeper | None:
@@ -94,6 +95,7 @@ class Keeper:
     ) -> Checkpoint:
         """Write the statistics of some blocks on a patch of the tiles: with a scratch folder, by tasks."""
         assert found.sample is not None
+        self.confirm()
         places, rows = found.sample.places, found.sample.block.csr()
         block_of = np.searchsorted(self.starts, places, "right") - 1
         sampled_blocks, within = np.searchsorted(blocks, block_of), places - self.starts[block_of]

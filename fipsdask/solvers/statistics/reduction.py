@@ -4,15 +4,17 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import ceil
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fipsdask.errors import StoreError
 from fipsdask.linalg.arrays import Ints, as_indices, fetch
 from fipsdask.linalg.tiles import Tile, lower_triangle
 from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime import progress
-from fipsdask.runtime.leases import lock_for
+from fipsdask.runtime.leases import confirmation_of, lock_for
 from fipsdask.runtime.scratch import Scratch, discard
 from fipsdask.solvers.planning.plan import Plan
 from fipsdask.solvers.planning.projections import DISK_BYTES, FEW_WRITERS
@@ -27,6 +29,7 @@ from fipsdask.store.parts import keep_parts, remove_parts
 
 MOST_KEPT = 8  # checkpoints. With more, a changed block spoils less, but every solve has more to add up.
 LEAST_SECONDS, WRITING_SHARE = 2.0, 0.02  # between a task's checkpoints, and of its time that they may take
+UPLOADED_BYTES = 5e7  # in a second, by one task to a bucket
 
 
 def pieces(row_pass: RowPass, plan: Plan) -> list[Piece]:
@@ -42,8 +45,14 @@ def reduce_observations(data: Pass, classes: Ints | None = None, count: int = 1)
     setting = Reduction(data.inputs.prior.values, plan.edges, batch, classes, count, share_of(row_pass))
     if (keeper := Keeper.of(data, setting)) is None:
         return _sum(_into_scratch(data, pieces(row_pass, plan), setting), setting, data.scratch)
-    with lock_for(keeper.folder / LOCK_FILE):  # solves take turns, since each removes the checkpoints it does not use
-        return _resume(data, keeper)
+    lock = lock_for(keeper.folder / LOCK_FILE)  # solves take turns, since each removes the checkpoints it does not use
+    keeper = replace(keeper, confirm=confirmation_of(lock))
+    with lock:
+        try:
+            return _resume(data, keeper)
+        except StoreError:
+            keeper.confirm()  # a solve that took over may have removed what this one was reading
+            raise
 
 
 def _run[T](data: Pass, tasks: Sequence[Piece], function: Callable[..., T], *common: Any) -> list[T]:
@@ -128,6 +137,7 @@ def _resume(data: Pass, keeper: Keeper) -> Statistics:
             kept.append(keeper.write(blocks, lower_triangle(len(setting.edges) - 1), sums[-1], scratch).name)
     # The result is a copy, since a later solve may remove these checkpoints while this one's posterior lives.
     result = _sum(sums, setting, scratch, copy=True)
+    keeper.confirm()
     keep_parts(keeper.folder, kept)
     return result
 
@@ -146,7 +156,8 @@ def _reduce_and_keep(task: Piece, row_pass: RowPass, keeper: Keeper) -> Kept:
     (blocks, patch), setting = task, keeper.setting
     reducer, last, written = Reducer(patch, row_pass, setting), None, time.monotonic()
     tile_bytes = 8.0 * setting.count * np.diff(setting.edges).max() ** 2
-    interval = max(LEAST_SECONDS, len(patch) * tile_bytes / DISK_BYTES / WRITING_SHARE)
+    rate = DISK_BYTES if isinstance(keeper.folder, Path) else UPLOADED_BYTES
+    interval = max(LEAST_SECONDS, len(patch) * tile_bytes / rate / WRITING_SHARE)
     for done in reducer.add(blocks):
         if done == len(blocks) or time.monotonic() - written >= interval:
             new = keeper.write(blocks[:done], patch, reducer.so_far())
