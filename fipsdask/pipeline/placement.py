@@ -1,11 +1,9 @@
 """The cluster that a run file asks for: its size, and how it is started or joined."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 import dask
 from distributed import Client
@@ -19,7 +17,7 @@ from fipsdask.runtime.clusters.remote import connected
 from fipsdask.runtime.clusters.supervision import Waiting, await_worker, supervised
 from fipsdask.runtime.places import Store, remove_tree
 from fipsdask.runtime.resources import Resources
-from fipsdask.runtime.scratch import Scratch
+from fipsdask.runtime.scratch import DiskScratch, Scratch
 from fipsdask.store.manifest import checksum
 from fipsdask.study.settings.cluster import QUEUE_KEYS, Cluster
 from fipsdask.study.settings.schema import RunFile
@@ -57,10 +55,8 @@ def client_of(settings: RunFile, resources: Resources, scratch: Store) -> Iterat
     if cluster.kind == "local":
         with ExitStack() as stack:
             # Dask's own files need a disk.
-            own = scratch if isinstance(scratch, Path) else stack.enter_context(Scratch(tempfile.gettempdir())).folder
-            client = stack.enter_context(
-                local_cluster(resources, cast(Path, own), cluster.dashboard, cluster.dashboard_address)
-            )
+            own = scratch if isinstance(scratch, Path) else stack.enter_context(DiskScratch(scratch)).folder
+            client = stack.enter_context(local_cluster(resources, own, cluster.dashboard, cluster.dashboard_address))
             stack.enter_context(dask.config.set({"temporary-directory": str(scratch)}))
             yield client
         return

@@ -107,12 +107,12 @@ def _lend(lenders: Iterable[Path], borrower: Path) -> None:
 
 
 def _copy_part(source: Store, target: Store) -> None:
-    if isinstance(source, Path):
-        shutil.copytree(source, cast(Path, target), copy_function=_link)
-    elif source != target:
+    if isinstance(source, Path) and isinstance(target, Path):
+        shutil.copytree(source, target, copy_function=_link)
+    elif isinstance(source, S3Path) and isinstance(target, S3Path) and source != target:
         description = source / ROOT_FILE  # goes last, since it makes the part count as whole
         for file in sorted(source.files(), key=description.__eq__):
-            file.copy_to(cast(S3Path, target) / file.key.removeprefix(f"{source.key}/"))
+            file.copy_to(target / file.key.removeprefix(f"{source.key}/"))
 
 
 def _link(source: str, target: str) -> None:

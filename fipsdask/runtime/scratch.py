@@ -176,6 +176,16 @@ class Scratch:
         return self.map(stage, _apply, [function], first, *common)[0]
 
 
+class DiskScratch(Scratch):
+    """A scratch folder for what cannot be in a bucket. If `within` is in one, it is made in the temporary folder."""
+
+    folder: Path
+
+    def __init__(self, within: Store | Scratch) -> None:
+        place = within.folder if isinstance(within, Scratch) else within
+        super().__init__(within if isinstance(place, Path) else tempfile.gettempdir())
+
+
 def _new_folder(place: Path) -> Path:
     try:
         place.mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import dask
@@ -26,7 +26,7 @@ from fipsdask.readers.paths import as_path
 from fipsdask.runtime.cache import writing_file
 from fipsdask.runtime.places import Store, remove_tree
 from fipsdask.runtime.s3 import S3Path
-from fipsdask.runtime.scratch import Scratch
+from fipsdask.runtime.scratch import DiskScratch, Scratch
 from fipsdask.runtime.sharing import shared, sharing
 from fipsdask.store.manifest import GROUP_NAME, Reader, checksum
 from fipsdask.study import conversions
@@ -116,8 +116,8 @@ def _write(data: Any, keys: tuple[str, ...], stem: str, folder: Store) -> Path:
                 write(path)
         return as_path(place)
     if not own.exists():
-        with Scratch(folder) as draft:  # so that half a file never has the name
-            filled = cast(Path, draft.folder) / "own"
+        with DiskScratch(folder) as draft:  # so that half a file never has the name
+            filled = draft.folder / "own"
             (path := filled / name).parent.mkdir(parents=True)
             write(path)
             filled.rename(own)

@@ -2,12 +2,10 @@
 
 import logging
 import shutil
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import cast
 
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.outcome import Outcome
@@ -25,7 +23,7 @@ from fipsdask.pipeline.products.simulation import Simulated, simulate
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.report.totals import moments
 from fipsdask.report.verdict import Level
-from fipsdask.runtime.scratch import Scratch
+from fipsdask.runtime.scratch import DiskScratch
 
 logger = logging.getLogger(__name__)
 
@@ -64,11 +62,8 @@ def collect(job: Job, posterior: Posterior, scenarios: Mapping[str, Outcome]) ->
     further = dict([*sites.tables(job.units), *resolved.tables()])  # too long to be shown as they are
     for note in sites.notes:
         logger.log(logging.WARNING if job.settings.worth and not sites.candidates else logging.INFO, "%s", note)
-    within = posterior.inference.scratch  # NetCDF is written to a disk
-    scratch = Scratch(within if isinstance(within.folder, Path) else tempfile.gettempdir())
-    written = {
-        path.name: path for path in paris.write(job, posterior, simulated.deviations, cast(Path, scratch.folder))
-    }
+    scratch = DiskScratch(posterior.inference.scratch)  # NetCDF is written to a disk
+    written = {path.name: path for path in paris.write(job, posterior, simulated.deviations, scratch.folder)}
     stds = {
         name: tables[name].values["posterior_std"]
         for name in job.aggregates
@@ -101,5 +96,5 @@ def _for_fluxie(job: Job) -> Files:
     return fluxie.files(job.settings, built.emissions, job.countries, rows)
 
 
-def _move(scratch: Scratch, name: str, path: Path) -> None:
-    shutil.move(str(scratch.folder / name), path)
+def _move(scratch: DiskScratch, name: str, path: Path) -> None:
+    shutil.move(scratch.folder / name, path)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from distributed import Client, Security
 
@@ -19,7 +19,7 @@ from fipsdask.errors import ClusterError
 from fipsdask.runtime.clusters.local import LOOPBACK, dashboard_options, serving_dashboard
 from fipsdask.runtime.clusters.remote import security_from
 from fipsdask.runtime.resources import Resources
-from fipsdask.runtime.scratch import Scratch
+from fipsdask.runtime.scratch import DiskScratch
 lazy from fipsdask.runtime.clusters.jobs import JOBS, JobQueueCluster  # which needs an extra
 
 logger = logging.getLogger(__name__)
@@ -51,8 +51,8 @@ class Batch:
 def temporary_tls(within: Path) -> Iterator[Security]:
     """Give a new certificate, in a folder that only this user can open and that is removed afterwards."""
     made = Security.temporary()
-    with Scratch(within) as private:
-        cert, key = (cast(Path, private.folder) / name for name in ("cert.pem", "key.pem"))
+    with DiskScratch(within) as private:
+        cert, key = (private.folder / name for name in ("cert.pem", "key.pem"))
         for path, text in ((cert, made.tls_worker_cert), (key, made.tls_worker_key)):
             path.touch(0o600)
             path.write_text(text)

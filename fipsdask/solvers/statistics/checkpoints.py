@@ -131,7 +131,7 @@ class Keeper:
         grams = [gram if is_alike else _rearranged(gram, theirs, setting.edges) for gram in moved.grams[:count]]
         blocks = pd.Index(self.keys).get_indexer(checkpoint.about["keys"])
         rows = Block.of(sparse.csr_array(tuple(csr), (len(within), len(names)))).moved(ours, len(self.names))
-        sample = RowSample(self.starts[blocks[block_of]] + within, ranks, rows).thinned(setting.share)
+        sample = RowSample(self.starts[blocks[block_of]] + within, ranks, [rows]).thinned(setting.share)
         tiles = checkpoint.about["tiles"] and {(i, j) for i, j in checkpoint.about["tiles"]}
         return Kept(checkpoint.name, blocks, tiles, replace(found, grams=[*grams, *found.grams[count:]], sample=sample))
 

@@ -94,6 +94,7 @@ def _reduce(task: Piece, row_pass: RowPass, setting: Reduction, scratch: Scratch
 
 
 def _put(found: Statistics, _: Piece, earlier: Statistics | None, scratch: Scratch) -> Statistics:
+    found = replace(found, sample=found.sample and found.sample.kept_in(scratch))
     total = found if earlier is None else joined(earlier, found)
     return total.with_tiles(scratch.put(fetch(tile)) for tile in total.tiles)
 
