@@ -1,78 +1,142 @@
 """The one driver of chains: it runs any sampler as tasks, keeps checkpoints, and stops when the draws can be trusted.
 
-A chain is some walkers that move together: one for a Hamiltonian sampler, and many for an ensemble. Walkers are not
-independent, so their paths count as one chain, end to end.
+Draws wait in the scratch folder while the chains run, and are diagnosed there, some numbers at a time.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import ceil
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
-lazy from arviz_stats.base import array_stats
 
 from fipsdask.errors import SolveError
 from fipsdask.linalg.arrays import Floats, ValueOrRef, cut, fetch
 from fipsdask.linalg.convergence import Convergence
+from fipsdask.linalg.diagnostics import r_hat_and_effective_size
 from fipsdask.runtime import progress
-from fipsdask.runtime.scratch import Scratch
+from fipsdask.runtime.scratch import Scratch, discard
 from fipsdask.store.checkpoints import Arrays, Checkpoints
 
 CHAINS = 4
 # Among thousands of numbers a few exceed 1.01 by chance, so that bound holds for all but one in twenty.
 USUAL_R_HAT, MOST_R_HAT, EXCUSED = 1.01, 1.05, 0.05
-MOST_DIVERGENT = 0.002  # of the draws
+MOST_DIVERGENT = 0.002  # of the steps
 LEAST_DIAGNOSED = 25  # steps of each chain
-ROUND_ENTRIES = 2**18  # in the steps of one task, which so takes about as long for any size
-DIAGNOSED_AT_ONCE = 250
+ROUND_ENTRIES, LEAST_ROUND = 2**18, 16  # in the steps of one task, and the least of those steps
+DIAGNOSED_ENTRIES = 2**20  # in one task
+MOST_KEPT_ENTRIES = 2**27  # of all draws. Chains that run longer are thinned.
 
 
 class Stretch(NamedTuple):
-    """Some steps of one chain, as walker x step x number. From `Chains.run`, there is an axis of chains in front."""
+    """Some steps of one chain."""
 
-    positions: Floats
-    values: Floats  # what the positions stand for, and what must converge
-    divergences: Floats  # one number for each step, as is the next
-    step_sizes: Floats
+    end: Floats  # the position from which the chain goes on
+    values: Floats  # step x number: what the positions stand for, and what must converge
+    divergences: int = 0
+    step_size: float = 0.0
 
 
 class Sampler(Protocol):
     """Fit for tasks."""
 
     def advance(self, start: Floats, key: Sequence[int], count: int, stride: int) -> Stretch:
-        """Take `count * stride` steps from walker x coordinate, and keep each `stride`th. The key seeds them."""
+        """Take `count * stride` steps from a position, and keep each `stride`th. The key seeds them."""
+
+
+class _Round(NamedTuple):
+    held: Sequence[ValueOrRef[Floats]]  # step x number, for each chain
+    rows: range  # that are kept of those
+
+
+@dataclass(frozen=True, eq=False)
+class Paths:
+    """The values along all the chains. Fit for tasks."""
+
+    rounds: Sequence[_Round] = ()
+    width: int = 0
+    steps: int = 0  # that each chain took, whether they are kept or not
+    divergences: int = 0
+    step_size: float = 0.0  # at the end, in the median chain
+
+    @property
+    def count(self) -> int:
+        """Of the draws of all chains."""
+        return CHAINS * sum(len(each.rows) for each in self.rounds)
+
+    def __add__(self, later: Paths) -> Paths:
+        steps, divergences = self.steps + later.steps, self.divergences + later.divergences
+        return replace(later, rounds=[*self.rounds, *later.rounds], steps=steps, divergences=divergences)
+
+    def thinned(self) -> Paths:
+        return replace(self, rounds=[_Round(held, rows[::2]) for held, rows in self.rounds])
+
+    def take(self, numbers: slice = slice(None)) -> Floats:
+        """Return some numbers as chain x draw x number."""
+        out, first = np.empty((CHAINS, self.count // CHAINS, len(range(self.width)[numbers]))), 0
+        for held, rows in self.rounds:
+            for chain, values in zip(out, map(fetch, held), strict=True):
+                chain[first : first + len(rows)] = values[:: rows.step, numbers]
+            first += len(rows)
+        return out
+
+    def diagnose(self, scratch: Scratch) -> tuple[Floats, Floats]:
+        """Return the rank-normalized R-hat and the bulk effective size of each number."""
+        slabs = cut(self.width, max(DIAGNOSED_ENTRIES // self.count, 1))
+        r_hat, size = np.hstack(scratch.map("diagnose chains", _diagnose, slabs, self))
+        return r_hat, size
+
+    def discard(self) -> None:
+        discard(values for each in self.rounds for values in each.held)
+
+
+def _diagnose(numbers: slice, paths: Paths) -> Floats:
+    return r_hat_and_effective_size(paths.take(numbers))
 
 
 @dataclass(frozen=True, eq=False)
 class Chains:
     sampler: Sampler
-    positions: Floats  # chain x walker x coordinate
+    positions: Floats  # chain x coordinate
     scratch: Scratch
     checkpoints: Checkpoints
 
-    def run(self, key: Sequence[int], count: int, stride: int = 1, is_warm_up: bool = False) -> tuple[Self, Stretch]:
+    def run(self, key: Sequence[int], count: int, stride: int = 1, is_warm_up: bool = False) -> tuple[Self, Paths]:
         """Return the chains `count` kept steps on, and those steps. A warm-up adapts as it goes, so it is one task."""
-        positions, size, parts = self.positions, self.positions.shape[-1], []
-        for number, some in enumerate(
-            cut(count, count if is_warm_up else ROUND_ENTRIES // positions[0].size // stride)
-        ):
-            tasks = [((*key, number, k), start) for k, start in enumerate(positions)]
-            common = self.sampler, some.stop - some.start, stride, self.checkpoints
-            parts.append(np.array(self.scratch.map("warm up" if is_warm_up else "sample", _advance, tasks, *common)))
-            positions = parts[-1][:, :, -1, :size].copy()
-        rows = np.concatenate(parts, axis=2)
-        stretch = Stretch(rows[..., :size], rows[..., size:-2], rows[..., -2], rows[..., -1])
-        return replace(self, positions=positions), stretch
+        positions, paths, stage = self.positions, Paths(), "warm up" if is_warm_up else "sample"
+        most = count if is_warm_up else ceil(max(ROUND_ENTRIES // positions.shape[1], LEAST_ROUND) / stride)
+        for number, some in enumerate(cut(count, most)):
+            tasks, length = [((*key, number, k), start) for k, start in enumerate(positions)], some.stop - some.start
+            found = self.scratch.map(
+                stage, _advance, tasks, self.sampler, length, stride, self.checkpoints, self.scratch
+            )
+            heads, held = np.array([head for head, _ in found]), [values for _, values in found]
+            (widths, divergences, step_sizes), positions = heads[:, :3].T, heads[:, 3:]
+            about = int(widths[0]), length * stride, int(divergences.sum()), float(np.median(step_sizes))
+            paths += Paths([_Round(held, range(length))], *about)
+        return replace(self, positions=positions), paths
 
 
 def _advance(
-    task: tuple[Sequence[int], Floats], sampler: Sampler, count: int, stride: int, checkpoints: Checkpoints
-) -> Floats:
+    task: tuple[Sequence[int], Floats],
+    sampler: Sampler,
+    count: int,
+    stride: int,
+    checkpoints: Checkpoints,
+    scratch: Scratch,
+) -> tuple[Floats, ValueOrRef[Floats]]:
+    """Return the count of values, the divergences, the step size and the last position in a row, and the values."""
     key, start = task
-    name = "-".join(map(str, (*key, count, stride)))
-    with np.errstate(all="ignore"):
-        return checkpoints.get(name, lambda: np.dstack(sampler.advance(start, key, count, stride)))
+
+    def packed() -> Floats:
+        with np.errstate(all="ignore"):
+            end, values, divergences, step_size = sampler.advance(start, key, count, stride)
+        return np.concatenate([[values.shape[1], divergences, step_size], end, values.ravel()])
+
+    name = "-".join(map(str, ("stretch", *key, count, stride)))
+    head, values = np.split(checkpoints.get(name, packed), [3 + len(start)])
+    return head.copy(), scratch.put(values.reshape(count, -1))
 
 
 @dataclass(frozen=True)
@@ -95,16 +159,24 @@ class Goal:
 class Trace:
     """The draws so far, how good they are, and the chains at their end."""
 
-    values: Floats  # draw x number, chain after chain
+    paths: Paths
     r_hat: Floats
     effective_size: Floats
-    divergences: int
     chains: Chains
     goal: Goal
 
+    @cached_property
+    def values(self) -> Floats:
+        """Draw x number, chain after chain. `paths.take` gives some numbers without holding all."""
+        return self.paths.take().reshape(-1, self.paths.width)
+
+    @property
+    def divergences(self) -> int:
+        return self.paths.divergences
+
     @property
     def is_smooth(self) -> bool:
-        return self.divergences <= MOST_DIVERGENT * len(self.values)
+        return self.divergences <= MOST_DIVERGENT * CHAINS * self.paths.steps
 
     @property
     def has_converged(self) -> bool:
@@ -117,22 +189,25 @@ class Trace:
 
     def new_draws(self, seed: int, count: int) -> Floats:
         """Return new draws, chain after chain, spaced so that every effective size is a quarter of `count` or more."""
-        lags, each = len(self.values) / self.effective_size, ceil(count / (CHAINS * self.chains.positions.shape[1]))
+        lags, each = CHAINS * self.paths.steps / self.effective_size, ceil(count / CHAINS)
         stride = ceil(max(lags.max() / 3, np.median(lags) / 1.3))
-        chains = self.chains.run([3, seed], 2, ceil(lags.max()))[0]  # away from where other seeds start
+        chains, paths = self.chains.run([3, seed], 2, ceil(lags.max()))  # away from where other seeds start
         while True:
-            stretch = chains.run([4, seed], each, stride)[1]
-            if (divergences := int(stretch.divergences.sum())) > max(10 * MOST_DIVERGENT * count * stride, 3):
-                raise SolveError(f"{divergences:,} of the new draws diverged. Tighten the widest prior stds.")
-            values = _by_chain(stretch.values)
+            paths.discard()
+            paths = chains.run([4, seed], each, stride)[1]
+            if paths.divergences > max(10 * MOST_DIVERGENT * count * stride, 3):
+                raise SolveError(f"{paths.divergences:,} of the new draws diverged. Tighten the widest prior stds.")
             # The least of many estimates from short chains is low by chance alone.
-            if each < LEAST_DIAGNOSED or np.quantile(diagnose(values, chains.scratch)[1], EXCUSED) >= count / 4:
-                shares = np.array_split(np.arange(count), CHAINS)
-                return np.concatenate([own[: len(share)] for own, share in zip(values, shares, strict=True)])
+            if each < LEAST_DIAGNOSED or np.quantile(paths.diagnose(chains.scratch)[1], EXCUSED) >= count / 4:
+                break
             if (stride := 2 * stride) * each > self.goal.most_steps + 4 * each * lags.max():
                 raise SolveError(
                     f"The chains have stopped mixing, so they give no {count:,} draws. Raise max_iterations."
                 )
+        values = paths.take()
+        paths.discard()
+        is_wanted = np.arange(each) * CHAINS + np.arange(CHAINS)[:, None] < count
+        return values.reshape(count, -1) if is_wanted.all() else values[is_wanted]
 
 
 def converge(
@@ -150,46 +225,30 @@ def converge(
     spent = 0
     try:
         for attempt, tuned in enumerate(tunings):
-            chains, parts, steps, divergences = tuned(chains), list[Floats](), 0, 0
+            chains, paths, stride = tuned(chains), Paths(), 1
             while True:
-                more = max(min(steps // 2 or first_steps, goal.most_steps - spent), 4)
-                chains, stretch = chains.run([2, attempt, steps], more)
-                spent, steps, divergences = spent + more, steps + more, divergences + int(stretch.divergences.sum())
-                parts.append(stretch.values.copy())
-                values = _by_chain(np.concatenate(parts, axis=2))
-                r_hat, size = diagnose(values, chains.scratch)
-                trace = Trace(values.reshape(-1, values.shape[-1]), r_hat, size, divergences, chains, goal)
+                if paths.count > max(MOST_KEPT_ENTRIES / max(paths.width, 1), 3 * goal.effective_size):
+                    paths, stride = paths.thinned(), 2 * stride
+                more = max(min(paths.steps // 2 or first_steps, goal.most_steps - spent) // stride, 4)
+                chains, later = chains.run([2, attempt, paths.steps], more, stride)
+                spent, paths = spent + later.steps, paths + later
+                trace = Trace(paths, *paths.diagnose(chains.scratch), chains, goal)
                 if trace.has_converged:
                     return trace
                 progress.report_convergence(str(trace))
                 if not trace.is_smooth or spent >= goal.most_steps:
                     break
+            paths.discard()
             if spent >= goal.most_steps:
                 break
     finally:
         progress.report_convergence("")
-    worst = int(np.nan_to_num(size).argmin())
-    diverged = f"{divergences:,} of the last {len(trace.values):,} draws diverged ({MOST_DIVERGENT:.1%} may)."
+    sizes, steps = trace.effective_size, CHAINS * paths.steps
+    worst = int(np.nan_to_num(sizes).argmin())
+    diverged = f"{trace.divergences:,} of the last {steps:,} draws diverged ({MOST_DIVERGENT:.1%} may)."
     remedy = "Raise max_iterations" if trace.is_smooth else f"{diverged} Tighten the widest prior stds"
     raise SolveError(
         f"The chains have not converged in {spent:,} draws each. The effective size of {name(worst)} is "
-        f"{size[worst]:,.0f} ({goal.effective_size:,} are needed), and the largest R-hat is {r_hat.max():.3f} "
+        f"{sizes[worst]:,.0f} ({goal.effective_size:,} are needed), and the largest R-hat is {trace.r_hat.max():.3f} "
         f"({USUAL_R_HAT} is good). {remedy}, or {advice}"
     )
-
-
-def _by_chain(values: Floats) -> Floats:
-    return values.reshape(CHAINS, -1, values.shape[-1])
-
-
-def diagnose(values: Floats, scratch: Scratch) -> tuple[Floats, Floats]:
-    """Return the rank-normalized R-hat and the bulk effective size of each number of chain x draw x number."""
-    parts = (scratch.share(values[..., some].copy()) for some in cut(values.shape[-1], DIAGNOSED_AT_ONCE))
-    r_hat, size = np.hstack(scratch.map("diagnose chains", _diagnose, parts))
-    return r_hat, size
-
-
-def _diagnose(held: ValueOrRef[Floats]) -> Floats:
-    values, axes = fetch(held), {"chain_axis": 0, "draw_axis": 1}
-    with np.errstate(all="ignore"):
-        return np.array([array_stats.rhat(values, **axes), array_stats.ess(values, method="bulk", **axes)])

@@ -1,89 +1,151 @@
-"""mici's No-U-Turn sampler, and its warm-up."""
+"""The Hamiltonian sampler that every inference shares, and its warm-up."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from math import ceil
+from math import ceil, exp, log, sqrt
 
 import numpy as np
-lazy import mici
 
-from fipsdask.inference.chains import CHAINS, Chains, Goal, Stretch, Trace, converge
+from fipsdask.inference.chains import CHAINS, Chains, Goal, Paths, Stretch, Trace, converge
 from fipsdask.inference.sampled.protocol import Coordinates
-from fipsdask.linalg.arrays import Floats, ValueOrRef, fetch
+from fipsdask.linalg.arrays import Floats, ValueOrRef, cut, fetch
+from fipsdask.linalg.trajectories import Point, Trajectory
 from fipsdask.solvers.statistics.passes import Pass
 from fipsdask.store.arrays import digest
 
-DEEPEST_TREE = 9
 ACCEPTANCES = (0.8, 0.95, 0.99)  # to tune the step for: the next is taken if there are divergences
 WARM_UP = 60  # draws of each chain, once for the variances and once for each acceptance
+# What is tuned is rounded to this. Tuning would otherwise magnify the last bits of the statistics, which
+# differ between clusters, until the draws had nothing in common.
+GRAIN = 1 / 128
+LONGEST_STEP = 1.2  # in radians of the rotation, of which three such steps make half a turn
+JITTER = 0.15  # of the step, so that no direction keeps turning full circle
+MEASURED_AT_ONCE = 2000  # coordinates of a warm-up
 ADVICE = (
     "coarsen the state. A large R-hat can mean that the data lie far out in the prior's tail, where the posterior has "
     "several peaks."
 )
 
+type Jump = Callable[[Floats, np.random.Generator], tuple[Floats, float]]
+"""Proposes a position, with the log of the chance of the way back over that of the way there. It is fit for tasks."""
+
+
+@dataclass
+class _Tuning:
+    """Dual averaging of the log of the step size, with the constants of Hoffman and Gelman (2014)."""
+
+    acceptance: float
+    centre: float
+    count: int = 0
+    shortfall: float = 0.0
+    average: float = 0.0
+
+    def next_step(self, accepted: float) -> float:
+        self.count += 1
+        self.shortfall += (self.acceptance - accepted - self.shortfall) / (self.count + 10)
+        tried = GRAIN * round((self.centre - sqrt(self.count) / 0.05 * self.shortfall) / GRAIN)
+        tried = min(tried, log(LONGEST_STEP))
+        self.average += (tried - self.average) * self.count**-0.75
+        return exp(tried)
+
 
 @dataclass(frozen=True, eq=False)
 class NoUTurn:
     coordinates: ValueOrRef[Coordinates]
-    variances: Floats  # of the positions
+    centre: Floats  # of the positions, as are the stds
+    stds: Floats
     step_size: float
-    acceptance: float | None = None  # to aim at, while the step is tuned
+    acceptance: float | None = None  # to aim at in a warm-up, whose values are the positions and then the gradients
+    jump: Jump | None = None  # proposed before each trajectory, once the warm-up is over
 
     def advance(self, start: Floats, key: Sequence[int], count: int, stride: int) -> Stretch:
-        coordinates, rng = fetch(self.coordinates), np.random.default_rng(key)
-        system = mici.systems.EuclideanMetricSystem(
-            lambda at: coordinates.energy(at)[1], metric=1 / self.variances, grad_neg_log_dens=coordinates.energy
-        )
-        integrator = mici.integrators.LeapfrogIntegrator(system, self.step_size)
-        nuts = mici.transitions.MultinomialDynamicIntegrationTransition(system, integrator, max_tree_depth=DEEPEST_TREE)
-        state = mici.states.ChainState(pos=start[0].copy(), mom=None, dir=1)
-        state.mom, positions, divergences = system.sample_momentum(state, rng), [], np.zeros((1, count))
-        if self.acceptance is not None:
-            adapter = mici.adapters.DualAveragingStepSizeAdapter(
-                self.acceptance, log_step_size_reg_target=np.log(self.step_size)
-            )
-            tuning = adapter.initialize(state, nuts)
-        for k in range(count):
+        coordinates, rng, step_size = fetch(self.coordinates), np.random.default_rng(key), self.step_size
+        tuning = None if self.acceptance is None else _Tuning(self.acceptance, log(step_size))
+        rotates = not coordinates.rivals  # about the centre, from which they are far
+
+        def energy(scaled: Floats) -> tuple[Floats, float]:
+            gradient, value = coordinates.energy(self.centre + self.stds * scaled)
+            return self.stds * gradient, value
+
+        def point_at(position: Floats) -> Point:
+            scaled = (position - self.centre) / self.stds
+            return Point(scaled, *energy(scaled))
+
+        position, point, kept, divergences = start, point_at(start), [], 0
+        for _ in range(count):
             for _ in range(stride):
-                state.mom = system.sample_momentum(state, rng)
-                state, found = nuts.sample(state, rng)
-                divergences[0, k] += found["diverging"]
-                if self.acceptance is not None:
-                    adapter.update(tuning, state, found, nuts)
-            positions.append(state.pos.copy())
-        if self.acceptance is not None:
-            adapter.finalize(tuning, state, nuts, rng)
-        values = np.array([[coordinates.values(position) for position in positions]])
-        return Stretch(np.array([positions]), values, divergences, np.full((1, count), integrator.step_size))
+                if self.jump and not tuning:
+                    proposed, log_odds = self.jump(position, rng)
+                    other = point_at(proposed)
+                    point = other if other.energy - point.energy - log_odds < rng.exponential() else point
+                trajectory = Trajectory(energy, step_size * (1 + rng.uniform(-JITTER, JITTER)), rotates, rng)
+                point = trajectory.choose(point)
+                position, divergences = self.centre + self.stds * point.position, divergences + trajectory.has_diverged
+                if tuning:
+                    step_size = tuning.next_step(trajectory.acceptance)
+            kept.append(np.append(position, point.gradient / self.stds) if tuning else coordinates.values(position))
+        return Stretch(position, np.array(kept), divergences, exp(tuning.average) if tuning else step_size)
 
 
-def sample(coordinates: ValueOrRef[Coordinates], goal: Goal, name: Callable[[int], str], data: Pass) -> Trace:
+def sample(
+    coordinates: ValueOrRef[Coordinates],
+    goal: Goal,
+    name: Callable[[int], str],
+    data: Pass,
+    advice: str = ADVICE,
+    jump: Jump | None = None,
+) -> Trace:
     """Start from draws of the Gaussian that fits the peak, tune the variances and the step, and run to the goal.
 
     Where other peaks matter, some chains start at those, so that R-hat shows it if they do not pass between them.
+    They do so by `jump`, or else by the differences between the peaks.
     """
     size, rivals = fetch(coordinates).size, fetch(coordinates).rivals
-    starts = np.random.default_rng(0).standard_normal((CHAINS, 1, size))
+    starts = np.random.default_rng(0).standard_normal((CHAINS, size))
     for start, rival in zip(starts[1:], rivals, strict=False):
         start[:] = rival
     key = data.scratch.call("probe density", fingerprint, coordinates)
     checkpoints = data.checkpoints_of("chains", key, goal.effective_size, goal.most_steps)
-    sampler = NoUTurn(coordinates, np.ones(size), 0.5 * size**-0.25, ACCEPTANCES[0])
-    chains, stretch = Chains(sampler, starts, data.scratch, checkpoints).run([0, 1], WARM_UP, is_warm_up=True)
-    settled = stretch.positions[:, :, WARM_UP // 4 :].reshape(-1, size)
-    variances = (len(settled) * settled.var(axis=0) + 10) / (len(settled) + 10)
-    sampler = NoUTurn(coordinates, variances, float(np.median(stretch.step_sizes[..., -1])))
+    if rivals and jump is None:
+        jump = partial(_between, [np.zeros(size), *rivals])
+    sampler = NoUTurn(coordinates, np.zeros(size), np.ones(size), 0.5 * size**-0.25, ACCEPTANCES[0], jump)
+    chains, paths = Chains(sampler, starts, data.scratch, checkpoints).run([0, 1], WARM_UP, is_warm_up=True)
+    centre, stds = np.hstack([_fitted(paths, some, bool(rivals)) for some in cut(size, MEASURED_AT_ONCE)])
+    sampler = NoUTurn(coordinates, centre, stds, paths.step_size, jump=jump)
+    paths.discard()
 
     def tuned(attempt: int, chains: Chains) -> Chains:
         nonlocal sampler
         tuning = replace(chains, sampler=replace(sampler, acceptance=ACCEPTANCES[attempt]))
-        chains, stretch = tuning.run([1, attempt], WARM_UP, is_warm_up=True)
-        sampler = replace(sampler, step_size=float(np.median(stretch.step_sizes[..., -1])))
+        chains, paths = tuning.run([1, attempt], WARM_UP, is_warm_up=True)
+        paths.discard()
+        sampler = replace(sampler, step_size=paths.step_size)
         return replace(chains, sampler=sampler)
 
     tunings = [partial(tuned, attempt) for attempt in range(len(ACCEPTANCES))]
-    return converge(chains, goal, ceil(goal.effective_size / CHAINS), name, ADVICE, tunings)
+    return converge(chains, goal, ceil(goal.effective_size / CHAINS), name, advice, tunings)
+
+
+def _between(peaks: Sequence[Floats], position: Floats, rng: np.random.Generator) -> tuple[Floats, float]:
+    here, there = rng.choice(len(peaks), 2, replace=False)
+    return position + peaks[there] - peaks[here], 0.0
+
+
+def _fitted(warm_up: Paths, some: slice, has_rivals: bool) -> Floats:
+    """Return a row of the centres of some coordinates and one of their stds, within a peak.
+
+    Matching the gradients as well as the positions leaves no sampling error where a coordinate is Gaussian.
+    """
+    size, axes = warm_up.width // 2, 1 if has_rivals else (0, 1)
+    positions = warm_up.take(some)[:, WARM_UP // 4 :]
+    gradients = warm_up.take(slice(size + some.start, size + some.stop))[:, WARM_UP // 4 :]
+    with np.errstate(all="ignore"):
+        spread, steepness = (each.var(axis=axes, keepdims=True).mean(axis=(0, 1)) for each in (positions, gradients))
+        logs = np.nan_to_num(np.log(spread / steepness) / 4, posinf=0, neginf=0)
+    stds = np.exp(GRAIN * np.round(logs / GRAIN))
+    centres = np.nan_to_num(positions.mean(axis=(0, 1)) / stds - stds * gradients.mean(axis=(0, 1)))
+    return np.array([stds * GRAIN * np.round(centres / GRAIN), stds])
 
 
 def fingerprint(coordinates: Coordinates) -> str:

@@ -1,6 +1,6 @@
 """Numbers in a covariance that are inferred along with the state, and the improper prior."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -8,13 +8,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import special
-lazy from scipy import integrate
+lazy from scipy import integrate, stats
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.model import labels
 from fipsdask.model.space import Space
+
+# The log densities of common priors, but for a constant, in z = (value - loc) / scale. One call of SciPy's own takes
+# as long as several steps of a small sampler.
+_LOG_DENSITIES: dict[str, Callable[..., Floats]] = {
+    "lognorm": lambda z, s: -np.log(z) * (1 + np.log(z) / (2 * s**2)),
+    "gamma": lambda z, a: (a - 1) * np.log(z) - z,
+    "invgamma": lambda z, a: -(a + 1) * np.log(z) - 1 / z,
+    "expon": lambda z: -z,
+    "uniform": lambda z: 0 * z,
+    "loguniform": lambda z, *_: -np.log(z),
+    **dict.fromkeys(["norm", "halfnorm", "truncnorm"], lambda z, *_: -0.5 * z**2),
+    **dict.fromkeys(["cauchy", "halfcauchy"], lambda z: -np.log1p(z**2)),
+}
 
 
 @dataclass(frozen=True)
@@ -75,7 +88,25 @@ class Unknown:
         return max(float(low), 0.0), float(high)
 
     def log_density(self, values: Floats) -> Floats:
-        return np.zeros(len(values)) if self.is_flat else self.prior.logpdf(values) - self._log_mass
+        """Return that of the prior, at values within its bounds."""
+        return np.zeros(values.shape) if self.is_flat else self._log_shape(values) + self._log_constant
+
+    def _log_shape(self, values: Floats) -> Floats:
+        if self.recipe is None or type(self.prior.dist) is not self._family:
+            return np.asarray(self.prior.logpdf(values))
+        *shapes, loc, scale = self.recipe[1].values()
+        return _LOG_DENSITIES[self.recipe[0]]((values - loc) / scale, *shapes)
+
+    @cached_property
+    def _family(self) -> type | None:
+        """SciPy's own class of the prior's name, if its log density is listed."""
+        name = self.prior.dist.name
+        return type(getattr(stats, name)) if name in _LOG_DENSITIES else None
+
+    @cached_property
+    def _log_constant(self) -> float:
+        median = self.quantile(0.5)
+        return float(self.prior.logpdf(median) - self._log_mass - self._log_shape(median))
 
     @cached_property
     def _log_mass(self) -> float:
@@ -175,7 +206,19 @@ class Parameters(Sequence[Parameter]):
         return dict(zip(self._all, numbers.tolist(), strict=True))
 
     def log_prior(self, numbers: Floats) -> Floats:
-        return np.sum([p.unknown.log_density(numbers[:, k]) for k, p in enumerate(self)], axis=0)
+        return np.asarray(self.log_priors(numbers).sum(axis=-1))
+
+    def log_priors(self, numbers: Floats) -> Floats:
+        """Return the log density of each number by itself."""
+        logs = np.empty(numbers.shape)
+        for unknown, own in self._runs:
+            logs[..., own] = unknown.log_density(numbers[..., own])
+        return logs
+
+    @cached_property
+    def _runs(self) -> list[tuple[Unknown, slice]]:
+        places = map(self.positions, self.unknowns)
+        return [(self[own[0]].unknown, slice(own[0], own[-1] + 1)) for own in places]
 
     def prior_draws(self, noise: RandomStreams) -> Floats:
         """Return a row per draw. Each number has its own stream, so the others do not change it."""

@@ -70,6 +70,8 @@ class Ensemble:
     proposal: Proposal
 
     def advance(self, start: Floats, key: Sequence[int], count: int, stride: int) -> Stretch:
+        start = start.reshape(-1, len(self.density.parameters))
+
         def propose(points: Floats, random: np.random.RandomState) -> tuple[Floats, Floats]:
             fresh = self.proposal.rvs(len(points), random)
             return fresh, self.proposal.logpdf(points) - self.proposal.logpdf(fresh)
@@ -79,9 +81,9 @@ class Ensemble:
         sampler = emcee.EnsembleSampler(*start.shape, self.density, moves=moves, vectorize=True)
         random = np.random.RandomState(np.random.MT19937(np.random.SeedSequence(key)))
         state = emcee.State(start, random_state=random.get_state())
-        sampler.run_mcmc(state, count, thin_by=stride, skip_initial_state_check=True)
-        points, none = np.swapaxes(sampler.get_chain(), 0, 1), np.zeros((len(start), count))
-        return Stretch(points, points, none, none)
+        sampler.run_mcmc(state, -(-count // len(start)), thin_by=stride, skip_initial_state_check=True)
+        points = np.swapaxes(sampler.get_chain(), 0, 1)
+        return Stretch(points[:, -1].ravel(), points.reshape(-1, start.shape[1])[:count])
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,12 +126,14 @@ def sample(search: Search, peaks: Sequence[Peak], goal: Goal) -> SampledIntegral
     key = digest(np.append(search.density(starts[0]), starts))
     checkpoints = search.data.checkpoints_of("chains", key, goal.effective_size, goal.most_steps)
     proposal = Proposal.of([_fitted(peak.centre, peak.axes @ peak.axes.T) for peak in peaks], masses)
-    chains = Chains(Ensemble(density, proposal), starts, search.data.scratch, checkpoints)
+    chains = Chains(Ensemble(density, proposal), starts.reshape(CHAINS, -1), search.data.scratch, checkpoints)
     for number, steps in enumerate(WARM_UP):
-        chains, stretch = chains.run([0, number], steps, is_warm_up=True)
-        proposal = proposal.refitted(stretch.positions[:, :, steps // 3 :].reshape(-1, size))
+        chains, stretch = chains.run([0, number], steps * starts.shape[1], is_warm_up=True)
+        proposal = proposal.refitted(stretch.take().reshape(-1, steps, size)[:, steps // 3 :].reshape(-1, size))
         chains = replace(chains, sampler=Ensemble(density, proposal))
-    trace = converge(chains, goal, FIRST_STEPS, lambda k: f"the Unknown {str(density.parameters[k])!r}", ADVICE)
+    trace = converge(
+        chains, goal, FIRST_STEPS * starts.shape[1], lambda k: f"the Unknown {str(density.parameters[k])!r}", ADVICE
+    )
     nodes = trace.values[(np.arange(1, NODES + 1) * len(trace.values) - 1) // NODES]
     return SampledIntegral(
         nodes, np.full(NODES, 1 / NODES), search.density.rows(nodes), trace, proposal, search.density
