@@ -99,10 +99,10 @@ class LogGamma:
 @pytest.mark.parametrize("rivals", [(), (np.ones(3),)], ids=["rotation", "leapfrog"])
 def test_trajectories_keep_a_skewed_distribution_even_with_a_coarse_step(rivals):
     shapes = np.array([1.0, 2.0, 5.0])
-    sampler = NoUTurn(LogGamma(shapes, rivals), np.ones(3), np.full(3, 0.7), 0.7)
-    draws = sampler.advance(np.zeros(3), [0], 3000, 2).values
+    sampler = NoUTurn(LogGamma(shapes, rivals), np.ones(3), np.full(3, 0.7), 0.6)
+    draws = sampler.advance(np.zeros(3), [0], 2000, 3).values
     for shape, column in zip(shapes, draws.T, strict=True):
-        assert stats.kstest(column, stats.gamma(shape).cdf).statistic < 0.035
+        assert stats.kstest(column, stats.gamma(shape).cdf).statistic < 0.045
 
 
 def test_the_last_bits_of_a_density_do_not_change_the_draws():

@@ -79,6 +79,8 @@ def test_a_lognormal_state_leaves_a_low_peak_by_its_prior():
     assert posterior.mean.values[0] == pytest.approx(weights @ x, abs=0.6)
 
 
-def test_lognormal_peaks_that_the_chains_cannot_weigh_are_an_error():
-    with pytest.raises(fd.SolveError, match="several peaks"):
-        fd.solve(far_in_the_tail([1.0, 1.0], 100, 0.5), effective_size=100, max_iterations=300)
+def test_chains_jump_between_lognormal_peaks_of_equal_mass():
+    """Either element can be near 98, while the other stays near 1."""
+    posterior = fd.solve(far_in_the_tail([1.0, 1.0], 100, 0.5), effective_size=200)
+    np.testing.assert_allclose(posterior.mean.values, 49.5, atol=10)
+    np.testing.assert_allclose(posterior.variances.values**0.5, 48.5, atol=2)
