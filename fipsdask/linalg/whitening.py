@@ -10,6 +10,8 @@ from fipsdask.errors import NotPositiveError
 from fipsdask.linalg import blas
 from fipsdask.linalg.arrays import EPSILON, Floats, Ints, as_run, cut, members
 from fipsdask.linalg.blocks import Block
+from fipsdask.linalg.covariances.markov import Chain
+from fipsdask.linalg.covariances.roots import BaseRoot, Root
 from fipsdask.linalg.covariances.structures import SMALL_GROUP, WORK_ENTRIES, CovarianceMatrix, assemble, stacks
 
 
@@ -61,14 +63,61 @@ def whiten(
                 yield _whiten_large(block.take(group), values[group], covariance, rows[group])
 
 
-def _whiten_small(block: Block, values: Floats, covariance: CovarianceMatrix, rows: Ints) -> Whitened:
+def inverse_root(covariance: CovarianceMatrix) -> Root:
+    """Return K⁻¹, for whitening again and again. Each of its rows stands for the same row of R = KKᵀ."""
+    small, large = list[tuple[Ints, Floats]](), list[tuple[Ints, Chain | Floats]]()
+    for stack in stacks(covariance.groups()):
+        if stack.shape[1] <= SMALL_GROUP:
+            small.append((stack, _small_inverses(covariance, stack)[0]))
+        else:
+            large += [(rows, _large_inverse(covariance, rows)) for rows in stack]
+    stacked = assemble(small, covariance.size) if small else sparse.csr_array((covariance.size, covariance.size))
+    return _InverseRoot(stacked, large) if large else stacked
+
+
+def _large_inverse(covariance: CovarianceMatrix, rows: Ints) -> Chain | Floats:
+    if chain := covariance.long_chain(rows):
+        _log_det(chain.pivots, chain.std**2 + chain.nugget, rows)
+        return chain
+    factor, inverse = _factor(covariance, rows), np.eye(len(rows))
+    _log_det(np.diagonal(factor) ** 2, np.einsum("ij,ij->i", factor, factor), rows)
+    blas.solve_lower(factor, inverse)
+    return inverse
+
+
+class _InverseRoot(BaseRoot):
+    def __init__(self, small: Root, large: list[tuple[Ints, Chain | Floats]]) -> None:
+        super().__init__(*small.shape)
+        self.small, self.large = small, large
+
+    def _matmat(self, panel: Floats, transposed: bool = False) -> Floats:
+        out: Floats = (self.small.T if transposed else self.small) @ panel
+        for rows, inverse in self.large:
+            own = panel[rows]
+            if isinstance(inverse, Chain):
+                inverse.whiten(own, transposed)
+                out[rows] = own
+            else:
+                out[rows] = (inverse.T if transposed else inverse) @ own
+        return out
+
+    def _rmatmat(self, panel: Floats) -> Floats:
+        return self._matmat(panel, transposed=True)
+
+
+def _small_inverses(covariance: CovarianceMatrix, rows: Ints) -> tuple[Floats, float]:
+    """Return K⁻¹ for each of a stack of groups, and log det R."""
     matrices = covariance.entries(rows, rows)
     try:
         factors = np.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:
         factors = np.array([_factor(covariance, group) for group in rows])
     log_det = _log_det(np.einsum("gii->gi", factors) ** 2, np.einsum("gii->gi", matrices), rows)
-    inverses = np.tril(np.linalg.inv(factors))
+    return np.tril(np.linalg.inv(factors)), log_det
+
+
+def _whiten_small(block: Block, values: Floats, covariance: CovarianceMatrix, rows: Ints) -> Whitened:
+    inverses, log_det = _small_inverses(covariance, rows)
     if block.is_sparse:
         local = np.arange(rows.size).reshape(rows.shape)
         white = sparse.csr_array(assemble([(local, inverses)], rows.size) @ block.values)
