@@ -1,13 +1,12 @@
 """Which inference a problem takes."""
 
-from collections.abc import Callable
-
 from fipsdask.inference.fixed import FixedInference
 from fipsdask.inference.mixed.engines import Engines
 from fipsdask.inference.mixed.inference import MixedInference
 from fipsdask.inference.protocol import Inference
 from fipsdask.inference.sampled.inference import SampledInference
 from fipsdask.inference.sampled.model import SampledModel
+from fipsdask.inference.sampled.rows import RowModel
 from fipsdask.inference.sampled.statistics import StatisticsModel
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.model.inputs import Aligned
@@ -16,14 +15,18 @@ from fipsdask.solvers.statistics.passes import Pass
 from fipsdask.store.checkpoints import Arrays
 
 
-def _sampled_model(inputs: Aligned) -> Callable[[Pass, Arrays], SampledModel] | None:
-    """Return the kind of model that chains sample, if the problem needs them. A new likelihood adds its line here."""
-    return None if inputs.prior_cov.is_gaussian else StatisticsModel
+def is_sampled(inputs: Aligned) -> bool:
+    """Return whether chains sample the state. `Sizes.is_sampled` says the same to the planner."""
+    return not inputs.prior_cov.is_gaussian or inputs.obs_cov.df is not None
+
+
+def _sampled_model(data: Pass, saved: Arrays) -> SampledModel:
+    return RowModel(data, saved) if data.plan.sizes.needs_rows else StatisticsModel(data, saved)
 
 
 def is_gaussian(inputs: Aligned) -> bool:
     """Return whether the posterior is one Gaussian, whose covariance no observed value changes."""
-    return not inputs.parameters and _sampled_model(inputs) is None
+    return not inputs.parameters and not is_sampled(inputs)
 
 
 def inference_for(
@@ -35,8 +38,8 @@ def inference_for(
 ) -> Inference:
     """Return the inference. `saved` is from its `to_arrays`, and with a fallback it raises rather than lose digits."""
     convergence = convergence or Convergence()
-    if (model := _sampled_model(data.inputs)) is not None:
-        return SampledInference(data, gamma, model(data, saved or {}), convergence, saved or {})
+    if is_sampled(data.inputs):
+        return SampledInference(data, gamma, _sampled_model(data, saved or {}), convergence, saved or {})
     if data.inputs.parameters:
         return MixedInference(data, gamma, Engines(data, saved or {}), convergence)
     solver = solver_for(data, convergence=convergence, has_fallback=has_fallback)

@@ -36,7 +36,7 @@ class Queries:
         sizes = plan.sizes
         m, n, prior = float(sizes.observations), float(sizes.elements), 2 * sizes.prior_flops / BLAS_FLOPS
         forward = 2 * sizes.entries / (BLAS_FLOPS if sizes.is_dense else SPARSE_FLOPS)
-        if sizes.lognormal:  # whose draws are at hand
+        if sizes.is_sampled:  # whose draws are at hand
             return cls(NUMBER * n, forward, 0.0, 0.0, 1.0)
         match plan.method:
             case "state":
@@ -61,7 +61,7 @@ def stages(settings: RunFile, plan: Plan, demand: Demand) -> dict[str, float]:
     solve = min(METHODS[plan.method].project(sizes, plan.resources).seconds, plan.seconds)
     labels = LABEL * sizes.observations + ELEMENT * (sizes.elements + demand.weights)
     found = {"start": START, "reading": labels + reading.seconds / min(slots, reading.files or slots), "solve": solve}
-    if sizes.lognormal:
+    if sizes.is_sampled:
         found["sampling"] = plan.seconds - solve + CHAINS * sizes.elements / slots
     elif sizes.unknowns:
         found["Unknowns"] = plan.seconds - solve
@@ -89,7 +89,7 @@ def _checking(settings: RunFile, plan: Plan, demand: Demand, queries: Queries) -
     seconds += len(settings.gamma_sweep or ()) * (plan.seconds / 2 + queries.nodes * queries.dofs / slots)
     if (calibration := settings.calibration) is not None:
         simulated = 2 * (queries.product + queries.forward) + NUMBER * plan.sizes.observations
-        solves = calibration.runs if plan.sizes.unknowns or plan.sizes.lognormal else 1
+        solves = calibration.runs if plan.sizes.unknowns or plan.sizes.is_sampled else 1
         seconds += solves * plan.seconds + calibration.runs * simulated / slots
     return float(seconds)
 

@@ -9,7 +9,7 @@ from fipsdask.model.inputs import Inputs
 from fipsdask.runtime.places import Store, free_bytes
 from fipsdask.runtime.resources import Resources, in_bytes
 from fipsdask.solvers.methods import METHODS
-from fipsdask.solvers.planning import projections
+from fipsdask.solvers.planning import chains, projections
 from fipsdask.solvers.planning.plan import Plan
 from fipsdask.solvers.planning.sizes import Sizes
 
@@ -27,33 +27,41 @@ def fastest(sizes: Sizes, method: str, resources: Resources, scratch: Store | No
     """
     if method != "auto" and method not in METHODS:
         raise InputError(f"The method must be 'auto' or one of {list(METHODS)}, not {method!r}.")
+    names = chains.methods_for(sizes, method) if sizes.is_sampled else _gaussian_methods(sizes, method, resources)
+    plans = [_less_kept(project(name, sizes, resources), kept) for name in names]
+    free = float("inf") if scratch is None else free_bytes(scratch)
+    fitting = [p for p in plans if p.task_bytes <= resources.task_bytes and p.disk_bytes <= max(free, LITTLE_DISK)]
+    best = min(fitting, key=_charge, default=None)
+    if best is None or best.disk_bytes > free:
+        reasons = "\n".join(_reason(plan, free, scratch) for plan in (plans if best is None else [best]))
+        raise PlanError(f"The problem does not fit {resources} each.\n{reasons}")
+    return best
+
+
+def _gaussian_methods(sizes: Sizes, method: str, resources: Resources) -> list[str]:
+    """Return the methods that can solve a problem that is Gaussian given its Unknowns, of those asked for."""
     names = [name for name in METHODS if METHODS[name].suits(sizes)] if method == "auto" else [method]
     if sizes.is_indefinite:  # which decides the method, whichever was asked for
         names = [name for name in METHODS if METHODS[name].indefinite]
     if sizes.is_indefinite and (sizes.unknowns or sizes.flat):
         raise InputError(f"The {sizes.indefinite[0]} is not positive semidefinite, so nothing may be Flat or Unknown.")
-    if sizes.lognormal:
-        _check_lognormal(sizes, method)
     if sizes.unknowns and not (names := [name for name in names if METHODS[name].is_exact]):
         *others, last = (name for name in METHODS if METHODS[name].is_exact)
         raise PlanError(
             f"Unknowns need the exact evidence, which only the {', '.join(others)} and {last} methods give."
         )
-    if sizes.lognormal or sizes.unknowns > 2:
+    if sizes.unknowns > 2:
         names = [name for name in names if METHODS[name].from_statistics]
-    if sizes.unknowns > 2 and not sizes.lognormal and (not names or projections.dense_fit(sizes, resources) is None):
+    if sizes.unknowns > 2 and (not names or projections.dense_fit(sizes, resources) is None):
         raise PlanError(
             f"Sampling {sizes.unknowns} Unknowns takes thousands of solves, so each must be a small one by the "
             f"state method, within one task of {resources}. Keep two Unknowns at most, or coarsen the state."
         )
-    plans = [_less_kept(project(name, sizes, resources), kept) for name in names]
-    free = float("inf") if scratch is None else free_bytes(scratch)
-    fitting = [p for p in plans if p.task_bytes <= resources.task_bytes and p.disk_bytes <= max(free, LITTLE_DISK)]
-    best = min(fitting, key=lambda p: METHODS[p.method].charge(p.seconds), default=None)
-    if best is None or best.disk_bytes > free:
-        reasons = "\n".join(_reason(plan, free, scratch) for plan in (plans if best is None else [best]))
-        raise PlanError(f"The problem does not fit {resources} each.\n{reasons}")
-    return best
+    return names
+
+
+def _charge(plan: Plan) -> float:
+    return chains.charge(plan) if plan.sizes.is_sampled else METHODS[plan.method].charge(plan.seconds)
 
 
 def _less_kept(plan: Plan, kept: Store | None) -> Plan:
@@ -70,35 +78,14 @@ def fallback_for(plan: Plan, scratch: Store | None) -> Plan | None:
     for name in METHODS[plan.method].fallbacks:
         with suppress(PlanError):
             plans.append(fastest(plan.sizes, name, plan.resources, scratch))
-    return min(plans, key=lambda p: METHODS[p.method].charge(p.seconds), default=None)
-
-
-def _check_lognormal(sizes: Sizes, method: str) -> None:
-    if sizes.is_indefinite:
-        raise InputError(f"The {sizes.indefinite[0]} is not positive semidefinite, so no block may be Lognormal.")
-    if method != "auto" and not METHODS[method].from_statistics:
-        raise PlanError(
-            f"A Lognormal block is sampled from the statistics of the state method, so it cannot be {method!r}."
-        )
-    if sizes.classes is None and sizes.observations:
-        raise PlanError(
-            "With a Lognormal block, Unknowns may only scale the errors of whole groups of observations: any other "
-            "would need H for every step of the sampler. Write the error as a product, like Unknown * stds."
-        )
-    is_fixed = sizes.elements > projections.MOST_SAMPLED or sizes.is_prior_correlation_fixed
-    if sizes.elements > (most := projections.MOST_SAMPLED if is_fixed else projections.MOST_REFACTORED):
-        why = "" if is_fixed else " and an Unknown in the prior's correlation"
-        raise PlanError(
-            f"With a Lognormal block{why}, the state may have at most {most:,} elements, and this one has "
-            f"{sizes.elements:,}. Coarsen it, or use a Gaussian prior."
-        )
+    return min(plans, key=_charge, default=None)
 
 
 def project(method: str, sizes: Sizes, resources: Resources) -> Plan:
     """Return one method's plan, whether it fits or not."""
+    if sizes.is_sampled:
+        return chains.project(method, sizes, resources)
     plan = METHODS[method].project(sizes, resources)
-    if sizes.lognormal:
-        return projections.with_chains(plan)
     if sizes.classes not in (1, None) and plan.task_bytes > resources.task_bytes:
         plan = METHODS[method].project(replace(sizes, classes=None), resources)
     return projections.with_unknowns(plan) if sizes.unknowns else plan

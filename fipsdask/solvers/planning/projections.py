@@ -34,9 +34,6 @@ SPARSE_READING = 4  # what grouping sparse rows multiplies the time of reading t
 LARGEST_FIT_FLOPS = 1e11  # beyond a few seconds, a fit is better solved on the cluster
 FITS = {1: 30, 2: 130}  # that integrating over one or two Unknowns takes, if they are costly
 SAMPLED_FITS = 10_000
-MOST_SAMPLED, MOST_REFACTORED = 10_000, 300  # elements with a lognormal block; if every step factors the prior
-GRADIENTS = 60_000  # that chains usually take in all
-MEMORY_BYTES = 1e10  # that one thread reads in a second
 CG_COPIES = 14
 WIDEST_BLOCK = 64  # of block CG, whose dense work grows with the square of this
 TYPICAL_ITERATIONS = 300
@@ -228,19 +225,6 @@ def with_unknowns(plan: Plan) -> Plan:
         disk_bytes=plan.disk_bytes + kept,
         flops=fits * plan.flops,
         seconds=fits * (plan.seconds + 0.1),
-    )
-
-
-def with_chains(plan: Plan) -> Plan:
-    """Return a plan with the cost of sampling added. A gradient reads its matrices once, and memory sets its pace."""
-    n, matrices = plan.sizes.elements, (plan.sizes.classes or 1) + (5 if plan.sizes.unknowns else 3)
-    sampling = GRADIENTS * (4.0 * matrices * n**2 / MEMORY_BYTES + 2e-4) / min(plan.resources.slots, 4)
-    return replace(
-        plan,
-        task_bytes=max(plan.task_bytes, 8.0 * (2 * matrices + 3) * n**2 + 2e8),
-        disk_bytes=plan.disk_bytes + 3 * 8.0 * matrices * n**2,
-        flops=plan.flops + GRADIENTS * 2.0 * matrices * n**2,
-        seconds=plan.seconds + 20.0 * n**3 / BLAS_FLOPS + sampling,
     )
 
 

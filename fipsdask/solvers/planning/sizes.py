@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
+from fipsdask.linalg.arrays import Ints
 from fipsdask.linalg.blocks import SPARSE_BELOW
-from fipsdask.linalg.covariances import varying
+from fipsdask.linalg.covariances import composites, varying
 from fipsdask.linalg.covariances.dependence import is_correlation_fixed
 from fipsdask.linalg.covariances.gridded import GridKernel
+from fipsdask.linalg.covariances.inverses import is_inverted_directly
 from fipsdask.linalg.covariances.markov import LONG_CHAIN
 from fipsdask.linalg.covariances.structures import CovarianceMatrix, Diagonal, Kernel
 from fipsdask.model.covariances.covariance import Covariance
@@ -51,11 +54,12 @@ class Sizes:
     grids: tuple[GridSize, ...]  # its kernels that go through the Fourier transform
     kept_bytes: float  # of its kernels' columns and spectra, if they are computed ahead
     is_prior_diagonal: bool
-    is_prior_correlation_fixed: bool  # whatever the Unknowns, which matters only with a lognormal block
+    is_prior_correlation_fixed: bool  # whatever the Unknowns, which matters only if the state is sampled
     indefinite: tuple[str, ...]  # the covariances that are not positive semidefinite
     is_stored: bool  # in blocks that need no checking or rearranging
     flat: int  # elements with a flat prior
-    lognormal: int  # elements
+    constrained: int  # lognormal or bounded elements
+    bounded_solve: Literal["none", "direct", "iterated"]  # how the correlation of the bounded ones is inverted
     student: int  # observations with Student-t errors
     unknowns: int  # numbers to integrate over
     classes: int | None  # of observations whose statistics serve for any Unknowns, or None if none do
@@ -74,6 +78,16 @@ class Sizes:
     def is_ready_to_iterate(self) -> bool:
         """Whether H needs no copy with its errors made independent, or with its sparse rows sorted."""
         return self.is_stored and self.is_dense and self.largest_group == 1
+
+    @property
+    def needs_rows(self) -> bool:
+        """Whether the statistics of one pass over H leave out something of the likelihood."""
+        return bool(self.student)
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether chains sample the state."""
+        return bool(self.constrained) or self.needs_rows
 
     @property
     def is_indefinite(self) -> bool:
@@ -107,7 +121,7 @@ class Sizes:
         H is read in blocks of `height` rows, and up to `group` observations have correlated errors.
         """
         prior, noise, m, n = prior_cov.matrix, obs_cov.matrix, len(obs_cov.space), len(prior_cov.space)
-        is_fixed = not len(prior_cov.lognormal) or is_correlation_fixed(prior)
+        is_fixed = is_correlation_fixed(prior)
         classes: int | None = 1
         if ones := dict.fromkeys([*varying.keys_of(prior), *varying.keys_of(noise)], 1.0):
             found = classes_of(noise)
@@ -139,7 +153,8 @@ class Sizes:
             indefinite=(),
             is_stored=is_stored,
             flat=len(prior_cov.flat),
-            lognormal=len(prior_cov.lognormal),
+            constrained=len(prior_cov.lognormal) + len(prior_cov.bounded),
+            bounded_solve=_solve_on(prior, prior_cov.bounded),
             student=0 if obs_cov.df is None else int(np.isfinite(obs_cov.df).sum()),
             unknowns=len(ones),
             classes=classes,
@@ -152,6 +167,12 @@ def _correlated_leaves(structure: CovarianceMatrix) -> Iterator[CovarianceMatrix
         yield from _correlated_leaves(child)
     if not structure.children and not isinstance(structure, Diagonal):
         yield structure
+
+
+def _solve_on(structure: CovarianceMatrix, rows: Ints) -> Literal["none", "direct", "iterated"]:
+    if not len(rows) or isinstance(own := composites.submatrix(structure, rows), Diagonal):
+        return "none"
+    return "direct" if is_inverted_directly(own) else "iterated"
 
 
 def _whitening_bytes(group: int, factored: int, elements: int, row_entries: float, block_bytes: float) -> float:

@@ -1,0 +1,65 @@
+"""Products with the inverse of a covariance matrix, through its structure where that allows."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from fipsdask.linalg import krylov
+from fipsdask.linalg.arrays import Floats, Ints, inverse_order
+from fipsdask.linalg.convergence import Convergence
+from fipsdask.linalg.covariances.composites import BlockDiagonal, Scaled, Separable, summed
+from fipsdask.linalg.covariances.roots import Root, along_axes
+from fipsdask.linalg.covariances.structures import LARGE_KERNEL, CovarianceMatrix, Diagonal
+from fipsdask.linalg.whitening import inverse_root
+
+LIFT = 1e-10  # of the diagonal, so that a singular matrix has an inverse
+
+type Solve = Callable[[Floats], Floats]
+"""Returns B⁻¹ @ panel. It is fit for tasks."""
+
+
+def is_inverted_directly(structure: CovarianceMatrix) -> bool:
+    """Return whether `inverse` needs no iterations."""
+    if isinstance(structure, Scaled | BlockDiagonal) or _is_kronecker(structure):
+        return all(map(is_inverted_directly, structure.children))
+    return max(structure.dense_sizes(), default=0) <= LARGE_KERNEL
+
+
+def inverse(structure: CovarianceMatrix) -> Solve:
+    """Return the product with B⁻¹. Every variance must be above zero."""
+    match structure:
+        case Scaled():
+            return partial(_unscaled, structure.std[:, None], inverse(structure.parts[0]))
+        case BlockDiagonal():
+            return partial(_by_blocks, [(own, inverse(part)) for own, part in structure.placed])
+        case Separable() if _is_kronecker(structure):
+            places = np.arange(structure.size) if structure.places is None else structure.places
+            return partial(_by_factors, list(map(inverse, structure.parts)), structure.grid_shape, places)
+    lifted = summed([structure, Diagonal(LIFT * structure.diagonal())])
+    if is_inverted_directly(structure):
+        return partial(_by_root, inverse_root(lifted))
+    return partial(krylov.conjugate_gradients, lifted.times, diagonal=lifted.diagonal(), stop=Convergence())
+
+
+def _is_kronecker(structure: CovarianceMatrix) -> bool:
+    """Return whether the rows are each place of a grid once, in any order."""
+    if not isinstance(structure, Separable) or np.prod(structure.grid_shape, dtype=float) != structure.size:
+        return False
+    return structure.places is None or len(np.unique(structure.places)) == structure.size
+
+
+def _unscaled(std: Floats, solve: Solve, panel: Floats) -> Floats:
+    return solve(panel / std) / std
+
+
+def _by_blocks(blocks: list[tuple[slice, Solve]], panel: Floats) -> Floats:
+    return np.concatenate([solve(panel[own]) for own, solve in blocks])
+
+
+def _by_factors(solves: list[Solve], shape: list[int], places: Ints, panel: Floats) -> Floats:
+    return along_axes(solves, shape, panel[inverse_order(places)])[places]
+
+
+def _by_root(whitening: Root, panel: Floats) -> Floats:
+    return np.asarray(whitening.T @ (whitening @ panel))
