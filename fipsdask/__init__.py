@@ -1,7 +1,7 @@
 """Exact Bayesian linear inversions too large for memory, on Dask and Zarr."""
 
 # Each name loads on first use, so that the command line starts quickly.
-lazy from fipsdask import readers, study
+lazy from fipsdask import examples, readers, study
 lazy from fipsdask.draws.draws import Draws, quantiles
 lazy from fipsdask.draws.summary import summarize
 lazy from fipsdask.errors import (
@@ -75,6 +75,7 @@ __all__ = [
     "append",
     "calibrate",
     "check",
+    "examples",
     "figures",
     "open_posterior",
     "open_problem",
