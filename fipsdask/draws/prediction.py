@@ -17,13 +17,15 @@ from fipsdask.linalg.arrays import Floats, Positions, as_run
 from fipsdask.linalg.covariances import composites, varying
 from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.linalg.sampling import RandomStreams
+from fipsdask.linalg.student import stretches
 from fipsdask.model.covariances.blockwise import Subset, as_model, check_errors
-from fipsdask.model.covariances.covariance import Role
+from fipsdask.model.covariances.covariance import Covariance, Role
 from fipsdask.model.operators.matrices import Matrix
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Parameters
 from fipsdask.model.vector import per_label, require
+from fipsdask.runtime.scratch import Scratch
 
 ARGUMENTS = ("forward", "obs_cov", "offset")
 
@@ -37,10 +39,18 @@ class PredictedRows:
     offset: Floats
     error: CovarianceMatrix | None  # R / gamma, or None for no noise
     columns: Positions  # the elements of the draws that `forward` takes
+    df: Floats | None = None  # of the errors, if any is Student-t
 
     @property
     def parameters(self) -> Parameters:
         return Parameters([] if self.error is None else varying.keys_of(self.error))
+
+    def sampler(self, parameters: Parameters, purpose: str, scratch: Scratch | None) -> Sample | None:
+        """Return what draws the errors, if they have any."""
+        if self.error is None:
+            return None
+        gaussian = deviates(self.error, parameters, purpose, scratch)
+        return gaussian if self.df is None else partial(_with_tails, gaussian, self.df, purpose)
 
     def modeled(self, states: Floats) -> Floats:
         out = self.forward.times(states[self.columns])
@@ -65,15 +75,16 @@ class RowMaker:
         offset = inputs.offset if offset is None else per_label(offset, whole, "the offset", "the observations")[used]
         if obs_cov is not None and not used.all():
             obs_cov = Subset(as_model(obs_cov, "obs_cov"), whole, used)
-        error = self._error(inputs.obs_cov if obs_cov is None else obs_cov, space)
-        return PredictedRows(space, inputs.forward.matrix, self._offset(offset, space), error, as_run(columns))
+        error, df = self._error(inputs.obs_cov if obs_cov is None else obs_cov, space)
+        return PredictedRows(space, inputs.forward.matrix, self._offset(offset, space), error, as_run(columns), df)
 
     def new(self, forward: Any = None, obs_cov: Any = None, offset: Any = None) -> PredictedRows:
         if not isinstance(forward, Operator):
             raise TypeError(f"forward must be an Operator or a function that makes one, not {type(forward).__name__}.")
         space, everything = forward.rows, slice(0, self.state.size)
         matrix = forward.on(space, self.state, "the forward operator", "", "the draws")
-        return PredictedRows(space, matrix, self._offset(offset, space), self._error(obs_cov, space), everything)
+        values, (error, df) = self._offset(offset, space), self._error(obs_cov, space)
+        return PredictedRows(space, matrix, values, error, everything, df)
 
     def _offset(self, offset: Any, space: Space) -> Floats:
         if offset is None and self.needs_offset:
@@ -82,15 +93,15 @@ class RowMaker:
         require(np.isfinite(values), values, space, "the offset", "finite")
         return values
 
-    def _error(self, obs_cov: Any, space: Space) -> CovarianceMatrix | None:
+    def _error(self, obs_cov: Any, space: Space) -> tuple[CovarianceMatrix | None, Floats | None]:
         if not self.noise:
-            return None
+            return None, None
         if obs_cov is None:
             raise InputError("New rows need their errors. Pass obs_cov=, or noise=False to predict without them.")
         check_errors(model := as_model(obs_cov, "obs_cov"), space)
         error = model.structure(space, Role("the observation error", "the predicted rows"))
         require_semidefinite(error, "The observation error (obs_cov)")
-        return composites.scaled(error, np.full(space.size, self.gamma**-0.5))
+        return composites.scaled(error, np.full(space.size, self.gamma**-0.5)), Covariance(error, space, model).df
 
 
 def predict(
@@ -122,13 +133,16 @@ def predict(
     elif source is not None:
         step = partial(_generated, source, space, parameters, purpose)
     else:
-        errors = None if rows.error is None else deviates(rows.error, parameters, purpose, origin.scratch)
-        step = partial(_fixed, replace(rows, error=None), errors)
+        step = partial(_fixed, replace(rows, error=None), rows.sampler(parameters, purpose, origin.scratch))
     height = rows.space.size if rows.error is None else max(rows.error.panel_height, rows.error.root_width)
     # Rows that merely share their labels need noise of their own. Only a task may read them, since the call is lazy.
     is_random = maker.noise or bootstrap is not False or source is not None
     salt = rows.forward.checksum if forward is not None and is_random else None
     return next_stage("predict", step, data, space.size, origin, parameters, height, salt), space
+
+
+def _with_tails(gaussian: Sample, df: Floats, purpose: str, noise: RandomStreams) -> Floats:
+    return gaussian(noise) * np.column_stack([stretches(df, rng) for rng in noise.generators(f"{purpose}, tails")])
 
 
 def _fixed(rows: PredictedRows, errors: Sample | None, states: Floats, noise: RandomStreams) -> Floats:
@@ -143,6 +157,9 @@ def _bootstrapped(rows: PredictedRows, count: int, purpose: str, states: Floats,
     out = np.take_along_axis(rows.modeled(states), picked, axis=0)
     if rows.error is not None:
         normals = noise.normal(purpose, count)
+        if rows.df is not None:
+            each = zip(picked.T, noise.generators(f"{purpose}, tails"), strict=True)
+            normals *= np.column_stack([stretches(rows.df[own], rng) for own, rng in each])
         for draws, error in for_each_draw(rows.error, rows.parameters, noise):
             variances = error.diagonal()[picked[:, draws]]
             std = np.sqrt(variances)
@@ -173,6 +190,6 @@ def _generated(
         if others := set(rows.parameters) - set(parameters):
             raise InputError(f"The function must use the same Unknowns each time, but {others.pop()} is new.")
         own = RandomStreams(int(rng.integers(2**63)), slice(0, 1), noise.unknowns[k : k + 1])
-        errors = None if rows.error is None else deviates(rows.error, parameters, purpose, None)
+        errors = rows.sampler(parameters, purpose, None)
         out[:, k] = _fixed(rows, errors, states[:, k : k + 1], own)[slice(None) if order is None else order, 0]
     return out

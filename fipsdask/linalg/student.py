@@ -37,9 +37,8 @@ class StudentLoss:
         return -self.energies(z) - special.betaln(df / 2, 0.5) - np.log(df) / 2
 
 
-def stretches(df: Floats, normals: Floats) -> Floats:
-    """Return the factors √(df/χ²) that make Gaussian errors Student-t, from further normals with a row for each df."""
-    out, heavy = np.ones(normals.shape), np.isfinite(df)
-    halves = df[heavy, None] / 2
-    out[heavy] = np.sqrt(halves / special.gammaincinv(halves, special.ndtr(normals[heavy])))
+def stretches(df: Floats, rng: np.random.Generator) -> Floats:
+    """Return random factors √(df/χ²), which make Gaussian errors Student-t."""
+    out, is_heavy = np.ones(len(df)), np.isfinite(df)
+    out[is_heavy] = np.sqrt(df[is_heavy] / rng.chisquare(df[is_heavy]))
     return out

@@ -16,6 +16,7 @@ from fipsdask.draws.draws import Draws, generate
 from fipsdask.errors import InputError, NotGaussianError
 from fipsdask.inference.kept_draws import resumable_draws
 from fipsdask.inference.protocol import Inference, PosteriorSamples
+from fipsdask.inference.sampled.inference import SampledInference
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.blocks import Block
 from fipsdask.model import notebook
@@ -28,6 +29,7 @@ from fipsdask.posterior import aggregates, checks, resolution
 from fipsdask.posterior.holdout.table import cross_validate
 from fipsdask.posterior.network.candidates import Candidates
 from fipsdask.posterior.network.worth import worth
+from fipsdask.posterior.residuals import weights_and_pulls
 from fipsdask.problem import Problem
 from fipsdask.solvers.gaussian.protocol import Estimate
 from fipsdask.solvers.planning.plan import Plan
@@ -175,7 +177,11 @@ class Posterior:
 
     @property
     def reduced_chi2(self) -> float:
-        """The data plus prior misfit at the mean, per observation. It is near 1 if the errors are as stated."""
+        """The data plus prior misfit at the mean, per observation. It is near 1 if the errors are as stated.
+
+        For a sampled posterior it is the data's misfit alone, averaged over the draws. Under `StudentT` errors each
+        squared residual is multiplied by its weight.
+        """
         return self.inference.misfit / len(self.problem.obs) if len(self.problem.obs) else np.nan
 
     @property
@@ -227,6 +233,18 @@ class Posterior:
     def prior_modeled_obs(self) -> Vector:
         """H prior + offset."""
         return Vector(self._modeled[:, 1], self.problem.obs.space)
+
+    @cached_property
+    def observation_weights(self) -> Vector:
+        """How much each observation counted, relative to a Gaussian error whose std is its scale.
+
+        Under `StudentT` errors it is the posterior mean of (df + 1) / (df + e²/s²), for the error e and the scale s.
+        That is 1 on average, and near 0 for an outlier. Under Gaussian errors it is 1.
+        """
+        if (df := self.problem.obs_cov.df) is None:
+            return Vector(1.0, self.problem.obs.space)
+        with self.problem.naming_faults():
+            return Vector(np.where(np.isinf(df), 1.0, weights_and_pulls(self.inference)[0]), self.problem.obs.space)
 
     @cached_property
     def unknowns(self) -> pd.DataFrame:
@@ -295,9 +313,12 @@ class Posterior:
         `by` is as in `aggregate.sum`, on the observations; without it, each observation is a group. The columns
         are `count`, `log_density`, `rmse`, `bias` (predicted less observed), `reduced_chi2`, and the `replication`
         that the scores stand for. Where a log density is an estimate, `log_density_error` gives its standard error.
+        A sampled posterior reweights its draws where that can be trusted, and otherwise is sampled again.
         """
+        own = self.inference
+        whole = own if isinstance(own, SampledInference) else self._offered(own.holdout, "held-out scores")
         with self.problem.naming_faults():
-            return cross_validate(self.problem, self._offered(self.inference.holdout, "held-out scores"), by)
+            return cross_validate(self.problem, whole, by)
 
     def worth(self, W: Operator, by: Any = None) -> pd.DataFrame:
         """Return the posterior std of each row of W (a column) without each group of observations (a row).

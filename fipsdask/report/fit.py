@@ -6,11 +6,12 @@ from functools import cached_property
 import dask.array as da
 import numpy as np
 import pandas as pd
+lazy from scipy import stats
 
 from fipsdask.draws.draws import Draws
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.covariances import composites, varying
-from fipsdask.model.covariances.covariance import Covariance
+from fipsdask.model.covariances.student import errors_like
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.operators.matrices import Array
 from fipsdask.model.operators.operator import Operator
@@ -32,26 +33,32 @@ class ObservationFit:
     table: pd.DataFrame  # `observed`, `prior`, `posterior`, `error_std` and `predictive_std`, in the order of `space`
     replicated: Floats | None  # draw x observation, unless nothing can be drawn
     sample: ObservationSample | None  # which tasks that only draw are spared
+    df: Floats | None = None  # of the errors, if any is Student-t
 
     @classmethod
     def of(cls, posterior: Posterior, sample: ObservationSample, replicated: Floats | None) -> ObservationFit:
         problem, rows = posterior.problem, sample.rows
-        errors = problem.obs_cov.matrix
-        if problem.parameters:
-            errors = varying.at(errors, problem.parameters.values(posterior.unknowns["q0.5"].to_numpy()))
+        df = None if problem.obs_cov.df is None else problem.obs_cov.df[rows]
         columns = {
             "observed": problem.obs.values[rows],
             "prior": (sample.forward @ problem.prior).values + _offset(problem, rows),
             "posterior": (sample.forward @ posterior.mean).values + _offset(problem, rows),
-            "error_std": np.sqrt(np.abs(errors.diagonal()[rows]) / posterior.gamma),
+            "error_std": error_stds(posterior)[rows],
             "predictive_std": np.nan if replicated is None else replicated.std(axis=0, ddof=1),
         }
-        return cls(sample.forward.rows, pd.DataFrame(columns), replicated, sample)
+        if replicated is not None and df is not None:  # whose std may not exist: this one gives the same interval
+            low, high = np.quantile(replicated, [0.025, 0.975], axis=0)
+            columns["predictive_std"] = (high - low) / (2 * Z95)
+        return cls(sample.forward.rows, pd.DataFrame(columns), replicated, sample, df)
 
     @cached_property
     def standardized(self) -> Floats:
-        """Each residual over the std of its error."""
-        return np.asarray((self.table["observed"] - self.table["posterior"]) / self.table["error_std"])
+        """Each residual over the std of its error, or if that is Student-t, the normal deviate that is as rare."""
+        z = np.asarray((self.table["observed"] - self.table["posterior"]) / self.table["error_std"])
+        if self.df is None:
+            return z
+        beyond = np.maximum(stats.t.sf(np.abs(z), self.df), np.finfo(float).tiny)
+        return np.where(np.isinf(self.df), z, np.sign(z) * stats.norm.isf(beyond))
 
     def independent(self, rows: Ints) -> float:
         """Return how many independent rows would give a mean square that varies as much as that of some rows."""
@@ -90,6 +97,14 @@ class ObservationFit:
         return pd.DataFrame(found).set_index("series")
 
 
+def error_stds(posterior: Posterior) -> Floats:
+    """Return the std or the scale of each observation's error, with gamma, and any Unknowns at their medians."""
+    problem, errors = posterior.problem, posterior.problem.obs_cov.matrix
+    if problem.parameters:
+        errors = varying.at(errors, problem.parameters.values(posterior.unknowns["q0.5"].to_numpy()))
+    return np.sqrt(np.abs(errors.diagonal()) / posterior.gamma)
+
+
 def is_background(block: str) -> bool:
     return block.partition("_")[0] in BACKGROUNDS
 
@@ -113,7 +128,8 @@ def thinned(posterior: Posterior, count: int) -> ObservationSample:
 def replications(states: Draws, sample: ObservationSample) -> da.Array:
     """Return lazy draw x observation: the sample, observed anew with its errors."""
     problem = states.origin.inputs
-    errors = Covariance(composites.submatrix(problem.obs_cov.matrix, sample.rows), sample.forward.rows)
+    matrix = composites.submatrix(problem.obs_cov.matrix, sample.rows)
+    errors = errors_like(problem.obs_cov, matrix, sample.forward.rows, sample.rows)
     return states.predict(sample.forward, errors, _offset(problem, sample.rows)).data
 
 

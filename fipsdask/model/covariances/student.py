@@ -13,6 +13,7 @@ from fipsdask.model.covariances.covariance import Covariance, CovarianceModel, R
 from fipsdask.model.space import Space
 
 LEAST_DF = 1  # the Cauchy distribution
+NO_SUMS = "StudentT errors cannot be part of another model. Add or scale within it: StudentT(first + second, df)."
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,15 +50,7 @@ class StudentT(CovarianceModel):
         self.model._proper()
 
     def structure(self, space: Space, role: Role) -> CovarianceMatrix:
-        matrix = self.model.structure(space, role)
-        used = np.arange(space.size) if role.used is None else np.flatnonzero(role.used)
-        groups = matrix.groups()[used]
-        if len(tied := used[np.bincount(groups)[groups] > 1]):
-            raise InputError(
-                f"StudentT errors are independent, but in {role.name} its model correlates {space.quote(tied)}\n"
-                "Give it Independent().with_std(s), or give the correlated observations Gaussian errors."
-            )
-        return matrix
+        return Tails(self.model, self.freedoms(space)).structure(space, role)
 
     def freedoms(self, space: Space) -> Floats:
         return np.full(space.size, float(self.df))
@@ -66,7 +59,7 @@ class StudentT(CovarianceModel):
         return StudentT(self.model.with_std(std), self.df)
 
     def _proper(self) -> CovarianceModel:
-        raise InputError("A StudentT cannot be added to or wrapped. Add within it: StudentT(first + second, df).")
+        raise InputError(NO_SUMS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +70,19 @@ class Tails(CovarianceModel):
     df: Floats
 
     def structure(self, space: Space, role: Role) -> CovarianceMatrix:
-        return self.model.structure(space, role)
+        matrix = self.model.structure(space, role)
+        used = np.arange(space.size) if role.used is None else np.flatnonzero(role.used)
+        groups = matrix.groups()[used]
+        is_tied = np.bincount(groups)[groups] > 1
+        if len(tied := used[is_tied & np.isfinite(self.df[used])]):
+            raise InputError(
+                f"StudentT errors must be independent, but {role.name} correlates {space.quote(tied)}\n"
+                "Give StudentT a model such as Independent().with_std(s), or make the correlated errors Gaussian."
+            )
+        return matrix
+
+    def _proper(self) -> CovarianceModel:
+        raise InputError(NO_SUMS)
 
     def freedoms(self, space: Space) -> Floats:
         return self.df

@@ -42,7 +42,7 @@ def downdate(inference: GaussianInference, groups: Sequence[Ints]) -> list[Score
     by_place = np.argsort(places[[rows[0] for rows in groups]])
     small = by_place[sizes[by_place] <= data.plan.panel]
     width = min(BATCH_ROWS, max(data.plan.panel // 2, 1))
-    batches = [small[some] for some in _packed(sizes[small], width)]
+    batches = [small[some] for some in packed(sizes[small], width)]
     layout = _Layout(places, correlated_rows(inputs.row_pass), None)
     model = _Model(inputs.prior.values, inputs.obs_cov.matrix, inputs.parameters, inference.gamma, inference.components)
     tasks = [[groups[g] for g in batch.tolist()] for batch in batches]
@@ -66,7 +66,7 @@ def _check_room(plan: Plan, reached: int) -> None:
         )
 
 
-def _packed(sizes: Ints, width: int) -> list[Ints]:
+def packed(sizes: Ints, width: int) -> list[Ints]:
     """Return runs of groups that have at most twice `width` rows together, and each larger group by itself."""
     return members(np.where(sizes > width, -1 - np.arange(len(sizes)), offsets(sizes * (sizes <= width))[:-1] // width))
 

@@ -1,6 +1,7 @@
-"""Sort the observations into groups, score each by the cheapest exact means, and say what it replicates."""
+"""Sort the observations into groups, score each by the cheapest sound means, and say what it replicates."""
 
 import logging
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 
 from fipsdask.errors import InputError
 from fipsdask.inference.gaussians import GaussianInference
+from fipsdask.inference.sampled.inference import SampledInference
 from fipsdask.linalg.arrays import Ints
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.labels import counted
@@ -15,6 +17,7 @@ from fipsdask.model.row_pass import RowPass
 from fipsdask.posterior.groups import observation_groups
 from fipsdask.posterior.holdout.downdate import downdate
 from fipsdask.posterior.holdout.refit import refit
+from fipsdask.posterior.holdout.sampled import SampledHoldout
 from fipsdask.posterior.holdout.scores import Scores
 from fipsdask.runtime.staging import stream
 from fipsdask.solvers.statistics.passes import Pass
@@ -26,15 +29,26 @@ NEW_GROUPS = "new groups from the existing population"
 UNDETERMINED = "none: undetermined without the group"
 
 
-def cross_validate(inputs: Inputs, inference: GaussianInference, by: Any) -> pd.DataFrame:
+def cross_validate(inputs: Inputs, inference: GaussianInference | SampledInference, by: Any) -> pd.DataFrame:
     """Return a row of held-out scores for each group of observations."""
     _check_possible(inference.data)
     space, groups = observation_groups(inputs, by)
-    replication = np.where(_see_alone(inference.data, groups), NEW_GROUPS, EXISTING_GROUPS).astype(object)
-    scores: list[Scores | InputError | None] = [*downdate(inference, groups)]
+    owners = _only_seen_by(inference.data, groups)
+    is_new = np.isin(np.arange(len(groups)), owners[inputs.prior_cov.variances.values != 0])
+    replication = np.where(is_new, NEW_GROUPS, EXISTING_GROUPS).astype(object)
+    scores: list[Scores | InputError | None]
+    if isinstance(inference, SampledInference):
+        holdout = SampledHoldout(inference)
+        scores, solve_without = [*holdout.reweight(groups)], holdout.refit
+        # Draws cannot be reweighted into the prior of an element that only the group sees, unless it sees little.
+        has_flat = np.isin(np.arange(len(groups)), owners[inputs.prior_cov.flat])
+        for g in np.flatnonzero(has_flat | (is_new & (np.array([len(rows) for rows in groups]) > 1))):
+            scores[g] = None
+    else:
+        scores, solve_without = [*downdate(inference, groups)], partial(refit, inference)
     if left := [g for g, found in enumerate(scores) if found is None]:
         logger.info("Solving again without each of %s.", counted(len(left), "group"))
-        for g, found in zip(left, refit(inference, [groups[g] for g in left]), strict=True):
+        for g, found in zip(left, solve_without([groups[g] for g in left]), strict=True):
             scores[g] = found
     if lost := [g for g, found in enumerate(scores) if isinstance(found, InputError)]:
         replication[lost] = UNDETERMINED
@@ -44,12 +58,19 @@ def cross_validate(inputs: Inputs, inference: GaussianInference, by: Any) -> pd.
             space.quote(np.array(lost)),
             scores[lost[0]],
         )
+    if far := [g for g, found in enumerate(scores) if isinstance(found, Scores) and np.isnan(found.log_density)]:
+        logger.warning(
+            "The log density of %s is NaN, since the posteriors with and without each lie too far apart: %s. "
+            "The other scores hold. Hold out smaller groups, or raise effective_size.",
+            counted(len(far), "group"),
+            space.quote(np.array(far)),
+        )
     nothing = Scores(np.nan, np.nan, np.nan, np.nan, 0.0)
     rows = [found if isinstance(found, Scores) else nothing for found in scores]
     table = pd.DataFrame(rows, space.index, list(Scores._fields), float).assign(replication=replication)
     table.insert(0, "count", [len(rows) for rows in groups])
     error = table.pop("log_density_error")
-    return table.assign(log_density_error=error) if error.any() else table
+    return table.assign(log_density_error=error) if (error != 0).any() else table
 
 
 def _check_possible(data: Pass) -> None:
@@ -60,13 +81,13 @@ def _check_possible(data: Pass) -> None:
         raise InputError(f"The {inputs.indefinite[0]} is not positive semidefinite, so predictions have no density.")
 
 
-def _see_alone(data: Pass, groups: list[Ints]) -> np.ndarray:
-    """Return whether each group is the only one to see some uncertain element of the state."""
+def _only_seen_by(data: Pass, groups: list[Ints]) -> Ints:
+    """Return for each element of the state the only group that sees it, or else a number that no group has."""
     codes = np.full(len(data.inputs.obs), len(groups))
     codes[np.concatenate([np.zeros(0, int), *groups])] = np.repeat(np.arange(len(groups)), list(map(len, groups)))
     lowest, highest = zip(*data.by_shares("find new groups", _seen_by, codes), strict=True)
     first, last = np.min(lowest, axis=0), np.max(highest, axis=0)
-    return np.isin(np.arange(len(groups)), first[(first == last) & (data.inputs.prior_cov.variances.values != 0)])
+    return np.where(first == last, first, -1)
 
 
 def _seen_by(share: slice, row_pass: RowPass, codes: Ints) -> tuple[Ints, Ints]:
