@@ -27,7 +27,28 @@ from fipsdask.runtime.scratch import Scratch
 
 
 class Draws:
-    """Joint draws of the elements of `space`. Nothing is computed until a summary asks."""
+    """Random draws of the state, or of what follows from it. Nothing is computed until a summary asks.
+
+    They come from `Posterior.draws` and `Problem.draws`. ``W @ draws`` gives draws of aggregates, and ``draws[name]``
+    gives a block or an Unknown as a lazy DataArray with a dimension "draw". All that comes from one Draws stays joint,
+    so compute any function in each draw, and `summarize` it last.
+
+    Attributes
+    ----------
+    data : dask.array.Array
+        The values, with a row for each draw and a column for each label.
+    space : Space
+        The labels.
+
+    Examples
+    --------
+    >>> posterior = fd.solve(fd.examples.two_regions())
+    >>> draws = posterior.draws(1000, seed=1)
+    >>> flux = draws["flux"]
+    >>> north_leads = flux.sel(region="north") > 1.2 * flux.sel(region="south")
+    >>> round(float(north_leads.mean()), 1)  # its probability
+    0.7
+    """
 
     def __init__(self, data: da.Array, space: Space, origin: Generation, population: Population | None = None) -> None:
         self.data = data  # draw x element, chunked along draws alone
@@ -37,6 +58,13 @@ class Draws:
 
     @property
     def count(self) -> int:
+        """The number of draws.
+
+        Examples
+        --------
+        >>> draws.count
+        1000
+        """
         return int(self.data.shape[0])
 
     def __len__(self) -> int:
@@ -54,7 +82,18 @@ class Draws:
         return array.squeeze("label", drop=True) if index.names == ["label"] and len(index) == 1 else array
 
     def to_xarray(self) -> xr.DataArray:
-        """Return the draws of the only block, or else of all blocks along one dimension `element`."""
+        """Return the draws as a lazy DataArray with a dimension "draw".
+
+        Returns
+        -------
+        xarray.DataArray
+            A single block has a dimension for each of its levels. Several blocks lie along one dimension "element".
+
+        Examples
+        --------
+        >>> draws.to_xarray().dims
+        ('draw', 'region')
+        """
         block, *others = self.space.blocks
         if not others:
             return self[block]
@@ -87,12 +126,41 @@ class Draws:
         bootstrap: int | bool = False,
         replicate: int = 0,
     ) -> Draws:
-        """Return new observations Hx + c + e: at the observed rows, or at those of `forward`.
+        """Return draws of new observations, Hx + c + e, at the observed rows or at new ones.
 
-        e follows obs_cov / gamma at each draw's own Unknowns, and `noise=False` leaves it out. `forward` may be a
-        function that makes each draw's rows from a Generator: an Operator, or a mapping of the first three arguments.
-        `bootstrap` resamples that many of the rows for each draw, or as many as there are if it is True.
-        The same call gives the same numbers, and another `replicate` gives independent ones.
+        The error e has the covariance `obs_cov` over the posterior's gamma, at each draw's own Unknowns.
+
+        Parameters
+        ----------
+        forward : Operator or function, optional
+            The new rows of H, whose columns are the labels of the draws. By default they are the observed rows. A
+            function makes each draw's rows from a NumPy Generator. It returns an Operator, or a mapping of `forward`,
+            `obs_cov` and `offset`, with the same row labels and Unknowns each time.
+        obs_cov : covariance model, optional
+            The errors of new rows, which they need unless `noise` is False. An Unknown that the problem lacks, such as
+            the std of a new site, is drawn from its prior.
+        offset : optional
+            The offset of new rows, which they need if the problem has one.
+        noise : bool, default True
+            Whether to add the error e. Without it, the draws are of the fitted values.
+        bootstrap : int or bool, default False
+            How many of the rows to resample for each draw, or True for as many as there are. Each keeps its offset and
+            its std, and gets independent noise. They form the block "bootstrap", by "row".
+        replicate : int, default 0
+            The same call gives the same noise, and another number here gives independent noise.
+
+        Returns
+        -------
+        Draws
+
+        Examples
+        --------
+        >>> draws.predict().quantile([0.1, 0.9]).round()
+        quantile      0.1   0.9
+        block site
+        ch4   hill   10.0  14.0
+              coast   8.0  11.0
+              town   20.0  23.0
         """
         if forward is None:
             self._require_state("predict the observed rows")
@@ -101,10 +169,28 @@ class Draws:
         return Draws(*prediction.predict(self.data, maker, self.origin, given, bootstrap, replicate), self.origin)
 
     def extend(self, prior: Vector, std: Any = None) -> Draws:
-        """Return draws in which blocks have new labels after their old ones. `prior` is the new labels' prior mean.
+        """Return draws in which blocks have new labels after their old ones, such as a new site or a later year.
 
-        They are drawn from the block's prior, given each draw's other elements and Unknowns. Where the block's
-        stds vary by label, `std` gives the new labels' (without any Unknown factor), or maps blocks to them.
+        The new elements are drawn from the block's prior, given each draw's other elements and Unknowns. A flat block,
+        an explicit matrix and labels that exist are refused.
+
+        Parameters
+        ----------
+        prior : Vector
+            The prior mean of the new labels.
+        std : float, array, Series, Vector or mapping, optional
+            Where a block's stds vary by label, those of the new labels, without any Unknown factor. A mapping gives
+            them by block.
+
+        Returns
+        -------
+        Draws
+
+        Examples
+        --------
+        >>> east = fd.Vector(5.0, fd.Space({"flux": pd.Index(["east"], name="region")}))
+        >>> draws.extend(east).space["flux"].tolist()
+        ['north', 'south', 'east']
         """
         population = self._require_state("be extended").with_labels(self.origin.inputs, prior, std)
         data = extension.extend(self.data, self.space, population, self.origin)
@@ -119,11 +205,42 @@ class Draws:
         return self._population
 
     def persist(self) -> Draws:
-        """Return these draws held in memory, the cluster's if there is one, so that they are generated only once."""
+        """Return these draws held in memory, so that they are generated only once.
+
+        Otherwise each summary generates them again. On a cluster they are held by the workers.
+
+        Returns
+        -------
+        Draws
+
+        Examples
+        --------
+        >>> draws.persist()
+        Draws(1,000 of Space(flux: 2 by region))
+        """
         return Draws(self.data.persist(), self.space, self.origin, self._population)
 
     def quantile(self, q: float | Sequence[float]) -> pd.DataFrame:
-        """Compute exact quantiles, as np.quantile does: a row per label, and a column per quantile."""
+        """Compute the exact quantiles of each element, interpolated as ``np.quantile`` does.
+
+        Parameters
+        ----------
+        q : float or list of float
+            The probabilities, from 0 to 1.
+
+        Returns
+        -------
+        pandas.DataFrame
+            It has a row for each label and a column for each quantile.
+
+        Examples
+        --------
+        >>> draws.quantile([0.025, 0.975]).round()
+        quantile      0.025  0.975
+        block region
+        flux  north    11.0   13.0
+              south     8.0   11.0
+        """
         return quantiles([self], q)[0]
 
     def _repr_html_(self) -> str:
@@ -134,7 +251,27 @@ class Draws:
 
 
 def quantiles(several: Sequence[Draws], q: float | Sequence[float]) -> list[pd.DataFrame]:
-    """Compute the quantiles of several Draws at once, so that what they derive from is drawn only once."""
+    """Compute the quantiles of several Draws at once, so that what they share is drawn only once.
+
+    Parameters
+    ----------
+    several : list of Draws
+        Such as different aggregates of the same draws.
+    q : float or list of float
+        The probabilities, from 0 to 1.
+
+    Returns
+    -------
+    list of pandas.DataFrame
+        A table for each, as `Draws.quantile` gives it.
+
+    Examples
+    --------
+    >>> draws = fd.solve(fd.examples.two_regions()).draws(1000, seed=1)
+    >>> regions, total = fd.quantiles([draws, fd.aggregate.sum(draws.space) @ draws], [0.1, 0.9])
+    >>> total.round().to_numpy()
+    array([[21., 23.]])
+    """
     levels = probabilities(q)
     if not several:
         return []

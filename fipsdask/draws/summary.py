@@ -30,9 +30,33 @@ def summarize(draws: Sequence[Drawn], quantiles: Levels = ...) -> list[xr.Datase
 @overload
 def summarize(draws: Mapping[Any, Drawn], quantiles: Levels = ...) -> dict[Any, xr.Dataset]: ...
 def summarize(draws: Any, quantiles: Levels = QUANTILES) -> Any:
-    """Compute `mean`, `std` and `quantiles` along `draw`, and their errors `mcse`, `std_mcse` and `quantiles_mcse`.
+    """Compute the mean, the std and quantiles of any function of the draws, with their Monte Carlo errors.
 
-    A list or mapping gives one of Datasets, from one generation of the draws. A cell with a NaN draw is NaN.
+    Parameters
+    ----------
+    draws : Draws, DataArray, or a list or mapping of these
+        A DataArray needs a dimension "draw", and may be lazy. Several share one generation of the draws. The mean of
+        booleans is a probability.
+    quantiles : float or list of float, default (0.025, 0.5, 0.975)
+        The probabilities of the quantiles.
+
+    Returns
+    -------
+    xarray.Dataset, or a list or dict of these
+        The variables are `mean`, `std` and `quantiles`, and their standard errors `mcse`, `std_mcse` and
+        `quantiles_mcse`. A cell in which any draw is NaN is NaN.
+
+    Notes
+    -----
+    The std has n - 1 degrees of freedom. Where a cell's successive draws have a correlation ρ above 4/√n, as those of a
+    sampler may, its errors are multiplied by √((1 + ρ)/(1 - ρ)).
+
+    Examples
+    --------
+    >>> flux = fd.solve(fd.examples.two_regions()).draws(1000, seed=1)["flux"]
+    >>> ratio = fd.summarize(flux.sel(region="north") / flux.sel(region="south"))
+    >>> print(f"{ratio['mean']:.1f} ± {ratio['std']:.1f}")
+    1.3 ± 0.2
     """
     if isinstance(draws, Mapping):
         return dict(zip(draws, summarize(list(draws.values()), quantiles), strict=True))

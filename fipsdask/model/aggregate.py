@@ -17,17 +17,77 @@ __all__ = ["mean", "sum"]
 
 
 def sum(space: Space, by: Any = None, weights: Any = None, blocks: str | Sequence[str] | None = None) -> Operator:
-    """Return the W whose rows are the weighted totals of groups, within each block.
+    r"""Return the operator W that adds up the state, such as into totals by country or by month.
 
-    `by` is a level name, a pd.Grouper, a pd.IntervalIndex, a Series or DataArray that maps labels to groups,
-    a boolean mask, or a list of these; None gives one total. Blocks that lack its levels are left out, as are
-    those not in `blocks`. `weights` is a scalar, an array, a Vector, or a Series or DataArray on some levels.
+    Each block is summed by itself. For a group g and the weights w:
+
+    .. math:: (Wx)_g = \sum_{i \in g} w_i x_i
+
+    Parameters
+    ----------
+    space : Space
+        The labels of the state.
+    by : optional
+        The groups, in one of the forms below. By default each block is one group. Empty groups, labels in no group and
+        blocks that lack the level are left out.
+    weights : float, array, Series, DataArray or Vector, optional
+        A weight for each label, such as the area of its cell, in any form that `Vector` takes. By default it is 1.
+    blocks : str or list of str, optional
+        The blocks to take, by default all.
+
+    Returns
+    -------
+    Operator
+        A sparse W with a row for each group.
+
+    Notes
+    -----
+    Here and wherever else groups are asked for, by ``by=`` or ``within=``, they come in these forms:
+
+    - The name of a level gives a group for each of its values.
+    - ``pd.Grouper(key="time", freq="MS")`` gives bins of time. Without a key, it bins the block's only level of times.
+      A period counts at its start.
+    - A ``pd.IntervalIndex``, or a list of intervals, bins the level that it is named after, or the only one that fits.
+    - A Series or a DataArray gives each label's group, which is looked up by label. NaN is no group.
+    - A boolean Series or DataArray gives one group, where it is true. ``by=`` also takes a bare array of booleans in
+      the order of the space.
+    - A list of these gives their combinations.
+
+    Examples
+    --------
+    >>> state = fd.Space({"flux": pd.Index(["Kent", "Fife", "Essex"], name="county")})
+    >>> nation = pd.Series(["England", "Scotland", "England"], state["flux"], name="nation")
+    >>> W = fd.aggregate.sum(state, by=nation)
+    >>> (W @ fd.Vector([1.0, 2.0, 4.0], state))["flux"].to_dict()
+    {'England': 5.0, 'Scotland': 2.0}
     """
     return Operator(*_totals(space, by, weights, blocks), space)
 
 
 def mean(space: Space, by: Any = None, weights: Any = None, blocks: str | Sequence[str] | None = None) -> Operator:
-    """Return the W whose rows are the weighted means of groups. The arguments are those of `sum`."""
+    r"""Return the operator W that averages the state within groups.
+
+    For a group g and the weights w:
+
+    .. math:: (Wx)_g = \frac{\sum_{i \in g} w_i x_i}{\sum_{i \in g} w_i}
+
+    Parameters
+    ----------
+    space : Space
+        The labels of the state.
+    by, weights, blocks : optional
+        The groups, the weights and the blocks, as `aggregate.sum` takes them.
+
+    Returns
+    -------
+    Operator
+        A sparse W with a row for each group.
+
+    Examples
+    --------
+    >>> fd.aggregate.mean(fd.Space({"flux": ["north", "south"]}), weights=[3.0, 1.0]).dense()
+    array([[0.75, 0.25]])
+    """
     matrix, rows = _totals(space, by, weights, blocks)
     totals = matrix.sum(axis=1)
     require(totals != 0, totals, rows, "the sum of a mean's weights", "other than zero")

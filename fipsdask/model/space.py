@@ -16,7 +16,38 @@ BLOCK = "block"
 
 
 class Space:
-    """Named blocks, each labelled by a pandas Index or MultiIndex without repeats."""
+    """The labels of a state or of some observations, in named blocks.
+
+    Every vector and operator has spaces for its axes. Inputs meet by label, so their order never matters. A label that
+    is repeated, missing or found on one side only is an `InputError`. ``space[block]`` gives the labels of one block.
+
+    Parameters
+    ----------
+    blocks : mapping
+        The name of each block, and its labels as a pandas Index or MultiIndex, or as a list.
+
+    Notes
+    -----
+    Labels match by these rules:
+
+    - Blocks and levels match by name. An unnamed level is called "label", or "level_0", "level_1" and so on in a
+      MultiIndex.
+    - Floats match within 1% of the level's smallest spacing, but by at most 0.001 or a millionth of its largest value,
+      whichever is more. A level of one value matches to a few float32 steps.
+    - Levels named "lon", "long" or "longitude" match modulo 360.
+    - Times match as instants, in any unit or zone. A time with a zone never matches one without.
+    - Categoricals match by value.
+    - Text, periods and intervals match only their own kind, so "2020-01" is not a period.
+
+    Examples
+    --------
+    >>> cells = pd.MultiIndex.from_product([[51.0, 52.0], [0.0, 1.0]], names=["lat", "lon"])
+    >>> state = fd.Space({"flux": cells, "bias": pd.Index(["TAC", "MHD"], name="site")})
+    >>> state
+    Space(flux: 4 by lat, lon; bias: 2 by site)
+    >>> state["bias"].tolist()
+    ['TAC', 'MHD']
+    """
 
     def __init__(self, blocks: Mapping[str, Any]) -> None:
         if not isinstance(blocks, Mapping) or not all(isinstance(name, str) for name in blocks):
@@ -63,6 +94,13 @@ class Space:
 
     @property
     def blocks(self) -> Mapping[str, pd.Index]:
+        """The labels of each block, by its name.
+
+        Examples
+        --------
+        >>> list(state.blocks)
+        ['flux', 'bias']
+        """
         return MappingProxyType(self._blocks)
 
     @property
@@ -72,6 +110,13 @@ class Space:
 
     @property
     def size(self) -> int:
+        """The count of labels in all blocks.
+
+        Examples
+        --------
+        >>> state.size
+        6
+        """
         return int(self._edges[-1])
 
     def __len__(self) -> int:
@@ -101,7 +146,13 @@ class Space:
 
     @cached_property
     def index(self) -> pd.MultiIndex:
-        """Every label, under a first level `block`. A level that a block lacks is NaN there."""
+        """All labels as one MultiIndex, whose first level is "block". A level that a block lacks is NaN there.
+
+        Examples
+        --------
+        >>> list(state.index.names)
+        ['block', 'lat', 'lon', 'site']
+        """
         names = list(dict.fromkeys(name for index in self._blocks.values() for name in index.names))
         numbers = np.arange(len(self._blocks), dtype=np.int16)
         levels, codes = [pd.Index(list(self._blocks))], [np.repeat(numbers, np.diff(self._edges))]

@@ -14,7 +14,44 @@ from fipsdask.model.space import BLOCK, Space
 
 
 class Vector:
-    """One float64 for each label of a space."""
+    """One number for each label of a space, such as a prior or some observations.
+
+    ``vector[block]`` gives one block as a Series.
+
+    Parameters
+    ----------
+    values : float, array, Series, DataArray or Vector
+        The values in one of the forms below. They are copied.
+    space : Space
+        The labels.
+
+    Attributes
+    ----------
+    values : numpy.ndarray
+        The values as float64, in the order of the space. They are read-only.
+    space : Space
+        The labels.
+
+    Notes
+    -----
+    Whatever takes a value for each label (a vector, a std, an offset or weights) takes it in any of these forms:
+
+    - A scalar is the same for every label.
+    - An array follows the order of the prior or of the observations as they were given, before any NaN rows are left
+      out. Within the covariance of one block, it follows the order of that block.
+    - A Vector, or a Series with a level "block", has exactly the same labels in any order. A std or weights may hold
+      other blocks too.
+    - Any other Series, or a DataArray, is a look-up table on some of the levels, such as one value for each site.
+      Entries that no label needs are ignored.
+
+    Examples
+    --------
+    >>> rows = fd.Space({"ch4": pd.MultiIndex.from_product([["MHD", "TAC"], [12, 13]], names=["site", "hour"])})
+    >>> obs = fd.Vector([1930.0, 1932.0, 1961.0, 1958.0], rows)
+    >>> by_site = pd.Series({"TAC": 8.0, "MHD": 4.0}).rename_axis("site")
+    >>> fd.Vector(by_site, rows).values
+    array([4., 4., 8., 8.])
+    """
 
     def __init__(self, values: Any, space: Space) -> None:
         if not isinstance(space, Space):
@@ -25,7 +62,25 @@ class Vector:
 
     @classmethod
     def from_series(cls, series: pd.Series, block: str | None = None) -> Vector:
-        """Take labels from the index. The block is `block`, the index's `block` level or the series' name."""
+        """Make a vector from a pandas Series, whose index gives the labels.
+
+        Parameters
+        ----------
+        series : pandas.Series
+            The values.
+        block : str, optional
+            The name of the block. By default it comes from the index's level "block", or else is the name of the
+            series.
+
+        Returns
+        -------
+        Vector
+
+        Examples
+        --------
+        >>> fd.Vector.from_series(pd.Series({"north": 10.0, "south": 12.0}).rename_axis("region"), "flux")
+        Vector([10. 12.], Space(flux: 2 by region))
+        """
         if not isinstance(series, pd.Series):
             raise TypeError(f"from_series takes a pandas Series, not {type(series).__name__}.")
         if block is None and BLOCK not in series.index.names and isinstance(series.name, str):
@@ -38,7 +93,27 @@ class Vector:
     def from_xarray(
         cls, array: xr.DataArray, block: str | None = None, missing: Literal["drop", "zero"] | None = None
     ) -> Vector:
-        """Take a level from each dimension. NaN cells are an error, unless `missing` drops or zeroes them."""
+        """Make a vector from a DataArray, with a level for each of its dimensions.
+
+        Parameters
+        ----------
+        array : xarray.DataArray
+            The values, such as a map of fluxes.
+        block : str, optional
+            The name of the block. By default it is the name of the array.
+        missing : {"drop", "zero"}, optional
+            Whether NaN cells are left out or count as zero. By default they are an error.
+
+        Returns
+        -------
+        Vector
+
+        Examples
+        --------
+        >>> land = xr.DataArray([[1.0, np.nan], [3.0, 4.0]], {"lat": [51.0, 52.0], "lon": [0.0, 1.0]})
+        >>> fd.Vector.from_xarray(land, "flux", missing="drop")
+        Vector([1. 3. 4.], Space(flux: 3 by lat, lon))
+        """
         if not isinstance(array, xr.DataArray):
             raise TypeError(f"from_xarray takes a DataArray, not {type(array).__name__}. Pick one variable.")
         if missing not in (None, "error", "drop", "zero"):
@@ -59,7 +134,23 @@ class Vector:
 
     @classmethod
     def concat(cls, vectors: Iterable[Vector]) -> Vector:
-        """Join vectors of different blocks."""
+        """Join vectors of different blocks into one.
+
+        Parameters
+        ----------
+        vectors : iterable of Vector
+            No two of them may have a block of the same name.
+
+        Returns
+        -------
+        Vector
+
+        Examples
+        --------
+        >>> co2 = fd.Vector(420.0, fd.Space({"co2": pd.Index(["TAC"], name="site")}))
+        >>> fd.Vector.concat([obs, co2]).space
+        Space(ch4: 4 by site, hour; co2: 1 by site)
+        """
         vectors = list(vectors)
         blocks = [item for vector in vectors for item in vector.space.blocks.items()]
         if len(dict(blocks)) < len(blocks):
@@ -84,10 +175,43 @@ class Vector:
         return f"Vector({np.array2string(self.values, threshold=8, precision=4)}, {self.space})"
 
     def to_series(self) -> pd.Series:
+        """Return all the values as a pandas Series.
+
+        Returns
+        -------
+        pandas.Series
+            A copy, whose first level is "block".
+
+        Examples
+        --------
+        >>> obs.to_series()
+        block  site  hour
+        ch4    MHD   12      1930.0
+                     13      1932.0
+               TAC   12      1961.0
+                     13      1958.0
+        dtype: float64
+        """
         return pd.Series(self.values, self.space.index, copy=True)
 
     def to_xarray(self, block: str | None = None) -> xr.DataArray:
-        """Return a block with a dimension per level, and NaN in cells that have no label."""
+        """Return one block as a DataArray, with a dimension for each level.
+
+        Parameters
+        ----------
+        block : str, optional
+            The block, if there are several.
+
+        Returns
+        -------
+        xarray.DataArray
+            A cell that has no label is NaN.
+
+        Examples
+        --------
+        >>> obs.to_xarray().sel(site="TAC").values
+        array([1961., 1958.])
+        """
         if block is None:
             block, *others = self.space.blocks
             if others:

@@ -41,11 +41,36 @@ OBJECTS = "objects"  # the folder in which a Study's objects are kept as files, 
 
 
 class Run:
-    """The stages of a run file or a Study, in a `with` block. Each first runs those before it, and may be retried.
+    """All that ``fipsdask run`` does, from Python and a stage at a time.
 
-    Entering locks the output folder: with `wait` it waits for another run to end, and otherwise raises BusyError.
-    A stage does only what earlier runs on this output, finished or killed, have left to do. With `force`, results
-    that are up to date are published again.
+    Use it in a ``with`` block, which locks the output folder. The stages are `ingest`, `solve` and `publish`. Each
+    first runs those before it, does only what earlier runs on this output have left to do, and may be tried again after
+    an error. For the Posterior, give "posterior.zarr" in the output folder to `open_posterior`.
+
+    Local workers import the main module again, so a script must start its run under ``if __name__ == "__main__":``.
+
+    Parameters
+    ----------
+    file : path or Study
+        A run file, or a Study that has an `output`.
+    wait : bool, default False
+        Whether to wait for another run on the same output to end. Otherwise that is a `BusyError`.
+    force : bool, default False
+        Whether to publish results again that are up to date.
+
+    Attributes
+    ----------
+    is_current : bool
+        Whether the results are up to date. The stages then do nothing.
+
+    Examples
+    --------
+    >>> cluster = {"workers": 1, "dashboard": False}
+    >>> study = fd.Study({"problem": fd.examples.two_regions(), "output": "result", "cluster": cluster})
+    >>> with fd.Run(study) as run:
+    ...     run.publish()
+    ...     print(run.tables()["total"]["posterior_mean"].round(2).tolist())
+    [21.54]
     """
 
     def __init__(self, file: str | os.PathLike[str] | Study | RunFile, wait: bool = False, force: bool = False) -> None:
@@ -115,12 +140,26 @@ class Run:
 
     @property
     def plan(self) -> Plan:
-        """How the problem will be solved. Before the files are read, it follows from their sizes."""
+        """The `Plan` by which the problem will be solved. Before the files are read, it follows from their sizes.
+
+        Examples
+        --------
+        >>> with fd.Run(study) as run:
+        ...     print(run.plan.method)
+        state
+        """
         return (self._job or self._prepared).plan
 
     @cached_property
     def client(self) -> Client:
-        """The client of the run's cluster, which starts on first use."""
+        """The Dask client of the run's cluster, which starts on first use.
+
+        Examples
+        --------
+        >>> with fd.Run(study) as run:
+        ...     print(len(run.client.nthreads()))
+        1
+        """
         self._enter("start")
         client = self._stack.enter_context(stages.running(self._prepared))
         is_shared = self.settings.cluster.kind == "existing"
@@ -128,18 +167,51 @@ class Run:
         return client
 
     def ingest(self) -> None:
-        """Read the files that are new or have changed into the store."""
+        """Read the files that are new or have changed into the store.
+
+        Examples
+        --------
+        >>> with fd.Run(study) as run:
+        ...     run.ingest()
+        """
         self._stage(self._ingest)
 
     def solve(self) -> None:
+        """Solve the problem and any scenarios, and leave the published results as they are.
+
+        Examples
+        --------
+        >>> with fd.Run(study) as run:
+        ...     run.solve()
+        """
         self._stage(self._solve)
 
     def publish(self) -> None:
-        """Compute the results, and replace the earlier ones."""
+        """Compute the tables, the maps and the report, and replace the earlier ones with them.
+
+        Examples
+        --------
+        >>> with fd.Run(study) as run:
+        ...     run.publish()
+        ...     print(run.is_current)
+        True
+        """
         self._stage(self._publish)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """Return the published tables, by name. A scenario's have names such as "scenarios/loose/total"."""
+        """Return the published tables.
+
+        Returns
+        -------
+        dict of pandas.DataFrame
+            Each table by its name. Those of a scenario have names such as "scenarios/loose/total".
+
+        Examples
+        --------
+        >>> with fd.Run(study) as run:
+        ...     print(run.tables()["total"]["posterior_std"].round(2).tolist())
+        [0.78]
+        """
         names = dict.fromkeys(["region", "country", "sector", "scenario"], str)  # a region "007" is not the number 7
         read = partial(pd.read_csv, dtype=names, keep_default_na=False, na_values=[""])
         return {name.removesuffix(".csv"): table for name, table in self._output.read_tables(read).items()}

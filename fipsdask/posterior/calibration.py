@@ -47,11 +47,41 @@ def calibrate(
     workdir: FolderPath | None = None,
     effective_size: int | None = None,
 ) -> pd.DataFrame:
-    """Return how often central posterior intervals cover the truth, over `runs` simulated sets of observations.
+    """Return how often the posterior's intervals cover the truth, in simulated inversions.
 
-    There is a row for each row of W (by default, each element) and each Unknown. Each level has two columns:
-    `coverage_0.8` and its standard error `error_0.8`, for instance. Truths and observations come from the priors
-    of `problem`, or of `truth`: another model on the same labels, to see what assuming the wrong one costs.
+    Each run draws a truth from the prior, Unknowns included, simulates its observations, and solves. A model covers its
+    own simulations as often as it claims, unless the computation is at fault. The priors must be proper.
+
+    Parameters
+    ----------
+    problem : Problem
+        The model that is assumed when solving.
+    W : Operator, optional
+        The aggregates whose intervals are tested. By default they are the state's elements.
+    runs : int, default 200
+        The count of simulated sets of observations.
+    levels : float or list of float, default (0.8, 0.95)
+        The probabilities of the central intervals.
+    seed : int, optional
+        A seed, which makes the result repeatable.
+    truth : Problem, optional
+        Another model on the same labels to simulate from, to see what it costs to assume the wrong one.
+    method, workdir, effective_size : optional
+        As for `solve`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        It has a row for each row of W and each Unknown. Each level has two columns, such as "coverage_0.8" and its
+        standard error "error_0.8".
+
+    Examples
+    --------
+    >>> fd.calibrate(fd.examples.two_regions(), runs=1000, levels=0.8, seed=1).round(2)
+                  coverage_0.8  error_0.8
+    block region
+    flux  north           0.81       0.01
+          south           0.81       0.01
     """
     claimed = np.atleast_1d(np.asarray(levels, float))
     limits.check(claimed.size, limits.QUANTILES, "The count of levels")

@@ -31,13 +31,41 @@ def check(
     level: float = 0.95,
     block: str | None = None,
 ) -> pd.DataFrame:
-    """Compare statistics of `obs`, by default the problem's, with those of draws such as `draws.predict()`.
+    """Compare statistics of the observations with those of simulated observations.
 
-    A statistic is "mean", "std", "min", "max", or a function of one block's xarray that keeps its `draw`
-    dimension. Several, in a list or a dict by name, share one generation of draws. Each block (or only `block`)
-    has a row per statistic, or per label that a statistic keeps: `observed`, the replicated `mean` and `std`, the
-    `lower` and `upper` ends of the central interval of `level`, `tail_probability`, which is the share of draws
-    above the observed value with ties counted half, and its Monte Carlo standard error `tail_error`.
+    A tail probability near 0 or 1 means that the model does not reproduce that statistic.
+
+    Parameters
+    ----------
+    replicated : Draws
+        Draws of observations, such as ``draws.predict()`` gives.
+    statistic : str, function, or a list or dict of these
+        "mean", "std", "min", "max", or a function of one block's DataArray that keeps its dimension "draw". Several
+        share one generation of the draws.
+    obs : Vector, optional
+        The observations, by default the problem's.
+    level : float, default 0.95
+        The probability of the central interval.
+    block : str, optional
+        The block to check. By default each is checked by itself.
+
+    Returns
+    -------
+    pandas.DataFrame
+        It has a row for each block and statistic, or for each label that a statistic keeps. The columns are the
+        `observed` value, the replicated `mean` and `std`, the `lower` and `upper` ends of the interval, the
+        `tail_probability`, and its Monte Carlo standard error `tail_error`. The tail probability is the share of draws
+        above the observed value, with ties counted half.
+
+    Examples
+    --------
+    Check the prior, before solving.
+
+    >>> replicated = fd.examples.two_regions().draws(1000, seed=1).predict()
+    >>> fd.check(replicated, "max")[["observed", "lower", "upper", "tail_probability"]].round(1)
+                     observed  lower  upper  tail_probability
+    block statistic
+    ch4   max            22.0   13.9   25.9               0.2
     """
     if not isinstance(replicated, Draws):
         raise TypeError(f"Expected Draws of observations, such as draws.predict(), not {type(replicated).__name__}.")

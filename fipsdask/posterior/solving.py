@@ -36,11 +36,37 @@ def plan(
     workdir: FolderPath | None = None,
     checkpoints: FolderPath | None = None,
 ) -> Plan:
-    """Return how a problem would be solved, and what that would cost. It reads no data.
+    """Return how a problem would be solved and what that would cost, without reading H.
 
-    It plans for the current client, or this process, unless given a count of workers and the memory and
-    threads of each. Free space is checked in `workdir`, and for the current resources in the temporary folder.
-    A factor that an earlier `solve` has kept there, or in `checkpoints`, needs no more room.
+    Parameters
+    ----------
+    problem : Problem
+        The problem.
+    method : str, default "auto"
+        A method, as for `solve`.
+    workers, threads : int, optional
+        The count of workers to plan for, and the threads of each. By default the plan is for the current Dask client,
+        or else for this process.
+    memory : str or float, optional
+        The memory of each of those workers, such as "4GB".
+    workdir : path, optional
+        The folder whose free space is checked. For the current client or process, the default is the temporary folder.
+    checkpoints : path, optional
+        As for `solve`. A factor that an earlier solve has kept here, or in `workdir`, needs no more room.
+
+    Returns
+    -------
+    Plan
+
+    Raises
+    ------
+    PlanError
+        If the problem does not fit.
+
+    Examples
+    --------
+    >>> fd.plan(fd.examples.towers(), workers=2, memory="2GB").method
+    'state'
     """
     if not isinstance(problem, Problem):
         raise TypeError(f"Expected a Problem, not {type(problem).__name__}. Open a stored one with open_problem.")
@@ -60,16 +86,54 @@ def solve(
     effective_size: int | None = None,
     checkpoints: FolderPath | None = None,
 ) -> Posterior:
-    """Return the posterior, computed on the current Dask client or else in this process.
+    r"""Return the posterior of a problem, computed on the current Dask client or else in this process.
 
-    `gamma` divides the observation error covariance. Large intermediate results live in a folder within
-    `workdir`, by default the temporary folder, for as long as the Posterior does. Every worker must see it,
-    so where they share no disk give a URL, "s3://bucket/path". `checkpoints` may be one too.
-    `tolerance` and `max_iterations` bound the iterative method. Chains, which sample a Lognormal block or three
-    or more Unknowns, run until every number has the `effective_size`, for at most `max_iterations` draws each.
+    With Gaussian priors and errors, the posterior is Gaussian, with this covariance and mean:
 
-    The work on a stored problem is kept in the folder `checkpoints`, by default one within `workdir` if that is
-    given. A later solve then does only what is new: after an append, a changed prior, or an interruption.
+    .. math::
+
+        \hat S = (B^{-1} + \gamma H^T R^{-1} H)^{-1}, \qquad
+        \hat x = x_0 + \gamma \hat S H^T R^{-1} (y - H x_0 - c)
+
+    Parameters
+    ----------
+    problem : Problem
+        The problem.
+    method : {"auto", "state", "observation", "sequential", "iterative"}, default "auto"
+        How to solve. All methods solve the same problem, and differ in their cost. With "auto", the plan chooses.
+    gamma : float, default 1
+        A number that divides R, so that below 1 the observations count for less.
+    workdir : path or str, optional
+        Where large intermediate results are kept, for as long as the Posterior lives. By default it is Dask's temporary
+        folder. Every worker must see it, so where they share no disk give "s3://bucket/path".
+    tolerance : float, default 1e-10
+        The error at which the iterative method stops.
+    max_iterations : int, default 5000
+        The iterations after which the iterative method fails. Where the posterior is sampled, it is the most draws of
+        each chain.
+    effective_size : int, optional
+        Chains run until every number that they sample has this many effective draws. By default that is 400 to 4,000
+        with a `Lognormal` block, by the size of the state, and otherwise 1,000.
+    checkpoints : path or str, optional
+        Where the work on a stored problem is kept, so that a later solve does only what is new: after an append, a
+        changed prior or an interruption. By default it is a folder within `workdir`, if that is given.
+
+    Returns
+    -------
+    Posterior
+
+    Raises
+    ------
+    PlanError
+        If the problem does not fit the workers.
+    SolveError
+        If the arithmetic cannot give a trustworthy answer, or if iterations or chains do not converge.
+
+    Examples
+    --------
+    >>> posterior = fd.solve(fd.examples.two_regions())
+    >>> posterior.mean["flux"].round(2).to_dict()
+    {'north': 11.97, 'south': 9.57}
     """
     gamma, chosen = checked_gamma(gamma), plan(problem, method, workdir=workdir, checkpoints=checkpoints)
     check_forward(problem)
@@ -118,7 +182,25 @@ def _solved(problem: Problem, data: Pass, gamma: float, convergence: Convergence
 
 
 def open_posterior(path: Location, workdir: FolderPath | None = None) -> Posterior:
-    """Open a saved posterior. Its mean is at hand; the first use of its covariance factors it again."""
+    """Open a saved posterior. Its mean is at hand, and the first use of its covariance factors that again.
+
+    Parameters
+    ----------
+    path : path or str
+        A store that `Posterior.to_zarr` or a run wrote, as a folder or as "s3://bucket/path".
+    workdir : path or str, optional
+        Where scratch files go, as for `solve`.
+
+    Returns
+    -------
+    Posterior
+
+    Examples
+    --------
+    >>> fd.solve(fd.examples.two_regions()).to_zarr("posterior.zarr")
+    >>> fd.open_posterior("posterior.zarr").mean.values.round(2)
+    array([11.97,  9.57])
+    """
     arguments, saved = load_posterior(path)
     problem = Problem(**arguments)
     # Not refused if it does not fit: the mean and the problem can be read on any machine.

@@ -95,6 +95,19 @@ def imi(
     Problem
         Its observations are the block `xch4`, in ppb. Its state has the block `flux` and, where the run has them,
         `buffer`, `boundary` and `oh`.
+
+    Examples
+    --------
+    The first lines stand in for IMI, and write one orbit that has two observations and sees three elements.
+
+    >>> import pickle
+    >>> from pathlib import Path
+    >>> table = np.array([[1870.0, 1862.0, -103.0, 31.0, 5.0], [1866.0, 1861.0, -102.0, 32.0, 8.0]])
+    >>> _ = Path("orbit_GCtoSatellite.pkl").write_bytes(pickle.dumps({"obs_GC": table, "K": np.full((2, 3), 1e-8)}))
+    >>> cells = {"lat": [28.0, 32.0, 36.0], "lon": [-105.0, -100.0]}
+    >>> xr.DataArray([[1, 1], [2, 2], [3, 3]], cells, name="StateVector").to_netcdf("StateVector.nc")
+    >>> fd.readers.imi(".", obs_error=20).shape
+    (2, 3)
     """
     first, last = (None if time is None else pd.Timestamp(str(time)).to_pydatetime() for time in (start, end))
     errors = prior_error, obs_error, boundary_error, oh_error, retrieval_correlation, transport_error, buffer_error

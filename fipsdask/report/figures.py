@@ -33,19 +33,29 @@ MOMENTS = ["prior_mean", "posterior_mean", "prior_std", "posterior_std"]
 def totals(
     source: Posterior | pd.DataFrame, W: Operator | None = None, *, units: str = "", width: float = WIDE
 ) -> Figure:
-    """Draw aggregates with their 95% intervals.
+    """Draw aggregates with their 95% intervals, before and after the observations.
 
     Parameters
     ----------
-    source
+    source : Posterior or DataFrame
         A posterior, or a table with an aggregate's columns as a run writes them. Its labels are the columns before
         those, or its index.
-    W
+    W : Operator, optional
         A posterior's aggregates. By default each block is summed.
-    units
+    units : str, optional
         The label of the axis. A table that has units of its own is converted to these.
-    width
-        In inches.
+    width : float, optional
+        The width in inches.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Its `savefig` writes it to a file.
+
+    Examples
+    --------
+    >>> posterior = fd.solve(fd.examples.two_regions())
+    >>> figure = fd.figures.totals(posterior, fd.aggregate.sum(posterior.space, "region"), units="Tg/yr")
     """
     if isinstance(source, Posterior):
         W = aggregate.sum(source.space) if W is None else W
@@ -96,20 +106,28 @@ def maps(
 
     Parameters
     ----------
-    source
+    source : Posterior or Dataset
         A run's fluxes.nc, or a posterior with a block on latitudes and longitudes.
-    block
-        By default the first such block.
-    units
+    block : str, optional
+        The block of a posterior to draw. By default it is the first that lies on a map.
+    units : str, optional
         Those to convert to, such as "kg/km2/yr". If a block states no units, they are only a label.
-    extent
+    extent : list of float, optional
         South, north, west and east. By default the maps show the regions of the totals, or where the observations see.
-    colors, limits, log
+    colors, limits, log : optional
         The colour scale of the prior and the posterior: a colormap, its two ends, and whether it is logarithmic.
-    sites
+    sites : DataFrame, optional
         A table of `site`, `lat` and `lon` to mark. By default these come from the labels of a posterior's observations.
-    width
-        In inches.
+    width : float, optional
+        The width in inches.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> figure = fd.figures.maps(fd.solve(fd.examples.towers()), extent=[50, 54, -4, 1])
     """
     if isinstance(source, xr.Dataset):
         if "flux_total_posterior" not in source:
@@ -140,8 +158,26 @@ def _of_posterior(posterior: Posterior, block: str | None, units: str) -> _maps.
 def series(posterior: Posterior, *, units: str = "", seed: int = 0, width: float = WIDE) -> Figure:
     """Draw a sample of the observations by site, with their modelled values, predictive intervals and baseline.
 
-    The baseline is the problem's offset, and what any blocks named background, boundary or offset add. `units` labels
-    the observations whose problem states none, and `seed` is that of the draws behind the intervals.
+    The baseline is the problem's offset, and what any blocks named background, boundary or offset add.
+
+    Parameters
+    ----------
+    posterior : Posterior
+        The posterior that models the observations.
+    units : str, optional
+        A label for the observations, if their problem states none.
+    seed : int, default 0
+        The seed of the draws behind the intervals.
+    width : float, optional
+        The width in inches.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> figure = fd.figures.series(fd.solve(fd.examples.towers()))
     """
     found = _fit(posterior, seed)
     return _residuals.series(_residuals.series_of(found, _units(posterior, units), found.baseline(posterior))).at(width)
@@ -150,7 +186,20 @@ def series(posterior: Posterior, *, units: str = "", seed: int = 0, width: float
 def residuals(posterior: Posterior, *, units: str = "", seed: int = 0, width: float = WIDE) -> Figure:
     """Draw modelled against observed values, the residuals, and the data among their replications.
 
-    The keywords are those of `series`.
+    Parameters
+    ----------
+    posterior : Posterior
+        The posterior that models the observations.
+    units, seed, width : optional
+        As for `figures.series`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> figure = fd.figures.residuals(fd.solve(fd.examples.towers()))
     """
     return _residuals.residuals(_fit(posterior, seed), _units(posterior, units)).at(width)
 

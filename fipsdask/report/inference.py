@@ -36,10 +36,33 @@ type Measure = Callable[[Draws], Quantities]
 def to_arviz(
     posterior: Posterior, aggregates: Mapping[str, Operator] | None = None, count: int = 1000, seed: int | None = None
 ) -> xr.DataTree:
-    """Return draws of the aggregates, the Unknowns, a small state and a sample of the observations, for ArviZ.
+    """Return draws in the form that ArviZ plots and summarizes.
 
-    They are those of `posterior.draws(count, seed)`, with a sampler's chains kept apart.
-    The attribute `left_out` says what a bounded size excludes.
+    They are those of ``posterior.draws(count, seed)``, with a sampler's chains kept apart.
+
+    Parameters
+    ----------
+    posterior : Posterior
+        The posterior to draw from.
+    aggregates : mapping, optional
+        Aggregations W to include, by name.
+    count : int, default 1000
+        How many draws to make. At most 10,000 are kept.
+    seed : int, optional
+        A seed, which makes them repeatable.
+
+    Returns
+    -------
+    xarray.DataTree
+        It holds the aggregates, the Unknowns, a small state and a sample of the observations. Its size is bounded, and
+        its attribute `left_out` says what that excludes.
+
+    Examples
+    --------
+    >>> posterior = fd.solve(fd.examples.two_regions())
+    >>> tree = fd.to_arviz(posterior, {"total": fd.aggregate.sum(posterior.space)}, count=100, seed=1)
+    >>> sorted(tree["posterior"].data_vars)
+    ['flux', 'total']
     """
     measure, states = partial(_aggregated, aggregates or {}), posterior.draws(count, seed)
     sample = fit.thinned(posterior, min(count, MOST_DRAWS))

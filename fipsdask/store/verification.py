@@ -20,9 +20,30 @@ MOST_LISTED = 20
 
 
 def verify(path: Location) -> int:
-    """Read every array of a problem or a posterior, with the blocks of H that it refers to, and return their count.
+    """Check every array of a store against its checksum.
 
-    Raises StoreError, which names the arrays that are lost or damaged.
+    For a posterior, that includes the blocks of H that it refers to.
+
+    Parameters
+    ----------
+    path : path or str
+        A stored problem or posterior.
+
+    Returns
+    -------
+    int
+        The count of arrays, all of which are whole.
+
+    Raises
+    ------
+    StoreError
+        It names the arrays that are lost or damaged.
+
+    Examples
+    --------
+    >>> fd.examples.two_regions().to_zarr("problem.zarr")
+    >>> fd.verify("problem.zarr") > 0
+    True
     """
     return reading(path, None, _verify)
 

@@ -35,23 +35,25 @@ _scratch_of: WeakKeyDictionary[Matrix, list[Scratch]] = WeakKeyDictionary()
 
 
 class Study:
-    """Footprints, observations, sectors, background, errors and totals: all that a run file describes.
+    """All that a run file describes, held in Python: footprints, observations, sectors, background, errors and totals.
 
     The keys are checked at once. The inputs are read on first use and only once, on the current Dask client or else in
-    this process. `Run(study)` does what `fipsdask run` does.
+    this process. ``Run(study)`` does what ``fipsdask run`` does.
 
     Parameters
     ----------
     settings : mapping
-        A run file's keys, of which `output` is optional. A section is a mapping or an object such as
-        `fipsdask.study.Sector`. Where a key names files, a Dataset, a DataArray or a DataFrame serves too.
-    folder : path
+        A run file's keys, of which `output` is optional. A section is a mapping or an object such as `study.Sector`.
+        Where a key names files, a Dataset, a DataArray or a DataFrame serves too.
+    folder : path, default "."
         The folder from which relative paths count.
 
     Examples
     --------
-    >>> study = Study({"regression": {"table": frame, "response": "flux", "predictors": "heat"}})  # doctest: +SKIP
-    >>> solve(study.problem()).mean  # doctest: +SKIP
+    >>> study = fd.Study(fd.examples.study_settings())
+    >>> posterior = fd.solve(study.problem())
+    >>> posterior.mean["farms"].round(1).tolist()
+    [1.3, 1.3, 1.3, 1.2]
     """
 
     def __init__(self, settings: Mapping[str, Any] | Settings, folder: str | os.PathLike[str] = ".") -> None:
@@ -63,15 +65,54 @@ class Study:
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Study:
-        """Return the study of a run file."""
+        """Return the study that a run file describes.
+
+        Parameters
+        ----------
+        path : path
+            The run file. Its relative paths count from its own folder.
+
+        Returns
+        -------
+        Study
+
+        Examples
+        --------
+        >>> from pathlib import Path
+        >>> _ = Path("run.toml").write_text('problem = "problem.zarr"')
+        >>> fd.Study.from_file("run.toml")
+        Study(problem)
+        """
         return cls(loading.read(Settings, Path(path).expanduser()))
 
     def problem(self) -> Problem:
-        """Return the Problem that a run would solve. Its H waits in a scratch folder for as long as it is in use."""
+        """Return the problem that a run would solve.
+
+        Returns
+        -------
+        Problem
+            Its H waits in a scratch folder for as long as it is in use. `Problem.to_zarr` keeps it for longer.
+
+        Examples
+        --------
+        >>> study.problem().shape
+        (16, 4)
+        """
         return self._built.problem
 
     def held_out(self) -> HeldOut:
-        """Return the observations that are modelled but not fitted, whose `series` and `scores` judge a posterior."""
+        """Return the observations that are modelled but not fitted, which test a posterior.
+
+        Returns
+        -------
+        study.HeldOut
+            Its `series` and `scores` are the tables that a run writes for its validation.
+
+        Examples
+        --------
+        >>> len(study.held_out().obs)
+        16
+        """
         if (found := self._built.held_out) is None:
             raise InputError(
                 "The study holds out no observation. List sites under 'validation', or give a section of "
@@ -80,20 +121,65 @@ class Study:
         return found
 
     def weights(self, name: str) -> Operator:
-        """Return the W of a table of totals or of an aggregate, so that the table is ``W @ x + study.constant(name)``.
+        """Return the W of a table, whose values are ``W @ x`` plus its `constant`.
 
-        Its rows are the table's, in the table's units, and its columns are the problem's state.
+        Parameters
+        ----------
+        name : str
+            The name of a table under `totals` or `aggregates`.
+
+        Returns
+        -------
+        Operator
+            Its rows are the table's, in the table's units, and its columns are the problem's state.
+
+        Examples
+        --------
+        >>> (study.weights("domain") @ posterior.mean).values.round()
+        array([597.])
         """
         return self._table(name)[0]
 
     def constant(self, name: str) -> Vector:
-        """Return the part of a table that the state does not change, such as the emissions of fixed sectors."""
+        """Return the part of a table that the state does not change, such as the emissions of fixed sectors.
+
+        Parameters
+        ----------
+        name : str
+            The name of a table under `totals` or `aggregates`.
+
+        Returns
+        -------
+        Vector
+            What to add to ``study.weights(name) @ x``.
+
+        Examples
+        --------
+        >>> study.constant("domain").values.round()
+        array([0.])
+        """
         return self._table(name)[1]
 
     def basis(self, sector: str) -> xr.DataArray:
         """Return a map of a sector's elements, such as the regions that ``basis="auto"`` chose.
 
-        They count from 1 in the order of the state, and 0 is a cell of none. The map serves as another study's `basis`.
+        Parameters
+        ----------
+        sector : str
+            The name of the sector.
+
+        Returns
+        -------
+        xarray.DataArray
+            The elements count from 1 in the order of the state, and 0 is a cell of none. The map serves as another
+            study's `basis`.
+
+        Examples
+        --------
+        >>> study.basis("farms").values
+        array([[1, 1, 2, 2],
+               [1, 1, 2, 2],
+               [3, 3, 4, 4]])
         """
         known = self._built.emissions.sectors if self._built.emissions else {}
         if sector not in known:
@@ -101,10 +187,20 @@ class Study:
         return known[sector].basis()
 
     def candidates(self) -> dict[str, Any]:
-        """Return the sites that have footprints and no observations, for ``posterior.candidates(W, **candidates)``.
+        """Return the sites that have footprints and no observations, to see what they would be worth.
 
-        The mapping has `forward`, `obs_cov`, `by` and `prior_cov`, and serves `posterior.design` too. The sites get the
-        study's errors, hours, means and offsets. Footprints that cannot be used are counted in the log.
+        The sites get the study's errors, hours, means and offsets. Footprints that cannot be used are counted in the
+        log.
+
+        Returns
+        -------
+        dict
+            The arguments `forward`, `obs_cov`, `by` and `prior_cov` of `Posterior.candidates` and `Posterior.design`.
+
+        Examples
+        --------
+        >>> posterior.candidates(study.weights("domain"), **study.candidates()).index.tolist()
+        [('ch4', 'Town')]
         """
         if self._built.unobserved is None:
             raise InputError("Candidates are footprints without observations, and the study has no footprints.")
@@ -118,7 +214,15 @@ class Study:
 
     @cached_property
     def scenarios(self) -> Mapping[str, Study]:
-        """The study of each scenario, by its name. Whichever is used first reads the footprints for all of them."""
+        """The Study of each scenario, by its name. Whichever is used first reads the footprints for all of them.
+
+        Examples
+        --------
+        >>> loose = {"sectors": {"farms": {"std": "100%"}}}
+        >>> varied = fd.Study(fd.examples.study_settings() | {"scenarios": {"loose": loose}})
+        >>> list(varied.scenarios)
+        ['loose']
+        """
         found = {}
         for name, scenario in self.settings.scenarios.items():
             own = found[name] = object.__new__(Study)  # whose settings were checked with these
@@ -127,17 +231,35 @@ class Study:
 
     @property
     def gamma(self) -> float:
-        """What a run divides the observation error covariance by: the key `gamma`, or else an IMI run's own."""
+        """The gamma that a run would solve with: the key `gamma`, or else an IMI run's own. Pass it to `solve`.
+
+        Examples
+        --------
+        >>> study.gamma
+        1.0
+        """
         return self._source.outline.gamma or self.settings.gamma
 
     @property
     def left_out(self) -> dict[tuple[str, str], int]:
-        """The counts of what the problem does not use, by what it is and by the reason."""
+        """The counts of what the problem does not use, by what it is and by the reason.
+
+        Examples
+        --------
+        >>> study.left_out["footprints", "no observation"]
+        16
+        """
         return dict(self._built.left_out)
 
     @property
     def notes(self) -> list[str]:
-        """Sentences on what was taken for what, which a run prints and puts in its report."""
+        """Sentences on what was taken for what, which a run prints and puts in its report.
+
+        Examples
+        --------
+        >>> study.notes[-1]
+        'Sector farms: 4 elements a step, scale factors; one map at all times.'
+        """
         return self._tables.notes(self._built)
 
     @cached_property

@@ -24,14 +24,19 @@ DRAWS, MOST_SOLVES = 1000, 500  # the second is what exact intervals may take in
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """The model obs = forward @ x + offset + e of observations that a study does not fit.
+    """The observations that a study models but does not fit, as `Study.held_out` gives them.
 
     Attributes
     ----------
     obs, obs_cov, forward, offset
-        As a Problem has them, on the state of the study's problem.
-    rows
+        As a `Problem` has them, on the state of the study's problem.
+    rows : pandas.DataFrame
         What else is known of each observation, such as its `units`, and the `begin` and `end` of its period.
+
+    Examples
+    --------
+    >>> study = fd.Study(fd.examples.study_settings())
+    >>> held_out, posterior = study.held_out(), fd.solve(study.problem())
     """
 
     obs: Vector
@@ -45,16 +50,23 @@ class HeldOut:
 
         Parameters
         ----------
-        posterior
+        posterior : Posterior
             That of the study's problem.
-        count, seed
-            Of the draws that give the intervals, unless the posterior is Gaussian, where they are exact.
+        count, seed : int, optional
+            The count and the seed of the draws that give the intervals, unless the posterior is Gaussian, where they
+            are exact.
 
         Returns
         -------
         pandas.DataFrame
             `observed`, and for each of "prior" and "posterior" its `_mean`, `_std`, and the ends `_low` and `_high`
             of its 95% interval. The last three include the observation's error, and are NaN for an improper prior.
+
+        Examples
+        --------
+        >>> series = held_out.series(posterior)
+        >>> series[["observed", "prior_mean", "posterior_mean"]].iloc[0].round().to_dict()
+        {'observed': 1939.0, 'prior_mean': 1930.0, 'posterior_mean': 1938.0}
         """
         problem = posterior.problem
         before, flat = problem.prior.values.copy(), problem.prior_cov.flat
@@ -73,10 +85,26 @@ class HeldOut:
 
     @staticmethod
     def scores(series: pd.DataFrame) -> pd.DataFrame:
-        """Return for each gas and site of a `series` its `count`, and four scores of the prior and of the posterior.
+        """Return how well the prior and the posterior predict each site.
 
-        They are `_bias` (modelled less observed), `_rmse`, `_correlation`, and `_coverage`: the share of the
-        observations that lie within their 95% intervals.
+        Parameters
+        ----------
+        series : pandas.DataFrame
+            The result of `series`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For each gas and site, its `count` and four scores of "prior" and of "posterior". They are `_bias` (modelled
+            less observed), `_rmse`, `_correlation`, and `_coverage`: the share of the observations that lie within
+            their 95% intervals.
+
+        Examples
+        --------
+        >>> held_out.scores(series)[["count", "prior_rmse", "posterior_rmse"]].round(1)
+                     count  prior_rmse  posterior_rmse
+        block site
+        ch4   Coast     16        12.7             1.4
         """
         return series.groupby([BLOCK, "site"], sort=False).apply(_scores).astype({"count": int})
 

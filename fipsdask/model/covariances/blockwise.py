@@ -27,9 +27,28 @@ class Unbounded(CovarianceModel):
 
 @dataclass(frozen=True, eq=False)
 class Lognormal(CovarianceModel):
-    """The prior of a block that is positive: log x is Gaussian, with the covariance `model`.
+    r"""The prior of a block that must stay positive, such as emissions: log x is Gaussian.
 
-    The problem's `prior` is the mean of x. The median lies below it, at prior · exp(-variance / 2).
+    The problem's `prior` is the mean m of x. With Σ for the covariance that `model` gives:
+
+    .. math:: \log x \sim N(\log m - \tfrac{1}{2} \operatorname{diag} \Sigma, \; \Sigma)
+
+    The median therefore lies below the mean. The posterior is sampled by chains.
+
+    Parameters
+    ----------
+    model : covariance model
+        The covariance of log x. Scale it and add to it here, since a Lognormal itself can be neither.
+
+    Examples
+    --------
+    A std of 0.5 in the log of a flux of 10 is a std of 5.33 in the flux.
+
+    >>> known = fd.examples.two_regions()
+    >>> positive = fd.Lognormal(fd.Independent().with_std(0.5))
+    >>> problem = fd.Problem(known.prior, positive, known.obs, known.obs_cov, known.forward)
+    >>> np.sqrt(problem.prior_cov.variances.values).round(2)
+    array([5.33, 5.33])
     """
 
     model: CovarianceModel

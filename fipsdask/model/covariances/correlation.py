@@ -81,7 +81,22 @@ def _detach(model: Correlation) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Independent(Correlation):
-    """No correlation. In a Kronecker product, none between `levels`: by default, those no other factor has."""
+    """Errors that are not correlated.
+
+    Like every correlation model, it has a std of 1 until `with_std` gives another.
+
+    Parameters
+    ----------
+    levels : str or list of str, optional
+        In a `Kronecker` product, the levels along which there is no correlation. By default they are those that no
+        other factor has.
+
+    Examples
+    --------
+    >>> fd.Independent().with_std([2.0, 3.0]).build(fd.Space({"flux": ["north", "south"]})).dense()
+    array([[4., 0.],
+           [0., 9.]])
+    """
 
     levels: str | Sequence[str] | None = None
 
@@ -105,7 +120,28 @@ def is_white(correlation: Correlation) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Constant(Correlation):
-    """Perfect correlation within each group, or within the whole block: an error that they share."""
+    """An error that a whole group shares, such as the bias of a site.
+
+    The correlation is 1 within a group, and 0 between groups.
+
+    Parameters
+    ----------
+    within : optional
+        The groups, in any form that `aggregate.sum` takes as `by`. Every label needs a group. By default each block is
+        one.
+
+    Examples
+    --------
+    Each observation has an error of its own, and one that it shares with its site.
+
+    >>> rows = fd.Space({"ch4": pd.MultiIndex.from_product([["MHD", "TAC"], [12, 13]], names=["site", "hour"])})
+    >>> errors = fd.Independent().with_std(2.0) + fd.Constant(within="site").with_std(1.0)
+    >>> errors.build(rows).dense()
+    array([[5., 1., 0., 0.],
+           [1., 5., 0., 0.],
+           [0., 0., 5., 1.],
+           [0., 0., 1., 5.]])
+    """
 
     within: Any = None
 
@@ -121,23 +157,7 @@ class Constant(Correlation):
 
 @dataclass(frozen=True, eq=False)
 class Decay(Correlation):
-    """Correlation that falls with the distance along `levels`, and is zero between the groups of `within`.
-
-    Parameters
-    ----------
-    levels : str or list of str
-        The levels along which distance counts.
-    scale : float, str or Unknown
-        A number, a duration such as "30D" for a time level, or kilometres on the sphere.
-    metric : str, optional
-        "great_circle", "chord" or "euclidean". Latitude and longitude need one.
-    within : level names, pd.Grouper, pd.IntervalIndex or a table of groups, optional
-        Groups between which there is no correlation.
-    across : str or list of str, optional
-        Levels across whose values the correlation holds undiminished, or `...` for all that are not named.
-        Each level that tells labels apart must be named by `levels`, `within` or `across`, or by another factor
-        of a Kronecker product.
-    """
+    """Correlation that falls with the distance along `levels`. `Exponential` describes the parameters."""
 
     levels: str | Sequence[str]
     scale: Any
@@ -263,20 +283,113 @@ class Decay(Correlation):
 
 
 class Exponential(Decay):
-    """exp(-d / scale) at distance d."""
+    r"""A correlation that falls exponentially with the distance in time or space.
+
+    Two labels at the distance d have the correlation
+
+    .. math:: \rho(d) = \exp(-d / \ell)
+
+    where ℓ is the `scale`. The std is 1 until `with_std` gives another. Blocks are independent of each other.
+
+    Parameters
+    ----------
+    levels : str or list of str
+        The levels along which distance counts, such as "time" or ["lat", "lon"].
+    scale : float, str or Unknown
+        The distance at which the correlation has fallen to 1/e. It is a duration such as "30D" along times, km on the
+        sphere, and otherwise a number in the level's own unit.
+    metric : {"great_circle", "chord", "euclidean"}, optional
+        How to measure distance. Levels named lat, latitude, lon, long or longitude need one. "great_circle" (or
+        "haversine") and "chord" are in km on a sphere of radius 6,371 km, and "euclidean" is in degrees. If the levels
+        have other names, list the latitude first.
+    within : optional
+        Groups between which there is no correlation, in any form that `aggregate.sum` takes as `by`. Every label needs
+        a group.
+    across : str or list of str, optional
+        Levels across whose values the correlation holds undiminished, or ``...`` for all that are not named otherwise.
+
+    Notes
+    -----
+    Distance counts only `levels`, so the model must be told what any other level means. With two sites at one time,
+    ``Exponential("time", "5D")`` is an `InputError`. Add ``within="site"`` if the sites are independent. Add
+    ``across="site"`` if the correlation holds from one site to another, which makes it perfect at one time. In a
+    `Kronecker` product, another factor may name the level instead. A level needs no naming if the named ones already
+    tell all labels apart, as for the height of each site's only inlet.
+
+    Examples
+    --------
+    >>> days = fd.Space({"flux": pd.date_range("2024-01-01", periods=3, name="time")})
+    >>> fd.Exponential("time", "2D").build(days).dense().round(2)
+    array([[1.  , 0.61, 0.37],
+           [0.61, 1.  , 0.61],
+           [0.37, 0.61, 1.  ]])
+    """
 
     nu = 0.5
 
 
 class Gaussian(Decay):
-    """exp(-d² / 2 scale²) at distance d."""
+    r"""A correlation that falls smoothly, like a bell curve, with the distance in time or space.
+
+    Two labels at the distance d have the correlation
+
+    .. math:: \rho(d) = \exp\left(-\frac{d^2}{2 \ell^2}\right)
+
+    where ℓ is the `scale`.
+
+    Parameters
+    ----------
+    levels : str or list of str
+        The levels along which distance counts, such as "time" or ["lat", "lon"].
+    scale : float, str or Unknown
+        A duration such as "30D" along times, km on the sphere, and otherwise a number in the level's own unit.
+    metric : {"great_circle", "chord", "euclidean"}, optional
+        As for `Exponential`. On the sphere it always takes the chord, since it is not a covariance on the arc.
+    within, across : optional
+        What the other levels mean, as for `Exponential`.
+
+    Examples
+    --------
+    >>> cells = fd.Space({"flux": pd.MultiIndex.from_product([[51.0, 52.0], [0.0]], names=["lat", "lon"])})
+    >>> fd.Gaussian(["lat", "lon"], 100, metric="great_circle").build(cells).dense().round(2)
+    array([[1.  , 0.54],
+           [0.54, 1.  ]])
+    """
 
     nu = np.inf
 
 
 @dataclass(frozen=True, eq=False)
 class Matern(Decay):
-    """The Matérn correlation at √(2 nu) d / scale. It is Exponential at nu = 0.5 and tends to Gaussian."""
+    r"""A correlation whose smoothness you choose, between that of `Exponential` and that of `Gaussian`.
+
+    Two labels at the distance d have the correlation
+
+    .. math:: \rho(d) = \frac{2^{1 - \nu}}{\Gamma(\nu)} z^\nu K_\nu(z), \qquad z = \sqrt{2 \nu} \, d / \ell
+
+    where ℓ is the `scale`, and K is the modified Bessel function of the second kind.
+
+    Parameters
+    ----------
+    levels : str or list of str
+        The levels along which distance counts, such as "time" or ["lat", "lon"].
+    scale : float, str or Unknown
+        A duration such as "30D" along times, km on the sphere, and otherwise a number in the level's own unit.
+    nu : float, default 1.5
+        The smoothness, above 0 and at most 30. At 0.5 the model is `Exponential`, and it tends to `Gaussian`.
+    metric : {"great_circle", "chord", "euclidean"}, optional
+        As for `Exponential`. Above nu = 0.5 it always takes the chord on the sphere, since it is not a covariance on
+        the arc.
+    within, across : optional
+        What the other levels mean, as for `Exponential`.
+
+    Examples
+    --------
+    >>> heights = fd.Space({"profile": pd.Index([0.0, 100.0], name="height")})
+    >>> fd.Matern("height", 100, nu=1.5).build(heights).dense().round(2)
+    array([[1.  , 0.48],
+           [0.48, 1.  ]])
+    """
 
     nu: float = 1.5  # type: ignore[misc]
 

@@ -9,7 +9,26 @@ from fipsdask.model.covariances.correlation import Constant, Correlation, Decay,
 
 
 class Kronecker(Correlation):
-    """The product of correlations over different levels, on a whole grid or any subset of it."""
+    r"""The product of correlations over different levels, such as one in time and one in space.
+
+    .. math:: \rho = \rho_1 \, \rho_2 \cdots
+
+    The labels may fill a whole grid or any subset of it, such as the cells on land. Give the stds to the product, with
+    `with_std`.
+
+    Parameters
+    ----------
+    *parts : correlation models
+        The factors. A bare ``Independent()`` stands for the levels that no other factor has.
+
+    Examples
+    --------
+    >>> days = pd.date_range("2024-01-01", periods=2)
+    >>> state = fd.Space({"flux": pd.MultiIndex.from_product([days, [0.0, 50.0]], names=["time", "km"])})
+    >>> model = fd.Kronecker(fd.Exponential("time", "2D"), fd.Exponential("km", 50))
+    >>> model.build(state).dense()[0].round(2)
+    array([1.  , 0.37, 0.61, 0.22])
+    """
 
     def __init__(self, *parts: Correlation) -> None:
         if not parts or not all(isinstance(part, Correlation) for part in parts):

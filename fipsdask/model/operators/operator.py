@@ -24,10 +24,48 @@ from fipsdask.model.vector import Vector, as_floats
 
 
 class Operator:
-    """A linear map from the space `cols` to the space `rows`.
+    """A labelled matrix of any size, such as the forward operator H or an aggregation W.
 
-    `data` is a NumPy, SciPy sparse, Dask or Zarr array. It is neither copied nor loaded whole. If it changes in
-    place, whatever reads the operator afterwards raises InputError.
+    ``A @ vector`` gives a Vector, ``A @ B`` gives a lazy Operator, and ``A @ draws`` gives lazy Draws.
+
+    Parameters
+    ----------
+    data : array or DataFrame
+        The entries, as a NumPy, SciPy sparse, Dask or Zarr array in the order of the spaces. They are neither copied
+        nor loaded whole. A DataFrame is matched by its labels.
+    rows : Space
+        The labels of the rows, which for H are the observations.
+    cols : Space
+        The labels of the columns, which for H are the state's elements.
+
+    Attributes
+    ----------
+    rows, cols : Space
+        The labels.
+
+    Notes
+    -----
+    Since the data is not copied, it must not change in place. If it does, whatever reads the operator afterwards
+    raises `InputError`. You may reuse an array once you are done with what was made from it: make a new Operator of it.
+    A change is noticed in one of three ways:
+
+    - NumPy and sparse arrays have checksums, taken when the Operator is made, or for an ``np.memmap`` when it is first
+      read.
+    - For a Zarr array in a folder, also under ``da.from_zarr``, and for the files of `readers.operator`, each file's
+      size and modification time are compared.
+    - For any other Dask or Zarr array, each reading is compared with the first in the same process. Workers do not
+      share their readings, so on a cluster use `Problem.to_zarr` if the source may change.
+
+    NumPy and sparse data that is neither float32 nor float64 is converted whole, and a sparse array with unsorted or
+    repeated indices is copied.
+
+    Examples
+    --------
+    >>> state = fd.Space({"flux": pd.Index(["north", "south"], name="region")})
+    >>> sites = fd.Space({"ch4": pd.Index(["hill", "coast", "town"], name="site")})
+    >>> H = fd.Operator(np.array([[1.0, 0.0], [0.0, 1.0], [1.0, 1.0]]), sites, state)
+    >>> (H @ fd.Vector([10.0, 12.0], state)).values
+    array([10., 12., 22.])
     """
 
     __array_ufunc__ = None  # an unlabelled array cannot meet an operator
@@ -47,7 +85,25 @@ class Operator:
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, rows: str | None = None, cols: str | None = None) -> Operator:
-        """Take labels from a frame. `rows` and `cols` name the blocks, unless a `block` level does."""
+        """Make an operator from a DataFrame, whose index and columns give the labels.
+
+        Parameters
+        ----------
+        frame : pandas.DataFrame
+            The entries, dense or sparse.
+        rows, cols : str, optional
+            The names of the two blocks. They are needed unless a level "block" gives them.
+
+        Returns
+        -------
+        Operator
+
+        Examples
+        --------
+        >>> frame = pd.DataFrame(np.ones((3, 2)), sites["ch4"], state["flux"])
+        >>> fd.Operator.from_frame(frame, rows="ch4", cols="flux")
+        Operator(rows=Space(ch4: 3 by site), cols=Space(flux: 2 by region))
+        """
         (down, row_order), (across, order) = (
             Space.from_index(frame.index, rows),
             Space.from_index(frame.columns, cols),
@@ -63,9 +119,27 @@ class Operator:
         rows: Space | None = None,
         cols: Space | None = None,
     ) -> Operator:
-        """Join operators that each map one block to one block. Pairs of blocks left out are zero.
+        """Join operators that each map one block to one block. A pair of blocks that is left out is zero.
 
-        `blocks` lists Operators, or maps (row block, column block) to an Operator, a frame or bare data.
+        Parameters
+        ----------
+        blocks : list of Operator, or mapping
+            The parts. A mapping goes from (row block, column block) to an Operator, a DataFrame or a bare array.
+        rows, cols : Space, optional
+            The labels of the whole. By default they come from the parts, so they are needed if any part is a bare
+            array.
+
+        Returns
+        -------
+        Operator
+
+        Examples
+        --------
+        Give each site a bias of its own, beside the fluxes.
+
+        >>> bias = fd.Operator(np.eye(3), sites, fd.Space({"bias": sites["ch4"]}))
+        >>> fd.Operator.from_blocks([H, bias]).cols
+        Space(flux: 2 by region; bias: 3 by site)
         """
         if isinstance(blocks, Mapping):
             given = dict(blocks)
@@ -94,16 +168,51 @@ class Operator:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The counts of rows and of columns.
+
+        Examples
+        --------
+        >>> H.shape
+        (3, 2)
+        """
         return self.rows.size, self.cols.size
 
     def dense(self) -> Floats:
-        """Return every entry in one NumPy array."""
+        """Return every entry in one NumPy array, which must fit in memory.
+
+        Returns
+        -------
+        numpy.ndarray
+
+        Examples
+        --------
+        >>> H.dense()
+        array([[1., 0.],
+               [0., 1.],
+               [1., 1.]])
+        """
         out = np.empty(self.shape)
         for rows, block in self.matrix.blocks():
             out[rows] = block.dense()
         return out
 
     def to_frame(self) -> pd.DataFrame:
+        """Return every entry in a DataFrame, which must fit in memory.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The first level of its index and of its columns is "block".
+
+        Examples
+        --------
+        >>> H.to_frame().loc["ch4", "flux"]
+        region  north  south
+        site
+        hill      1.0    0.0
+        coast     0.0    1.0
+        town      1.0    1.0
+        """
         return pd.DataFrame(self.dense(), self.rows.index, self.cols.index)
 
     def on(self, rows: Space, cols: Space, name: str, rows_name: str, cols_name: str) -> Matrix:

@@ -102,6 +102,16 @@ def footprints(
         Rows are labelled by site and time. Columns are labelled by lat and lon (y and x if projected), after time if
         any footprint resolves it. Each time is then the start of an hour of fluxes, and a longer layer is spread
         evenly over its hours. The row of a footprint that holds only fills is NaN.
+
+    Examples
+    --------
+    The first lines write a file as NAME does.
+
+    >>> coords = {"time": pd.date_range("2024-07-01", periods=3, freq="h"), "lat": [52.0, 52.5], "lon": [1.0, 1.5]}
+    >>> fp = xr.DataArray(np.ones((3, 2, 2)), coords, name="fp", attrs={"units": "(mol/mol)/(mol/m2/s)"})
+    >>> fp.to_netcdf("TAC_202407.nc")
+    >>> fd.readers.footprints("TAC_*.nc", units="ppb/(mol/m2/s)")
+    Operator(rows=Space(obs: 3 by site, time), cols=Space(flux: 4 by lat, lon))
     """
     files, receptors = catalog(find(paths), time_resolved)
     check_distinct(settled(receptors), files)

@@ -150,6 +150,14 @@ def flux(
     -------
     xarray.DataArray
         Its dimensions are time (each step's start; absent for a single step), lat and lon. Fill values are NaN.
+
+    Examples
+    --------
+    >>> grid = {"lat": [52.0, 52.5], "lon": [1.0, 1.5]}
+    >>> xr.DataArray(np.full((2, 2), 5e-9), grid, name="flux", attrs={"units": "mol/m2/s"}).to_netcdf("farms.nc")
+    >>> flux = fd.readers.flux("farms.nc", units="nmol/m2/s")
+    >>> fd.Vector.from_xarray(flux, "farms")
+    Vector([5. 5. 5. 5.], Space(farms: 4 by lat, lon))
     """
     for key, given, allowed in (("stamp", stamp, STAMPS), ("positive", positive, SIGNS)):
         if given not in (None, *allowed):

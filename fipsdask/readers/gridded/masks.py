@@ -91,7 +91,28 @@ def _texts(source: Any) -> list[str]:
 
 
 def regions(path: str | os.PathLike[str], variable: str | None = None) -> pd.Series:
-    """Return a country or basis mask for `by=`: each cell's name, or its number, and NaN for a cell in no region."""
+    """Read a map of countries or other regions, to use as the `by` of an aggregate.
+
+    Parameters
+    ----------
+    path : path
+        A NetCDF file with a number for each cell.
+    variable : str, optional
+        The variable to read, if the file has several on its grid.
+
+    Returns
+    -------
+    pandas.Series
+        Each cell's name, or its number if the file has no names. A cell in no region is NaN.
+
+    Examples
+    --------
+    >>> grid = {"lat": [52.0, 52.5], "lon": [1.0, 1.5]}
+    >>> names = {"flag_values": [1, 2], "flag_meanings": "West East"}
+    >>> xr.DataArray([[1, 2], [1, 2]], grid, name="region", attrs=names).to_netcdf("mask.nc")
+    >>> fd.readers.regions("mask.nc").tolist()
+    ['West', 'East', 'West', 'East']
+    """
     mask = Mask.read(as_path(path), variable)
     values = np.append(mask.names.to_numpy(object), np.nan)[mask.codes]
     return pd.Series(values, mask.grid.index, name=mask.names.name).infer_objects()

@@ -42,10 +42,36 @@ def operator(
     block: str = "flux",
     workdir: npz.Workdir = None,
 ) -> Operator:
-    """Return a lazy H, labelled by its coordinates, or by positions where it has none.
+    """Open an H that is stored in a NetCDF, Zarr or npz file, without loading it.
 
-    `rows` names the dimensions of the observations, and the others are the state's. `labels` names variables to add
-    as levels. A compressed npz is unpacked under `workdir`.
+    Parameters
+    ----------
+    path : path
+        The file.
+    variable : str, optional
+        The variable that holds H. It can be left out where there is no other candidate.
+    rows : str or list of str, optional
+        The dimensions of the observations. The others flatten into the state. By default it is the one with a name such
+        as "obs" or "receptor", or else the first of two that has no name such as "state". A square H whose names do not
+        tell needs this argument.
+    labels : list of str, optional
+        Variables to add as levels.
+    obs_block, block : str, optional
+        The names of the blocks of the rows and of the columns, by default "obs" and "flux".
+    workdir : path, optional
+        Where a compressed npz is unpacked. Every worker must see it.
+
+    Returns
+    -------
+    Operator
+        It is lazy, and labelled by its coordinates, or by positions where it has none.
+
+    Examples
+    --------
+    >>> coords = {"obs": ["a", "b", "c"], "lat": [51.0, 52.0], "lon": [0.0, 1.0]}
+    >>> xr.DataArray(np.ones((3, 2, 2)), coords, name="H").to_netcdf("H.nc")
+    >>> fd.readers.operator("H.nc", "H")
+    Operator(rows=Space(obs: 3 by obs), cols=Space(flux: 4 by lat, lon))
     """
     path = as_path(path).absolute()
     if has_dimensions(path):

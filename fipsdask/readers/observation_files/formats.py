@@ -44,24 +44,36 @@ def read(path: str | PathLike[str], layout: Layout = PLAIN) -> Records:
 def observations(
     path: str | PathLike[str], *, max_level: int | None = None, top: float | None = None, **layout: Any
 ) -> pd.DataFrame:
-    """Return the good rows of an ObsPack, NOAA, ICOS, OpenGHG, AGAGE, GCWerks or CSV file, or of a column retrieval.
+    """Read the good rows of an ObsPack, NOAA, ICOS, OpenGHG, AGAGE, GCWerks or CSV file, or of a column retrieval.
 
     Parameters
     ----------
-    path
+    path : path
         The file, whose format is told from its content.
-    max_level, top
+    max_level, top : optional
         For columns, how far up the footprints reach: a number of the retrieval's levels, or metres above the ground.
         Either adds the columns `prior_terms` and `kernel_sum`, so that a sounding is modelled as
         ``prior_terms + kernel_sum * background + H @ x``. They are NaN where a profile has a gap.
     **layout
-        The fields of `Layout`. The networks' files need none, except `species` for a file of several gases.
+        The keys from `columns` to `format` of `study.Observations`, which describe a table of your own. The networks'
+        files need none of them. `species` names the gas to read, which a file of several gases needs.
 
     Returns
     -------
     pandas.DataFrame
         The columns are site, time (the start, in UTC), duration, value, std, height, lat and lon. `attrs` holds
         `units`, `species`, `left_out` (the count of the other rows by reason) and any stated calibration `scale`.
+
+    Examples
+    --------
+    >>> table = pd.DataFrame({"time": ["2024-07-01 13:00", "2024-07-01 14:00"], "ch4 (ppb)": [1961.0, -999.99]})
+    >>> table.to_csv("TAC.csv", index=False)
+    >>> rows = fd.readers.observations("TAC.csv", species="ch4")
+    >>> rows[["site", "time", "value"]]
+      site                time   value
+    0  TAC 2024-07-01 13:00:00  1961.0
+    >>> rows.attrs["left_out"]
+    {'no value': 1}
     """
     known = [field.name for field in fields(Layout) if field.name != "extras"]
     if unknown := [key for key in layout if key not in known]:

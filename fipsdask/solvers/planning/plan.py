@@ -16,6 +16,30 @@ WIDEST_ROOT = 1.3
 
 @dataclass(frozen=True)
 class Plan:
+    """How a problem will be solved, and what that is projected to cost. `plan` makes one, and it prints as a table.
+
+    Attributes
+    ----------
+    method : str
+        The method that solves the problem.
+    disk_bytes : float
+        The most scratch space that is in use at once.
+    flops : float
+        The count of floating-point operations.
+    passes : int
+        How many times H is read. For the iterative method it is a guess.
+    seconds : float
+        The projected time.
+    panel : int
+        The most aggregates or draws that one task handles.
+
+    Examples
+    --------
+    >>> plan = fd.plan(fd.examples.towers(), workers=2, memory="2GB")
+    >>> plan.method, plan.passes
+    ('state', 1)
+    """
+
     method: str
     sizes: Sizes
     resources: Resources
@@ -36,7 +60,13 @@ class Plan:
 
     @property
     def peak_bytes(self) -> float:
-        """The most memory that a worker uses."""
+        """The most memory that a worker uses.
+
+        Examples
+        --------
+        >>> bool(plan.peak_bytes < 2e9)
+        True
+        """
         return self.resources.peak(self.task_bytes)
 
     @property
