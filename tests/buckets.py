@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -69,6 +70,21 @@ def is_ready(s3):
         s3.pipe("stores/ready", b"yes")
         return True
     return False
+
+
+def upload(s3, folder, url):
+    files = (file for file in folder.rglob("*") if file.is_file())
+    s3.pipe({f"{url}/{file.relative_to(folder)}": file.read_bytes() for file in files})
+
+
+def versions(s3, url):
+    return {name.removeprefix(url[5:] + "/"): about["ETag"] for name, about in s3.find(url, detail=True).items()}
+
+
+def assert_tidy(s3, output):
+    names = versions(s3, output)
+    assert not [name for name in names if re.search("scratch|drafts|marks|lock$", name)]
+    assert len({name.split("/")[1] for name in names if name.startswith("posterior.zarr/data-")}) == 1
 
 
 def assert_no_keys(*outputs):

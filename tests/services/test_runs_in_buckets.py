@@ -6,13 +6,18 @@ import signal
 import subprocess
 import sys
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from threading import Event
 from uuid import uuid4
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xarray as xr
 import zarr
+from pyarrow import parquet
 from typer.testing import CliRunner
 
 import fipsdask as fd
@@ -20,9 +25,10 @@ from fipsdask import readers
 from fipsdask.cli import app
 from fipsdask.pipeline import bucket
 from fipsdask.readers.paths import expand
-from tests.buckets import assert_no_keys
+from fipsdask.runtime import leases
+from tests.buckets import assert_no_keys, assert_tidy, upload, versions
 from tests.imi_files import posterior_mean, write_imi
-from tests.towers import Campaign
+from tests.towers import HOURS, LAT, LON, SITES, Campaign, elements
 
 MORE = '[draws]\ncount = 20\n[scenarios.loose.sectors.farms]\nstd = "100%"\n[cluster]\n'
 # A run that is killed as it is about to call a function.
@@ -33,15 +39,6 @@ setattr(pkgutil.resolve_name(sys.argv[2]), sys.argv[3], lambda *_: os.kill(os.ge
 with fd.Run(sys.argv[1]) as run:
     run.publish()
 """
-
-
-def upload(s3, folder, url):
-    files = (file for file in folder.rglob("*") if file.is_file())
-    s3.pipe({f"{url}/{file.relative_to(folder)}": file.read_bytes() for file in files})
-
-
-def versions(s3, url):
-    return {name.removeprefix(url[5:] + "/"): about["ETag"] for name, about in s3.find(url, detail=True).items()}
 
 
 def command(*arguments, code=0):
@@ -65,12 +62,6 @@ def assert_same(found, expected):
     assert found.keys() == expected.keys()
     for name, table in expected.items():
         pd.testing.assert_frame_equal(found[name], table, rtol=1e-9)
-
-
-def assert_tidy(s3, output):
-    names = versions(s3, output)
-    assert not [name for name in names if re.search("scratch|drafts|marks|lock$", name)]
-    assert len({name.split("/")[1] for name in names if name.startswith("posterior.zarr/data-")}) == 1
 
 
 @pytest.fixture
@@ -121,6 +112,45 @@ def test_a_run_from_bucket_to_bucket_is_the_local_run_and_reads_only_what_is_new
     assert_no_keys(*(s3.cat_file(f"{output}/{name}") for name in last))
 
 
+def as_parquet(campaign):
+    """Replace the footprints by the same in PYSTILT's form."""
+    grid = {"crs": "+proj=longlat"}
+    for axis, centres, step in (("x", LON, 0.352), ("y", LAT, 0.234)):
+        grid |= {f"{axis}min": centres[0] - step / 2, f"{axis}max": centres[-1] + step / 2, f"{axis}res": step}
+    for path, foot, (site, time) in zip(campaign.paths, campaign.feet, campaign.receptors, strict=True):
+        seen = foot[campaign.seen(time)]
+        layer, y, x = np.int16(seen.nonzero())
+        table = pa.table({"layer": layer - len(seen), "y": y, "x": x, "foot": seen[layer, y, x]})
+        release = dict(zip(["longitude", "latitude", "height"], SITES[site], strict=True), time=time.isoformat())
+        about = {"runtraj:release": release, "stilt:layers": [*range(-len(seen), 0)], "stilt:footprint": {"grid": grid}}
+        table = table.replace_schema_metadata({key: json.dumps(own) for key, own in about.items()})
+        parquet.write_table(table, path.with_name(path.name.replace("_foot.nc", ".parquet")))
+        path.unlink()
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".parquet"])
+def test_the_example_in_the_docs(s3, apart, tmp_path, suffix):
+    page = (Path(__file__).parents[2] / "docs/object-storage.md").read_text("utf-8")
+    text = re.search(r"(?s)```toml\n(.*?)```", page)[1].replace("tcp://127.0.0.1:8786", apart.scheduler.address)
+    (file := tmp_path / "run.toml").write_text(text.replace("*.nc", f"*{suffix}"))
+    campaign = Campaign(tmp_path).write()
+    if suffix == ".parquet":
+        as_parquet(campaign)
+    for name in {"inversions", "inventories"} - set(s3.ls("")):
+        s3.call_s3("create_bucket", Bucket=name)
+    upload(s3, tmp_path / "feet", "s3://inversions/uk/footprints")
+    s3.put_file(tmp_path / "obs.csv", "s3://inversions/uk/observations/obs.csv")
+    s3.put_file(tmp_path / "farms.nc", "s3://inventories/farms.nc")
+    s3.put_file(tmp_path / "mask.nc", "s3://inventories/countries.nc")
+    assert "Nothing has changed" not in command("run", file)
+    assert b"</html>" in s3.cat_file(re.search(r"aws s3 cp (\S+)", page)[1])
+    cells = elements(HOURS.month, np.arange(len(LAT) * len(LON)).reshape(len(LAT), len(LON)))
+    _, mean, covariance, _ = campaign.answer(campaign.flux[..., None] * cells, 0.5)
+    table = fd.Run(file).tables()["countries"]
+    np.testing.assert_allclose(table["posterior_mean"], mean, rtol=1e-5)
+    np.testing.assert_allclose(table["posterior_std"], np.diag(covariance) ** 0.5, rtol=1e-5)
+
+
 @pytest.fixture
 def small(s3, cluster, url, tmp_path):
     """Return what writes the run file of a stored problem whose one element has the posterior mean given."""
@@ -153,6 +183,23 @@ def test_a_second_run_is_refused_and_users_objects_are_kept(s3, small, url):
     tables = {name for name in versions(s3, f"{url}/result") if name.endswith(".csv")}
     assert tables == {"total.csv", "mine.csv", "edited.csv"}
     assert not [name for name in versions(s3, f"{url}/work") if "scratch" in name]
+
+
+def test_a_run_that_waits_goes_on_when_the_first_has_ended(small, monkeypatch):
+    def note_refusal(path):
+        if answer := is_held(path):
+            was_refused.set()
+        return answer
+
+    file, was_refused, is_held = small(1), Event(), leases.is_held
+    with ThreadPoolExecutor(1) as pool:
+        with fd.Run(file):
+            monkeypatch.setattr(leases, "is_held", note_refusal)
+            second = pool.submit(command, "run", file, "--wait")
+            assert was_refused.wait(60)
+            assert not second.done()
+        second.result()
+    assert fd.Run(file).tables()["total"]["posterior_mean"].item() == pytest.approx(1)
 
 
 @pytest.mark.parametrize(("step", "mean"), [("_commit", 1), ("_settle", 2)], ids=["before the commit", "after it"])
