@@ -5,12 +5,16 @@ from typing import Any
 from fipsdask.draws.draws import Draws
 from fipsdask.draws.prior import prior_draws
 from fipsdask.model import notebook
+from fipsdask.model.covariances.bounded import correlated_blocks
+from fipsdask.model.covariances.covariance import Covariance
+from fipsdask.model.covariances.cut import Chains
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.labels import counted
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.vector import Vector
 from fipsdask.store.manifest import Location
 from fipsdask.store.problem import append_batch, load_problem, save_problem
+lazy from fipsdask.inference.prior_chains import PriorChains
 
 
 class Problem(Inputs):
@@ -20,6 +24,12 @@ class Problem(Inputs):
     `state_units` and `obs_units` are each a text such as "ppb", or a mapping with one for some blocks. They are
     stored with the problem and label its figures and tables. They convert nothing.
     """
+
+    def _prior_chains(self, prior: Vector, covariance: Covariance) -> dict[str, Chains]:
+        return {
+            block: PriorChains(Vector(prior.values[prior.space.slices[block]], prior.space.only(block)), model)
+            for block, model in correlated_blocks(covariance)
+        }
 
     def draws(
         self,

@@ -15,9 +15,9 @@ from scipy import sparse
 
 from fipsdask.draws.chunks import Generation, Sample, fingerprint, next_stage
 from fipsdask.draws.deviates import Stds, deviates, for_each_draw, peel
-from fipsdask.draws.logs import Logs
+from fipsdask.draws.logs import Cut, Logs
 from fipsdask.draws.population import Population
-from fipsdask.errors import PlanError
+from fipsdask.errors import InputError, PlanError
 from fipsdask.linalg.arrays import EPSILON, Floats, Ints, Sparse, as_indices
 from fipsdask.linalg.covariances import composites, varying
 from fipsdask.linalg.covariances.composites import Separable
@@ -25,6 +25,7 @@ from fipsdask.linalg.covariances.roots import along_axes, unit_diagonal
 from fipsdask.linalg.covariances.structures import CovarianceMatrix, assemble, stacks
 from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.model.covariances.blockwise import Lognormal
+from fipsdask.model.covariances.bounded import Bounded
 from fipsdask.model.space import Space
 from fipsdask.model.unknown import Parameters
 
@@ -46,6 +47,7 @@ class _Newcomers:
     sample: Sample
     gain: Gain | None  # None where it depends on the draw
     logs: tuple[Logs, Logs] | None  # of the old elements and the new, if the block is lognormal
+    cut: Cut | None  # of the new elements, if the block is bounded
 
     def __call__(self, states: Floats, noise: RandomStreams, parameters: Parameters) -> Floats:
         old, new = slice(0, len(self.given)), slice(len(self.given), None)
@@ -57,7 +59,8 @@ class _Newcomers:
             for draws, core in for_each_draw(self.core, parameters, noise):
                 fresh[new, draws] += (self.gain or gain_of(core, len(self.given)))(surprise[:, draws])
         away = stds[new] * fresh[new]
-        return self.logs[1].states(away, noise) if self.logs else self.mean[new, None] + away
+        through = self.logs[1] if self.logs else self.cut
+        return through.states(away, noise) if through else self.mean[new, None] + away
 
 
 def extend(data: da.Array, before: Space, population: Population, origin: Generation) -> da.Array:
@@ -67,7 +70,16 @@ def extend(data: da.Array, before: Space, population: Population, origin: Genera
     parameters = Parameters(key for prior in priors.values() for key in varying.keys_of(prior))
     newcomers = []
     for block, prior in priors.items():
-        count, groups = len(before[block]), prior.groups()
+        count, groups, cut = len(before[block]), prior.groups(), None
+        if isinstance(model := population.extended[block], Bounded):
+            if np.bincount(groups).max() > 1:
+                raise InputError(
+                    f"Block {block!r} is bounded and correlated, so the bounds of new elements would change the prior "
+                    "of the old ones. Solve with the new labels in the state."
+                )
+            added, bounds = np.arange(count, prior.size), model.bounds_on(after.only(block))[:, count:]
+            centre = population.mean.values[after.slices[block]][count:]
+            cut = Cut(added, centre, composites.submatrix(prior, added), parameters, bounds)
         # An element without variance says nothing of the others, however the model correlates them.
         given = np.flatnonzero(np.isin(groups[:count], groups[count:]) & (prior.diagonal()[:count] > 0))
         rows = np.concatenate([given, np.arange(count, prior.size)])
@@ -87,7 +99,7 @@ def extend(data: da.Array, before: Space, population: Population, origin: Genera
                 for some in np.split(rows, [len(given)])
             )
             logs = old, new
-        newcomers.append(_Newcomers(given, own[count:], mean, stds, core, sample, gain, logs))
+        newcomers.append(_Newcomers(given, own[count:], mean, stds, core, sample, gain, logs, cut))
     kept = np.concatenate([own.start + np.arange(len(before[block])) for block, own in after.slices.items()])
     step = partial(_extended, after.size, kept, newcomers, parameters)
     height = max((part.core.panel_height for part in newcomers), default=0)

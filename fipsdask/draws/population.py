@@ -11,10 +11,13 @@ from fipsdask.errors import InputError
 from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.model import labels
 from fipsdask.model.covariances.blockwise import Lognormal, PerBlock, Unbounded
+from fipsdask.model.covariances.bounded import Bounded
 from fipsdask.model.covariances.covariance import Covariance, CovarianceModel, Inferred, Role, ScaledModel, SumModel
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.space import BLOCK, Space
 from fipsdask.model.vector import Vector, per_label, require, within_blocks
+
+Wrapper = ScaledModel | Inferred | Lognormal | Bounded  # of one `model`
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,14 +91,22 @@ def _of_block(model: CovarianceModel, space: Space, block: str) -> CovarianceMod
             )
         case PerBlock():
             return _of_block(model.models[block], space.only(block), block)
-        case ScaledModel(std=std) if not isinstance(std, float | pd.Series) or BLOCK in _levels(std):
+        case Bounded() if not all(map(_is_by_label, (model.lower, model.upper))):
+            lower, upper = (Vector(row, space)[block] for row in model.bounds_on(space))
+            model = replace(model, lower=_plainest(lower), upper=_plainest(upper))
+        case ScaledModel(std=std) if not _is_by_label(std):
             own = Vector(per_label(within_blocks(std, space), space, "the std"), space)[block]
-            model = replace(model, std=float(own.iloc[0]) if own.nunique() == 1 else own)
+            model = replace(model, std=_plainest(own))
     return _map_parts(model, lambda part: _of_block(part, space, block))
 
 
-def _levels(std: float | pd.Series) -> list[str]:
-    return list(std.index.names) if isinstance(std, pd.Series) else []
+def _is_by_label(given: Any) -> bool:
+    """Return whether stds or bounds serve any labels of a block, as a number or a Series on its levels does."""
+    return BLOCK not in given.index.names if isinstance(given, pd.Series) else isinstance(given, float | None)
+
+
+def _plainest(values: pd.Series) -> float | pd.Series:
+    return float(values.iloc[0]) if values.nunique() == 1 else values
 
 
 def _covering(
@@ -128,17 +139,11 @@ def _covering(
 def _scaled_terms(model: CovarianceModel) -> Iterator[ScaledModel]:
     if isinstance(model, ScaledModel):
         yield model
-    for part in (
-        model.terms
-        if isinstance(model, SumModel)
-        else [model.model]
-        if isinstance(model, ScaledModel | Inferred | Lognormal)
-        else []
-    ):
+    for part in model.terms if isinstance(model, SumModel) else [model.model] if isinstance(model, Wrapper) else []:
         yield from _scaled_terms(part)
 
 
 def _map_parts(model: CovarianceModel, change: Callable[[CovarianceModel], CovarianceModel]) -> CovarianceModel:
     if isinstance(model, SumModel):
         return SumModel(tuple(map(change, model.terms)))
-    return replace(model, model=change(model.model)) if isinstance(model, ScaledModel | Inferred | Lognormal) else model
+    return replace(model, model=change(model.model)) if isinstance(model, Wrapper) else model

@@ -1,13 +1,14 @@
 """Draws from the prior: first the Unknowns, and then the state given them."""
 
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from fipsdask.draws.chunks import CHUNK_ENTRIES, Sample, default_chunk
 from fipsdask.draws.deviates import deviates, require_semidefinite
 from fipsdask.draws.draws import Draws, generate
-from fipsdask.draws.logs import Logs
+from fipsdask.draws.logs import Cut, Logs
 from fipsdask.errors import InputError
-from fipsdask.linalg.arrays import Floats
+from fipsdask.linalg.arrays import Floats, ValueOrRef, fetch
 from fipsdask.linalg.covariances import composites
 from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.model.inputs import Inputs
@@ -28,22 +29,41 @@ def prior_draws(inputs: Inputs, count: int, seed: int | None, chunk: int | None,
         chunk = default_chunk(count, panel, Resources.current().slots)
     scratch = Scratch(workdir)
     check_visible(scratch.folder)
-    own = inputs.prior_cov.lognormal
-    logs = Logs(own, inputs.prior.values[own], composites.submatrix(prior, own), parameters) if len(own) else None
-    sample = partial(_about, inputs.prior.values, deviates(prior, parameters, "prior state", scratch), logs)
-    return generate(
-        lambda seed, n: (sample, parameters.prior_draws(RandomStreams(seed, slice(0, n)))),
-        inputs,
-        count,
-        seed,
-        chunk,
-        scratch,
-    )
+    chains, slices = inputs.prior_cov.chains, inputs.prior.space.slices
+    gaussian, maps = deviates(prior, parameters, "prior state", scratch), list(_maps(inputs))
+
+    def source(seed: int, count: int) -> tuple[Sample, Floats]:
+        drawn = [
+            (slices[b], scratch.put(own.draws(seed * len(chains) + k, count)))
+            for k, (b, own) in enumerate(chains.items())
+        ]
+        sample = partial(_about, inputs.prior.values, gaussian, maps, drawn)
+        return sample, parameters.prior_draws(RandomStreams(seed, slice(0, count)))
+
+    return generate(source, inputs, count, seed, chunk, scratch)
 
 
-def _about(mean: Floats, sample: Sample, logs: Logs | None, noise: RandomStreams) -> Floats:
+def _maps(inputs: Inputs) -> Iterator[Logs | Cut]:
+    covariance, mean = inputs.prior_cov, inputs.prior.values
+    if len(own := covariance.lognormal):
+        yield Logs(own, mean[own], composites.submatrix(covariance.matrix, own), inputs.parameters)
+    if len(own := covariance.bounded):
+        matrix = composites.submatrix(covariance.matrix, own)
+        yield Cut(own, mean[own], matrix, inputs.parameters, covariance.bounds[:, own])
+
+
+def _about(
+    mean: Floats,
+    sample: Sample,
+    maps: Sequence[Logs | Cut],
+    drawn: Sequence[tuple[slice, ValueOrRef[Floats]]],
+    noise: RandomStreams,
+) -> Floats:
+    """Bounded blocks that are correlated are `drawn` already, by chains."""
     deviations = sample(noise)
     states = mean[:, None] + deviations
-    if logs is not None:
-        states[logs.rows] = logs.states(deviations[logs.rows], noise)
+    for own in maps:
+        states[own.rows] = own.states(deviations[own.rows], noise)
+    for rows, values in drawn:
+        states[rows] = fetch(values)[noise.draws].T
     return states

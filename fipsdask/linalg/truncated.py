@@ -5,6 +5,8 @@ from scipy import special
 
 from fipsdask.linalg.arrays import Floats
 
+NODES, DEPTH = 64, 40.0  # the quadrature reaches to where the log density has fallen by this much
+
 
 def log_mass(low: Floats, high: Floats) -> Floats:
     """Return log(Φ(high) - Φ(low))."""
@@ -21,3 +23,23 @@ def mass_elasticity(low: Floats, high: Floats) -> Floats:
     scale = log_mass(low, high) + 0.5 * np.log(2 * np.pi)
     at_low, at_high = (np.where(np.isinf(end), 0.0, end) * np.exp(-0.5 * end**2 - scale) for end in (low, high))
     return at_low - at_high
+
+
+def moments(low: Floats, high: Floats) -> tuple[Floats, Floats]:
+    """Return the mean and the variance. Quadrature keeps the digits that their closed forms lose in a far tail."""
+    peak = np.clip(0.0, low, high)
+    reach = 2 * DEPTH / (np.abs(peak) + np.sqrt(peak**2 + 2 * DEPTH))
+    start, stop = np.maximum(low - peak, -reach), np.minimum(high - peak, reach)
+    nodes, weights = np.polynomial.legendre.leggauss(NODES)
+    away = start[:, None] + np.outer(stop - start, nodes + 1) / 2
+    weights = weights * np.exp(-away * (peak[:, None] + away / 2))
+    weights /= weights.sum(axis=1, keepdims=True)
+    shift = np.vecdot(weights, away)
+    return peak + shift, np.vecdot(weights, (away - shift[:, None]) ** 2)
+
+
+def from_normal(deviates: Floats, low: Floats, high: Floats) -> Floats:
+    """Return the values that have the same ranks as some standard normal deviates."""
+    side = np.where(low > -high, -1.0, 1.0)  # as in `log_mass`
+    outer = special.log_ndtr(np.minimum(low, -high))
+    return side * special.ndtri_exp(np.logaddexp(outer, special.log_ndtr(side * deviates) + log_mass(low, high)))

@@ -16,6 +16,7 @@ from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.model.covariances.blockwise import Subset, as_model, check_errors
 from fipsdask.model.covariances.bounded import check_bounded
 from fipsdask.model.covariances.covariance import LARGEST_STD, Covariance, CovarianceModel, Role
+from fipsdask.model.covariances.cut import Chains
 from fipsdask.model.covariances.student import errors_like
 from fipsdask.model.names import suggestion
 from fipsdask.model.operators.matrices import arrange
@@ -167,11 +168,21 @@ class Inputs(Aligned):
         self.given, prior_cov = given, Covariance(spread, prior.space, given.prior_cov, prior.values)
         _check_lognormal(prior, prior_cov)
         check_bounded(prior, prior_cov)
+        prior_cov.chains = self._prior_chains(prior, prior_cov)
         if prior_cov.df is not None:
             raise InputError("A prior cannot be StudentT: only observation errors can. Give it as obs_cov.")
         forward = Operator(arrange(matrix, kept), obs.space, prior.space)
         offset = None if offset is None else Vector(offset, obs.space)
         super().__init__(prior, prior_cov, obs, Covariance(noise, obs.space, errors), forward, offset, parameters)
+
+    def _prior_chains(self, prior: Vector, covariance: Covariance) -> dict[str, Chains]:
+        """Chains belong to a higher layer, so only a Problem has them."""
+        return {}
+
+    @property
+    def prior_mean(self) -> Vector:
+        """The mean of the prior. It is `prior` itself, except in a Bounded block, where the bounds move it."""
+        return self.prior_cov.mean_about(self.prior)
 
     @property
     def left_out(self) -> Space:

@@ -20,7 +20,7 @@ COLORS = {"prior": canvas.PRIOR, "posterior": canvas.POSTERIOR}
 def moments(posterior: Posterior, W: Operator, shift: Any = 0.0) -> pd.DataFrame:
     """Return the means and stds of Wx + shift, a priori and a posteriori, and the reduction of the stds."""
     table = posterior.uncertainty(W)
-    table.insert(0, "prior_mean", (W @ posterior.problem.prior).values + shift)
+    table.insert(0, "prior_mean", (W @ posterior.problem.prior_mean).values + shift)
     table.insert(1, "posterior_mean", (W @ posterior.mean).values + shift)
     return table
 
@@ -33,7 +33,7 @@ def with_intervals(table: pd.DataFrame, posterior: Posterior, W: Operator) -> pd
     found = {"posterior": np.quantile(posterior.deviations(W), ENDS, axis=0)}
     if not problem.improper:
         found["prior"] = (W @ problem.draws(PRIOR_DRAWS, seed=0)).quantile(ENDS).to_numpy().T - (
-            W @ problem.prior
+            W @ problem.prior_mean
         ).values
     for stage, (low, high) in found.items():
         table[f"{stage}_below"], table[f"{stage}_above"] = -low, high

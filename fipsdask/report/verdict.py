@@ -179,4 +179,4 @@ def of_convergence(posterior: Posterior, tolerance: float) -> Iterator[Finding]:
         yield Finding(Level.GOOD, f"The chains converged: {figures}.")
     if posterior.is_sampled and posterior.divergences:
         text = f"{counted(posterior.divergences, 'step')} of the chains diverged, so they may miss some of the tails."
-        yield Finding(Level.DOUBTFUL, text, "Narrow the lognormal prior, or the priors of the Unknowns.")
+        yield Finding(Level.DOUBTFUL, text, "Narrow the widest prior stds, or the priors of the Unknowns.")

@@ -1,6 +1,8 @@
 """The workers that tasks will run on, and the memory that one task may use."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from numbers import Integral
 from weakref import WeakKeyDictionary
@@ -37,11 +39,21 @@ def _memory_bytes(memory: str | float) -> int:
     )
 
 
+_is_alone = ContextVar("is_alone", default=False)
+
+
 def current_client() -> distributed.Client | None:
     try:
-        return distributed.Client.current()
+        return None if _is_alone.get() else distributed.Client.current()
     except ValueError:
         return None
+
+
+@contextmanager
+def without_client() -> Iterator[None]:
+    """Run tasks in this process, even if there is a cluster."""
+    with _is_alone.set(True):
+        yield
 
 
 @dataclass(frozen=True)

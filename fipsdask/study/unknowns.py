@@ -1,4 +1,4 @@
-"""The priors that a run file describes: with an Unknown on their stds, and lognormal."""
+"""The priors that a run file describes: with an Unknown on their stds, lognormal, and bounded."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import scipy  # which loads its slow `stats` only when that is used
 
 from fipsdask.errors import InputError
 from fipsdask.model.covariances.blockwise import Lognormal
+from fipsdask.model.covariances.bounded import Bounded
 from fipsdask.model.covariances.covariance import CovarianceModel
 from fipsdask.model.unknown import Flat, Unknown
 from fipsdask.study.settings.unknowns import UnknownFactor
@@ -39,3 +40,11 @@ def prior_of(
     # A mean that is not positive is left for the problem to name.
     share = std / np.where(np.asarray(mean) > 0, mean, np.inf)
     return Lognormal(with_unknown(correlation.with_std(np.sqrt(np.log1p(share**2))), unknown, name))
+
+
+def with_bounds(model: CovarianceModel, lower: Any, upper: Any) -> CovarianceModel:
+    if lower is None and upper is None:
+        return model
+    if isinstance(model, Lognormal):
+        raise InputError("A lognormal prior cannot have bounds. Set lognormal = false, or remove 'lower' and 'upper'.")
+    return Bounded(model, lower, upper)

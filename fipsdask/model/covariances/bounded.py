@@ -1,5 +1,6 @@
 """A Gaussian prior that is cut off at bounds."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,10 +82,11 @@ def check_bounded(prior: Vector, covariance: Covariance) -> None:
     lower, upper = covariance.bounds
     is_fine = (covariance.matrix.diagonal() > 0) | ((lower <= prior.values) & (prior.values <= upper))
     require(is_fine, prior.values, prior.space, "a prior whose std is zero", "within its bounds")
+    correlated = dict(correlated_blocks(covariance))
     for block in covariance.blocks_of("bounded", prior.space):
         matrix = composites.submatrix(covariance.matrix, as_indices(prior.space.slices[block]))
         keys = varying.keys_of(matrix)
-        if keys and np.bincount(matrix.groups()).max() > 1:
+        if keys and block in correlated:
             raise InputError(
                 f"The Unknown {keys[0].name!r} is within the Bounded block {block!r}, whose elements are correlated. "
                 "The share of such a Gaussian that lies within the bounds changes with the Unknown and has no closed "
@@ -95,3 +97,13 @@ def check_bounded(prior: Vector, covariance: Covariance) -> None:
                 f"The Unknown {improper[0]!r} is Flat() within a Bounded, so the posterior need not integrate. "
                 "Give it a proper prior, such as scipy.stats.halfnorm(scale=1)."
             )
+
+
+def correlated_blocks(covariance: Covariance) -> Iterator[tuple[str, Bounded]]:
+    """Yield each block that has both bounds and correlations, with its prior."""
+    space = covariance.space
+    for block in covariance.blocks_of("bounded", space):
+        own = as_indices(space.slices[block])
+        matrix = composites.submatrix(covariance.matrix, own)
+        if np.isin(own, covariance.bounded).any() and np.bincount(matrix.groups()).max() > 1:
+            yield block, Bounded(Covariance(matrix, space.only(block)), *covariance.bounds[:, own])

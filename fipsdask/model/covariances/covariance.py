@@ -17,6 +17,7 @@ from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.linalg.covariances.varying import VaryingStd
 from fipsdask.linalg.quadratic import sandwich
 from fipsdask.model import grids
+from fipsdask.model.covariances import cut
 from fipsdask.model.covariances.explicit import explicit
 from fipsdask.model.covariances.lognormal import exponentiated
 from fipsdask.model.covariances.marginal import Marginal
@@ -135,7 +136,8 @@ class Covariance(CovarianceModel):
         self.space = space
         self.matrix = matrix if isinstance(matrix, CovarianceMatrix) else explicit(matrix, space)
         self.model = model  # what it was built from, where that is known
-        self._mean = mean  # on which the covariance of a lognormal block depends
+        self._mean = mean  # on which the covariance of a lognormal or bounded block depends
+        self.chains: dict[str, cut.Chains] = {}  # a Problem gives them to its bounded blocks that are correlated
 
     def structure(self, space: Space, role: Role) -> CovarianceMatrix:
         order = space.order_in(self.space, role.owner, role.name)
@@ -200,19 +202,34 @@ class Covariance(CovarianceModel):
         return np.concatenate([np.zeros(0, int), *runs])
 
     @cached_property
+    def _moments(self) -> list[cut.Moments]:
+        """Those of each block of a prior that is not Gaussian. An Unknown remains only in a Gaussian block's."""
+        if self._mean is None:
+            raise InputError("A Lognormal's or Bounded's covariance depends on its mean. Take it from a Problem.")
+        found = []
+        for block, own in zip(self.space.blocks, map(as_indices, self.space.slices.values()), strict=True):
+            matrix, mean = composites.submatrix(self.matrix, own), self._mean[own]
+            if block in self.chains:
+                found.append(cut.of_draws(self.chains[block].states))
+            elif np.isin(own, self.bounded).any():
+                found.append(cut.of_independent(matrix, mean, self.bounds[:, own]))
+            elif np.isin(own, self.lognormal).any():
+                found.append(cut.Moments(mean, *exponentiated(matrix, mean)))
+            else:
+                found.append(cut.Moments(mean, matrix, np.isin(own, self.flat)))
+        return found
+
+    @cached_property
     def marginal(self) -> Marginal:
         """The covariance of x, averaged over the priors of its Unknowns, with flat elements infinite."""
-        if not len(self.lognormal):
+        if self.is_gaussian:
             return Marginal.of(self.matrix, self.flat)
-        if self._mean is None:
-            raise InputError("The covariance of a Lognormal depends on its mean. Take it from problem.prior_cov.")
-        parts, infinite = [], [self.flat]
-        for own in map(as_indices, self.space.slices.values()):
-            parts.append(composites.submatrix(self.matrix, own))
-            if np.isin(own[:1], self.lognormal).any():
-                parts[-1], is_infinite = exponentiated(parts[-1], self._mean[own])
-                infinite.append(own[is_infinite])
-        return Marginal.of(composites.block_diagonal(parts), np.concatenate(infinite))
+        _, parts, is_infinite = zip(*self._moments, strict=True)
+        return Marginal.of(composites.block_diagonal(parts), np.flatnonzero(np.concatenate(is_infinite)))
+
+    def mean_about(self, prior: Vector) -> Vector:
+        """Return the mean of x, which bounds move away from the problem's `prior`."""
+        return Vector(np.concatenate([own.mean for own in self._moments]), prior.space) if len(self.bounded) else prior
 
     @property
     def variances(self) -> Vector:

@@ -53,10 +53,17 @@ def exponentiated(logs: CovarianceMatrix, mean: Floats) -> tuple[CovarianceMatri
         is_infinite |= _overwhelms(parameter, parameters, logs)
     if is_infinite.all():
         return Diagonal(np.zeros(logs.size)), is_infinite
+    finite, weights = over_unknowns(logs)
+    return Exponentiated([composites.scaled(each, 1.0 - is_infinite) for each in finite], weights, mean), is_infinite
+
+
+def over_unknowns(matrix: CovarianceMatrix) -> tuple[list[CovarianceMatrix], Floats]:
+    """Return the matrix at the nodes of a quadrature over its Unknowns' priors, and their weights."""
+    parameters = Parameters(varying.keys_of(matrix))
     shares, weights = _nodes(len(parameters))
     numbers = np.array([each.unknown.quantile(own) for each, own in zip(parameters, shares.T, strict=True)])
-    finite = [varying.at(logs, parameters.values(row)) for row in numbers.reshape(len(parameters), len(weights)).T]
-    return Exponentiated([composites.scaled(each, 1.0 - is_infinite) for each in finite], weights, mean), is_infinite
+    rows = numbers.reshape(len(parameters), len(weights)).T
+    return [varying.at(matrix, parameters.values(row)) for row in rows], weights
 
 
 def _overwhelms(parameter: Parameter, parameters: Parameters, logs: CovarianceMatrix) -> np.ndarray:

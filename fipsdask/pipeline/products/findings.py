@@ -16,13 +16,17 @@ from fipsdask.report.rounding import interval, number
 from fipsdask.report.verdict import ALARM, Finding, Level, Remedies, Verdict, listed, of_convergence, of_misfit
 
 LITTLE_REDUCTION = 0.05
+LARGE_MOVE = 1.0  # of the prior's mean by its bounds, in its stds
 FEW_DOFS, LEAST_DOFS = 0.5, 1e-3
 INFERRED = '= { prior = "lognorm", s = 1 }'
 
 
 def _keys(section: str, errors: str, factor: str, prior: str, sector: str = "", **others: str) -> Remedies:
     infer = f"under {section}, or infer the errors' size there with {factor} {INFERRED}."
-    wider, positive = f"Raise '{prior}' under {sector or section}.", f"Set lognormal = true under {sector or section}."
+    wider, positive = (
+        f"Raise '{prior}' under {sector or section}.",
+        f"Set lower = 0 or lognormal = true under {sector or section}.",
+    )
     return Remedies(f"Raise '{errors}' {infer}", f"Lower '{errors}' {infer}", wider, positive, **others)
 
 
@@ -48,7 +52,7 @@ REMEDIES = {
         "Lower 'gamma', which divides the errors' covariance. 'gamma_sweep' compares values.",
         "Raise 'gamma', which divides the errors' covariance. 'gamma_sweep' compares values.",
         "Store the problem with a wider prior_cov.",
-        "Store the problem with a Lognormal prior.",
+        "Store the problem with a Bounded or Lognormal prior.",
     ),
 }
 
@@ -77,6 +81,7 @@ def verdict_on(
         totals = _Totals.of(job, sums)
         doubts = [*totals.far_from_prior(remedies), *totals.of_wrong_sign(remedies), *totals.unconstrained(remedies)]
         found += doubts or totals.praise()
+        found += totals.moved_by_bounds(job, posterior)
     return Verdict.of([*found, *of_convergence(posterior, job.settings.tolerance)])
 
 
@@ -136,6 +141,20 @@ class _Totals:
                 f"Check the prior's units and sectors, and the background. If those are right: {remedies.wider_prior}"
             )
             yield Finding(Level.DOUBTFUL, f"{text}which is {far.iloc[0]:,.1f} prior stds.{others}", advice)
+
+    def moved_by_bounds(self, job: Job, posterior: Posterior) -> Iterator[Finding]:
+        """Cutting off one tail of each element's prior adds up over a total, where their stds do not."""
+        if not len(posterior.problem.prior_cov.bounded):
+            return
+        move = posterior.problem.prior_mean - posterior.problem.prior
+        moves = pd.concat({name: pd.Series((job.aggregates[name] @ move).values) for name in self.sheets})
+        rows = self.rows.assign(move=moves, size=moves.abs() / self.rows["prior_std"])
+        if len(far := rows[rows["size"] > LARGE_MOVE].sort_values("size", ascending=False)):
+            name, row, units, others = self._named(far)
+            given, mean = (number(row["prior_mean"] - own, row["prior_std"]) for own in (row["move"], 0))
+            text = f"The bounds alone move the prior's mean for {name} from {given} to {mean}{units}.{others}"
+            advice = "Narrow the prior's std or widen the bounds. Or use a lognormal prior, which keeps its mean."
+            yield Finding(Level.DOUBTFUL, text, advice)
 
     def of_wrong_sign(self, remedies: Remedies) -> Iterator[Finding]:
         """A net flux may well change its sign, unless its prior was fairly sure of it."""

@@ -21,7 +21,7 @@ from fipsdask.readers.matrix_files import assembled
 from fipsdask.readers.observation_files.screening import without_fills
 from fipsdask.study.built import Built
 from fipsdask.study.settings.assembled import Matrices
-from fipsdask.study.unknowns import prior_of, with_unknown
+from fipsdask.study.unknowns import prior_of, with_bounds, with_unknown
 from fipsdask.units import ratio
 
 
@@ -46,10 +46,11 @@ def build(settings: Matrices, workdir: Path | None = None) -> Built:
         return without_fills(source.per_row(name))
 
     mean, std = (values(given, source.per_column) for given in (settings.prior, settings.prior_std))
+    spread = prior_of(Independent(), std, mean, settings.lognormal, settings.prior_std_factor, "prior_std_factor")
     noise = Independent().with_std(values(settings.obs_std, per_row))
     problem = Problem(
         prior=Vector(mean, source.forward.cols),
-        prior_cov=prior_of(Independent(), std, mean, settings.lognormal, settings.prior_std_factor, "prior_std_factor"),
+        prior_cov=with_bounds(spread, *(values(own, source.per_column) for own in (settings.lower, settings.upper))),
         obs=Vector(per_row(settings.obs), source.forward.rows),
         obs_cov=with_unknown(noise, settings.obs_std_factor, "obs_std_factor"),
         forward=source.forward,
@@ -64,7 +65,7 @@ def _named(settings: Matrices) -> _Source:
         obs = assembled.variable_in(data, settings.file, settings.obs)
         forward = assembled.variable_in(data, settings.file, settings.forward)
         own = _shared_units(data, settings.file, settings.obs, settings.obs_std, settings.offset)
-        state = _shared_units(data, settings.file, settings.prior, settings.prior_std)
+        state = _shared_units(data, settings.file, settings.prior, settings.prior_std, settings.lower, settings.upper)
         each = _shared_units(data, settings.file, settings.forward)
     modelled = f"({each}) ({state or 1})"
     # Units that are missing, or that UDUNITS cannot read, prove nothing.

@@ -1,4 +1,4 @@
-"""The prior stds of a sector's elements, from one amount or from a map."""
+"""The prior stds of a sector's elements, from one amount or from a map, and their bounds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,6 +36,22 @@ def from_amount(given: str | float, kind: str, prior: Floats, key: str = "std") 
     if isinstance(given, str):
         return np.full(len(prior), units.required(given, STATE_FLUX, key))
     raise InputError(f'The {key} {given:g} of fluxes could be a share or a flux. Write "50%" or "1 {STATE_FLUX}".')
+
+
+def bound_of(given: str | float | None, kind: str, key: str) -> float | None:
+    """Return a bound on elements of a `kind`: a factor like 3 or "300%", or a flux."""
+    if given is None or given == 0:
+        return given
+    percent = units.amount(given, "%") if isinstance(given, str) else 100 * given
+    if kind == "scale" and percent is not None:
+        return percent / 100
+    if kind == "scale":
+        raise InputError(f'{key} = {given!r} must be a factor, like 3 or "300%". To bound a flux, set state = "flux".')
+    if percent is not None:
+        raise InputError(
+            f'{key} = {given!r} must be 0 or a flux, like "1 {STATE_FLUX}". For a factor, set state = "scale".'
+        )
+    return units.required(str(given), STATE_FLUX, key)
 
 
 @dataclass(frozen=True, eq=False)

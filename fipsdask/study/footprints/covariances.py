@@ -15,13 +15,13 @@ from fipsdask.model.space import Space
 from fipsdask.model.unknown import Flat
 from fipsdask.study.fluxes.emissions import Emissions
 from fipsdask.study.fluxes.sectors import GriddedSector
-from fipsdask.study.fluxes.stds import StdMap, from_amount, share
+from fipsdask.study.fluxes.stds import StdMap, bound_of, from_amount, share
 from fipsdask.study.observations.sites import by_site
 from fipsdask.study.settings.fluxes import Std
 from fipsdask.study.settings.schema import Settings
 from fipsdask.study.settings.unknowns import Spread
 from fipsdask.study.tables.targets import Prior, scaled_to_totals
-from fipsdask.study.unknowns import prior_of, with_unknown
+from fipsdask.study.unknowns import prior_of, with_bounds, with_unknown
 
 
 def _correlated(settings: Spread, across: Correlation | None = None) -> Correlation:
@@ -42,7 +42,11 @@ def of_sector(settings: Settings, sector: GriddedSector, emissions: Emissions) -
     if isinstance(own.std, Std) and own.std.total is not None:
         matrix = correlation.build(Space({sector.name: space[sector.name]})).matrix
         stds = scaled_to_totals(own.std, Prior(matrix, stds, own.lognormal), sector, emissions, settings)
-    return prior_of(correlation, stds, prior, own.lognormal, own.unknown, f"{sector.name}_std"), notes
+    model = prior_of(correlation, stds, prior, own.lognormal, own.unknown, f"{sector.name}_std")
+    lower, upper = bound_of(own.lower, sector.kind, "lower"), bound_of(own.upper, sector.kind, "upper")
+    if lower is not None and upper is not None and lower >= upper:
+        raise InputError(f"lower = {own.lower!r} is not below upper = {own.upper!r}. Change one of them.")
+    return with_bounds(model, lower, upper), notes
 
 
 def _stds(settings: Settings, sector: GriddedSector, emissions: Emissions, prior: Floats) -> tuple[Floats, list[str]]:

@@ -71,6 +71,10 @@ class Imi(Section):
     lognormal: bool | None = None
     """Whether the region of interest has a lognormal prior. By default this follows the config's `LognormalErrors`, and
     is false where there is no config."""
+    lower: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    """The least scale factor of the emissions, at which their Gaussian prior is cut off. With 0, none is negative."""
+    upper: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    """The greatest scale factor of the emissions."""
     prior_error_factor: UnknownFactor | None = None
     """A factor on the prior std of the emissions, which is inferred from the data."""
     obs_error_factor: UnknownFactor | None = None
@@ -131,6 +135,11 @@ class Matrices(Section):
     lognormal: bool = False
     """Whether the state has a lognormal prior. Its mean is then `prior`, which must be above zero, and its std is
     `prior_std`."""
+    lower: NameOrNumber | None = None
+    """The least value of the state, at which its Gaussian prior is cut off: a number, or a variable with one for each
+    element. An infinite value in the variable is no bound."""
+    upper: NameOrNumber | None = None
+    """The greatest value of the state, which is given as `lower` is."""
     prior_std_factor: UnknownFactor | None = None
     """A factor on `prior_std`, which is inferred from the data."""
     obs_std_factor: UnknownFactor | None = None

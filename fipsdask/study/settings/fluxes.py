@@ -208,6 +208,12 @@ class Sector(InventoryFiles, Spread):
     lognormal: bool = False
     """Whether the scale factors have a lognormal prior, so that the fluxes keep their sign. Its mean is 1 and its std
     is `std`. `length`, `timescale` and `unknown` then apply to the logs."""
+    lower: Amount | None = None
+    """The least value of an element, at which its Gaussian prior is cut off. With 0, no flux changes its sign, or with
+    `state = "flux"`, no element's mean flux is negative. Any other bound is a factor such as `"20%"` for scale factors,
+    and a flux such as `"-1 umol m-2 s-1"` for fluxes."""
+    upper: Amount | None = None
+    """The greatest value of an element, which is written as `lower` is."""
     correlation: Word[Literal["exponential", "gaussian", "matern"]] = "exponential"
     """How the correlation falls with distance."""
 
@@ -222,6 +228,11 @@ class Sector(InventoryFiles, Spread):
             raise ValueError('is lognormal, so that its fluxes keep their sign, which takes state = "scale"')
         elif self.lognormal and self.unknown and self.unknown.prior == "flat":
             raise ValueError('is lognormal, so its unknown needs a proper prior, such as "halfnorm"')
+        elif self.unknown and (self.length or self.timescale) and (self.lower, self.upper) != (None, None):
+            raise ValueError(
+                "has bounds and correlations, so its std cannot be unknown: the share of such a prior that lies within "
+                "the bounds has no closed form. Remove 'unknown', or set lognormal = true in place of the bounds"
+            )
         elif self.std is None:
             raise ValueError('needs the std of its prior, such as std = "50%"')
         if self.basis is not None and self.coarsen is not None:
