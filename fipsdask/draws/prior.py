@@ -33,10 +33,8 @@ def prior_draws(inputs: Inputs, count: int, seed: int | None, chunk: int | None,
     gaussian, maps = deviates(prior, parameters, "prior state", scratch), list(_maps(inputs))
 
     def source(seed: int, count: int) -> tuple[Sample, Floats]:
-        drawn = [
-            (slices[b], scratch.put(own.draws(seed * len(chains) + k, count)))
-            for k, (b, own) in enumerate(chains.items())
-        ]
+        seeds = enumerate(chains, seed * len(chains))
+        drawn = [(slices[block], scratch.put(chains[block].draws(own, count))) for own, block in seeds]
         sample = partial(_about, inputs.prior.values, gaussian, maps, drawn)
         return sample, parameters.prior_draws(RandomStreams(seed, slice(0, count)))
 

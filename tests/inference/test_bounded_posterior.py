@@ -79,12 +79,8 @@ def identity(space):
 @pytest.mark.slow
 def test_an_unknown_std_beside_a_lognormal_block_and_unknown_errors():
     rng, count = np.random.default_rng(0), 400_000
-    tau, sigma, bias = (
-        rng.uniform(0.3, 3.3, (count, 1)),
-        rng.lognormal(0, 0.4, (count, 1)),
-        rng.lognormal(-0.5, 1, count),
-    )
-    x = np.column_stack([0.2 * bias, cut(tau).rvs(random_state=rng)])
+    tau, sigma = rng.uniform(0.3, 3.3, (count, 1)), rng.lognormal(0, 0.4, (count, 1))
+    x = np.column_stack([0.2 * rng.lognormal(-0.5, 1, count), cut(tau).rvs(random_state=rng)])
     covariance = {"bias": fd.Lognormal(FREE), "flux": fd.Bounded(FREE.with_std(TAU), LOWER, UPPER)}
     errors = FREE.with_std(fd.Unknown("sigma", stats.lognorm(0.4)))
     prior = fd.Vector(np.append(0.2, X0[1:]), STATE)

@@ -13,6 +13,8 @@ from scipy.special import expit
 
 from fipsdask.linalg.arrays import Floats
 
+LONGEST_MOVE = 3.0  # in knees
+
 
 class Mapped(NamedTuple):
     state: Floats
@@ -63,6 +65,17 @@ class Map:
             depth = (v[:count] - bound) / self.knees
             found[:count] += expit(depth) * expit(-depth) / self.knees**2
         return found
+
+    def limited(self, v: Floats, moved: Floats) -> Floats:
+        """Cut short each element's move into or out of a tail, where the curvature vanishes and is no guide."""
+        moved, count = moved.copy(), len(self.knees)
+        for inward, bound in self._sides:
+            depth, reach = inward * (v[:count] - bound), LONGEST_MOVE * self.knees
+            least, most = np.minimum(depth, 0) - reach, np.where(depth < -reach, reach, np.inf)
+            wanted = inward * (moved[:count] - bound)
+            is_cut = np.flatnonzero((wanted < least) | (wanted > most))
+            moved[is_cut] = bound[is_cut] + inward * wanted.clip(least, most)[is_cut]
+        return moved
 
     def coordinates(self, state: Floats) -> Floats:
         """Return v. An element that rounding has put on its bound is taken to lie just inside."""

@@ -99,9 +99,11 @@ def find_mode(
         stretch = target.prior.stretch(terms.mapped.state[0], terms.mapped.slope[0])
         length = 1 / max(1, (step * stretch)[:k].max(initial=0) / LONGEST_STEP)
         for _ in range(MOST_HALVINGS):
+            moved = target.map.limited(v, _moved(v, length * step, box))
             with np.errstate(all="ignore"):
-                tried = target.terms(moved := _moved(v, length * step, box), logs, precision, of_x)
-            if tried.energy[0] < terms.energy[0] - 0.1 * length * gain and np.isfinite(tried.gradient).all():
+                tried = target.terms(moved, logs, precision, of_x)
+            enough = terms.energy[0] + 0.1 * min((moved - v) @ gradient, 0)
+            if tried.energy[0] < enough and np.isfinite(tried.gradient).all():
                 break
             length /= 2
         else:  # only rounding is left

@@ -23,10 +23,8 @@ INFERRED = '= { prior = "lognorm", s = 1 }'
 
 def _keys(section: str, errors: str, factor: str, prior: str, sector: str = "", **others: str) -> Remedies:
     infer = f"under {section}, or infer the errors' size there with {factor} {INFERRED}."
-    wider, positive = (
-        f"Raise '{prior}' under {sector or section}.",
-        f"Set lower = 0 or lognormal = true under {sector or section}.",
-    )
+    wider = f"Raise '{prior}' under {sector or section}."
+    positive = f"Set lower = 0 or lognormal = true under {sector or section}."
     return Remedies(f"Raise '{errors}' {infer}", f"Lower '{errors}' {infer}", wider, positive, **others)
 
 

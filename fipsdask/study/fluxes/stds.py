@@ -40,8 +40,8 @@ def from_amount(given: str | float, kind: str, prior: Floats, key: str = "std") 
 
 def bound_of(given: str | float | None, kind: str, key: str) -> float | None:
     """Return a bound on elements of a `kind`: a factor like 3 or "300%", or a flux."""
-    if given is None or given == 0:
-        return given
+    if given is None or given in (0, "0"):
+        return None if given is None else 0.0
     percent = units.amount(given, "%") if isinstance(given, str) else 100 * given
     if kind == "scale" and percent is not None:
         return percent / 100

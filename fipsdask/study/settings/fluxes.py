@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from fipsdask import limits
-from fipsdask.study.settings.describing import OneOrList
+from fipsdask.study.settings.describing import OneOrList, written_as
 from fipsdask.study.settings.unknowns import Spread
 from fipsdask.study.settings.values import (
     Amount,
@@ -64,6 +64,13 @@ def _std(value: Any, info: ValidationInfo) -> Any:
     return Std.model_validate(value if isinstance(value, dict) else {"files": value}, context=info.context)
 
 
+def _bound(value: Any) -> float | str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError('must be a number, or a number with its unit in quotes such as "20%"')
+    return value if isinstance(value, str) else float(value)
+
+
+Bound = Annotated[float | str, PlainValidator(_bound), written_as("an amount", "string", "number")]
 Crop = Annotated[list[float], AfterValidator(_is_a_box)]
 
 
@@ -208,11 +215,11 @@ class Sector(InventoryFiles, Spread):
     lognormal: bool = False
     """Whether the scale factors have a lognormal prior, so that the fluxes keep their sign. Its mean is 1 and its std
     is `std`. `length`, `timescale` and `unknown` then apply to the logs."""
-    lower: Amount | None = None
+    lower: Bound | None = None
     """The least value of an element, at which its Gaussian prior is cut off. With 0, no flux changes its sign, or with
     `state = "flux"`, no element's mean flux is negative. Any other bound is a factor such as `"20%"` for scale factors,
     and a flux such as `"-1 umol m-2 s-1"` for fluxes."""
-    upper: Amount | None = None
+    upper: Bound | None = None
     """The greatest value of an element, which is written as `lower` is."""
     correlation: Word[Literal["exponential", "gaussian", "matern"]] = "exponential"
     """How the correlation falls with distance."""
