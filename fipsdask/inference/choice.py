@@ -1,6 +1,7 @@
 """Which inference a problem takes."""
 
 from fipsdask.inference.fixed import FixedInference
+from fipsdask.inference.matrix_free import MatrixFreeInference
 from fipsdask.inference.mixed.engines import Engines
 from fipsdask.inference.mixed.inference import MixedInference
 from fipsdask.inference.protocol import Inference
@@ -42,5 +43,7 @@ def inference_for(
         return SampledInference(data, gamma, _sampled_model(data, saved or {}), convergence, saved or {})
     if data.inputs.parameters:
         return MixedInference(data, gamma, Engines(data, saved or {}), convergence)
+    if data.plan.products is not None and not data.plan.products.is_formed:
+        return MatrixFreeInference.of(data, gamma, convergence)
     solver = solver_for(data, convergence=convergence, has_fallback=has_fallback)
     return FixedInference(data, gamma, solver if saved is None else solver.restored(saved))

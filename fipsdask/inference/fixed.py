@@ -51,7 +51,10 @@ class FixedInference(GaussianInference):
 
     @cached_property
     def log_evidence(self) -> Estimate:
-        inputs, log_det = self.data.inputs, self._solved.log_det()
+        return self._evidence(self._solved)
+
+    def _evidence(self, solved: Solved) -> Estimate:
+        inputs, log_det = self.data.inputs, solved.log_det()
         free = inputs.shape[0] - len(inputs.prior_cov.flat)
         return Estimate(log_gaussian(self.misfit, log_det.value, free), log_det.error / 2)
 

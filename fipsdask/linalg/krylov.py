@@ -1,6 +1,7 @@
 """Solves and log determinants from products with a symmetric matrix P whose eigenvalues are at least 1."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,13 +11,16 @@ from fipsdask.errors import SolveError
 from fipsdask.linalg import blas
 from fipsdask.linalg.arrays import Floats, column_dots
 from fipsdask.linalg.convergence import Convergence
+from fipsdask.linalg.subspace import Apply, Subspace, orthonormal
 
-Apply = Callable[[Floats], Floats]
+type Measure = Callable[[Floats, Floats], Floats]
+"""Gives each column's error, from its residual's squared length and from bᵀx."""
 
-# The residual that CG carries drifts from the true one. The true one may be this many tolerances.
-DRIFT = 1000
+# The residual that CG carries drifts from the true one. The true one may be this many tolerances, up to a limit.
+DRIFT, LARGEST_DRIFT = 1000, 1e-2
 RESTARTS = 2
-DEPENDENT = 1e-14  # the share of the largest squared singular value below which a direction is dropped
+FAR = 1e30  # tolerances, which stand for an infinite error
+LEADING = 1e-4  # the least share of the largest squared error for which a direction is worth a product now
 QUADRATURE_TOLERANCE = 1e-6
 
 
@@ -46,37 +50,61 @@ def ill_conditioned(state: str) -> SolveError:
     )
 
 
+def in_norm(squares: Floats, energy: Floats) -> Floats:
+    """Bound a solution's error under P, as a share of its length."""
+    return np.sqrt(squares / energy)
+
+
+def in_stds(squares: Floats, _: Floats, unit: float = 1.0) -> Floats:
+    """Bound a solution's error under P, which is that of any total in its posterior stds."""
+    return np.sqrt(squares) / unit
+
+
+def of_std(squares: Floats, energy: Floats) -> Floats:
+    """Bound the relative error of √(bᵀP⁻¹b). It is of second order in the residual, so half the digits suffice."""
+    return squares / (2 * energy)
+
+
+@dataclass(frozen=True)
+class System:
+    """P, and how closely to solve with it. Since P ≥ I, a residual's length bounds the error in the norm of P."""
+
+    apply: Apply
+    diagonal: Floats  # an estimate of P's, to precondition with
+    stop: Convergence
+    measure: Measure = in_norm
+    tell: Callable[[str], None] | None = None  # is given the error in words, between iterations
+
+    def errors(self, right: Floats, now: Iterate) -> Floats:
+        squares, energy = column_dots(now.residual, now.residual), np.abs(column_dots(right, now.solution))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(squares == 0, 0.0, self.measure(squares, energy))
+
+    def goes_on(self, right: Floats, now: Iterate) -> bool:
+        """Return whether another iteration is needed, and raise if it would be in vain."""
+        stop, count, error = self.stop, now.iterations, float(self.errors(right, now).max(initial=0.0))
+        if error <= stop.tolerance:
+            return False
+        if not np.isfinite(column_dots(now.residual, now.residual) + self.diagonal.max()).all():
+            raise ill_conditioned("its numbers overflow")
+        if count >= stop.max_iterations:
+            raise stop.failure(f"its error is {error:.1g} after {count:,} iterations, above {stop.tolerance:g}")
+        if self.tell is not None and count:  # the first error is infinite
+            self.tell(stop.distance(error, count))
+        return True
+
+
 def conjugate_gradients(
-    apply: Apply,
-    right: Floats,
-    diagonal: Floats,
-    stop: Convergence,
-    tell: Callable[[str], None] | None = None,
-    keeper: Keeper | None = None,
-) -> Floats:
-    """Return P⁻¹ right by block CG, preconditioned with an estimate of P's diagonal.
-
-    Since P ≥ I, the residual's length bounds the error in the norm of P, which counts in posterior stds.
-    `tell` is given that error in words, between iterations.
-    """
-    kept = None if keeper is None else keeper.load()
-    solution, residual, directions, count = kept or _first(right, diagonal)
-
-    def error() -> float:
-        squares, energy = column_dots(residual, residual), np.abs(column_dots(right, solution))
-        with np.errstate(divide="ignore"):
-            return float(np.sqrt(squares[squares != 0] / energy[squares != 0]).max(initial=0.0))
-
+    system: System, right: Floats, subspace: Subspace | None = None, keeper: Keeper | None = None
+) -> Iterate:
+    """Return P⁻¹ right and its residual, by block CG that searches only outside a subspace which is known already."""
+    now = (None if keeper is None else keeper.load()) or _first(right, system.diagonal, subspace)
+    (solution, residual, directions, count), diagonal = now, system.diagonal[:, None]
+    allowed = min(DRIFT * system.stop.tolerance, max(LARGEST_DRIFT, 2 * system.stop.tolerance))
     for _ in range(1 + RESTARTS):
-        while not error() <= stop.tolerance:
-            if not np.isfinite(column_dots(residual, residual) + diagonal.max()).all():
-                raise ill_conditioned("its numbers overflow")
-            if count >= stop.max_iterations:
-                raise stop.failure(f"its error is {error():.1g} after {count:,} iterations, above {stop.tolerance:g}")
-            if tell is not None and count:  # the first error is infinite
-                tell(stop.distance(error(), count))
-            directions, count = _orthonormal(directions), count + 1
-            images = apply(directions)
+        while system.goes_on(right, now):
+            directions = orthonormal(directions if subspace is None else subspace.conjugate(directions))
+            images, count = system.apply(directions), count + 1
             try:
                 inverse = np.linalg.inv(directions.T @ images)
             except np.linalg.LinAlgError:
@@ -84,33 +112,46 @@ def conjugate_gradients(
             steps = inverse @ (directions.T @ residual)
             blas.add_product(solution, directions, steps)
             blas.add_product(residual, images, steps, -1.0)
-            following = residual / diagonal[:, None]
+            if subspace is not None:
+                subspace.settle(solution, residual)
+            following = residual / diagonal
             blas.add_product(following, directions, inverse @ (images.T @ following), -1.0)
-            directions = following
+            now = Iterate(solution, residual, directions := following, count)
             if keeper is not None:
-                keeper.passed(Iterate(solution, residual, directions, count))
-        np.subtract(right, apply(solution), out=residual)
-        if error() <= DRIFT * stop.tolerance:
+                keeper.passed(now)
+        np.subtract(right, system.apply(solution), out=residual)
+        if (error := system.errors(right, now).max(initial=0.0)) <= allowed:
             if keeper is not None:
                 keeper.finished(solution, count)
-            return solution
-        directions = residual / diagonal[:, None]
-    raise ill_conditioned(f"rounding keeps its error at {error():.1g}")
+            return now
+        directions = residual / diagonal
+    raise ill_conditioned(f"rounding keeps its error at {error:.1g}")
 
 
-def _first(right: Floats, diagonal: Floats) -> Iterate:
-    residual = np.array(right, order="C")
-    return Iterate(np.zeros(right.shape), residual, residual / diagonal[:, None], 0)
+def search(system: System, right: Floats, subspace: Subspace, width: int) -> Iterate | None:
+    """Return P⁻¹ right from a subspace that grows by up to `width` directions at a time, or None once it is full.
+
+    Right-hand sides mostly lack the same few directions. So each step adds only what the residuals share most.
+    """
+    now = _first(right, system.diagonal, subspace)
+    while system.goes_on(right, now):
+        errors = np.minimum(system.errors(right, now) / system.stop.tolerance, FAR)
+        residuals = now.residual[:, errors > 1]
+        weighed = residuals * (errors[errors > 1] / np.linalg.norm(residuals, axis=0))
+        values, vectors = np.linalg.eigh(weighed.T @ weighed)
+        count = min(width, subspace.room, np.count_nonzero(values >= LEADING * values[-1]))
+        if not count or not subspace.extend(system.apply, weighed @ vectors[:, -count:] / system.diagonal[:, None]):
+            return None
+        subspace.settle(now.solution, now.residual)
+        now = now._replace(iterations=now.iterations + 1)
+    return now
 
 
-def _orthonormal(panel: Floats) -> Floats:
-    """Return a basis of a panel's columns, without those that have become dependent."""
-    gram = panel.T @ panel
-    lengths = np.sqrt(np.diagonal(gram))
-    scale = 1 / np.where(lengths > 0, lengths, 1.0)
-    values, vectors = np.linalg.eigh(scale[:, None] * gram * scale)
-    kept = values > DEPENDENT * values[-1]
-    return panel @ (scale[:, None] * vectors[:, kept] / np.sqrt(values[kept]))
+def _first(right: Floats, diagonal: Floats, subspace: Subspace | None) -> Iterate:
+    solution, residual = np.zeros(right.shape), np.array(right, order="C")
+    if subspace is not None:
+        subspace.settle(solution, residual)
+    return Iterate(solution, residual, residual / diagonal[:, None], 0)
 
 
 def log_quadrature(apply: Apply, probes: Floats, stop: Convergence) -> Floats:

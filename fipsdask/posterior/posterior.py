@@ -31,6 +31,7 @@ from fipsdask.posterior.network.candidates import Candidates
 from fipsdask.posterior.network.worth import worth
 from fipsdask.posterior.residuals import weights_and_pulls
 from fipsdask.problem import Problem
+from fipsdask.runtime.products import Products
 from fipsdask.solvers.gaussian.protocol import Estimate
 from fipsdask.solvers.planning.plan import Plan
 from fipsdask.solvers.statistics.sample import share_of
@@ -137,6 +138,16 @@ class Posterior:
         'state'
         """
         return self.plan.method
+
+    @property
+    def products(self) -> int:
+        """How many products with a matrix-free H or its adjoint this solve has taken so far, or 0 if H is stored.
+
+        The count includes the check of the adjoint, and everything that was asked of this posterior, of its draws
+        and of those that `with_gamma` made from it.
+        """
+        forward = self.problem.forward.matrix
+        return forward.count if isinstance(forward, Products) else 0
 
     @cached_property
     def median(self) -> Vector:
@@ -430,7 +441,8 @@ class Posterior:
     @cached_property
     def _modeled(self) -> Floats:
         states = np.column_stack([self.mean.values, self.problem.prior.values])
-        if share_of(self.problem.row_pass) == 1 and len(self.sample.rows) == len(self.problem.obs):
+        is_at_hand = self.plan.products is None and share_of(self.problem.row_pass) == 1
+        if is_at_hand and len(self.sample.rows) == len(self.problem.obs):
             modeled = self.sample.forward.matrix.times(states)
         else:
             with self.problem.naming_faults():

@@ -4,9 +4,11 @@ import logging
 
 from fipsdask import limits
 from fipsdask.errors import SolveError, WideFrontError
-from fipsdask.inference.choice import inference_for
+from fipsdask.inference import matrix_free
+from fipsdask.inference.choice import inference_for, is_gaussian
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.model.labels import counted
+from fipsdask.model.operators.free import is_matrix_free
 from fipsdask.posterior import migration
 from fipsdask.posterior.posterior import REVISION, Posterior, checked_gamma
 from fipsdask.problem import Problem
@@ -17,6 +19,7 @@ from fipsdask.runtime.scratch import FolderPath, Scratch, check_visible, scratch
 from fipsdask.solvers.methods import METHODS
 from fipsdask.solvers.planning.choice import choose, fallback_for, project
 from fipsdask.solvers.planning.plan import Plan
+from fipsdask.solvers.planning.products import plan_products
 from fipsdask.solvers.planning.sizes import Sizes
 from fipsdask.solvers.statistics.passes import Pass
 from fipsdask.store.forward import check_forward, source_of
@@ -72,7 +75,10 @@ def plan(
         raise TypeError(f"Expected a Problem, not {type(problem).__name__}. Open a stored one with open_problem.")
     kept = _checkpoints(problem, workdir, checkpoints)
     scratch = scratch_place(workdir) if workdir is not None or workers is None else None
-    return choose(problem, method, Resources.of(workers, memory, threads), scratch, kept)
+    resources = Resources.of(workers, memory, threads)
+    if is_matrix_free(problem.forward.matrix):
+        return plan_products(problem, method, resources, scratch, is_gaussian(problem))
+    return choose(problem, method, resources, scratch, kept)
 
 
 def solve(
@@ -81,7 +87,7 @@ def solve(
     gamma: float = 1.0,
     workdir: FolderPath | None = None,
     *,
-    tolerance: float = Convergence.tolerance,
+    tolerance: float | None = None,
     max_iterations: int = Convergence.max_iterations,
     effective_size: int | None = None,
     checkpoints: FolderPath | None = None,
@@ -147,9 +153,13 @@ def solve(
     if stored is not None and checkpoints is not None and current_client() is not None:
         with Scratch(kept) as trial:
             check_visible(trial.folder, "Give `checkpoints` on a file system that they share, or as s3://bucket/path.")
+    if tolerance is None:
+        tolerance = Convergence.tolerance if chosen.products is None else matrix_free.TOLERANCE
     convergence = Convergence(tolerance, max_iterations, effective_size)
     limits.check(max_iterations, limits.ITERATIONS, "max_iterations")
     limits.check(effective_size or 0, limits.EFFECTIVE_SIZE, "The effective_size")
+    if chosen.products is not None:
+        problem = matrix_free.with_products(problem, chosen.products, _scratch(workdir))
     fallback = fallback_for(chosen, scratch_place(workdir)) if method == "auto" else None
     # Fewer digits are still better than the iterative method's estimates.
     is_strict = fallback is not None and METHODS[fallback.method].is_exact

@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
+from fipsdask.errors import StoreError
 from fipsdask.linalg.arrays import Ints, Sparse, offsets
 from fipsdask.linalg.blocks import Block
 from fipsdask.model.inputs import Aligned, Inputs
+from fipsdask.model.operators.free import is_matrix_free
 from fipsdask.model.operators.matrices import Arranged, MatrixSize, leaves
 from fipsdask.model.row_pass import Checked, RowPass
 from fipsdask.runtime.cache import FIXED
@@ -150,6 +152,16 @@ def check_forward(inputs: Inputs) -> None:
     for leaf in leaves(inputs.forward.matrix):
         if isinstance(leaf, StoredForward) and not isinstance(leaf.store, Path):
             check_access(leaf.store)
+
+
+def check_storable(inputs: Inputs) -> None:
+    """Refuse an H that is code, before anything is written."""
+    if is_matrix_free(inputs.forward.matrix):
+        raise StoreError(
+            "A problem whose forward operator is a LinearOperator cannot be stored, nor can its posterior: a store "
+            "holds numbers, and no code. Nothing was written. Save the results that you need, such as mean, "
+            "uncertainty(W) or draws, or give the Operator a matrix, such as forward.dense()."
+        )
 
 
 def write_forward(writer: Writer, inputs: Inputs, may_refer: bool, may_keep: bool = True) -> tuple[Entry, Ints]:

@@ -15,6 +15,7 @@ from fipsdask.runtime.graphs import map_tasks
 from fipsdask.store.access import check_access
 from fipsdask.store.arrays import Entry, StoredArray
 from fipsdask.store.commits import writing
+from fipsdask.store.forward import check_storable
 from fipsdask.store.manifest import Location, Reader, Writer, reading
 from fipsdask.store.problem import read_inputs, write_inputs
 
@@ -28,6 +29,7 @@ class Saved:
 
 
 def save_posterior(inputs: Inputs, saved: Saved, location: Location, overwrite: bool) -> None:
+    check_storable(inputs)
     with writing(location, "posterior", overwrite) as writer:
         check_access(writer.store / writer.group)
         written = map_tasks("write posterior", _write, saved.statistics.items(), Writer(writer.store, writer.group))

@@ -24,6 +24,7 @@ APPEND_TRIES = 20  # each that fails is another writer's success
 
 
 def save_problem(inputs: Inputs, location: Location, overwrite: bool) -> None:
+    forward.check_storable(inputs)
     with writing(location, "problem", overwrite) as writer:
         writer.content.update(write_inputs(writer, inputs, may_refer=False))
 
@@ -46,7 +47,7 @@ def _append(location: Location, batch: Callable[[Inputs], Inputs]) -> None:
         reader = Reader.open(location, "problem")
         old = Inputs(**read_inputs(reader, reader.content))
         writer.reuse([reader.content["prior"], reader.content["batches"][0]["covariance"]])
-        new = batch(old)
+        forward.check_storable(new := batch(old))
         obs, order, obs_cov, offset = join(old, new)
         stored, old_rows = forward.source_of(old)
         assert stored is not None

@@ -66,25 +66,25 @@ def kept_bytes(tmp_path):
 
 
 def test_iterations_go_on(solve, dear, calls, tmp_path):
-    plain, whole = calls(krylov, "_orthonormal", lambda: solve("iterative", kept=False))
-    calls(krylov, "_orthonormal", lambda: solve("iterative"), stop=7)
+    plain, whole = calls(krylov, "orthonormal", lambda: solve("iterative", kept=False))
+    calls(krylov, "orthonormal", lambda: solve("iterative"), stop=7)
     for left in (whole - 7, 0):
-        found, count = calls(krylov, "_orthonormal", lambda: solve("iterative"))
+        found, count = calls(krylov, "orthonormal", lambda: solve("iterative"))
         assert count == left
         np.testing.assert_array_equal(found.mean.values, plain.mean.values)
     assert kept_bytes(tmp_path) == 8 * (20 + 1)  # only the solution is left
     W = fd.aggregate.mean(STATE)
-    wanted, whole = calls(krylov, "_orthonormal", lambda: plain.cov(W).dense())
-    calls(krylov, "_orthonormal", lambda: found.cov(W).dense(), stop=5)
-    spread, count = calls(krylov, "_orthonormal", lambda: solve("iterative").cov(W).dense())
+    wanted, whole = calls(krylov, "orthonormal", lambda: plain.cov(W).dense())
+    calls(krylov, "orthonormal", lambda: found.cov(W).dense(), stop=5)
+    spread, count = calls(krylov, "orthonormal", lambda: solve("iterative").cov(W).dense())
     assert (count, spread) == (whole - 5, wanted)
 
 
 def test_a_higher_limit_goes_on_from_the_last_iteration(solve, dear, calls):
-    _, whole = calls(krylov, "_orthonormal", lambda: solve("iterative", kept=False))
+    _, whole = calls(krylov, "orthonormal", lambda: solve("iterative", kept=False))
     with pytest.raises(fd.SolveError, match="after 6 iterations"):
         solve("iterative", max_iterations=6)
-    assert calls(krylov, "_orthonormal", lambda: solve("iterative"))[1] == whole - 6
+    assert calls(krylov, "orthonormal", lambda: solve("iterative"))[1] == whole - 6
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ def test_iterations_and_draws_are_kept_in_a_bucket(apart):
     def forbid_iterating():
         from fipsdask.linalg import krylov
 
-        krylov._orthonormal = None
+        krylov.orthonormal = None
 
     def draws():
         """So small a gamma takes few iterations."""

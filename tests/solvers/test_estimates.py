@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 
 import fipsdask as fd
-from fipsdask.solvers.gaussian.iterative import solver as iterative
+from fipsdask.solvers.gaussian.iterative import estimates
 from tests.cases import labelled, small
 from tests.reference import Dense
 
 
 @pytest.mark.parametrize("gamma", [0.002, pytest.param(1.0, marks=pytest.mark.slow)])
 def test_errors_are_neither_too_small_nor_too_large(gamma, monkeypatch):
-    monkeypatch.setattr(iterative, "EXACT_SIZE", 0)
+    monkeypatch.setattr(estimates, "EXACT_SIZE", 0)
     arrays = small(30, 40)
     problem, dense, scores = labelled(arrays), Dense(**arrays, gamma=gamma), []
     for seed in range(20):
-        monkeypatch.setattr(iterative, "PROBE_SEED", seed)
+        monkeypatch.setattr(estimates, "PROBE_SEED", seed)
         post = fd.solve(problem, "iterative", gamma)
         scores.append(
             [

@@ -11,7 +11,7 @@ import pytest
 from scipy import sparse
 
 import fipsdask as fd
-from fipsdask.solvers.gaussian.iterative import solver as iterative
+from fipsdask.solvers.gaussian.iterative import estimates
 from fipsdask.solvers.methods import METHODS
 from fipsdask.solvers.planning import projections
 from tests.reference import Dense
@@ -105,7 +105,7 @@ def test_not_converging_is_an_error():
 
 
 def test_estimates_lie_within_their_monte_carlo_errors():
-    rng, size = np.random.default_rng(0), iterative.EXACT_SIZE + 200
+    rng, size = np.random.default_rng(0), estimates.EXACT_SIZE + 200
     H = sparse.random_array((300, size), density=0.01, rng=rng, format="csr")
     y, std = rng.normal(size=300), rng.uniform(0.3, 4, size)
     posterior = fd.solve(plain(H, y, std), "iterative")

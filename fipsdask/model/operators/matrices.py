@@ -25,6 +25,7 @@ from fipsdask.linalg.arrays import (
     spans,
 )
 from fipsdask.linalg.blocks import Block, stack_columns, stack_rows
+from fipsdask.linalg.covariances.roots import scatter
 
 BLOCK_BYTES = 2**24
 BLOCK_ROWS = 256  # the fewest that multiply well; blocks grow to four times their usual bytes to hold them
@@ -88,6 +89,12 @@ class Matrix(ABC):
         out = np.empty((self.shape[0], panel.shape[1]))
         for rows, block in self.blocks():
             out[rows] = block.times(panel)
+        return out
+
+    def transposed_times(self, panel: Floats) -> Floats:
+        out = np.zeros((self.shape[1], panel.shape[1]))
+        for rows, block in self.blocks():
+            block.add_transposed_times(out, panel[rows])
         return out
 
     def checksum(self) -> int:
@@ -203,6 +210,23 @@ class BlockMatrix(Matrix):
 
         return _gather(rows, self._edges, read_band)
 
+    def times(self, panel: Floats) -> Floats:
+        out = np.zeros((self.shape[0], panel.shape[1]))
+        for rows, columns, cell in self._placed():
+            out[rows] += cell.times(panel[columns])
+        return out
+
+    def transposed_times(self, panel: Floats) -> Floats:
+        out = np.zeros((self.shape[1], panel.shape[1]))
+        for rows, columns, cell in self._placed():
+            out[columns] += cell.transposed_times(panel[rows])
+        return out
+
+    def _placed(self) -> Iterator[tuple[slice, slice, Matrix]]:
+        for rows, row in zip(spans(self._edges), self.cells, strict=True):
+            for columns, cell in zip(spans(offsets([cell.shape[1] for cell in row])), row, strict=True):
+                yield rows, columns, cell
+
     def map_leaves(self, change: Callable[[Matrix], Matrix]) -> Matrix:
         return BlockMatrix([[cell.map_leaves(change) for cell in row] for row in self.cells])
 
@@ -242,6 +266,10 @@ class Arranged(Matrix):
     def times(self, panel: Floats) -> Floats:
         out = self.base.times(panel if self.places is None else panel[self.places])
         return out if self.rows is None else out[self.rows]
+
+    def transposed_times(self, panel: Floats) -> Floats:
+        out = self.base.transposed_times(scatter(panel, self.rows, self.base.shape[0]))
+        return out if self.places is None else out[inverse_order(self.places)]
 
     def row_hashes(self, weights: Ints) -> Ints:
         out = self.base.row_hashes(weights if self.places is None else weights[self.places])

@@ -15,6 +15,7 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.linalg.blocks import Block
 from fipsdask.model import notebook
 from fipsdask.model.operators import matrices
+from fipsdask.model.operators.free import LinearModel
 from fipsdask.model.operators.lazy import Lazy, chunk_block, with_watched_sources
 from fipsdask.model.operators.matrices import Array, BlockMatrix, Matrix, arrange
 from fipsdask.model.operators.products import Product
@@ -271,6 +272,8 @@ def naming_entries(what: str, rows: Space, cols: Space) -> Iterator[None]:
 def _as_matrix(data: Any) -> Matrix:
     if isinstance(data, Matrix):
         return data
+    if hasattr(data, "matvec") and hasattr(data, "shape"):  # PyLops' operators are not SciPy's by descent
+        return LinearModel(data)
     if isinstance(data, xr.DataArray):
         raise TypeError("A DataArray's coordinates would be ignored. Pass its .data, in the order of the spaces.")
     if not hasattr(data, "dtype"):

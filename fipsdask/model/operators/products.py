@@ -50,6 +50,9 @@ class Product(Matrix):
     def times(self, panel: Floats) -> Floats:
         return self.left.times(self.right.times(panel))
 
+    def transposed_times(self, panel: Floats) -> Floats:
+        return self.right.transposed_times(self.left.transposed_times(panel))
+
     def row_hashes(self, weights: Ints) -> Ints:
         return self.left.row_hashes(self.right.row_hashes(weights))
 

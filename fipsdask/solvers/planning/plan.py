@@ -15,6 +15,24 @@ WIDEST_ROOT = 1.3
 
 
 @dataclass(frozen=True)
+class ProductPlan:
+    """How a matrix-free H is used."""
+
+    count: int  # of products with H or its adjoint: exact if H is formed, and otherwise a guess
+    is_formed: bool = True
+    directions: int = 0  # the most that iterating keeps
+    instead: Plan | None = None  # that takes over from iterating where forming H proves cheaper
+
+    def __str__(self) -> str:
+        if self.is_formed:
+            return f"{self.count:,}, to check the adjoint and form H"
+        guess = f"perhaps {self.count:,} for the mean and some totals"
+        if self.instead is None:
+            return guess
+        return f"{guess}; {min(self.instead.sizes.observations, self.instead.sizes.elements):,} form H, if that is less"
+
+
+@dataclass(frozen=True)
 class Plan:
     """How a problem will be solved, and what that is projected to cost. `plan` makes one, and it prints as a table.
 
@@ -57,6 +75,7 @@ class Plan:
     patch_count: int = 1  # the parts in which that is accumulated, each in a pass
     rounds: int = 0  # in which teams of tasks add their tiles up between workers. With none, each task writes its own.
     batch_entries: int = 0  # of sparse rows that are grouped at a time
+    products: ProductPlan | None = None  # if H is matrix-free
 
     @property
     def peak_bytes(self) -> float:
@@ -86,7 +105,7 @@ class Plan:
     def facts(self) -> dict[str, str]:
         """What a reader wants to know, in words."""
         sizes = self.sizes
-        return {
+        facts = {
             "method": self.method,
             "problem": f"{sizes.observations:,} observations, {sizes.elements:,} state elements, "
             f"{in_bytes(sizes.forward_bytes)} of H",
@@ -98,6 +117,12 @@ class Plan:
             "passes over H": f"{self.passes:,}" if not self.is_iterated else f"one an iteration, perhaps {self.passes}",
             "time": f"about {duration(self.seconds)}",
         }
+        if self.products is not None:
+            facts["problem"] = f"{sizes.observations:,} observations, {sizes.elements:,} state elements, matrix-free H"
+            facts["time"] += ", and that of the products"
+            facts["products"] = str(self.products)
+            del facts["passes over H"]
+        return facts
 
     def _repr_html_(self) -> str:
         return notebook.table("Plan", self.facts.items())

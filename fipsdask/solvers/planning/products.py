@@ -1,0 +1,42 @@
+"""The plan for a matrix-free H: form it and use an exact method, or iterate on its products."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from distributed.system import MEMORY_LIMIT
+
+from fipsdask.errors import PlanError
+from fipsdask.model.inputs import Inputs
+from fipsdask.model.operators import adjoint
+from fipsdask.runtime.places import Store
+from fipsdask.runtime.resources import Resources
+from fipsdask.solvers.methods import METHODS
+from fipsdask.solvers.planning.choice import fastest
+from fipsdask.solvers.planning.plan import Plan, ProductPlan
+from fipsdask.solvers.planning.sizes import Sizes
+
+TYPICAL_PRODUCTS = 400  # of iterating to the mean and some totals
+FLAT_PRODUCTS = 3  # that each flat element adds to those
+DIRECTION_BYTES = 40  # for each row: a direction and its image, and the copies that growing them takes
+
+
+def plan_products(inputs: Inputs, method: str, resources: Resources, scratch: Store | None, is_gaussian: bool) -> Plan:
+    """Return the plan with the fewest products. Only a posterior that is one Gaussian can do without H's rows."""
+    sizes = Sizes.of(inputs, resources)
+    formed = replace(sizes, staged_bytes=sizes.forward_bytes)
+    forming = ProductPlan(adjoint.PRODUCTS + min(inputs.shape))
+    if method not in ("auto", "iterative") or not is_gaussian or sizes.is_indefinite:
+        return replace(fastest(formed, method, resources, scratch), products=forming)
+    exact = []
+    for name in ("state", "observation") if method == "auto" else ():
+        with suppress(PlanError):
+            exact.append(fastest(formed, name, resources, scratch))
+    best = min(exact, key=lambda plan: METHODS[plan.method].charge(plan.seconds), default=None)
+    iterating = adjoint.PRODUCTS + TYPICAL_PRODUCTS + FLAT_PRODUCTS * sizes.flat
+    if best is not None and forming.count <= iterating:
+        return replace(best, products=forming)
+    unread = replace(sizes, entries=0, forward_bytes=0, reading_bytes=0, whitening_bytes=24 * sizes.largest_factored**2)
+    room = min(resources.task_bytes / 2, MEMORY_LIMIT / 4)  # the client keeps the directions, and tasks get copies
+    directions = int(room / (DIRECTION_BYTES * max(sizes.root_width + sizes.flat, 1)))
+    products = ProductPlan(iterating, is_formed=False, directions=directions, instead=best)
+    return replace(fastest(unread, "iterative", resources, scratch), products=products)
