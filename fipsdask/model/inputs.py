@@ -64,7 +64,13 @@ class Aligned:
 
     @property
     def shape(self) -> tuple[int, int]:
-        """The count of observations and of state elements."""
+        """The counts of the observations that are used, and of the state's elements.
+
+        Examples
+        --------
+        >>> problem.shape
+        (2, 2)
+        """
         return self.forward.shape
 
     def at(self, numbers: Floats) -> Aligned:
@@ -186,7 +192,15 @@ class Inputs(Aligned):
 
     @property
     def left_out(self) -> Space:
-        """The labels of the observations that are NaN, and so not used."""
+        """The Space of the observations that are NaN, and so are not used.
+
+        Their stds, offsets and rows of H may be NaN too. If no observation is left, the posterior is the prior.
+
+        Examples
+        --------
+        >>> problem.left_out["ch4"].tolist()
+        ['coast']
+        """
         return self.given.obs.space.where(np.isnan(self.given.obs.values))
 
     def with_obs(self, values: Floats) -> Self:

@@ -62,7 +62,26 @@ class CovarianceModel(ABC):
         return np.array([[-np.inf], [np.inf]]).repeat(space.size, axis=1)
 
     def with_std(self, std: Any) -> CovarianceModel:
-        """Multiply the stds by a scalar, an array, a Vector, a Series or DataArray on some levels, or an Unknown."""
+        """Return this model with its stds multiplied.
+
+        With s for the factors, the covariance C becomes sᵢ Cᵢⱼ sⱼ. Two models add up as ``a + b``.
+
+        Parameters
+        ----------
+        std : float, array, Series, DataArray, Vector or Unknown
+            A factor for each label, in any form that `Vector` takes, or an `Unknown`, or an Unknown times such factors.
+            Zero is allowed, but each observation's total error must be above zero.
+
+        Returns
+        -------
+        covariance model
+
+        Examples
+        --------
+        >>> fd.Constant().with_std([1.0, 2.0]).build(fd.Space({"flux": ["north", "south"]})).dense()
+        array([[1., 2.],
+               [2., 4.]])
+        """
         if isinstance(std, Multiple):
             return self.with_std(std.factor).with_std(std.unknown)
         if isinstance(std, Unknown):
@@ -77,7 +96,24 @@ class CovarianceModel(ABC):
         return self
 
     def build(self, space: Space) -> Covariance:
-        """Return the covariance that this model gives on `space`."""
+        """Return the covariance that this model gives on some labels.
+
+        A `Problem` does this itself, so you need it only to look at a model.
+
+        Parameters
+        ----------
+        space : Space
+            The labels.
+
+        Returns
+        -------
+        Covariance
+
+        Examples
+        --------
+        >>> fd.Independent().build(fd.Space({"flux": ["north", "south"]}))
+        Covariance(Space(flux: 2 by label))
+        """
         return Covariance(self.structure(space, Role("the covariance", "the space")), space, self)
 
 
@@ -126,7 +162,31 @@ class SumModel(CovarianceModel):
 
 
 class Covariance(CovarianceModel):
-    """A covariance on a space. `matrix` is a symmetric NumPy or SciPy sparse array, or a labelled frame."""
+    """A covariance on some labels: a matrix of your own, a model that was built, or a result.
+
+    Only a matrix of your own can correlate different blocks. If it is not positive semidefinite, the problem is solved
+    on one worker with a logged warning, and gives no draws.
+
+    Parameters
+    ----------
+    matrix : array or DataFrame
+        A symmetric NumPy or SciPy sparse array in the order of the space, or a labelled DataFrame. It is held in
+        memory.
+    space : Space
+        The labels.
+    model, mean : optional
+        What the matrix was built from. fipsdask sets these itself, so leave them out.
+
+    Attributes
+    ----------
+    space : Space
+        The labels.
+
+    Examples
+    --------
+    >>> state = fd.Space({"flux": pd.Index(["north", "south"], name="region")})
+    >>> B = fd.Covariance(np.array([[4.0, 1.0], [1.0, 9.0]]), state)
+    """
 
     def __init__(
         self, matrix: Any, space: Space, model: CovarianceModel | None = None, mean: Floats | None = None
@@ -233,10 +293,33 @@ class Covariance(CovarianceModel):
 
     @property
     def variances(self) -> Vector:
+        """The variance of each label, as a Vector. It is infinite where the prior is flat.
+
+        Examples
+        --------
+        >>> B.variances.values
+        array([4., 9.])
+        """
         return Vector(self.marginal.evaluate(lambda matrix: matrix.diagonal()), self.space)
 
     def aggregate(self, W: Operator) -> Covariance:
-        """Return W B Wᵀ, without forming B."""
+        """Return the covariance WBWᵀ of some aggregates, without forming this matrix B.
+
+        Parameters
+        ----------
+        W : Operator
+            The aggregates, such as `aggregate.sum` gives.
+
+        Returns
+        -------
+        Covariance
+            Its labels are the rows of W.
+
+        Examples
+        --------
+        >>> B.aggregate(fd.aggregate.sum(state)).dense()
+        array([[15.]])
+        """
         W = aggregation(W, self.space)
         return Covariance(Explicit(self.marginal.evaluate(partial(sandwich, weights=W.matrix.whole()))), W.rows)
 
@@ -246,11 +329,37 @@ class Covariance(CovarianceModel):
         return cls(Explicit((matrix + matrix.T) / 2), space)
 
     def dense(self) -> Floats:
-        """Return every entry in one NumPy array."""
+        """Return every entry in one NumPy array, which must fit in memory.
+
+        Returns
+        -------
+        numpy.ndarray
+
+        Examples
+        --------
+        >>> B.dense()
+        array([[4., 1.],
+               [1., 9.]])
+        """
         everything = np.arange(self.space.size)
         return self.marginal.evaluate(lambda matrix: matrix.entries(everything, everything))
 
     def to_frame(self) -> pd.DataFrame:
+        """Return every entry in a DataFrame, which must fit in memory.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The first level of its index and of its columns is "block".
+
+        Examples
+        --------
+        >>> B.to_frame().loc["flux", "flux"]
+        region  north  south
+        region
+        north     4.0    1.0
+        south     1.0    9.0
+        """
         return pd.DataFrame(self.dense(), self.space.index, self.space.index)
 
     def __repr__(self) -> str:
