@@ -6,7 +6,7 @@ each column, which its factor scales. That straightens the funnel between the Un
 of variables, so how well it fits decides only how fast the chains mix.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -126,10 +126,15 @@ class StandardCoordinates:
         return np.nan_to_num(np.concatenate(found), nan=-np.inf, neginf=-np.inf)
 
 
-def fit(target: Target, guesses: Sequence[Floats] = ()) -> StandardCoordinates:
+def fit(
+    target: Target,
+    guesses: Sequence[Floats] = (),
+    around: Callable[[StandardCoordinates], Sequence[Floats]] = lambda _: (),
+) -> StandardCoordinates:
     """Return the coordinates about the peak with the most mass, of those that dispersed starts lead to.
 
-    The search starts from any `guesses` of the state, and then from the prior.
+    The search starts from any `guesses` of the state, then from the prior, and then from the states that `around`
+    gives for the best peak so far.
     """
     parameters, start = target.scales.parameters, target.scales.start
     first, *rest = (target.start(target.scales.logs(start), x) for x in (*guesses, None))
@@ -137,11 +142,16 @@ def fit(target: Target, guesses: Sequence[Floats] = ()) -> StandardCoordinates:
     each = [np.isin(np.arange(len(start)), parameters.positions(name)) for name in parameters.unknowns]
     starts = [(first, start + RAISED * own) for own in each]
     starts += [(x, start) for x in rest + mode.far_starts(target, first, target.scales.logs(start))]
-    for x, point in starts:
-        with suppress(SolveError, np.linalg.LinAlgError), np.errstate(all="ignore"):  # a start may be absurd
-            other, peak = _fit_from(target, x, point)
-            if np.isfinite(peak.log_mass) and all(np.abs(known.position(other)).max() > 1 for known, _ in found):
-                found.append((other, peak))
+    searched = None
+    while True:
+        for x, point in starts:
+            with suppress(SolveError, np.linalg.LinAlgError), np.errstate(all="ignore"):  # a start may be absurd
+                other, peak = _fit_from(target, x, point)
+                if np.isfinite(peak.log_mass) and all(np.abs(known.position(other)).max() > 1 for known, _ in found):
+                    found.append((other, peak))
+        if (best := max(found, key=lambda pair: pair[1].log_mass)[0]) is searched:
+            break
+        searched, starts = best, [(target.start(best.logs, x), best.best) for x in around(best)]
     (best, highest), *others = sorted(found, key=lambda pair: -pair[1].log_mass)
     rivals = [other for other, peak in others if peak.log_mass > highest.log_mass - DEEPEST_RIVAL]
     return replace(best, rivals=tuple(map(best.position, rivals)))
