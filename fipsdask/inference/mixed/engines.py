@@ -8,6 +8,8 @@ import numpy as np
 
 from fipsdask.errors import PlanError
 from fipsdask.inference.mixed.conditional import ByClass, Conditional, Data, Factoring, Reread
+from fipsdask.inference.mixed.gradient import Gradient
+from fipsdask.inference.mixed.quick import QuickEvidence
 from fipsdask.inference.mixed.spectral import Spectral
 from fipsdask.inference.unknowns.starts import starting_values
 from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, column_dots
@@ -22,6 +24,7 @@ from fipsdask.solvers.gaussian.protocol import Solver
 from fipsdask.solvers.gaussian.state.solver import StateSolver
 from fipsdask.solvers.methods import METHODS, solver_for
 from fipsdask.solvers.planning import projections
+from fipsdask.solvers.planning.unknowns import MOST_ON_LATTICES, is_sampled
 from fipsdask.solvers.statistics.classes import Scaling, classes_of
 from fipsdask.solvers.statistics.passes import Pass
 from fipsdask.solvers.statistics.reduction import reduce_observations
@@ -39,6 +42,8 @@ class Engine:
     flops: float | None = None  # of one fit within a task, or None if a fit is a solve of its own on the cluster
     observed: Data | None = None  # what a fit within a task starts from
     spectral: Spectral | None = None  # `fit`, if it can do many values at once
+    gradient: Gradient | None = None  # these two serve three or more Unknowns
+    quick: QuickEvidence | None = None
 
     @property
     def kind(self) -> str:
@@ -62,22 +67,42 @@ class Engines:
         prior, flat = self.inputs.prior_cov.matrix, self.inputs.prior_cov.flat
         count, flops = plan.sizes.classes, projections.dense_fit(plan.sizes, plan.resources)
         if not self._from_statistics or flops is None:
-            yield Engine(self._solve)
+            yield self.on_cluster
             return
-        if n > ALWAYS_TRIANGLES:
+        # Triangles of many classes are slow, but a saved posterior may have nothing else.
+        if n > ALWAYS_TRIANGLES or (self._has_many and Triangles.from_arrays(self.arrays) is None):
             observed = self._observed(is_triangle=False)
-            whole = classes_of(prior) if count == 1 and not len(flat) else None
+            whole = classes_of(prior) if count == 1 and not len(flat) and not self._has_many else None
             if whole is not None and len(whole[1].counts) == 1 and n > DENSE_PRIOR:
                 spectral = self.scratch.call("diagonalize", Spectral.of, observed, prior, whole[1], self.scratch)
                 yield Engine(spectral, 200.0 * n**2, observed, spectral)
-            yield Engine(Factoring(observed, prior, flat, self.scratch), flops, observed)
+            yield self._factoring(observed, flops)
         if task_bytes(n, n) * (1 + (count or 1)) / 2 > plan.resources.task_bytes:
             raise PlanError(f"This problem needs the square-root form, and so more memory than {plan.resources} has.")
         observed = self._observed(is_triangle=True)
         if len(flat):
             columns = self.scratch.call("check flat elements", _columns, observed, starting_values(self.inputs), flat)
             check_determined(columns, self.inputs)
-        yield Engine(Factoring(observed, prior, flat, self.scratch), 6 * flops, observed)
+        yield self._factoring(observed, 6 * flops)
+
+    @property
+    def _has_many(self) -> bool:
+        return len(self.inputs.parameters) > MOST_ON_LATTICES
+
+    def _factoring(self, observed: Data, flops: float) -> Engine:
+        prior, parameters = self.inputs.prior_cov, self.inputs.parameters
+        fit = Factoring(observed, prior.matrix, prior.flat, self.scratch)
+        if not self._has_many:
+            return Engine(fit, flops, observed)
+        gradient, quick = Gradient.of(observed, prior.matrix, parameters), None
+        if is_sampled(len(parameters), flops):
+            quick = self.scratch.call("whiten statistics", QuickEvidence.of, fit, gradient)
+        return Engine(fit, flops, observed, gradient=gradient, quick=quick)
+
+    @property
+    def on_cluster(self) -> Engine:
+        """The engine whose fits are whole solves, which keep their factors in the scratch folder."""
+        return Engine(self._solve)
 
     @property
     def rows(self) -> RowSample:

@@ -9,13 +9,16 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from fipsdask.errors import SolveError
 from fipsdask.inference.chains import Goal
 from fipsdask.inference.gaussians import Components, GaussianInference, about
-from fipsdask.inference.mixed import quadrature
+from fipsdask.inference.mixed import quadrature, sampling
 from fipsdask.inference.mixed.conditional import Conditional
+from fipsdask.inference.mixed.emulation import EmulatedIntegral, emulate
 from fipsdask.inference.mixed.engines import Engines
 from fipsdask.inference.mixed.lattices import cover
 from fipsdask.inference.mixed.mixture import Fitter, Mixture, at_nodes
+from fipsdask.inference.mixed.proposal import Proposal
 from fipsdask.inference.mixed.quadrature import Integral
 from fipsdask.inference.mixed.search import Search, searched
 from fipsdask.inference.protocol import SUMMARY_QUANTILES, Drawer, summary
@@ -25,15 +28,15 @@ from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.model.operators.matrices import identity
 from fipsdask.solvers.gaussian.protocol import Estimate, spreads
+from fipsdask.solvers.planning.unknowns import MOST_ON_LATTICES, is_sampled
 from fipsdask.solvers.statistics.sample import RowSample
 from fipsdask.store.checkpoints import Arrays
 from fipsdask.store.unfinished import Steps
-lazy from fipsdask.inference.mixed import ensembles
 
 logger = logging.getLogger(__name__)
 
-MOST_ON_LATTICES = 2  # Unknowns. More are sampled.
 EFFECTIVE_SIZE = 1000
+LAST_RESORT = 10  # times the usual work of a fit, up to which chains take over where interpolation fails
 NEGLIGIBLE = 1e-30  # a node's weight
 DEEPEST = 15.0  # nodes further than this below the top, in log weight, hold less than a millionth of the mass
 
@@ -53,15 +56,15 @@ class MixedInference(GaussianInference):
 
     @property
     def _goal(self) -> Goal | None:
-        """That of the chains, if the Unknowns are sampled."""
-        is_sampled = len(self.data.inputs.parameters) > MOST_ON_LATTICES
-        return Goal.of(EFFECTIVE_SIZE, self.convergence, self.engines.arrays) if is_sampled else None
+        """How precise the integral must be, unless it is on lattices."""
+        has_many = len(self.data.inputs.parameters) > MOST_ON_LATTICES
+        return Goal.of(EFFECTIVE_SIZE, self.convergence, self.engines.arrays) if has_many else None
 
     @cached_property
     def _integral(self) -> Integral:
         search, peaks = self._found
         if (goal := self._goal) is not None:
-            return ensembles.sample(search, peaks, goal)
+            return _over_many(search, peaks, goal)
         fineness = quadrature.FINE if search.is_cheap else quadrature.COARSE
         lattices = search.run("integrate", partial(cover, peaks=peaks, fineness=fineness))
         if lattices.heavy is not None:
@@ -82,10 +85,11 @@ class MixedInference(GaussianInference):
 
     @cached_property
     def _ahead(self) -> dict[int, Conditional]:
-        """The conditional posterior at each point, where those are solves on the cluster, which no task could do."""
-        if self._search.fitter.engine.flops is not None:
+        """The conditional posterior at each point, where those are too dear for tasks to repeat."""
+        if self._search.fitter.engine.flops is not None and not isinstance(self._integral, EmulatedIntegral):
             return {}
-        return dict(zip(self._used.tolist(), map(self._search.fitter, self._nodes(self._used)[0]), strict=True))
+        fitter = replace(self._search.fitter, engine=self.engines.on_cluster)
+        return dict(zip(self._used.tolist(), map(fitter, self._nodes(self._used)[0]), strict=True))
 
     def _components(self, which: Ints) -> Components:
         nodes, weights = self._nodes(which)
@@ -153,7 +157,10 @@ class MixedInference(GaussianInference):
     @property
     def unknowns(self) -> pd.DataFrame:
         (points, masses), (nodes, weights) = self._integral.fine(), self._nodes(self._used)
-        numbers, mean = self._search.density.numbers(points), weights @ nodes
+        numbers = self._search.density.numbers(points)
+        if self._goal:  # whose nodes are a few of the points, and not a rule of higher order
+            nodes, weights = numbers, masses
+        mean = weights @ nodes
         quantiles = np.quantile(numbers, SUMMARY_QUANTILES, 0, weights=masses, method="inverted_cdf")
         std = np.sqrt(weights @ (nodes - mean) ** 2)
         return summary(self.data.inputs.parameters, mean, std, quantiles, self._integral.diagnostics)
@@ -189,6 +196,18 @@ class MixedInference(GaussianInference):
         for rows in groups:
             rest = self.data.on_rows(self.other_rows(rows))
             yield replace(self, data=rest, engines=Engines(rest, {}))
+
+
+def _over_many(search: Search, peaks: Sequence[Peak], goal: Goal) -> Integral:
+    size, flops = len(search.start), search.fitter.engine.flops
+    proposal = search.run("fit proposal", partial(Proposal.of, peaks=peaks))
+    if not is_sampled(size, flops):
+        try:
+            return emulate(search.density, proposal, goal.effective_size)
+        except SolveError:
+            if not is_sampled(size, flops and flops / LAST_RESORT):
+                raise
+    return sampling.sample(search, peaks, proposal, goal)
 
 
 def _dofs(numbers: Floats, fitter: Fitter) -> Floats:

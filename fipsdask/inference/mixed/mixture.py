@@ -1,9 +1,9 @@
 """A mixture of conditional posteriors, one for each of some values of the Unknowns, and draws from it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
 
 import numpy as np
 
@@ -11,10 +11,9 @@ from fipsdask.errors import SolveError
 from fipsdask.inference.gaussians import log_gaussian
 from fipsdask.inference.mixed.conditional import Conditional
 from fipsdask.inference.mixed.engines import Engine
-from fipsdask.inference.mixed.lattices import Lattices
 from fipsdask.inference.mixed.quadrature import Integral
 from fipsdask.inference.protocol import Drawer
-from fipsdask.inference.unknowns.density import coordinates
+from fipsdask.inference.unknowns.density import STEP, coordinates
 from fipsdask.linalg.arrays import Floats, members
 from fipsdask.linalg.covariances.varying import Values
 from fipsdask.linalg.sampling import RandomStreams
@@ -57,6 +56,23 @@ class Fitter:
                     row[0] = -np.inf
         return rows
 
+    def evidences(self, numbers: Floats) -> Floats:
+        quick = self.engine.quick
+        return self.rows(numbers)[:, 0] if quick is None else quick(numbers, self.gamma, self.free)
+
+    def slopes(self, numbers: Floats) -> Floats:
+        """Return a row for each point: the log evidence, and then its slope along the log of each number."""
+        gradient, rows = self.engine.gradient, np.full((len(numbers), 1 + numbers.shape[1]), -np.inf)
+        assert gradient is not None
+        steps = np.exp(STEP * np.eye(numbers.shape[1])[~gradient.is_known])
+        for row, point in zip(rows, numbers, strict=True):
+            with suppress(SolveError, np.linalg.LinAlgError), np.errstate(all="ignore"):
+                if (fit := self(point)).misfit >= -1:
+                    row[0], row[1:] = log_gaussian(fit.misfit, fit.log_det, self.free), gradient(fit, point, self.gamma)
+                    up, down = np.split(self.rows(np.vstack([point * steps, point / steps]))[:, 0], 2)
+                    row[1:][~gradient.is_known] = (up - down) / (2 * STEP)
+        return rows
+
     def is_accurate(self, numbers: Floats) -> bool:
         return self(numbers).is_accurate()
 
@@ -94,15 +110,14 @@ class Mixture(Solution):
 
 def at_nodes(integral: Integral, parameters: Parameters, ahead: Mapping[int, Conditional]) -> Drawer:
     """Return what gives draws less the prior mean, each from a node that was solved `ahead`, beside its Unknowns."""
-    # The plan allows solves on the cluster only on lattices. Their means are large, and tasks do not need them.
-    lattices = replace(cast(Lattices, integral), rows=integral.rows[:, :1].copy())
-    return partial(_at_nodes, lattices, parameters, {k: (c.sampler(), c.solution.shift) for k, c in ahead.items()})
+    integral = replace(integral, rows=integral.rows[:, :1].copy())  # its means are large, and tasks do not need them
+    return partial(_at_nodes, integral, parameters, {k: (c.sampler(), c.solution.shift) for k, c in ahead.items()})
 
 
 def _at_nodes(
-    lattices: Lattices, parameters: Parameters, parts: Mapping[int, tuple[Drawer, Floats]], noise: RandomStreams
+    integral: Integral, parameters: Parameters, parts: Mapping[int, tuple[Drawer, Floats]], noise: RandomStreams
 ) -> Floats:
-    nodes = np.array([lattices.node_for(point) for point in coordinates(parameters, noise.unknowns)])
+    nodes = np.array([integral.node_for(point) for point in coordinates(parameters, noise.unknowns)])
     out = np.empty((len(next(iter(parts.values()))[1]), noise.count))
     for own in members(nodes):
         sampler, shift = parts[nodes[own[0]]]

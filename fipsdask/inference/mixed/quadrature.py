@@ -46,6 +46,10 @@ class Integral(ABC):
     def fine(self) -> tuple[Floats, Floats]:
         """Return enough points and weights for quantiles."""
 
+    def node_for(self, point: Floats) -> int:
+        """Return one of the `points` near a draw, such that draws reach each as often as its weight says."""
+        return int(np.linalg.norm(self.points - point, axis=1).argmin())
+
     @property
     def diagnostics(self) -> dict[str, Floats]:
         return {}

@@ -1,7 +1,7 @@
 """Searches over the Unknowns: for the peaks of their posterior, and for the best evidence."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -11,7 +11,8 @@ from fipsdask.inference.mixed.engines import Engines
 from fipsdask.inference.mixed.evaluations import KeptEvaluations
 from fipsdask.inference.mixed.mixture import Fitter
 from fipsdask.inference.unknowns.density import Density, Evaluate, check_integrable, coordinates
-from fipsdask.inference.unknowns.peaks import THOROUGH, THRIFTY, Effort, Peak, find_peaks, that_matter
+from fipsdask.inference.unknowns.many_peaks import find_many_peaks, summit
+from fipsdask.inference.unknowns.peaks import THOROUGH, THRIFTY, Peak, find_peaks, that_matter
 from fipsdask.inference.unknowns.starts import starting_values
 from fipsdask.linalg.arrays import Floats, cut
 from fipsdask.linalg.covariances import varying
@@ -19,6 +20,7 @@ from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime.staging import stream_whitened
 from fipsdask.solvers.gaussian.flat import determined_triangle
+from fipsdask.solvers.planning.unknowns import MOST_BY_NEWTON, MOST_ON_LATTICES
 from fipsdask.solvers.statistics.passes import Pass
 
 CHEAP_FLOPS = 5e7  # a fit below this costs less than a task does, and affords a fine lattice
@@ -37,26 +39,34 @@ class Search:
         return self.fitter.engine.flops is not None and self.fitter.engine.flops < CHEAP_FLOPS
 
     @property
-    def effort(self) -> Effort:
-        """A thorough search costs little where fits are cheap, or beside the thousands of fits that chains take."""
-        return THOROUGH if self.is_cheap or len(self.start) > 2 else THRIFTY
+    def _has_many(self) -> bool:
+        """Whether there are too many Unknowns, at this cost, to walk uphill on a grid of them."""
+        return len(self.start) > (MOST_BY_NEWTON if self.is_cheap else MOST_ON_LATTICES)
+
+    def peaks(self) -> list[Peak]:
+        effort = THOROUGH if self.is_cheap else THRIFTY
+        find = find_many_peaks if self._has_many else partial(find_peaks, effort=effort)
+        return self.run("find peaks", partial(find, start=self.start))
 
     @property
     def local_density(self) -> Density:
         """It evaluates its points in the process that calls it."""
-        return Density(self.fitter.parameters, self.fitter.rows)
+        fitter = self.fitter
+        return Density(fitter.parameters, fitter.rows, fitter.evidences, fitter.engine.gradient and fitter.slopes)
 
     @cached_property
     def density(self) -> Density:
         """It evaluates its points on the cluster, and keeps them as checkpoints if they are dear."""
         data, fitter = self.data, self.fitter
         is_solve = fitter.engine.flops is None
-        evaluate: Evaluate = fitter.rows if is_solve else partial(_dealt, data, fitter)
+        evaluate: Evaluate = fitter.rows if is_solve else partial(_dealt, data, fitter.rows)
         if (steps := data.steps(f"evidence-{fitter.engine.kind}")) is not None and not self.is_cheap:
             evaluate = KeptEvaluations(
                 evaluate, 1 if is_solve else data.plan.resources.slots, data, fitter.gamma, steps
             )
-        return Density(fitter.parameters, evaluate)
+        evidences = fitter.engine.quick and partial(_dealt, data, fitter.evidences)
+        slopes = fitter.engine.gradient and partial(_dealt, data, fitter.slopes)
+        return Density(fitter.parameters, evaluate, evidences, slopes)
 
     def run[T](self, stage: str, job: Callable[[Density], T]) -> T:
         """Do a job on the density: within one task if fits are cheap, and otherwise here, with fits as tasks."""
@@ -68,7 +78,12 @@ class Search:
 
     def best_evidence(self, top: Floats) -> Floats:
         """Priors can hold the posterior's `top` far from the highest peak of the evidence, so search from both."""
-        found = self.run("find best evidence", partial(_evidence_peaks, starts=(top, self.start), effort=self.effort))
+        if self._has_many:
+            find: Callable[..., list[Peak]] = partial(_summits, origin=self.start)
+        else:
+            find = partial(find_peaks, effort=THOROUGH if self.is_cheap else THRIFTY, gain=1e-8)
+        starts = (top,) if self._has_many and not self.is_cheap else (top, self.start)
+        found = self.run("find best evidence", partial(_evidence_peaks, starts=starts, find=find))
         return next(filter(self.is_accurate, found), found[0])
 
 
@@ -80,7 +95,7 @@ def searched(engines: Engines, gamma: float) -> tuple[Search, list[Peak]]:
         try:
             values = starting_values(inputs, partial(engines.information, engine))
             search = Search(engines.data, fitter, coordinates(parameters, np.array(list(values.values()))))
-            peaks = that_matter(search.run("find peaks", partial(find_peaks, start=search.start, effort=search.effort)))
+            peaks = that_matter(search.peaks())
         except SolveError:
             _explain(engines.data)
             continue
@@ -108,20 +123,20 @@ def _whiten(share: slice, row_pass: RowPass, noise: CovarianceMatrix) -> None:
         pass
 
 
-def _dealt(data: Pass, fitter: Fitter, numbers: Floats) -> Floats:
+def _dealt(data: Pass, evaluate: Callable[[Floats], Floats], numbers: Floats) -> Floats:
     batches = [numbers[some] for some in cut(len(numbers), -(-len(numbers) // data.plan.resources.slots))]
-    return np.concatenate(data.scratch.map("evaluate evidence", _rows, batches, fitter))
+    return np.concatenate(data.scratch.map("evaluate evidence", _evaluated, batches, evaluate))
 
 
-def _rows(numbers: Floats, fitter: Fitter) -> Floats:
-    return fitter.rows(numbers)
+def _evaluated(numbers: Floats, evaluate: Callable[[Floats], Floats]) -> Floats:
+    return evaluate(numbers)
 
 
-def _evidence_peaks(density: Density, starts: Sequence[Floats], effort: Effort) -> list[Floats]:
+def _summits(density: Density, point: Floats, origin: Floats) -> list[Peak]:
+    return [summit(density, point, origin, 1e-4)]
+
+
+def _evidence_peaks(density: Density, starts: Sequence[Floats], find: Callable[..., list[Peak]]) -> list[Floats]:
     """Return the values at the peaks of the evidence alone, from the highest down."""
-
-    def evidence(points: Floats) -> Floats:
-        return np.nan_to_num(density.evaluate(density.numbers(points))[:, 0], nan=-np.inf, neginf=-np.inf)
-
-    peaks = [peak for start in starts for peak in find_peaks(evidence, start, effort, 1e-8)]
+    peaks = [peak for start in starts for peak in find(replace(density, has_priors=False), start)]
     return [density.numbers(peak.top) for peak in sorted(peaks, key=lambda peak: -peak.height)]

@@ -14,6 +14,8 @@ from fipsdask.model.unknown import Parameter, Parameters
 type Evaluate = Callable[[Floats], Floats]
 """Takes a row of values per point. Returns a row per point: the log evidence, the misfit, and the mean's shift."""
 
+STEP = 1e-3  # of a difference, in log units
+
 # Where, from the peak, the tail of a number with a flat prior is looked at. A kernel levels off only when its
 # scale dwarfs every distance, while far above a std's peak rounding takes over.
 STD_TAIL = np.arange(-14.0, 9, 2)
@@ -32,6 +34,9 @@ class Density:
 
     parameters: Parameters
     evaluate: Evaluate
+    evidences: Callable[[Floats], Floats] | None = None  # a quicker way to the first column of `evaluate`
+    slopes: Callable[[Floats], Floats] | None = None  # rows of the log evidence and its gradient in the numbers' logs
+    has_priors: bool = True  # without them it is the evidence alone
 
     def numbers(self, points: Floats) -> Floats:
         low, high = self.parameters.bounds
@@ -39,19 +44,45 @@ class Density:
         width = np.where(is_open, 1.0, high - low)
         return low + width * np.where(is_open, np.exp(points.clip(-300, 300)), special.expit(points))
 
-    def rows(self, points: Floats) -> Floats:
-        """Return the rows of `evaluate`, with the log posterior density in the place of the log evidence."""
+    def _log_priors(self, points: Floats) -> Floats:
+        """Return the log prior density of each coordinate."""
+        if not self.has_priors:
+            return np.zeros(points.shape)
         low, high = self.parameters.bounds
         bounded = np.log(high - low) + special.log_expit(points) + special.log_expit(-points)
-        numbers = self.numbers(points)
-        rows = self.evaluate(numbers)
+        with np.errstate(all="ignore"):
+            return self.parameters.log_priors(self.numbers(points)) + np.where(np.isinf(high), points, bounded)
+
+    def _heights(self, evidences: Floats, log_priors: Floats) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):
-            rows[:, 0] += self.parameters.log_prior(numbers) + np.where(np.isinf(high), points, bounded).sum(axis=1)
-        rows[np.isnan(rows[:, 0]), 0] = -np.inf
+            heights = evidences + log_priors.sum(axis=1)
+        return np.where(np.isnan(heights), -np.inf, heights)
+
+    def rows(self, points: Floats) -> Floats:
+        """Return the rows of `evaluate`, with the log posterior density in the place of the log evidence."""
+        rows = self.evaluate(self.numbers(points))
+        rows[:, 0] = self._heights(rows[:, 0], self._log_priors(points))
         return rows
 
     def __call__(self, points: Floats) -> Floats:
-        return self.rows(points)[:, 0]
+        if self.evidences is None:
+            return self.rows(points)[:, 0]
+        return self._heights(self.evidences(self.numbers(points)), self._log_priors(points))
+
+    def with_gradients(self, points: Floats) -> tuple[Floats, Floats]:
+        """Return the log density at each point and its gradient there, which takes differences without `slopes`."""
+        size = points.shape[1]
+        with np.errstate(all="ignore"):
+            if self.slopes is None:
+                stencil = points[:, None] + STEP * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
+                heights = self(stencil.reshape(-1, size)).reshape(len(points), -1)
+                return heights[:, 0], (heights[:, 1 : size + 1] - heights[:, size + 1 :]) / (2 * STEP)
+            # Each number and its prior depend on one coordinate alone, so three values give all their slopes.
+            beside = np.array([points - STEP, points, points + STEP])
+            numbers, priors = self.numbers(beside), self._log_priors(beside)
+            found = self.slopes(numbers[1])
+            rises = found[:, 1:] * np.log(numbers[2] / numbers[0]) + priors[2] - priors[0]
+            return self._heights(found[:, 0], priors[1]), rises / (2 * STEP)
 
     def improper(self, which: list[int], how: str) -> InputError:
         names = ", ".join(repr(str(self.parameters[k])) for k in which)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import combinations
 
 import numpy as np
 
@@ -32,6 +31,15 @@ class Peak:
     height: float
     centre: Floats  # the top, rounded
     axes: Floats  # a root of the covariance of the Gaussian that fits there, with stds of at most 1
+
+    @classmethod
+    def of(cls, top: Floats, height: float, curvature: Floats, start: Floats) -> Peak:
+        curvatures, directions = np.linalg.eigh(curvature)
+        axes = np.linalg.cholesky(directions / np.maximum(curvatures, 1.0) @ directions.T)
+        # Rounded, so that the last bits of a sum, which differ between clusters, do not move the nodes or the draws.
+        step = 2.0 ** np.floor(np.log2(np.diagonal(axes)))
+        centre = start + np.round((top - start) / step * 16) * step / 16
+        return cls(top, height, centre, np.round(axes / step[:, None] * 32) * step[:, None] / 32)
 
     @property
     def log_mass(self) -> float:
@@ -73,7 +81,7 @@ def find_peaks(function: Function, start: Floats, effort: Effort, gain: float = 
                 points += _crossed(found, peaks, function) if len(start) > 2 and len(peaks) < MOST_PEAKS else []
                 peaks.append(found)
     if not peaks:
-        raise _no_evidence()
+        raise no_evidence()
     return sorted(peaks, key=lambda peak: -peak.log_mass)
 
 
@@ -144,7 +152,7 @@ class _Grid:
         return node
 
 
-def _no_evidence() -> SolveError:
+def no_evidence() -> SolveError:
     return SolveError("The evidence cannot be computed at any of the values of the Unknowns that were tried.")
 
 
@@ -152,44 +160,41 @@ def climb(function: Function, point: Floats, start: Floats, gain: float = 1e-3) 
     """Return the peak uphill of a point, by Newton steps until less than `gain` is left."""
     from scipy.optimize import minimize  # slow to import
 
-    size = len(start)
-    pairs, unit = list(combinations(range(size), 2)), np.eye(size)
-    stencil = DIFFERENCE * np.array([np.zeros(size), *unit, *-unit, *(unit[i] + unit[j] for i, j in pairs)])
-
     @lru_cache(maxsize=4)
-    def expansion(*at: float) -> tuple[float, Floats, Floats]:
-        """Return the negative of the function, with its gradient and Hessian."""
-        heights = -function(np.array(at) + stencil)
-        if not np.isfinite(heights).all() or np.abs(at - start).max() > REACH:
-            return 1e100, np.zeros(size), unit
-        centre, up, down = heights[0], heights[1 : size + 1], heights[size + 1 : 2 * size + 1]
-        hessian = np.diag(up + down - 2 * centre)
-        for (i, j), both in zip(pairs, heights[2 * size + 1 :], strict=True):
-            hessian[i, j] = hessian[j, i] = both - up[i] - up[j] + centre
-        return centre, (up - down) / (2 * DIFFERENCE), hessian / DIFFERENCE**2
+    def negative(*at: float) -> tuple[float, Floats, Floats]:
+        height, gradient, hessian = expansion(function, np.array(at))
+        if not np.isfinite(hessian).all() or np.abs(at - start).max() > REACH:
+            return 1e100, np.zeros(len(at)), np.eye(len(at))
+        return -height, -gradient, -hessian
 
     def stop_near_the_top(at: Floats) -> None:
-        _, gradient, hessian = expansion(*at)
+        _, gradient, hessian = negative(*at)
         curvatures, directions = np.linalg.eigh(hessian)
         if ((directions.T @ gradient) ** 2 / np.maximum(curvatures, gain)).sum() < 2 * gain:
             raise StopIteration
 
     found = minimize(
-        lambda at: expansion(*at)[:2],
+        lambda at: negative(*at)[:2],
         point,
         method="trust-exact",
         jac=True,
-        hess=lambda at: expansion(*at)[2],
+        hess=lambda at: negative(*at)[2],
         callback=stop_near_the_top,
         options={"max_trust_radius": 8.0, "maxiter": SEARCH_STEPS, "gtol": gain / 10},
     )
-    height, _, hessian = expansion(*found.x)
+    height, _, hessian = negative(*found.x)
     if height == 1e100:
-        raise _no_evidence()
-    curvatures, directions = np.linalg.eigh(hessian)
-    covariance = directions / np.maximum(curvatures, 1.0) @ directions.T
-    axes = np.linalg.cholesky(covariance)
-    # Rounded, so that the last bits of a sum, which differ between clusters, do not move the nodes or the draws.
-    step = 2.0 ** np.floor(np.log2(np.diagonal(axes)))
-    centre = start + np.round((found.x - start) / step * 16) * step / 16
-    return Peak(found.x, -height, centre, np.round(axes / step[:, None] * 32) * step[:, None] / 32)
+        raise no_evidence()
+    return Peak.of(found.x, -height, hessian, start)
+
+
+def expansion(function: Function, point: Floats) -> tuple[float, Floats, Floats]:
+    """Return a function's value, gradient and Hessian, from differences."""
+    size, unit = len(point), DIFFERENCE * np.eye(len(point))
+    first, second = np.triu_indices(size, 1)
+    heights = function(point + np.vstack([np.zeros(size), unit, -unit, unit[first] + unit[second]]))
+    (centre,), up, down, both = np.split(heights, [1, size + 1, 2 * size + 1])
+    with np.errstate(invalid="ignore"):
+        hessian = np.diag(up + down - 2 * centre)
+        hessian[first, second] = hessian[second, first] = both - up[first] - up[second] + centre
+        return centre, (up - down) / (2 * DIFFERENCE), hessian / DIFFERENCE**2

@@ -7,8 +7,9 @@ from fipsdask.pipeline.products.spreads import DRAWS as MAP_DRAWS
 from fipsdask.pipeline.products.spreads import are_maps_exact
 from fipsdask.report import fit
 from fipsdask.solvers.methods import METHODS
+from fipsdask.solvers.planning import unknowns
 from fipsdask.solvers.planning.plan import Plan
-from fipsdask.solvers.planning.projections import BLAS_FLOPS, FITS, SPARSE_FLOPS, TYPICAL_ITERATIONS
+from fipsdask.solvers.planning.projections import BLAS_FLOPS, SPARSE_FLOPS, TYPICAL_ITERATIONS
 from fipsdask.study.settings.schema import RunFile
 
 START, REPORT = 3.0, 2.0  # seconds for a cluster to start, and for the figures and the small stages of a report
@@ -17,8 +18,8 @@ ELEMENT = 1e-6  # for an element's labels, prior and weights
 NUMBER = 5e-8  # for one that is drawn and summarized, or mapped and compressed
 HELD_OUT = 5e-5  # for an observation
 CHAINS = 1e-2  # for the diagnostics of an element
-NODE_SHARE, SAMPLED_NODES = 0.3, 100  # how many of the fits over Unknowns the results are a mixture of
 PROBES = 160  # the solves behind the iterative method's estimates
+MOST_NODES = 100  # of a mixture over Unknowns that count, since only small problems have more
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Queries:
             case _:
                 product = TYPICAL_ITERATIONS * (2 * forward + prior)
                 variances, dofs = PROBES * product, PROBES * product / 2
-        nodes = NODE_SHARE * FITS[sizes.unknowns] if sizes.unknowns in FITS else SAMPLED_NODES if sizes.unknowns else 1
+        nodes = min(unknowns.nodes(plan), MOST_NODES)
         return cls(product + NUMBER * n, forward, variances, dofs, nodes)
 
 

@@ -9,7 +9,7 @@ from fipsdask.model.inputs import Inputs
 from fipsdask.runtime.places import Store, free_bytes
 from fipsdask.runtime.resources import Resources, in_bytes
 from fipsdask.solvers.methods import METHODS
-from fipsdask.solvers.planning import chains, projections
+from fipsdask.solvers.planning import chains, unknowns
 from fipsdask.solvers.planning.plan import Plan
 from fipsdask.solvers.planning.sizes import Sizes
 
@@ -27,7 +27,7 @@ def fastest(sizes: Sizes, method: str, resources: Resources, scratch: Store | No
     """
     if method != "auto" and method not in METHODS:
         raise InputError(f"The method must be 'auto' or one of {list(METHODS)}, not {method!r}.")
-    names = chains.methods_for(sizes, method) if sizes.is_sampled else _gaussian_methods(sizes, method, resources)
+    names = chains.methods_for(sizes, method) if sizes.is_sampled else _gaussian_methods(sizes, method)
     plans = [_less_kept(project(name, sizes, resources), kept) for name in names]
     free = float("inf") if scratch is None else free_bytes(scratch)
     fitting = [p for p in plans if p.task_bytes <= resources.task_bytes and p.disk_bytes <= max(free, LITTLE_DISK)]
@@ -35,10 +35,12 @@ def fastest(sizes: Sizes, method: str, resources: Resources, scratch: Store | No
     if best is None or best.disk_bytes > free:
         reasons = "\n".join(_reason(plan, free, scratch) for plan in (plans if best is None else [best]))
         raise PlanError(f"The problem does not fit {resources} each.\n{reasons}")
+    if not sizes.is_sampled:
+        unknowns.check_affordable(best)
     return best
 
 
-def _gaussian_methods(sizes: Sizes, method: str, resources: Resources) -> list[str]:
+def _gaussian_methods(sizes: Sizes, method: str) -> list[str]:
     """Return the methods that can solve a problem that is Gaussian given its Unknowns, of those asked for."""
     names = [name for name in METHODS if METHODS[name].suits(sizes)] if method == "auto" else [method]
     if sizes.is_indefinite:  # which decides the method, whichever was asked for
@@ -49,13 +51,6 @@ def _gaussian_methods(sizes: Sizes, method: str, resources: Resources) -> list[s
         *others, last = (name for name in METHODS if METHODS[name].is_exact)
         raise PlanError(
             f"Unknowns need the exact evidence, which only the {', '.join(others)} and {last} methods give."
-        )
-    if sizes.unknowns > 2:
-        names = [name for name in names if METHODS[name].from_statistics]
-    if sizes.unknowns > 2 and (not names or projections.dense_fit(sizes, resources) is None):
-        raise PlanError(
-            f"Sampling {sizes.unknowns} Unknowns takes thousands of solves, so each must be a small one by the "
-            f"state method, within one task of {resources}. Keep two Unknowns at most, or coarsen the state."
         )
     return names
 
@@ -88,7 +83,7 @@ def project(method: str, sizes: Sizes, resources: Resources) -> Plan:
     plan = METHODS[method].project(sizes, resources)
     if sizes.classes not in (1, None) and plan.task_bytes > resources.task_bytes:
         plan = METHODS[method].project(replace(sizes, classes=None), resources)
-    return projections.with_unknowns(plan) if sizes.unknowns else plan
+    return unknowns.with_unknowns(plan) if sizes.unknowns else plan
 
 
 def _reason(plan: Plan, free: float, scratch: Store | None) -> str:

@@ -32,8 +32,6 @@ PATCH_COPIES = 4  # that such a worker may hold: its own, two that it adds, and 
 ROUND_SECONDS, SUMMING_SHARE = 300, 0.02  # the least time of a round, and the most of it that adding up may take
 SPARSE_READING = 4  # what grouping sparse rows multiplies the time of reading them by
 LARGEST_FIT_FLOPS = 1e11  # beyond a few seconds, a fit is better solved on the cluster
-FITS = {1: 30, 2: 130}  # that integrating over one or two Unknowns takes, if they are costly
-SAMPLED_FITS = 10_000
 CG_COPIES = 14
 WIDEST_BLOCK = 64  # of block CG, whose dense work grows with the square of this
 TYPICAL_ITERATIONS = 300
@@ -194,38 +192,15 @@ def dense_fit(sizes: Sizes, resources: Resources) -> float | None:
     Without classes of observations, whose statistics serve for every value, each fit reduces H anew.
     """
     m, n, group, classes = sizes.observations, sizes.elements, sizes.largest_factored, sizes.classes
-    flops = n**3 / 3 + 200.0 * n**2 * (classes or 1) + (0 if sizes.is_prior_diagonal else 4 * n * sizes.prior_flops)
+    flops = (
+        n**3 / 3 + (170.0 + 30 * (classes or 1)) * n**2 + (0 if sizes.is_prior_diagonal else 4 * n * sizes.prior_flops)
+    )
     memory = 8.0 * n**2 * (8 + (classes or 1))
     if classes is None:
         flops += m * (n**2 + 200.0 * (n + group) + group * (n + group / 3))
         memory += 2 * sizes.forward_bytes + sizes.reading_bytes + sizes.whitening_bytes
     is_small = flops <= (LARGEST_FIT_FLOPS if classes else LARGEST_FIT_FLOPS / 10)
     return flops if is_small and memory <= resources.task_bytes else None
-
-
-def with_unknowns(plan: Plan) -> Plan:
-    """Return a plan with the cost of integrating over Unknowns added."""
-    sizes, resources, fits = plan.sizes, plan.resources, FITS.get(plan.sizes.unknowns, SAMPLED_FITS)
-    if plan.method == "state" and (flops := dense_fit(sizes, resources)) is not None:
-        return replace(
-            plan,
-            task_bytes=max(plan.task_bytes, 8.0 * (8 + (sizes.classes or 1)) * sizes.elements**2),
-            flops=plan.flops + fits * flops,
-            seconds=plan.seconds + fits * flops / BLAS_FLOPS / resources.slots,
-        )
-    # Each fit is then a solve on the cluster, and those at the nodes are kept.
-    factor = 4.0 * (sizes.elements if plan.method == "state" else sizes.observations) ** 2
-    kept = 0.6 * fits * (factor * (2 if sizes.is_prior_diagonal else 3) + sizes.kept_bytes)
-    if plan.method == "sequential":
-        kept = 0.6 * fits * plan.disk_bytes
-    passes = plan.passes * (1 if plan.method == "state" and sizes.classes else fits)
-    return replace(
-        plan,
-        passes=passes,
-        disk_bytes=plan.disk_bytes + kept,
-        flops=fits * plan.flops,
-        seconds=fits * (plan.seconds + 0.1),
-    )
 
 
 def observation(sizes: Sizes, resources: Resources) -> Plan:
