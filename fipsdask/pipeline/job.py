@@ -95,8 +95,8 @@ def prepare(settings: RunFile) -> Prepared:
     outline, resources = source.outline, resources_of(settings.cluster)
     if outline.gamma is not None:
         settings = settings.model_copy(update={"gamma": outline.gamma})
-    if len(outline.prior_cov.lognormal):
-        settings = _for_lognormal(settings)
+    if not outline.prior_cov.is_gaussian or outline.obs_cov.df is not None:
+        settings = _for_sampling(settings)
     tables, sizes = Tables.open(settings, outline), outline.sizes(resources)
     grids = fluxie.names(settings, outline.emissions) if outline.emissions else []
     grids += [basis_file(name) for name, own in settings.sectors.items() if own.basis == AUTO]
@@ -183,11 +183,14 @@ def _planned(settings: RunFile, sizes: Sizes, resources: Resources) -> Plan:
     return fastest(sizes, settings.method, resources, scratch, checkpoints_of(settings))
 
 
-def _for_lognormal(settings: RunFile) -> RunFile:
-    """Its intervals are skewed, so its tables always have quantiles."""
-    for key in ("gamma_sweep", "cross_validation", "worth"):
+def _for_sampling(settings: RunFile) -> RunFile:
+    """A sampled posterior may be skewed, so its tables always have quantiles."""
+    for key in ("gamma_sweep", "worth"):
         if getattr(settings, key) is not None:
-            raise InputError(f"Only a Gaussian posterior gives {key!r}, and the prior is lognormal. Remove the key.")
+            raise InputError(
+                f"Only a Gaussian posterior gives {key!r}, and with a lognormal or bounded prior or Student-t errors "
+                "this one is sampled. Remove the key."
+            )
     return settings.model_copy(update={"draws": settings.draws or DrawSettings()})
 
 
@@ -202,6 +205,7 @@ def _table_names(settings: RunFile, outline: Outline, wanted: Tables) -> list[st
         *((name, "[worth]") for name in ("candidates", "design") if settings.worth),
         *([("dofs", "[resolution]")] if settings.resolution else []),
         *([("scenarios", "the comparison of the scenarios")] if settings.scenarios else []),
+        *([("outliers", "the Student-t errors")] if outline.obs_cov.df is not None else []),
         *([("unknowns", "the problem's Unknowns")] if outline.parameters else []),
     ]
     owners: dict[str, str] = {}

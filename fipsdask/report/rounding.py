@@ -12,6 +12,7 @@ FORMS = {
     "elements": ",.0f",
     "effective_size": ",.0f",
     "r_hat": ".3f",
+    "scales_off": ",.1f",
     "probability": ".3f",
     "tail_probability": ".3f",
     "within_interval": ".0%",

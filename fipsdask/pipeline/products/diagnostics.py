@@ -12,6 +12,7 @@ from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.products.sheets import ResultTable, labels_of
 from fipsdask.posterior.calibration import calibrate
 from fipsdask.posterior.posterior import Posterior
+from fipsdask.report import outliers
 from fipsdask.study.settings.schema import Calibration, Checks, DrawSettings
 from fipsdask.study.validation import HeldOut
 
@@ -21,6 +22,9 @@ def tables(job: Job, posterior: Posterior) -> Iterator[tuple[str, ResultTable]]:
     if job.problem.parameters:
         best = [] if posterior.inference.log_evidence is None else posterior.best_evidence
         yield "unknowns", ResultTable.of(posterior.unknowns.join(best))
+    if job.problem.obs_cov.df is not None:
+        caption = f"the observations whose weight is below {outliers.LOW_WEIGHT}, the lowest first"
+        yield "outliers", ResultTable.of(outliers.weighed_down(posterior), caption)
     if settings.gamma_sweep is not None:
         sweep = posterior.gamma_sweep(settings.gamma_sweep)
         yield (

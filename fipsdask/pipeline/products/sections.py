@@ -100,6 +100,8 @@ def of_fit(job: Job, posterior: Posterior, fit: ObservationFit | None) -> Iterat
         text += "The baseline is what the posterior gives without any flux. "
     check = "Residuals are observed less posterior. They are somewhat narrower than the standard normal if the errors "
     check += "are as stated."
+    if fit.df is not None:
+        check += " A residual with a Student-t error is shown as the standard normal value that is equally rare."
     if fit.replicated is None:
         text += "A covariance is not positive semidefinite, so there are no predictive intervals or checks."
     else:

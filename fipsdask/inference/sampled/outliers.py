@@ -1,0 +1,91 @@
+"""The peaks of a posterior with Student-t errors, each of which takes other observations for the outliers."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from fipsdask.errors import SolveError
+from fipsdask.inference.sampled import mode, transport
+from fipsdask.inference.sampled.target import Target
+from fipsdask.inference.sampled.transport import DEEPEST_RIVAL, StandardCoordinates
+from fipsdask.linalg.arrays import Floats, cut
+lazy from fipsdask.inference.sampled import rows
+
+DISTRUSTED = 0.4  # the weight below which an observation may have a peak of its own
+PROBES, MOST_SINGLES, MOST_RIVALS = 16, 45, 12
+WAY = np.array([0.25, 0.5, 0.75, 1.0])  # from the peak to the state that fits some of its outliers
+STEEP = 5.0  # a drop in the log density that chains seldom cross
+STATES_AT_ONCE = 64
+
+
+def fit(target: Target, guesses: list[Floats]) -> StandardCoordinates:
+    """Return the coordinates about the best peak, sought also from the least-squares fit and from each outlier."""
+    logs = target.scales.logs(target.scales.start)
+    start = target.start(logs, guesses[0] if guesses else None)
+    likelihood = replace(cast("rows.RowLikelihood", target.likelihood), loss=rows.gaussian_loss)
+    plain = replace(target, likelihood=likelihood).with_knees(start, logs, target.precision)
+    with suppress(SolveError):  # then the other starts must serve
+        peak = mode.find_mode(plain, start, logs, target.precision, least_gain=1.0)[0]
+        guesses = [*guesses, plain.map.at(peak).state]
+    return transport.fit(target, guesses, rival_starts)
+
+
+def rival_starts(peak: StandardCoordinates) -> list[Floats]:
+    """Return states that fit some of a peak's outliers, lie beyond a ridge, and may hold as much mass."""
+    target, precision = peak.target, peak.target.correlation_at(peak.best)[0]
+    state = target.map.at(peak.centre).state
+    if not len(moves := _moves(peak)):
+        return []
+    states = _inside(target, state, state + np.multiply.outer(WAY, moves)).reshape(-1, len(state))
+    places = np.vstack([peak.centre, *map(target.map.coordinates, states)])
+    logs = np.tile(peak.logs, (len(places), 1))
+    with np.errstate(all="ignore"):
+        found = [target.terms(places[some], logs[some], precision).energy for some in cut(len(places), STATES_AT_ONCE)]
+    energies = np.concatenate(found)
+    rises = (energies[1:] - energies[0]).reshape(len(WAY), -1)
+    ridges, ends = rises[:-1].max(axis=0), rises[-1]
+    # A straight way misses the other peak, the more so the higher the ridge is.
+    hopeful = np.flatnonzero((ends < ridges) & (ends < DEEPEST_RIVAL + ridges / 2))
+    distinct, away = list[int](), np.linalg.solve(peak.basis, (places[-len(moves) :] - peak.centre).T).T
+    for k in hopeful[np.argsort(ends[hopeful])].tolist():
+        if all(np.linalg.norm(away[k] - away[other]) > np.linalg.norm(away[other]) / 2 for other in distinct):
+            distinct.append(k)
+    if any(ends[k] < DEEPEST_RIVAL / 2 and ridges[k] > STEEP for k in distinct[MOST_RIVALS:]):
+        raise SolveError(
+            f"The posterior has more than {MOST_RIVALS} separate peaks: in many places the observations contradict "
+            "each other or the prior, and nothing decides which are the outliers. Check the instruments and the "
+            "background, give larger errors, or give an instrument an offset of its own."
+        )
+    return list(states[-len(moves) :][distinct[:MOST_RIVALS]])
+
+
+def _moves(peak: StandardCoordinates) -> Floats:
+    """Return the changes of the state that fit each set of outliers at the least cost to all else.
+
+    The sets are all outliers, the high ones, the low ones, and singly those that the fewest others contradict.
+    """
+    likelihood, mapped = cast("rows.RowLikelihood", peak.target.likelihood), peak.target.map.at(peak.centre)
+    whitened, jacobians = likelihood.linearized(mapped.state[None])
+    scales = likelihood.scales(peak.target.split(peak.logs)[0])
+    z, root = whitened[0] * scales, mapped.slope[:, None] * peak.basis  # whose square is the covariance at the peak
+    if not (is_out := np.abs(likelihood.loss(z)[1]) < DISTRUSTED * np.abs(z)).any():
+        return np.zeros((0, len(root)))
+    probes = np.random.default_rng(0).standard_normal((PROBES, len(root))) @ root.T
+    freedom = np.square(likelihood.pushed(jacobians[0], probes) * scales).sum(axis=0) * is_out
+    singles = np.argsort(-freedom)[: min(MOST_SINGLES, is_out.sum())]
+    sets = np.vstack([is_out, is_out & (z > 0), is_out & (z < 0), singles[:, None] == np.arange(len(z))])
+    directions = likelihood.pulled(jacobians, sets * np.sign(z) * scales) @ root @ root.T
+    changes, moves = likelihood.pushed(jacobians[0], directions) * scales, []
+    for own, direction, change in zip(sets, directions, changes, strict=True):
+        if (helped := own & (change * z > 0)).any():
+            moves.append(np.median(z[helped] / change[helped]) * direction)
+    return np.array(moves).reshape(-1, len(root))
+
+
+def _inside(target: Target, state: Floats, moved: Floats) -> Floats:
+    """Stop each element short of its bounds, by a hundredth of its distance from them in `state`."""
+    lower, upper, count = target.prior.lower, target.prior.upper, len(target.prior.lower)
+    moved[..., :count] = moved[..., :count].clip(0.99 * lower + 0.01 * state[:count], 0.99 * upper + 0.01 * state[:count])
+    return moved
