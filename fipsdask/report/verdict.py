@@ -8,14 +8,16 @@ import numpy as np
 import pandas as pd
 lazy from scipy import stats
 
+from fipsdask.linalg.arrays import Floats
 from fipsdask.model.labels import counted
 from fipsdask.posterior.posterior import Posterior
-from fipsdask.report import levels
+from fipsdask.report import levels, outliers
 from fipsdask.report.fit import ObservationFit
 
 ALARM = 0.01  # how often each test may doubt a model that is right
 SLIGHT, GRAVE, ABSURD = 1.1, 2, 4  # factors by which the misfits' size differs from that of the errors
 POOR_SITE = 1.5  # such a factor for one site
+MANY_OUTLIERS = 0.1  # of the observations of one site
 HIGH_R_HAT, LOOSE_TOLERANCE = 1.05, 1e-4
 MOST_NAMED = 4
 
@@ -86,7 +88,10 @@ def expected_chi2(posterior: Posterior) -> tuple[float, float] | None:
     count = len(posterior.problem.obs)
     if (free := count - len(posterior.problem.prior_cov.flat)) <= 0 or posterior.problem.indefinite:
         return None
-    low, high = stats.chi2.ppf([ALARM / 2, 1 - ALARM / 2], free) / count
+    df = posterior.problem.obs_cov.df
+    spread = 1.0 if df is None else float(np.mean(1 / (1 + 3 / df)))  # a weighted square varies less than a plain one
+    taken = count - free if posterior.is_sampled else 0  # which the average over draws gives back
+    low, high = (spread * stats.chi2.ppf([ALARM / 2, 1 - ALARM / 2], free / spread) + taken) / count
     return float(low), float(high)
 
 
@@ -103,7 +108,8 @@ def of_misfit(posterior: Posterior, fit: ObservationFit, remedies: Remedies) -> 
         yield Finding(Level.DOUBTFUL, f"{why}, so the fit cannot be tested.")
         return
     (low, high), count = expected, len(problem.obs)
-    factor = (chi2 * count / (count - len(problem.prior_cov.flat))) ** 0.5
+    free, df = count if posterior.is_sampled else count - len(problem.prior_cov.flat), problem.obs_cov.df
+    factor = (chi2 * count / free) ** 0.5 if df is None else outliers.scale_factor(chi2, df)
     digits = 2 if high - low > 0.1 else 3
     figures = f"the reduced chi-squared is {chi2:,.{digits}f}, where {low:.{digits}f} to {high:.{digits}f} is expected"
     if low <= chi2 <= high:
@@ -120,7 +126,7 @@ def of_misfit(posterior: Posterior, fit: ObservationFit, remedies: Remedies) -> 
         text += f"Errors that matched it would make the intervals {factor:,.1f} times as wide."
         cause, advice = _cause(fit, factor, remedies)
         yield Finding(Level.BAD if factor >= GRAVE else Level.DOUBTFUL, text + cause, advice)
-    yield from _of_sites(fit, remedies)
+    yield from _of_sites(fit, remedies) if df is None else _of_outliers(posterior, df, remedies)
 
 
 def _errors(posterior: Posterior) -> str:
@@ -159,6 +165,22 @@ def _of_sites(fit: ObservationFit, remedies: Remedies) -> Iterator[Finding]:
         names = [f"{name} ({poor[name]:,.1f} times)" for name in sorted(poor, key=lambda name: -poor[name])]
         text = f"The residuals are larger than the errors in {len(poor):,} of the {len(groups):,} series: "
         yield Finding(Level.DOUBTFUL, f"{text}{listed(names)}.", remedies.poor_sites if len(poor) < len(groups) else "")
+
+
+def _of_outliers(posterior: Posterior, df: Floats, remedies: Remedies) -> Iterator[Finding]:
+    """Count the observations that were weighed down, and name the series that have too many for mere outliers."""
+    is_low, chances = posterior.observation_weights.values < outliers.LOW_WEIGHT, outliers.chances(df)
+    text = f"The Student-t errors weighed down {is_low.sum():,} of the {len(is_low):,} observations"
+    yield Finding(Level.GOOD, f"{text}, where chance would account for about {chances.sum():,.0f}.")
+    groups, poor = list(levels.groups(posterior.problem.obs.space)), {}
+    for _, name, rows, _ in groups:
+        share, by_chance = is_low[rows].mean(), stats.binom.sf(is_low[rows].sum() - 1, len(rows), chances[rows].mean())
+        if share > MANY_OUTLIERS and by_chance < ALARM / len(groups):
+            poor[name] = share
+    if poor:
+        names = [f"{name} ({poor[name]:.0%})" for name in sorted(poor, key=lambda name: -poor[name])]
+        text = f"So many are weighed down in {len(poor):,} of the {len(groups):,} series that the instrument or the "
+        yield Finding(Level.DOUBTFUL, f"{text}model may be at fault there: {listed(names)}.", remedies.poor_sites)
 
 
 def of_convergence(posterior: Posterior, tolerance: float) -> Iterator[Finding]:

@@ -9,6 +9,7 @@ from fipsdask.errors import InputError
 from fipsdask.model.covariances.blockwise import Lognormal
 from fipsdask.model.covariances.bounded import Bounded
 from fipsdask.model.covariances.covariance import CovarianceModel
+from fipsdask.model.covariances.student import StudentT
 from fipsdask.model.unknown import Flat, Unknown
 from fipsdask.study.settings.unknowns import UnknownFactor
 
@@ -29,6 +30,10 @@ def with_unknown(model: CovarianceModel, settings: UnknownFactor | None, name: s
         takes = "none" if family is Flat else ", ".join(filter(None, [getattr(family, "shapes", None), "loc, scale"]))
         raise InputError(f"The arguments of {settings.prior!r} are {takes}, not {list(arguments)}.") from None
     return model.with_std(Unknown(name, prior, settings.by))
+
+
+def with_tails(errors: CovarianceModel, df: float | None) -> CovarianceModel:
+    return errors if df is None else StudentT(errors, df)
 
 
 def prior_of(

@@ -192,6 +192,7 @@ OF_PROBLEMS = {
     **within("imi", {"inventory": "b/imi.nc", "variable": "other", "units": "umol/m2/s", "stamp": "end"}, INVENTORY),
     **within("imi", {"lower": 0.5, "upper": 1.2}),
     "imi.positive": To("down", INVENTORY),
+    **{f"{section}.student_df": 4 for section in ("errors", "imi", "matrices", "regression")},
     **unknown("imi.prior_error_factor", "element"),
     **unknown("imi.obs_error_factor", "orbit"),
     **within("matrices", {"file": "b/m.nc", "forward": "G", "obs": "z", "obs_std": 2, "prior": 2, "prior_std": 2}),

@@ -66,7 +66,10 @@ def test_student_errors_and_a_lognormal_prior_agree_with_quadrature():
     each = stats.t.pdf(errors, 3, scale=0.5)
     whole = stats.lognorm(1, scale=np.exp(-0.5)).pdf(x) * each.prod(axis=0)
     rest = whole / each
-    missed, pulls = (rest * errors).sum(axis=1) / rest.sum(axis=1), 4 * errors / (0.75 + errors**2) @ whole / whole.sum()
+    missed, pulls = (
+        (rest * errors).sum(axis=1) / rest.sum(axis=1),
+        4 * errors / (0.75 + errors**2) @ whole / whole.sum(),
+    )
     exact = {"log_density": np.log(whole.sum() / rest.sum(axis=1)), "bias": -missed, "reduced_chi2": missed * pulls}
     assert_same(found, pd.DataFrame(exact, found.index))
 

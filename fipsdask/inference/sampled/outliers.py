@@ -8,9 +8,11 @@ import numpy as np
 
 from fipsdask.errors import SolveError
 from fipsdask.inference.sampled import mode, transport
+from fipsdask.inference.sampled.protocol import Coordinates
 from fipsdask.inference.sampled.target import Target
 from fipsdask.inference.sampled.transport import DEEPEST_RIVAL, StandardCoordinates
-from fipsdask.linalg.arrays import Floats, cut
+from fipsdask.linalg.arrays import Floats, ValueOrRef, cut
+from fipsdask.runtime.scratch import Scratch
 lazy from fipsdask.inference.sampled import rows
 
 DISTRUSTED = 0.4  # the weight below which an observation may have a peak of its own
@@ -20,16 +22,16 @@ STEEP = 5.0  # a drop in the log density that chains seldom cross
 STATES_AT_ONCE = 64
 
 
-def fit(target: Target, guesses: list[Floats]) -> StandardCoordinates:
+def fit(gamma: float, target: Target, guesses: list[Floats], scratch: Scratch) -> ValueOrRef[Coordinates]:
     """Return the coordinates about the best peak, sought also from the least-squares fit and from each outlier."""
-    logs = target.scales.logs(target.scales.start)
+    target, logs = target.with_gamma(gamma), target.scales.logs(target.scales.start)
     start = target.start(logs, guesses[0] if guesses else None)
     likelihood = replace(cast("rows.RowLikelihood", target.likelihood), loss=rows.gaussian_loss)
     plain = replace(target, likelihood=likelihood).with_knees(start, logs, target.precision)
     with suppress(SolveError):  # then the other starts must serve
         peak = mode.find_mode(plain, start, logs, target.precision, least_gain=1.0)[0]
         guesses = [*guesses, plain.map.at(peak).state]
-    return transport.fit(target, guesses, rival_starts)
+    return scratch.put(transport.fit(target, guesses, rival_starts))
 
 
 def rival_starts(peak: StandardCoordinates) -> list[Floats]:
@@ -87,5 +89,7 @@ def _moves(peak: StandardCoordinates) -> Floats:
 def _inside(target: Target, state: Floats, moved: Floats) -> Floats:
     """Stop each element short of its bounds, by a hundredth of its distance from them in `state`."""
     lower, upper, count = target.prior.lower, target.prior.upper, len(target.prior.lower)
-    moved[..., :count] = moved[..., :count].clip(0.99 * lower + 0.01 * state[:count], 0.99 * upper + 0.01 * state[:count])
+    moved[..., :count] = moved[..., :count].clip(
+        0.99 * lower + 0.01 * state[:count], 0.99 * upper + 0.01 * state[:count]
+    )
     return moved

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fipsdask.inference.sampled import outliers
 from fipsdask.inference.sampled.forward import Forward, HeldRows, Jacobian, Linear, forward_of
 from fipsdask.inference.sampled.likelihood import Fit
 from fipsdask.inference.sampled.model import SampledModel
+from fipsdask.inference.sampled.protocol import Coordinates
 from fipsdask.inference.sampled.target import Target
 from fipsdask.linalg.arrays import Floats, Ints, Positions, Sparse, ValueOrRef, as_run, cut, unit_panel
 from fipsdask.linalg.covariances import varying
@@ -154,6 +156,11 @@ class RowModel(SampledModel):
     def target(self) -> ValueOrRef[Target]:
         self.check_flat()
         return super().target
+
+    def coordinates(self, gamma: float) -> ValueOrRef[Coordinates]:
+        if self.data.inputs.obs_cov.df is None:
+            return super().coordinates(gamma)
+        return self.scratch.call("find mode", outliers.fit, gamma, self.target, self.guesses(gamma), self.scratch)
 
 
 def _likelihood(

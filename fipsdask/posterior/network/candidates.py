@@ -162,5 +162,5 @@ def _check_fixed(inputs: Inputs, what: str) -> None:
             f"{what} has the Unknown {next(iter(inputs.parameters.unknowns))!r}, so the stds with new observations "
             "would depend on their values. Put a number in its place, such as its median in posterior.unknowns."
         )
-    if not inputs.prior_cov.is_gaussian or inputs.indefinite:
+    if not inputs.prior_cov.is_gaussian or inputs.obs_cov.df is not None or inputs.indefinite:
         raise InputError(f"{what} must be Gaussian, with a covariance that is positive semidefinite.")

@@ -14,7 +14,7 @@ from fipsdask.store.checkpoints import NO_CHECKPOINTS, Checkpoints
 from fipsdask.study.assembled.imi_emissions import emissions_of
 from fipsdask.study.built import Built
 from fipsdask.study.settings.schema import Settings
-from fipsdask.study.unknowns import with_bounds, with_unknown
+from fipsdask.study.unknowns import with_bounds, with_tails, with_unknown
 
 
 def build(settings: Settings, workdir: Path | None = None, checkpoints: Checkpoints = NO_CHECKPOINTS) -> Built:
@@ -29,7 +29,7 @@ def build(settings: Settings, workdir: Path | None = None, checkpoints: Checkpoi
     obs_cov = with_unknown(run.arguments["obs_cov"], section.obs_error_factor, "obs_error_factor")
     prior_cov = dict(run.arguments["prior_cov"])
     prior_cov["flux"] = with_bounds(prior_cov["flux"], section.lower, section.upper)
-    problem = Problem(**{**run.arguments, "prior_cov": prior_cov, "obs_cov": obs_cov})
+    problem = Problem(**{**run.arguments, "prior_cov": prior_cov, "obs_cov": with_tails(obs_cov, section.student_df)})
     emissions, notes = emissions_of(run, problem.prior, settings)
     of_interest = np.arange(len(problem.prior)) < run.domain.of_interest
     return Built(problem, run.left_out, "ppb", [*run.notes, *notes], emissions, gamma=run.gamma, interest=of_interest)

@@ -21,7 +21,7 @@ from fipsdask.readers.matrix_files import assembled
 from fipsdask.readers.observation_files.screening import without_fills
 from fipsdask.study.built import Built
 from fipsdask.study.settings.assembled import Matrices
-from fipsdask.study.unknowns import prior_of, with_bounds, with_unknown
+from fipsdask.study.unknowns import prior_of, with_bounds, with_tails, with_unknown
 from fipsdask.units import ratio
 
 
@@ -52,7 +52,7 @@ def build(settings: Matrices, workdir: Path | None = None) -> Built:
         prior=Vector(mean, source.forward.cols),
         prior_cov=with_bounds(spread, *(values(own, source.per_column) for own in (settings.lower, settings.upper))),
         obs=Vector(per_row(settings.obs), source.forward.rows),
-        obs_cov=with_unknown(noise, settings.obs_std_factor, "obs_std_factor"),
+        obs_cov=with_tails(with_unknown(noise, settings.obs_std_factor, "obs_std_factor"), settings.student_df),
         forward=source.forward,
         offset=values(settings.offset, per_row),
     )

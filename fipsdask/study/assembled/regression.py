@@ -20,7 +20,7 @@ from fipsdask.readers.tables.delimited import TextFile
 from fipsdask.study.built import Built
 from fipsdask.study.settings.assembled import Regression
 from fipsdask.study.settings.unknowns import UnknownFactor
-from fipsdask.study.unknowns import with_unknown
+from fipsdask.study.unknowns import with_tails, with_unknown
 
 
 def build(settings: Regression) -> Built:
@@ -47,7 +47,7 @@ def build(settings: Regression) -> Built:
         prior=Vector(0.0, state),
         prior_cov=_spread(settings),
         obs=Vector(numbers[settings.response].to_numpy(), rows),
-        obs_cov=_noise(settings),
+        obs_cov=with_tails(_noise(settings), settings.student_df),
         forward=Operator(design, rows, state),
     )
     return Built(problem, left_out)

@@ -21,7 +21,7 @@ from fipsdask.study.settings.fluxes import Std
 from fipsdask.study.settings.schema import Settings
 from fipsdask.study.settings.unknowns import Spread
 from fipsdask.study.tables.targets import Prior, scaled_to_totals
-from fipsdask.study.unknowns import prior_of, with_bounds, with_unknown
+from fipsdask.study.unknowns import prior_of, with_bounds, with_tails, with_unknown
 
 
 def _correlated(settings: Spread, across: Correlation | None = None) -> Correlation:
@@ -98,7 +98,8 @@ def of_observations(of_gas: Settings, rows: pd.DataFrame) -> CovarianceModel:
         # A site's receptors at one time, which only their places tell apart, share the model's error.
         along = Exponential("time", pd.Timedelta(settings.timescale), within="site", across=...)
         errors = along.with_std(model) + Independent().with_std(measured)
-    return with_unknown(errors, settings.unknown if len(rows) else None, of_gas.named("obs_std"))
+    errors = with_unknown(errors, settings.unknown if len(rows) else None, of_gas.named("obs_std"))
+    return with_tails(errors, settings.student_df)
 
 
 def _floor(given: str | float | Mapping[str, str | float], rows: pd.DataFrame, unit: str) -> pd.Series:

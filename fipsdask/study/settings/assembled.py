@@ -9,7 +9,7 @@ from pydantic import Field, PlainValidator, model_validator
 
 from fipsdask.readers.imi_run.errors import Choices
 from fipsdask.study.settings.describing import written_as
-from fipsdask.study.settings.unknowns import UnknownFactor
+from fipsdask.study.settings.unknowns import Freedoms, UnknownFactor
 from fipsdask.study.settings.values import Names, OneFile, Place, Positive, Section, Stamp, Word
 
 
@@ -79,6 +79,9 @@ class Imi(Section):
     """A factor on the prior std of the emissions, which is inferred from the data."""
     obs_error_factor: UnknownFactor | None = None
     """A factor on the std of the observations, which is inferred from the data."""
+    student_df: Freedoms | None = None
+    """The degrees of freedom of Student-t errors, such as 4, so that outliers do not drag the result. The stds of
+    the observations are then their scales. By default errors are Gaussian."""
     inventory: OneFile | None = None
     """A file of the prior emissions that the elements scale. By default they scale HEMCO's files in the run's
     folder."""
@@ -144,6 +147,9 @@ class Matrices(Section):
     """A factor on `prior_std`, which is inferred from the data."""
     obs_std_factor: UnknownFactor | None = None
     """A factor on `obs_std`, which is inferred from the data."""
+    student_df: Freedoms | None = None
+    """The degrees of freedom of Student-t errors, such as 4, so that outliers do not drag the result. `obs_std` is
+    then their scale. By default errors are Gaussian."""
 
     @property
     def inputs(self) -> set[Path]:
@@ -182,6 +188,9 @@ class Regression(Section):
     noise_std_factor: UnknownFactor | None = None
     """A factor on `noise_std`, which is inferred from the data. Without a `noise_std`, this is the prior of the std
     itself, which is otherwise flat."""
+    student_df: Freedoms | None = None
+    """The degrees of freedom of Student-t errors, such as 4, so that outliers do not drag the result. `noise_std`
+    is then their scale. By default errors are Gaussian."""
 
     @model_validator(mode="after")
     def _is_a_model(self) -> Self:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from fipsdask import limits
-from fipsdask.study.settings.unknowns import UnknownFactor
+from fipsdask.study.settings.unknowns import Freedoms, UnknownFactor
 from fipsdask.study.settings.values import (
     Amount,
     Count,
@@ -192,6 +192,18 @@ class Errors(Section):
     unknown: UnknownFactor | None = None
     """A factor on the whole error, which is inferred from the data and named `obs_std`. With `by = "site"` there is one
     for each site."""
+    student_df: Freedoms | None = None
+    """The degrees of freedom of Student-t errors, such as 4, so that outliers do not drag the result. The whole
+    error is then their scale. By default errors are Gaussian."""
+
+    @model_validator(mode="after")
+    def _is_independent(self) -> Self:
+        if self.student_df is not None and self.timescale is not None:
+            raise ValueError(
+                "has both 'student_df' and 'timescale', but Student-t errors are independent. Remove 'timescale', and "
+                "average the observations over about that time"
+            )
+        return self
 
     @model_validator(mode="after")
     def _has_a_share(self) -> Self:

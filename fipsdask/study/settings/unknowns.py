@@ -1,10 +1,12 @@
 """The keys of a prior's spread: its std, its timescale and an unknown factor."""
 
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import ConfigDict, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from fipsdask.study.settings.values import Amount, Duration, Section, Word
+
+Freedoms = Annotated[float, Field(ge=1, allow_inf_nan=False)]  # of Student-t errors
 
 
 class UnknownFactor(Section):
