@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import repeat
 
 import numpy as np
@@ -32,9 +33,21 @@ def first_tangent(landscape: Landscape) -> Tangent:
     return tangent
 
 
-def tangent_near(landscape: Landscape, state: Floats, dual: Floats | None = None) -> Tangent | None:
+def peak_near(landscape: Landscape, state: Floats, dual: Floats | None = None) -> Step:
+    """Return what `find_peak` does, from near a state. `dual` is that state's under a similar prior."""
     point = landscape.point(*landscape.near(state, dual))
-    return Tangent.at(landscape, point) if np.isfinite(point.modeled).all() else None
+    if not np.isfinite(point.modeled).all() or (tangent := Tangent.at(landscape, point)) is None:
+        tangent = first_tangent(landscape)
+    return find_peak(tangent)
+
+
+def state_mode(peak: Tangent) -> Floats:
+    """Return the peak of the density of x, given that of the density in which lognormal elements count by their logs."""
+    if not peak.landscape.is_log.any():
+        return peak.state
+    landscape = replace(peak.landscape, of_x=True)
+    point = replace(peak.point, dual=peak.point.dual + landscape.is_log)
+    return find_peak(Tangent(landscape, point, peak.jacobian)).tangent.state
 
 
 def find_peak(tangent: Tangent) -> Step:
