@@ -9,11 +9,10 @@ from operator import attrgetter
 import numpy as np
 
 from fipsdask.errors import SolveError
-from fipsdask.inference.nonlinear.landscape import Landscape, Point
-from fipsdask.inference.nonlinear.search import find_peak, first_tangent, peak_near, state_mode
+from fipsdask.inference.nonlinear.landscape import Point
+from fipsdask.inference.nonlinear.search import find_peak, first_tangent, peak_near, starting_landscape, state_mode
 from fipsdask.inference.nonlinear.steps import Tangent
 from fipsdask.inference.protocol import Drawer, Inference
-from fipsdask.inference.unknowns.starts import starting_values
 from fipsdask.linalg.arrays import Floats
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.convergence import Convergence
@@ -31,10 +30,6 @@ MOST_ROUNDS = 50  # of finding the peak and the Unknowns in turn
 SETTLED = 0.01  # the mean square of the last round's move, in posterior stds
 CHECKED_DRAWS = 32
 MOST_NONLINEARITY = 0.5  # beyond which a warning is logged
-
-
-def starting_landscape(data: Pass, gamma: float, convergence: Convergence) -> Landscape:
-    return Landscape(data, gamma, np.array(list(starting_values(data.inputs).values())), convergence)
 
 
 def linearized(inputs: Aligned, tangent: Tangent) -> Aligned:

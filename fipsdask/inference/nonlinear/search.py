@@ -10,7 +10,10 @@ import numpy as np
 from fipsdask.errors import InputError, SolveError
 from fipsdask.inference.nonlinear.landscape import Landscape, Point
 from fipsdask.inference.nonlinear.steps import Step, Tangent
+from fipsdask.inference.unknowns.starts import starting_values
 from fipsdask.linalg.arrays import Floats
+from fipsdask.linalg.convergence import Convergence
+from fipsdask.solvers.statistics.passes import Pass
 
 MOST_STEPS = 1000
 LEAST_DAMPING, FIRST_DAMPING, MOST_DAMPING = 1e-18, 1e-3, 1e18
@@ -21,6 +24,10 @@ SETTLED, STALLED = 1e-14, 5e-5
 MOST_PROBED, CURVATURE_STEPS = 50, 5
 LEAST_RISE = 0.01  # of what the tangent predicts, one std from a peak
 ADVICE = "Give a prior that is nearer, since it is the first guess, or a tighter one."
+
+
+def starting_landscape(data: Pass, gamma: float, convergence: Convergence) -> Landscape:
+    return Landscape(data, gamma, np.array(list(starting_values(data.inputs).values())), convergence)
 
 
 def first_tangent(landscape: Landscape) -> Tangent:
