@@ -32,16 +32,6 @@ CHECKED_DRAWS = 32
 MOST_NONLINEARITY = 0.5  # beyond which a warning is logged
 
 
-def linearized(inputs: Aligned, tangent: Tangent) -> Aligned:
-    """Return the problem with f(x̂) + J(x - x̂) for f(x). Flat elements are counted from x̂, which keeps their digits."""
-    state, rows, prior = tangent.state, inputs.obs.space, inputs.prior.values.copy()
-    prior[inputs.prior_cov.flat] = state[inputs.prior_cov.flat]
-    offset = tangent.point.modeled - tangent.jacobian @ state + (0 if inputs.offset is None else inputs.offset.values)
-    forward = Operator(tangent.jacobian, rows, inputs.prior.space)
-    mean, constant = Vector(prior, inputs.prior.space), Vector(offset, rows)
-    return Aligned(mean, inputs.prior_cov, inputs.obs, inputs.obs_cov, forward, constant, inputs.parameters)
-
-
 def _of_linear(name: str) -> property:
     return property(attrgetter(f"linear.{name}"))
 
@@ -59,8 +49,7 @@ class LaplaceInference(Inference):
         data = self.data
         tangent = find_peak(first_tangent(starting_landscape(data, self.gamma, self.convergence))).tangent
         for _ in range(MOST_ROUNDS):
-            own = Pass(linearized(data.inputs, tangent), data.plan, Scratch(data.scratch))
-            linear = self.infer(own, self.gamma, self.convergence)
+            linear = self.infer(tangent.as_problem(), self.gamma, self.convergence)
             if not data.inputs.parameters:
                 return linear, tangent, tangent
             landscape = replace(tangent.landscape, numbers=linear.unknowns["q0.5"].to_numpy())

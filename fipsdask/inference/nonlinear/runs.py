@@ -4,13 +4,18 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy import sparse
+from scipy.sparse.linalg import LinearOperator
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import EPSILON, Floats, Ints, cut
 from fipsdask.linalg.differences import FIRST_STEP, Difference, best_difference, difference, power_of_two
 from fipsdask.model.inputs import Aligned
+from fipsdask.model.operators.adjoint import check_adjoint
+from fipsdask.model.operators.free import LinearModel
 from fipsdask.model.operators.nonlinear import Function, Jacobian, ResultError, function_of
+from fipsdask.model.operators.operator import Operator
+from fipsdask.runtime.products import Products
+from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.statistics.passes import Pass
 
 MOST_CHECKED = 20  # directions. Up to so many elements are checked one by one, and more in groups.
@@ -53,9 +58,10 @@ class Runs:
     """Stays on the client, and remembers the steps that suited the last differences."""
 
     def __init__(self, data: Pass, inputs: Aligned) -> None:
-        self.inputs, self.scratch, self.slots = inputs, data.scratch, data.plan.resources.slots
+        self.inputs, self.scratch, self.slots = data.inputs, data.scratch, data.plan.resources.slots
         self.probe = Probe.of(inputs)
         self._shared = self.scratch.share(self.probe)
+        self._is_iterated = data.plan.products is not None
         self.steps = np.zeros(inputs.shape[1])
 
     def modeled(self, states: Floats) -> Floats:
@@ -75,8 +81,9 @@ class Runs:
 
     def jacobian(self, state: Floats, modeled: Floats) -> Jacobian | None:
         """Return the derivatives, or None if there are none at this state."""
-        if self.probe.function.derivatives is not None:
-            return self.scratch.call("run Jacobian", _given, state, self._shared)
+        if self.probe.function.has_jacobian:
+            given = self.scratch.call("run Jacobian", _given, state, self._shared)
+            return self._formed(given) if isinstance(given, LinearOperator) else given
         free, out = np.flatnonzero(self.probe.stds), np.zeros(self.inputs.shape)
         steps = np.where(self.steps > 0, self.steps, FIRST_STEP * self.probe.sizes(state))
         shares = [free[some] for some in cut(len(free), max(-(-len(free) // (2 * self.slots)), 1))]
@@ -87,10 +94,21 @@ class Runs:
             out[:, k], self.steps[k] = column.slope, column.step if column.bend < 0.01 * column.change else 0.0
         return out
 
+    def _formed(self, jacobian: LinearOperator) -> Jacobian:
+        """Return the entries, unless the plan is to iterate on products."""
+        if self._is_iterated:
+            return jacobian
+        products = Products(LinearModel(jacobian), Scratch(self.scratch), may_form=True)
+        products.form()
+        return Operator(products, self.inputs.obs.space, self.inputs.prior.space).dense()
+
     def check(self, state: Floats, modeled: Floats, jacobian: Jacobian, where: str) -> None:
         """Refuse a given Jacobian that is not the function's."""
-        if self.probe.function.derivatives is None or not len(free := np.flatnonzero(self.probe.stds)):
+        if not self.probe.function.has_jacobian or not len(free := np.flatnonzero(self.probe.stds)):
             return
+        if isinstance(jacobian, LinearOperator):
+            model = LinearModel(jacobian)
+            check_adjoint(model.times, model.transposed_times, self.probe.stds, 1 / self.probe.weights)
         groups, (lower, upper) = np.array_split(free, min(len(free), MOST_CHECKED)), self.probe.bounds
         rng, sizes = np.random.default_rng(0), self.probe.sizes(state)
         signs = rng.choice([-1.0, 1.0], len(state))
@@ -113,7 +131,7 @@ class Runs:
     def column_squares(self, jacobian: Jacobian) -> Floats:
         """Return the squared length of each column in units of the errors. For a LinearOperator it is an estimate."""
         weights = self.probe.weights
-        if isinstance(jacobian, np.ndarray) or sparse.issparse(jacobian):
+        if not isinstance(jacobian, LinearOperator):
             return np.asarray(weights**2 @ jacobian**2)
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(weights), 8))
         return np.asarray(np.mean((jacobian.T @ (weights[:, None] * signs)) ** 2, axis=1))
@@ -128,7 +146,7 @@ def _at_first_guess(state: Floats, probe: Probe) -> Floats:
     try:
         with np.errstate(all="ignore"):
             modeled, name = probe.function(state), "jacobian"
-            if probe.function.derivatives is not None:
+            if probe.function.has_jacobian:
                 probe.function.jacobian(state)
     except ResultError:
         raise

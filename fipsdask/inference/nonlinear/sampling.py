@@ -39,11 +39,11 @@ class Differentiated:
 
     def jacobian(self, state: Floats, modeled: Floats) -> Jacobian:
         probe, (lower, upper) = self.probe, self.probe.bounds
-        if probe.function.derivatives is not None and np.isfinite(modeled).all():
+        if probe.function.has_jacobian and np.isfinite(modeled).all():
             if (found := probe.function.attempt_jacobian(state)) is not None:
                 return found
         out = np.zeros((len(state), len(modeled)))
-        if probe.function.derivatives is None and np.isfinite(modeled).all():
+        if not probe.function.has_jacobian and np.isfinite(modeled).all():
             moved = state + np.minimum(self.steps, 1e-3 * np.minimum(state - lower, upper - state))
             for k in np.flatnonzero((moved > state) & (probe.stds > 0)):
                 beside = state.copy()
@@ -104,6 +104,10 @@ class NonlinearModel(RowModel):
         # One-sided differences want shorter steps than the central ones that suited the peak.
         return Differentiated(runs.probe, np.where(runs.steps > 0, runs.steps, FIRST_STEP * sizes) / 8)
 
+    @cached_property
+    def linear(self) -> Pass:
+        return self._peak.as_problem()
+
     def check_flat(self) -> None:
         """The search for a peak has done so."""
 
@@ -146,7 +150,7 @@ def _seconds(probe: Probe, state: Floats) -> float:
     while len(times) < 3 and sum(times) < 60:
         began = time.perf_counter()
         probe(state)
-        if probe.function.derivatives is not None:
+        if probe.function.has_jacobian:
             probe.function.attempt_jacobian(state)
         times.append(time.perf_counter() - began)
     return min(times)

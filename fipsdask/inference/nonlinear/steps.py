@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from fipsdask.errors import InputError, SolveError
+from fipsdask.inference.matrix_free import MatrixFreeInference
 from fipsdask.inference.nonlinear.landscape import Landscape, Point
 from fipsdask.linalg.arrays import EPSILON, Floats
 from fipsdask.linalg.covariances import composites
@@ -20,6 +20,7 @@ from fipsdask.model.operators.nonlinear import Jacobian
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.unknown import Flat, Parameters
 from fipsdask.model.vector import Vector
+from fipsdask.runtime.products import Products
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.gaussian.protocol import Solution
 from fipsdask.solvers.methods import solver_for
@@ -54,8 +55,7 @@ class Tangent:
         """The derivatives along the place."""
         if not self.landscape.is_log.any():
             return self.jacobian
-        slopes = sparse.diags_array(np.where(self.landscape.is_log, self.state, 1.0))
-        return self.jacobian @ (aslinearoperator(slopes) if isinstance(self.jacobian, LinearOperator) else slopes)
+        return self.jacobian @ sparse.diags_array(np.where(self.landscape.is_log, self.state, 1.0))
 
     @cached_property
     def residuals(self) -> Floats:
@@ -123,14 +123,33 @@ class Tangent:
         land, plan, rows = self.landscape, self.landscape.data.plan, self.landscape.inputs.obs.space
         noise = Covariance(composites.scaled(land.inputs.obs_cov.matrix, self._weights**-0.5), rows)
         inputs = Aligned(mean, spread, Vector(self.residuals, rows), noise, self._operator, None, Parameters([]))
+        scratch = Scratch(land.data.scratch)
+        if plan.products is not None:
+            return MatrixFreeInference.of(Pass(inputs, plan, scratch), land.gamma, land.convergence).solution
         plan = project(plan.method, Sizes.of(inputs, plan.resources), plan.resources)
-        solver = solver_for(Pass(inputs, plan, Scratch(land.data.scratch)), convergence=land.convergence)
         with inputs.naming_faults():
-            return solver.solve(land.gamma).solution
+            return solver_for(Pass(inputs, plan, scratch), convergence=land.convergence).solve(land.gamma).solution
 
     @cached_property
     def _operator(self) -> Operator:
-        return Operator(self.matrix, self.landscape.inputs.obs.space, self.landscape.inputs.prior.space)
+        return self._labelled(self.matrix)
+
+    def _labelled(self, jacobian: Jacobian) -> Operator:
+        data = self.landscape.data
+        forward = Operator(jacobian, data.inputs.obs.space, data.inputs.prior.space)
+        if data.plan.products is None:
+            return forward
+        return Operator(Products(forward.matrix, data.scratch, may_form=False), forward.rows, forward.cols)
+
+    def as_problem(self) -> Pass:
+        """Return the problem with f(x̂) + J(x - x̂) for f(x). Flat elements count from x̂, which keeps their digits."""
+        data, state, given = self.landscape.data, self.state, self.landscape.data.inputs
+        mean, offset = given.prior.values.copy(), self.point.modeled - self.jacobian @ state
+        mean[given.prior_cov.flat] = state[given.prior_cov.flat]
+        constant = Vector(offset if given.offset is None else offset + given.offset.values, given.obs.space)
+        prior, forward = Vector(mean, given.prior.space), self._labelled(self.jacobian)
+        inputs = Aligned(prior, given.prior_cov, given.obs, given.obs_cov, forward, constant, given.parameters)
+        return Pass(inputs, data.plan, Scratch(data.scratch))
 
 
 @dataclass(frozen=True, eq=False)

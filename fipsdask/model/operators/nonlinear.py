@@ -1,9 +1,15 @@
 """A forward model that is a function of the state, and no matrix."""
 
+import pickle
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from threading import RLock
 from typing import Any
+from uuid import uuid4
+from weakref import WeakValueDictionary
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -37,7 +43,7 @@ class Nonlinear(Operator):
     ----------
     function : callable
         Takes a NumPy vector in the order of `cols`, and returns one in the order of `rows`. Where the model is not
-        defined, it may return NaN or raise an exception. Several calls may run at once, in threads or on workers.
+        defined, it may return NaN or raise an exception. Each process runs one call at a time.
     rows, cols : Space
         The labels of the observations and of the state. The Problem may have them in another order.
     jacobian : callable, optional
@@ -70,20 +76,60 @@ class Nonlinear(Operator):
             raise TypeError(f"Nonlinear takes a function of the state, not {type(function).__name__}.")
         if jacobian is not None and (not callable(jacobian) or isinstance(jacobian, LinearOperator)):
             raise TypeError(f"jacobian must be a function that returns the derivatives, not {type(jacobian).__name__}.")
-        super().__init__(Function(function, jacobian, (rows.size, cols.size)), rows, cols)
+        super().__init__(Function(UserCode(function, jacobian), (rows.size, cols.size)), rows, cols)
         self.function, self.jacobian = function, jacobian
 
 
 class ResultError(InputError):
-    """The function or its Jacobian returned the wrong kind of thing, which no other state would mend."""
+    """The function or its Jacobian has a fault that no other state would mend, such as a result of the wrong shape."""
+
+
+# Models keep work arrays and files of their own, so each process runs one call at a time.
+_one_at_a_time = RLock()
+_originals = WeakValueDictionary[str, "UserCode"]()
+
+
+@dataclass(frozen=True, eq=False)
+class UserCode:
+    """The user's functions. The process that has them always calls those, and any other gets a copy."""
+
+    function: Callable[[Floats], Any]
+    jacobian: Callable[[Floats], Jacobian] | None
+    token: str = field(default_factory=lambda: uuid4().hex)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Travel as plain bytes, since the arrays in a scratch file are read-only and a model may write to its own."""
+        _originals[self.token] = self
+        try:
+            with _one_at_a_time:
+                return _received, (self.token, cloudpickle.dumps((self.function, self.jacobian)))
+        except (TypeError, ValueError, pickle.PicklingError) as error:  # which matters only to another process
+            return _received, (self.token, str(error))
+
+
+def _received(token: str, pickled: bytes | str) -> UserCode:
+    return _originals.get(token) or _copy(pickled)
+
+
+@lru_cache(2)
+def _copy(pickled: bytes | str) -> UserCode:
+    if isinstance(pickled, bytes):
+        return UserCode(*pickle.loads(pickled))
+
+    def refuse(_: Floats) -> Floats:
+        raise ResultError(
+            f"The Nonlinear model cannot be sent to the workers: {pickled}. Open files, locks and connections "
+            "inside its function, or solve without a client."
+        )
+
+    return UserCode(refuse, None)
 
 
 @dataclass(frozen=True, eq=False)
 class Function(Matrix):
     """Stands where a matrix would, so that labels arrange it and predictions apply it. It is fit for tasks."""
 
-    function: Callable[[Floats], Any]
-    derivatives: Callable[[Floats], Jacobian] | None
+    code: UserCode
     given_shape: tuple[int, int]
     rows: Ints | None = None  # as in Arranged
     places: Ints | None = None
@@ -91,6 +137,10 @@ class Function(Matrix):
     @property
     def shape(self) -> tuple[int, int]:
         return self.given_shape if self.rows is None else (len(self.rows), self.given_shape[1])
+
+    @property
+    def has_jacobian(self) -> bool:
+        return self.code.jacobian is not None
 
     @property
     def weight(self) -> MatrixSize:
@@ -112,7 +162,8 @@ class Function(Matrix):
         return out
 
     def __call__(self, state: Floats) -> Floats:
-        values = _as_array(self.function(self._argument(state)), "function", self.given_shape[:1])
+        with _one_at_a_time:
+            values = _as_array(self.code.function(self._argument(state)), "function", self.given_shape[:1])
         return values if self.rows is None else values[self.rows]
 
     def attempt(self, state: Floats) -> Floats:
@@ -126,18 +177,21 @@ class Function(Matrix):
 
     def jacobian(self, state: Floats) -> Jacobian:
         """Return the derivatives that the user's function gives."""
-        assert self.derivatives is not None
-        found = self.derivatives(self._argument(state))
-        columns = None if self.places is None else inverse_order(self.places)
-        if not isinstance(found, LinearOperator) and not sparse.issparse(found):
-            found = _as_array(found, "jacobian", self.given_shape)
+        assert self.code.jacobian is not None
+        with _one_at_a_time:
+            found = self.code.jacobian(self._argument(state))
+            if sparse.issparse(found):
+                found = sparse.csr_array(found, dtype=np.float64, copy=True)
+            elif hasattr(found, "matvec"):
+                found = aslinearoperator(found)
+            else:
+                found = _as_array(found, "jacobian", self.given_shape)
         _check_shape(found.shape, "jacobian", self.given_shape)
         if isinstance(found, LinearOperator):
             found = found if self.rows is None else _picking(self.rows, found.shape[0]) @ found
             return found if self.places is None else found @ _picking(self.places, found.shape[1])
-        found = sparse.csr_array(found, dtype=np.float64, copy=True) if sparse.issparse(found) else found
         found = found if self.rows is None else found[self.rows]
-        return found if columns is None else found[:, columns]
+        return found if self.places is None else found[:, inverse_order(self.places)]
 
     def attempt_jacobian(self, state: Floats) -> Jacobian | None:
         """Return `jacobian`, or None if it fails at this state or is not finite."""
