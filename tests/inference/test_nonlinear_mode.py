@@ -81,7 +81,9 @@ def test_nist(name, start, has_jacobian, is_unknown):
         return np.array([model(b + 1e-100j * unit, x).imag * 1e100 for unit in np.eye(len(b))]).T
 
     errors = fd.Unknown("std", fd.Flat()) if is_unknown else std
-    problem = problem_of(lambda b: model(b, x), table[:, start], y, None, errors, by_complex_steps if has_jacobian else None)
+    problem = problem_of(
+        lambda b: model(b, x), table[:, start], y, None, errors, by_complex_steps if has_jacobian else None
+    )
     try:
         post = laplace(problem)
     except fd.SolveError:
