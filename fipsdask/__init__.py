@@ -22,6 +22,7 @@ lazy from fipsdask.model.covariances.correlation import Constant, Exponential, G
 lazy from fipsdask.model.covariances.covariance import Covariance
 lazy from fipsdask.model.covariances.kronecker import Kronecker
 lazy from fipsdask.model.covariances.student import StudentT
+lazy from fipsdask.model.operators.nonlinear import Nonlinear
 lazy from fipsdask.model.operators.operator import Operator
 lazy from fipsdask.model.space import Space
 lazy from fipsdask.model.unknown import Flat, Unknown
@@ -56,6 +57,7 @@ __all__ = [
     "Kronecker",
     "Lognormal",
     "Matern",
+    "Nonlinear",
     "NotGaussianError",
     "Operator",
     "Plan",

@@ -1,7 +1,7 @@
 """The graphs of draws: one task makes each chunk, and each later stage maps a chunk to a chunk."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import ceil
 from numbers import Integral
 from typing import Any
@@ -44,6 +44,7 @@ class Generation:
     scratch: Scratch
     gamma: float = 1.0
     chains: int = 1  # that the draws come from, one after another, in the lengths that `np.array_split` gives
+    attrs: dict[str, str] = field(default_factory=dict)  # that name an approximation, for whatever is made of them
 
     def values_of(self, wanted: Parameters) -> Floats:
         """Return draw x `wanted`. A number that the problem lacks, such as a new site's, comes from its prior."""

@@ -79,6 +79,7 @@ class Draws:
             return self._unknown(block)
         index = self.space[block]
         array = grids.unflatten(self.data[:, self.space.slices[block]], index, block, ("draw",))
+        array.attrs |= self.origin.attrs
         return array.squeeze("label", drop=True) if index.names == ["label"] and len(index) == 1 else array
 
     def to_xarray(self) -> xr.DataArray:
@@ -244,10 +245,11 @@ class Draws:
         return quantiles([self], q)[0]
 
     def _repr_html_(self) -> str:
-        return notebook.sizes("Draws", {"labels": self.space.blocks}, {"count": f"{self.count:,}"})
+        return notebook.sizes("Draws", {"labels": self.space.blocks}, {"count": f"{self.count:,}"} | self.origin.attrs)
 
     def __repr__(self) -> str:
-        return f"Draws({self.count:,} of {self.space})"
+        named = "".join(f", {value} {name}" for name, value in self.origin.attrs.items())
+        return f"Draws({self.count:,} of {self.space}{named})"
 
 
 def quantiles(several: Sequence[Draws], q: float | Sequence[float]) -> list[pd.DataFrame]:
@@ -279,7 +281,10 @@ def quantiles(several: Sequence[Draws], q: float | Sequence[float]) -> list[pd.D
         [draws.data for draws in several], partial(quantiles_in_place, probabilities=levels), several[0].origin.scratch
     )
     columns = pd.Index(levels, name="quantile")
-    return [pd.DataFrame(values, draws.space.index, columns) for draws, values in zip(several, found, strict=True)]
+    tables = [pd.DataFrame(values, draws.space.index, columns) for draws, values in zip(several, found, strict=True)]
+    for table, draws in zip(tables, several, strict=True):
+        table.attrs |= draws.origin.attrs
+    return tables
 
 
 def probabilities(q: float | Sequence[float]) -> Floats:
@@ -303,6 +308,7 @@ def generate(
     scratch: Scratch,
     gamma: float = 1.0,
     chains: int = 1,
+    attrs: dict[str, str] | None = None,
 ) -> Draws:
     """Return lazy draws of the state, made up to `chunk` at a time.
 
@@ -311,5 +317,6 @@ def generate(
     count, chunk = whole_number(count, "count of draws", most=limits.DRAWS), whole_number(chunk, "chunk")
     entropy: Any = np.random.SeedSequence(None if seed is None else whole_number(seed, "seed", 0)).entropy
     sample, unknowns = source(entropy, count)
-    origin, space = Generation(inputs, entropy, unknowns, scratch, gamma, min(chains, count)), inputs.prior.space
+    origin = Generation(inputs, entropy, unknowns, scratch, gamma, min(chains, count), attrs or {})
+    space = inputs.prior.space
     return Draws(first_stage(sample, space.size, chunk, origin), space, origin, Population(inputs.prior))

@@ -15,6 +15,7 @@ from fipsdask.draws.chunks import default_chunk
 from fipsdask.draws.draws import Draws, generate
 from fipsdask.errors import InputError, NotGaussianError
 from fipsdask.inference.kept_draws import resumable_draws
+from fipsdask.inference.nonlinear.laplace import LaplaceInference
 from fipsdask.inference.protocol import Inference, PosteriorSamples
 from fipsdask.inference.sampled.inference import SampledInference
 from fipsdask.linalg.arrays import Floats, Ints
@@ -308,11 +309,19 @@ class Posterior:
             table = aggregates.uncertainty_table(prior, self.variances.values, np.abs(prior), self.space, is_definite)
             if np.any(error := self.inference.variances.error):
                 table["posterior_std_error"] = (error / (2 * table["posterior_std"])).fillna(0.0)
-            return table
+            return self._named(table)
         rows, weights = self._weights(W)
         before, after = aggregates.variances(self.inference, weights)
         bound = replace(weights, values=abs(weights.values)).times(np.sqrt(np.abs(np.nan_to_num(prior, posinf=0)))) ** 2
-        return aggregates.uncertainty_table(before, after, bound, rows, is_definite)
+        return self._named(aggregates.uncertainty_table(before, after, bound, rows, is_definite))
+
+    def _named(self, table: pd.DataFrame) -> pd.DataFrame:
+        table.attrs |= self._attrs
+        return table
+
+    @property
+    def _attrs(self) -> dict[str, str]:
+        return {"approximation": "Laplace"} if self.is_laplace else {}
 
     def _weights(self, W: Operator | None) -> tuple[Space, Block]:
         if W is None:
@@ -431,6 +440,8 @@ class Posterior:
         >>> posterior.sample.rows
         array([0, 1, 2])
         """
+        if self.plan.runs is not None:  # a function gives all of its rows at once
+            return ObservationSample(np.arange(len(self.problem.obs)), self.problem.forward)
         with self.problem.naming_faults():
             picked = self.inference.rows
         rows, observed = self.problem.row_pass.order[picked.places], self.problem.obs.space
@@ -527,6 +538,33 @@ class Posterior:
         False
         """
         return self.inference.is_sampled
+
+    @property
+    def is_laplace(self) -> bool:
+        """Whether a `Nonlinear` model is replaced by its tangent at the mode, as ``solve(problem, sample=False)`` does.
+
+        The mode is then exact, but the mean, the stds and the draws are approximate. See `nonlinearity`.
+
+        Examples
+        --------
+        >>> posterior.is_laplace
+        False
+        """
+        return isinstance(self.inference, LaplaceInference)
+
+    @property
+    def nonlinearity(self) -> float:
+        """How far a Laplace result is from the true posterior. It is 0 for any other result.
+
+        It is the std of log(true density / approximate density) over 32 draws, and infinite if the model fails at
+        one. To first order, no mean is wrong by more than this many posterior stds. Above 0.5, `solve` logs a warning.
+
+        Examples
+        --------
+        >>> posterior.nonlinearity
+        0.0
+        """
+        return self.inference.nonlinearity if isinstance(self.inference, LaplaceInference) else 0.0
 
     @property
     def _samples(self) -> PosteriorSamples:
@@ -663,7 +701,7 @@ class Posterior:
             chunk = default_chunk(count, self.plan.panel, self.plan.resources.slots)
         own = self.inference
         source = own.draws if seed is None else partial(resumable_draws, own)  # no later call has the same entropy
-        return generate(source, self.problem, count, seed, chunk, own.scratch, self.gamma, own.chains)
+        return generate(source, self.problem, count, seed, chunk, own.scratch, self.gamma, own.chains, self._attrs)
 
     def cross_validate(self, by: Any = None) -> pd.DataFrame:
         """Return how well the other observations predict each group, as solving without the group would.
@@ -691,7 +729,7 @@ class Posterior:
               hill  -0.07          0.00
               town  -1.20          0.55
         """
-        own = self.inference
+        own = self.inference.linear if isinstance(self.inference, LaplaceInference) else self.inference
         whole = own if isinstance(own, SampledInference) else self._offered(own.holdout, "held-out scores")
         with self.problem.naming_faults():
             return cross_validate(self.problem, whole, by)
@@ -871,8 +909,9 @@ class Posterior:
         save_posterior(self.problem, saved, path, overwrite)
 
     def _repr_html_(self) -> str:
-        facts = {"method": self.method, "gamma": f"{self.gamma:g}"}
+        facts = {"method": self.method, "gamma": f"{self.gamma:g}"} | self._attrs
         return notebook.sizes("Posterior", {"state": self.space.blocks, "obs": self.problem.obs.space.blocks}, facts)
 
     def __repr__(self) -> str:
-        return f"Posterior(method={self.method!r}, gamma={self.gamma:g}, problem={self.problem})"
+        laplace = f"Laplace approximation, nonlinearity={self.nonlinearity:.2g}, " if self.is_laplace else ""
+        return f"Posterior({laplace}method={self.method!r}, gamma={self.gamma:g}, problem={self.problem})"

@@ -3,12 +3,14 @@
 import logging
 
 from fipsdask import limits
-from fipsdask.errors import SolveError, WideFrontError
+from fipsdask.errors import InputError, SolveError, WideFrontError
 from fipsdask.inference import matrix_free
-from fipsdask.inference.choice import inference_for, is_gaussian
+from fipsdask.inference.choice import inference_for, is_gaussian, is_sampled
+from fipsdask.inference.nonlinear.sampling import check_affordable
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.model.labels import counted
 from fipsdask.model.operators.free import is_matrix_free
+from fipsdask.model.operators.nonlinear import function_of
 from fipsdask.posterior import migration
 from fipsdask.posterior.posterior import REVISION, Posterior, checked_gamma
 from fipsdask.problem import Problem
@@ -18,6 +20,7 @@ from fipsdask.runtime.resources import Resources, current_client
 from fipsdask.runtime.scratch import FolderPath, Scratch, check_visible, scratch_place
 from fipsdask.solvers.methods import METHODS
 from fipsdask.solvers.planning.choice import choose, fallback_for, project
+from fipsdask.solvers.planning.nonlinear import plan_nonlinear
 from fipsdask.solvers.planning.plan import Plan
 from fipsdask.solvers.planning.products import plan_products
 from fipsdask.solvers.planning.sizes import Sizes
@@ -38,6 +41,7 @@ def plan(
     threads: int | None = None,
     workdir: FolderPath | None = None,
     checkpoints: FolderPath | None = None,
+    sample: bool | None = None,
 ) -> Plan:
     """Return how a problem would be solved and what that would cost, without reading H.
 
@@ -56,6 +60,9 @@ def plan(
         The folder whose free space is checked. For the current client or process, the default is the temporary folder.
     checkpoints : path, optional
         As for `solve`. A factor that an earlier solve has kept here, or in `workdir`, needs no more room.
+    sample : bool, optional
+        As for `solve`. The plan of a `Nonlinear` model counts its runs. If it has a large Jacobian, that is called
+        once, to learn its form.
 
     Returns
     -------
@@ -76,6 +83,13 @@ def plan(
     kept = _checkpoints(problem, workdir, checkpoints)
     scratch = scratch_place(workdir) if workdir is not None or workers is None else None
     resources = Resources.of(workers, memory, threads)
+    if sample not in (None, True, False):
+        raise InputError(f"sample must be True, False or None, not {sample!r}.")
+    is_wanted = sample is None or bool(sample)
+    if (function := function_of(problem.forward.matrix)) is not None:
+        return plan_nonlinear(problem, function, is_wanted, method, resources, scratch)
+    if not is_wanted and is_sampled(problem):
+        raise InputError("sample=False is for a Nonlinear model. This linear problem must be sampled, so leave it out.")
     if is_matrix_free(problem.forward.matrix):
         return plan_products(problem, method, resources, scratch, is_gaussian(problem))
     return choose(problem, method, resources, scratch, kept)
@@ -91,6 +105,7 @@ def solve(
     max_iterations: int = Convergence.max_iterations,
     effective_size: int | None = None,
     checkpoints: FolderPath | None = None,
+    sample: bool | None = None,
 ) -> Posterior:
     r"""Return the posterior of a problem, computed on the current Dask client or else in this process.
 
@@ -123,6 +138,9 @@ def solve(
     checkpoints : path or str, optional
         Where the work on a stored problem is kept, so that a later solve does only what is new: after an append, a
         changed prior or an interruption. By default it is a folder within `workdir`, if that is given.
+    sample : bool, optional
+        For a `Nonlinear` model. By default its posterior is sampled, unless the model's runs would take over an hour,
+        which raises PlanError. True samples at any cost. False stops at the mode and the Laplace approximation.
 
     Returns
     -------
@@ -141,7 +159,7 @@ def solve(
     >>> posterior.mean["flux"].round(2).to_dict()
     {'north': 11.97, 'south': 9.57}
     """
-    gamma, chosen = checked_gamma(gamma), plan(problem, method, workdir=workdir, checkpoints=checkpoints)
+    gamma, chosen = checked_gamma(gamma), plan(problem, method, workdir=workdir, checkpoints=checkpoints, sample=sample)
     check_forward(problem)
     stored, _ = source_of(problem)
     check_workers(stored and stored.store)
@@ -158,6 +176,11 @@ def solve(
     convergence = Convergence(tolerance, max_iterations, effective_size)
     limits.check(max_iterations, limits.ITERATIONS, "max_iterations")
     limits.check(effective_size or 0, limits.EFFECTIVE_SIZE, "The effective_size")
+    if chosen.runs is not None:
+        data = Pass(problem, chosen, _scratch(workdir))
+        if sample is None:
+            check_affordable(data)
+        return _solved(problem, data, gamma, convergence, False)
     if chosen.products is not None:
         problem = matrix_free.with_products(problem, chosen.products, _scratch(workdir))
     fallback = fallback_for(chosen, scratch_place(workdir)) if method == "auto" else None

@@ -13,7 +13,7 @@ from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.covariances import composites, varying
 from fipsdask.model.covariances.student import errors_like
 from fipsdask.model.inputs import Inputs
-from fipsdask.model.operators.matrices import Array
+from fipsdask.model.operators.matrices import Array, arrange
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector
@@ -70,13 +70,13 @@ class ObservationFit:
         return min(float(2 * squares.mean() ** 2 / squares.var()), len(rows))
 
     def baseline(self, posterior: Posterior, prior: Floats | None = None) -> Floats | None:
-        """Return the modelled values without any flux, if there is a background.
+        """Return the modelled values without any flux, if there is a background and the model is linear.
 
         `prior` gives each observation's baseline a priori. By default that is the offset and the background's blocks.
         """
         assert self.sample is not None
         problem, chosen = posterior.problem, background_of(posterior.space)
-        if prior is None and problem.offset is None and not chosen.any():
+        if posterior.plan.runs is not None or (prior is None and problem.offset is None and not chosen.any()):
             return None
         state = posterior.mean.values - (0 if prior is None else problem.prior.values)
         solved = (self.sample.forward @ Vector(state * chosen, posterior.space)).values
@@ -121,7 +121,8 @@ def thinned(posterior: Posterior, count: int) -> ObservationSample:
     if len(sample.rows) <= most:
         return sample
     kept = np.random.default_rng(0).permutation(len(sample.rows)) < most  # a stride could alias with sites or hours
-    rows = Array.of(sample.forward.matrix.whole().take(np.flatnonzero(kept)))
+    matrix, which = sample.forward.matrix, np.flatnonzero(kept)
+    rows = Array.of(matrix.whole().take(which)) if posterior.plan.runs is None else arrange(matrix, which)
     return ObservationSample(sample.rows[kept], Operator(rows, sample.forward.rows.where(kept), sample.forward.cols))
 
 

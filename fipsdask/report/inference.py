@@ -84,6 +84,7 @@ class Export:
     observed: tuple[Space, Floats]
     left_out: list[str]
     chains: int  # of the posterior's draws
+    attrs: Mapping[str, str]  # that name an approximation
 
     @classmethod
     def of(
@@ -122,7 +123,7 @@ class Export:
         if others := len(problem.obs) - len(sample.rows):
             left_out.append(f"{others:,} of {len(problem.obs):,} observations")
         observed = sample.forward.rows, problem.obs.values[sample.rows]
-        return cls([offered[k][:2] for k in kept], arrays, observed, left_out, chains)
+        return cls([offered[k][:2] for k in kept], arrays, observed, left_out, chains, states.origin.attrs)
 
     def tree(self, computed: Mapping[str, list[Floats]], units: Mapping[str, str] | None = None) -> xr.DataTree:
         """Return the groups, given the values of `arrays`."""
@@ -136,7 +137,7 @@ class Export:
             groups["posterior_predictive"] = _dataset([(None, space, replicated)], {}, self.chains, as_grid=False)
             observed = _dataset([(None, space, values[None])], {}, 1, as_grid=False)
             groups["observed_data"] = observed.isel(chain=0, draw=0, drop=True)
-        attrs = {"inference_library": "fipsdask", "left_out": "; ".join(self.left_out) or "nothing"}
+        attrs = {"inference_library": "fipsdask", "left_out": "; ".join(self.left_out) or "nothing", **self.attrs}
         nodes = {group: groups[group].assign_attrs(attrs) for group in sorted(groups)}
         return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **nodes})
 

@@ -16,6 +16,7 @@ from fipsdask.linalg.blocks import Block
 from fipsdask.model.inputs import Aligned, Inputs
 from fipsdask.model.operators.free import is_matrix_free
 from fipsdask.model.operators.matrices import Arranged, MatrixSize, leaves
+from fipsdask.model.operators.nonlinear import function_of
 from fipsdask.model.row_pass import Checked, RowPass
 from fipsdask.runtime.cache import FIXED
 from fipsdask.runtime.places import Store, locate, relative
@@ -156,6 +157,12 @@ def check_forward(inputs: Inputs) -> None:
 
 def check_storable(inputs: Inputs) -> None:
     """Refuse an H that is code, before anything is written."""
+    if function_of(inputs.forward.matrix) is not None:
+        raise StoreError(
+            "A problem whose forward model is Nonlinear cannot be stored, nor can its posterior: a store holds "
+            "numbers, and no code. Nothing was written. Save the results that you need, such as mean, "
+            "uncertainty(W) or fipsdask.to_arviz(posterior)."
+        )
     if is_matrix_free(inputs.forward.matrix):
         raise StoreError(
             "A problem whose forward operator is a LinearOperator cannot be stored, nor can its posterior: a store "

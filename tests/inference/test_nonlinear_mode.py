@@ -168,7 +168,7 @@ def test_the_mode_under_each_prior_and_error(kind, sample):
     prior, errors, energy, bounds = COMBINED[kind]
 
     def guarded(x):
-        if kind == "bounded" and not np.all((0.45 <= x) & (x <= 1.7)):
+        if kind == "bounded" and not np.all((x >= 0.45) & (x <= 1.7)):
             pytest.fail(f"The model was run at {x}, outside its bounds.")
         return decay(x)
 

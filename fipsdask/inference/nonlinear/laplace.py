@@ -17,10 +17,6 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.linalg.sampling import RandomStreams
-from fipsdask.model.inputs import Aligned
-from fipsdask.model.operators.operator import Operator
-from fipsdask.model.vector import Vector
-from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.statistics.passes import Pass
 from fipsdask.store.checkpoints import Arrays
 

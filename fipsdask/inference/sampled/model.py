@@ -95,8 +95,13 @@ class SampledModel(ABC):
         return self.scratch.call("invert prior", _target, self.likelihood, *self.prior, self.starts, self.scratch)
 
     @property
+    def linear(self) -> Pass:
+        """What has rows of H to read: the problem itself, or the tangent of a nonlinear one."""
+        return self.data
+
+    @property
     def rows(self) -> RowSample:
-        return self.data.sample
+        return self.linear.sample
 
     def guesses(self, gamma: float) -> list[Floats]:
         """Return values of the free elements from which to look for peaks before the prior's mean, the best first."""

@@ -144,8 +144,11 @@ class RowModel(SampledModel):
         class_of = np.zeros(len(observed), np.int64) if self.classes is None else self.classes
         rest = class_of, loss_of(inputs), inputs.prior.values, as_run(self.free)
         with inputs.naming_faults():
-            given = forward_of(self.data), observed, inputs.obs_cov.matrix, *rest
+            given = self.forward(), observed, inputs.obs_cov.matrix, *rest
             return self.scratch.call("factor errors", _likelihood, self.scratch, *given)
+
+    def forward(self) -> Forward:
+        return forward_of(self.data)
 
     def check_flat(self) -> None:
         """Refuse flat elements that the observations do not determine."""

@@ -33,6 +33,20 @@ class ProductPlan:
 
 
 @dataclass(frozen=True)
+class ModelRuns:
+    """How often a nonlinear model is expected to run."""
+
+    to_mode: int
+    in_chains: int
+    jacobians: int  # calls of the one that is given
+
+    def __str__(self) -> str:
+        draws = f", and {self.in_chains:,} for exact draws" if self.in_chains else " and its Laplace approximation"
+        given = f"; {self.jacobians:,} of its jacobian" if self.jacobians else ""
+        return f"perhaps {self.to_mode:,} for the mode{draws}{given}"
+
+
+@dataclass(frozen=True)
 class Plan:
     """How a problem will be solved, and what that is projected to cost. `plan` makes one, and it prints as a table.
 
@@ -76,6 +90,7 @@ class Plan:
     rounds: int = 0  # in which teams of tasks add their tiles up between workers. With none, each task writes its own.
     batch_entries: int = 0  # of sparse rows that are grouped at a time
     products: ProductPlan | None = None  # if H is matrix-free
+    runs: ModelRuns | None = None  # if the model is nonlinear
 
     @property
     def peak_bytes(self) -> float:
@@ -122,6 +137,11 @@ class Plan:
             facts["time"] += ", and that of the products"
             facts["products"] = str(self.products)
             del facts["passes over H"]
+        if self.runs is not None:
+            facts["problem"] = f"{sizes.observations:,} observations, {sizes.elements:,} state elements, nonlinear"
+            facts["time"] = f"about {duration(self.seconds)}, and that of the model's runs"
+            facts["model runs"] = str(self.runs)
+            facts.pop("passes over H", None)
         return facts
 
     def _repr_html_(self) -> str:

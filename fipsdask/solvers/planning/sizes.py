@@ -64,6 +64,7 @@ class Sizes:
     unknowns: int  # numbers to integrate over
     classes: int | None  # of observations whose statistics serve for any Unknowns, or None if none do
     record: Record  # the state as steps in time
+    runs_function: bool = False  # whether chains run a nonlinear model
 
     @property
     def longest(self) -> int:
@@ -82,7 +83,7 @@ class Sizes:
     @property
     def needs_rows(self) -> bool:
         """Whether the statistics of one pass over H leave out something of the likelihood."""
-        return bool(self.student)
+        return bool(self.student) or self.runs_function
 
     @property
     def is_sampled(self) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, cut, fetch
 from fipsdask.model.inputs import Aligned
 from fipsdask.model.operators.matrices import Array
+from fipsdask.model.operators.nonlinear import function_of
 from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime.places import Store, free_bytes
 from fipsdask.runtime.progress import expect_rows
@@ -72,7 +73,10 @@ class Pass:
         return self.scratch.map(stage, function, cut(count, width), *common)
 
     def forward_times(self, panel: Floats) -> Floats:
-        """Return H @ panel."""
+        """Return H @ panel, or a nonlinear model's values for each column."""
+        if (function := function_of(self.inputs.forward.matrix)) is not None:
+            shares = [panel[:, some] for some in cut(panel.shape[1], -(-panel.shape[1] // self.plan.resources.slots))]
+            return np.hstack(self.scratch.map("run model", function.times, shares))
         out = np.zeros((self.inputs.shape[0], panel.shape[1]))
         if parts := self.by_shares("model observations", _forward_times, panel):
             out[self.inputs.row_pass.order] = np.concatenate(parts)
