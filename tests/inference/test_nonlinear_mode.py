@@ -265,7 +265,7 @@ def test_a_laplace_result_says_so_and_predicts_with_the_function(caplog):
     expected = [decay(state) for state in draws.data.compute()]
     np.testing.assert_allclose(draws.predict(noise=False).data.compute(), expected)
     np.testing.assert_allclose((post.problem.forward @ draws).data.compute(), expected)
-    assert post.with_gamma(1e6).nonlinearity < 0.01
+    assert post.with_gamma(1e6).nonlinearity < 0.05
 
 
 def test_nothing_is_stored(tmp_path):

@@ -39,16 +39,17 @@ class Differentiated:
 
     def jacobian(self, state: Floats, modeled: Floats) -> Jacobian:
         probe, (lower, upper) = self.probe, self.probe.bounds
-        if probe.function.has_jacobian and np.isfinite(modeled).all():
-            if (found := probe.function.attempt_jacobian(state)) is not None:
-                return found
         out = np.zeros((len(state), len(modeled)))
-        if not probe.function.has_jacobian and np.isfinite(modeled).all():
-            moved = state + np.minimum(self.steps, 1e-3 * np.minimum(state - lower, upper - state))
-            for k in np.flatnonzero((moved > state) & (probe.stds > 0)):
-                beside = state.copy()
-                beside[k] = moved[k]
-                out[k] = (probe.function.attempt(beside) - modeled) / (moved[k] - state[k])
+        if not np.isfinite(modeled).all():
+            return out.T
+        if probe.function.has_jacobian:
+            found = probe.function.attempt_jacobian(state)
+            return out.T if found is None else found
+        moved = state + np.minimum(self.steps, 1e-3 * np.minimum(state - lower, upper - state))
+        for k in np.flatnonzero((moved > state) & (probe.stds > 0)):
+            beside = state.copy()
+            beside[k] = moved[k]
+            out[k] = (probe.function.attempt(beside) - modeled) / (moved[k] - state[k])
         return np.where(np.isfinite(out), out, 0.0).T
 
 
@@ -90,7 +91,7 @@ class NonlinearModel(RowModel):
 
     @cached_property
     def _peak(self) -> Tangent:
-        """A peak to start from. A first guess that leads to none, such as a saddle between two, does not stop chains."""
+        """A peak to start from. If the first guess leads to none, as from a saddle, the scattered ones are tried."""
         try:
             return find_peak(first_tangent(self._landscape)).tangent
         except SolveError:

@@ -49,7 +49,7 @@ def peak_near(landscape: Landscape, state: Floats, dual: Floats | None = None) -
 
 
 def state_mode(peak: Tangent) -> Floats:
-    """Return the peak of the density of x, given that of the density in which lognormal elements count by their logs."""
+    """Return the peak of the density of x, given the one at which lognormal elements count by their logs."""
     if not peak.landscape.is_log.any():
         return peak.state
     landscape = replace(peak.landscape, of_x=True)
