@@ -72,7 +72,7 @@ def test_draws_are_new_and_survive_saving(posterior, tmp_path):
     np.testing.assert_array_equal(opened.draws(120, seed=1, chunk=7).data.compute(), values)
 
 
-@pytest.mark.parametrize("member", ["dofs", "log_evidence", "best_evidence", "averaging_kernel", "cross_validate"])
+@pytest.mark.parametrize("member", ["dofs", "log_evidence", "best_evidence", "averaging_kernel"])
 def test_gaussian_members_say_so(posterior, member):
     with pytest.raises(fd.NotGaussianError, match="Only a Gaussian posterior has"):
         getattr(posterior, member)()

@@ -1,5 +1,6 @@
 """The peaks of a posterior with Student-t errors, each of which takes other observations for the outliers."""
 
+import logging
 from contextlib import suppress
 from dataclasses import replace
 from typing import cast
@@ -11,9 +12,12 @@ from fipsdask.inference.sampled import mode, transport
 from fipsdask.inference.sampled.protocol import Coordinates
 from fipsdask.inference.sampled.target import Target
 from fipsdask.inference.sampled.transport import DEEPEST_RIVAL, StandardCoordinates
+from fipsdask.inference.unknowns.density import coordinates
 from fipsdask.linalg.arrays import Floats, ValueOrRef, cut
 from fipsdask.runtime.scratch import Scratch
 lazy from fipsdask.inference.sampled import rows
+
+logger = logging.getLogger(__name__)
 
 DISTRUSTED = 0.4  # the weight below which an observation may have a peak of its own
 PROBES, MOST_SINGLES, MOST_RIVALS = 16, 45, 12
@@ -32,6 +36,26 @@ def fit(gamma: float, target: Target, guesses: list[Floats], scratch: Scratch) -
         peak = mode.find_mode(plain, start, logs, target.precision, least_gain=1.0)[0]
         guesses = [*guesses, plain.map.at(peak).state]
     return scratch.put(transport.fit(target, guesses, rival_starts))
+
+
+def peaks_of(fitted: Coordinates) -> Floats:
+    """Return the values at each peak that matters, and warn if there are several."""
+    if fitted.rivals:
+        logger.warning(
+            "The posterior has separate peaks (%d were found), which take different observations for the outliers. "
+            "The mean may lie between them, so look at the draws and at the observations' weights.",
+            1 + len(fitted.rivals),
+        )
+    return np.array([fitted.values(position) for position in (np.zeros(fitted.size), *fitted.rivals)])
+
+
+def highest(gamma: float, target: Target, states: Floats, numbers: Floats) -> Floats:
+    """Return the one of some states that has the highest density, at some values of the Unknowns."""
+    point = coordinates(target.scales.parameters, numbers) if len(numbers) else numbers
+    of_data, of_prior = target.split(np.tile(target.scales.logs(point), (len(states), 1)))
+    data = target.with_gamma(gamma).likelihood.at(states, of_data)
+    prior = target.prior.at(states, of_prior, target.correlation_at(point)[0])
+    return states[np.argmin(data.energy + prior.energy)]
 
 
 def rival_starts(peak: StandardCoordinates) -> list[Floats]:

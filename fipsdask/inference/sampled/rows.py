@@ -14,7 +14,7 @@ from fipsdask.inference.sampled.likelihood import Fit
 from fipsdask.inference.sampled.model import SampledModel
 from fipsdask.inference.sampled.protocol import Coordinates
 from fipsdask.inference.sampled.target import Target
-from fipsdask.linalg.arrays import Floats, Ints, Positions, Sparse, ValueOrRef, as_run, cut, unit_panel
+from fipsdask.linalg.arrays import Floats, Ints, Positions, Sparse, ValueOrRef, as_run, cut, fetch, unit_panel
 from fipsdask.linalg.covariances import varying
 from fipsdask.linalg.covariances.roots import Root, selection
 from fipsdask.linalg.covariances.structures import CovarianceMatrix
@@ -163,7 +163,22 @@ class RowModel(SampledModel):
     def coordinates(self, gamma: float) -> ValueOrRef[Coordinates]:
         if self.data.inputs.obs_cov.df is None:
             return super().coordinates(gamma)
-        return self.scratch.call("find mode", outliers.fit, gamma, self.target, self.guesses(gamma), self.scratch)
+        fitted = self.scratch.call("find mode", outliers.fit, gamma, self.target, self.guesses(gamma), self.scratch)
+        self._peaks[gamma] = outliers.peaks_of(fetch(fitted))[:, : len(self.free)]
+        return fitted
+
+    @cached_property
+    def _peaks(self) -> dict[float, Floats]:
+        """For each gamma, the states at the peaks that Student-t errors give."""
+        return {}
+
+    def mode(self, gamma: float, start: Floats, numbers: Floats) -> Floats:
+        if self.data.inputs.obs_cov.df is None:
+            return super().mode(gamma, start, numbers)
+        if gamma not in self._peaks:
+            self.coordinates(gamma)
+        tops = [SampledModel.mode(self, gamma, peak, numbers) for peak in self._peaks[gamma]]
+        return self.scratch.call("find mode", outliers.highest, gamma, self.target, np.array(tops), numbers)
 
 
 def _likelihood(

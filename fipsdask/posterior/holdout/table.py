@@ -33,7 +33,9 @@ def cross_validate(inputs: Inputs, inference: GaussianInference | SampledInferen
     """Return a row of held-out scores for each group of observations."""
     _check_possible(inference.data)
     space, groups = observation_groups(inputs, by)
-    owners = _only_seen_by(inference.data, groups)
+    owners = _only_seen_by(
+        inference.model.linear if isinstance(inference, SampledInference) else inference.data, groups
+    )
     is_new = np.isin(np.arange(len(groups)), owners[inputs.prior_cov.variances.values != 0])
     replication = np.where(is_new, NEW_GROUPS, EXISTING_GROUPS).astype(object)
     scores: list[Scores | InputError | None]
