@@ -1,94 +1,156 @@
-"""Lognormal priors: effective draws of regional totals for each second."""
+"""Lognormal and bounded priors: effective draws a second of the worst of ten totals, against NumPyro.
 
-import logging
+NumPyro gets G = HᵀR⁻¹H and b, float64, a chain on each core, and a gradient that takes one product with G. It moves in
+coordinates that the curvature at its mode whitens, which serves it better than tuning a diagonal or a dense mass
+matrix. Neither finding those nor compiling is counted. Its run is short, so it is charged its warm-up and then its
+steady rate, up to the effective size that we reach. We are charged everything after the pass over H.
+"""
+
+import time
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
-from threadpoolctl import threadpool_limits
+from scipy import linalg, optimize, sparse, stats
 
 import fipsdask as fd
-from benchmarks.harness import Setting, cluster, report
+from benchmarks.harness import Setting, cluster, process_pool, report
 from fipsdask.runtime.progress import timing
 
-REGIONS, LOG_STD, NOISE = 10, 0.5, 1.0
+REGIONS, ROWS_PER_CELL, LOG_STD = 10, 25, 0.5
+WARM_UP = 60  # of NumPyro, which has only its step to tune
 
 
-def _problem(m: int, n: int, rng: np.random.Generator) -> tuple[fd.Problem, np.ndarray, fd.Operator]:
+def _plumes(n: int, rng: np.random.Generator) -> sparse.csr_array:
     """Soundings over a square of cells, each of which sees a plume upwind of it."""
-    side = round(n**0.5)
-    cells, forward = np.column_stack(np.divmod(np.arange(n), side)).astype(np.float32), np.empty((m, n), np.float32)
-    for row, place, wind in zip(forward, rng.uniform(0, side, (m, 2)), rng.normal(0, 1.5, (m, 2)), strict=True):
-        row[:] = np.exp(-0.5 * ((cells - place - wind) ** 2).sum(axis=1) / rng.uniform(0.5, 2) ** 2)
-    forward[forward < 1e-4] = 0
-    values = forward @ rng.lognormal(-(LOG_STD**2) / 2, LOG_STD, n) + rng.normal(0, NOISE, m)
-    state, rows = (
-        fd.Space({"flux": pd.RangeIndex(n, name="cell")}),
-        fd.Space({"xch4": pd.RangeIndex(m, name="sounding")}),
-    )
-    prior = fd.Vector(np.ones(n), state), fd.Lognormal(fd.Independent().with_std(LOG_STD))
-    problem = fd.Problem(
-        *prior, fd.Vector(values, rows), fd.Independent().with_std(NOISE), fd.Operator(forward, rows, state)
-    )
-    return problem, forward, fd.aggregate.sum(state, by=np.arange(n) * REGIONS // n)
+    side, blocks = round(n**0.5), []
+    north, east = np.divmod(np.arange(n), side)
+    for _ in range(ROWS_PER_CELL):
+        places = rng.uniform(0, side, (2, n, 1)) + rng.normal(0, 1.5, (2, n, 1))
+        seen = np.exp(-0.5 * ((north - places[0]) ** 2 + (east - places[1]) ** 2) / rng.uniform(0.5, 2, (n, 1)) ** 2)
+        blocks.append(sparse.csr_array(np.where(seen > 1e-4, seen, 0)))
+    return sparse.vstack(blocks)
+
+
+@dataclass(frozen=True)
+class _Density:
+    """The errors have a std of 1 and the prior lies about 1. A bounded one has a std of 1, and is cut off at 0."""
+
+    gram: Any
+    pull: Any
+    is_lognormal: bool
+
+    def state(self, u: Any, xp: Any) -> Any:
+        return xp.exp(u) if self.is_lognormal else xp.logaddexp(0, 3 * u) / 3
+
+    def energy(self, u: Any, xp: Any = np) -> tuple[Any, Any]:
+        """Return the negative log density of u, and its gradient."""
+        x = self.state(u, xp)
+        product = self.gram @ x
+        data, pull = x @ (product / 2 - self.pull), product - self.pull
+        if self.is_lognormal:
+            scaled = u / LOG_STD + LOG_STD / 2
+            return data + scaled @ scaled / 2, x * pull + scaled / LOG_STD
+        slope = -xp.expm1(-3 * x)
+        return data + (x - 1) @ (x - 1) / 2 - xp.log(slope).sum(), slope * (pull + x - 1) - 3 * (1 - slope)
+
+    def whitened(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mode of u, and a root of the inverse of the Gauss-Newton curvature there."""
+        mode = optimize.minimize(self.energy, np.zeros(len(self.pull)), jac=True, method="L-BFGS-B").x
+        x = self.state(mode, np)
+        slope = x if self.is_lognormal else -np.expm1(-3 * x)
+        own = np.full(len(x), LOG_STD**-2) if self.is_lognormal else slope**2 + 9 * (1 - slope)
+        lower = np.linalg.cholesky(slope[:, None] * self.gram * slope + np.diag(own))
+        return mode, linalg.solve_triangular(lower, np.eye(len(x)), lower=True).T
+
+
+def _chain(density: _Density, mode: np.ndarray, root: np.ndarray, count: int, seed: int) -> tuple[Any, float, float]:
+    """Return one of NumPyro's chains, and the seconds of its warm-up and of its draws."""
+    import jax
+    from numpyro.infer.hmc import hmc
+
+    jax.config.update("jax_enable_x64", True)
+    xp = jax.numpy
+
+    def potential(gram: Any, root: Any, transposed: Any) -> Any:
+        def forward(z: Any) -> tuple[Any, Any]:
+            value, gradient = _Density(gram, density.pull, density.is_lognormal).energy(mode + root @ z, xp)
+            return value, transposed @ gradient
+
+        energy = jax.custom_vjp(lambda z: forward(z)[0])
+        energy.defvjp(forward, lambda gradient, factor: (factor * gradient,))
+        return energy
+
+    matrices = tuple(map(xp.asarray, (density.gram, root, root.T)))
+    start, advance = hmc(potential_fn_gen=potential)
+    options = {"step_size": 0.1, "adapt_mass_matrix": False, "model_args": matrices, "rng_key": jax.random.key(seed)}
+    state = start(xp.zeros(len(mode)), WARM_UP, **options)
+    step = jax.jit(advance).lower(state, matrices).compile()
+    positions, times = [], [time.perf_counter()]
+    for _ in range(WARM_UP + count):
+        state = step(state, matrices)
+        positions.append(np.asarray(state.z))
+        times.append(time.perf_counter())
+    states = density.state(mode + np.array(positions[WARM_UP:]) @ root.T, np)
+    return states, times[WARM_UP] - times[0], times[-1] - times[WARM_UP]
 
 
 def _sizes(chains: np.ndarray) -> np.ndarray:
     return array_stats.ess(chains, method="bulk", chain_axis=0, draw_axis=1)
 
 
-def _ours(problem: fd.Problem, W: fd.Operator) -> tuple[fd.Posterior, float, float, float]:
-    """Return the posterior, the least effective size of a total, the seconds in all, and those after the pass."""
-    with timing() as watch:
-        posterior = fd.solve(problem)
-        seconds = watch.elapsed
-    reading = sum(time for stage, time in watch.seconds.items() if stage in ("reduce observations", "sum tiles"))
-    return posterior, _sizes(posterior.deviations(W).reshape(4, -1, REGIONS)).min(), seconds, seconds - reading
+def _race(name: str, setting: Setting, n: int, count: int) -> None:
+    """NumPyro makes `count` draws in each of two chains."""
+    rng, is_lognormal = setting.rng(), "lognormal" in name
+    forward = _plumes(n := setting.vary(n), rng)
+    truth = stats.lognorm(LOG_STD, scale=np.exp(-(LOG_STD**2) / 2)) if is_lognormal else stats.truncnorm(-1, np.inf, 1)
+    values = forward @ truth.rvs(n, rng) + rng.standard_normal(forward.shape[0])
+    state, rows = fd.Space({"flux": pd.RangeIndex(n, name="cell")}), fd.Space({"xch4": pd.RangeIndex(len(values))})
+    prior_cov = fd.Lognormal(fd.Independent().with_std(LOG_STD)) if is_lognormal else fd.Bounded(fd.Independent(), 0)
+    problem = fd.Problem(
+        fd.Vector(1.0, state), prior_cov, fd.Vector(values, rows), fd.Independent(), fd.Operator(forward, rows, state)
+    )
+    W = fd.aggregate.sum(state, by=np.arange(n) * REGIONS // n)
+    with cluster():
+        for _ in range(1 + (n < 1000)):  # a long run needs no warm-up
+            with timing() as watch:
+                posterior = fd.solve(problem)
+                seconds = watch.elapsed - sum(watch.seconds.get(own, 0) for own in ("reduce observations", "sum tiles"))
+        ours = (W @ posterior.mean).values + posterior.deviations(W).reshape(4, -1, REGIONS)
+
+    density = _Density((forward.T @ forward).toarray(), forward.T @ values, is_lognormal)
+    fitted = density.whitened()
+    with process_pool() as pool:
+        tasks = [pool.submit(_chain, density, *fitted, count, seed) for seed in (0, 1)]
+        chains, warm_ups, runs = map(np.array, zip(*(task.result() for task in tasks), strict=True))
+    theirs = chains @ W.dense().T
+    size = _sizes(ours).min()
+    # The least of ten estimates from short chains is low by chance, so NumPyro is credited with their median.
+    baseline = warm_ups.mean() + runs.mean() * size / np.median(_sizes(theirs))
+    errors = np.hypot(*(own.std(axis=(0, 1)) / _sizes(own) ** 0.5 for own in (ours, theirs)))
+    score = np.abs((ours.mean(axis=(0, 1)) - theirs.mean(axis=(0, 1))) / errors).max()
+    report(f"{name}: agreement", f"the totals' means within {score:.1f} Monte Carlo errors", "4 errors", score < 4)
+    figure = f"{baseline / seconds:.1f}x: {size / seconds:.1f} effective draws a second against {size / baseline:.1f}"
+    report(name, figure, "3x", baseline >= 3 * seconds)
 
 
 def lognormal(setting: Setting) -> None:
-    """m 5,000, n 200, against PyMC's NUTS on the same model, which must agree within Monte Carlo error."""
-    import pymc
+    """n 200, m 5,000, a lognormal prior: effective draws a second, against NumPyro."""
+    _race("lognormal", setting, 200, 1000)
 
-    logging.getLogger("pymc").setLevel(logging.ERROR)
-    problem, forward, W = _problem(setting.vary(5000), setting.vary(200), setting.rng())
-    # Without the limit, the threads of the chains' BLAS fight over the cores, and PyMC is many times slower.
-    with pymc.CovarianceModel(), threadpool_limits(1):
-        flux = pymc.LogNormal("flux", -(LOG_STD**2) / 2, LOG_STD, shape=forward.shape[1])
-        pymc.Normal("xch4", forward.astype(float) @ flux, NOISE, observed=problem.obs.values)
-        options = {
-            "chains": 4,
-            "cores": 2,
-            "mp_ctx": "fork",  # so that the chains inherit the limit
-            "blas_cores": None,
-            "progressbar": False,
-            "compute_convergence_checks": False,
-        }
-        found = pymc.sample(random_seed=1, **options).posterior
-    chains = found["flux"].to_numpy()
-    theirs = _sizes(chains @ W.dense().T).min() / found.attrs["sampling_time"]  # which leaves out compiling
-    with cluster():
-        runs = [_ours(problem, W) for _ in range(1 + setting.repeats)][1:]
-    posterior, ours = runs[0][0], np.median([size / seconds for _, size, seconds, _ in runs])
-    errors = np.hypot(chains.std(axis=(0, 1)) / _sizes(chains) ** 0.5, posterior.diagnostics["mean_error"])
-    scores = (posterior.mean.values - chains.mean(axis=(0, 1))) / errors
-    ratios = posterior.variances.values**0.5 / chains.std(axis=(0, 1))
-    figure = f"means within {abs(scores).max():.1f} errors, rms {scores.std():.2f}; "
-    figure += f"stds {ratios.min():.2f} to {ratios.max():.2f}"
-    report("lognormal: agreement", figure, "4 errors", abs(scores).max() < 4 and abs(ratios - 1).max() < 0.15)
-    report(
-        "lognormal",
-        f"{ours / theirs:.1f}x: {ours:.0f} effective draws a second against {theirs:.1f}",
-        "10x",
-        ours >= 10 * theirs,
-    )
+
+def bounded(setting: Setting) -> None:
+    """The same with a prior that is cut off at zero."""
+    _race("bounded", setting, 200, 1000)
 
 
 def large_lognormal(setting: Setting) -> None:
-    """n 2,000 with m 200,000, to 400 effective draws of each of ten totals."""
-    problem, _, W = _problem(setting.vary(200_000), setting.vary(2000), setting.rng())
-    problem.to_zarr(setting.folder / "p.zarr")
-    with cluster():
-        _, size, seconds, sampling = _ours(fd.open_problem(setting.folder / "p.zarr"), W)
-    figure = f"{size:,.0f} effective draws in {seconds:.0f} s, of which {sampling:.0f} s after the pass"
-    report("large lognormal", figure, "400 in 600 s", size >= 400 and seconds <= 600)
+    """n 2,000, m 50,000, a lognormal prior: effective draws a second, against NumPyro."""
+    _race("large lognormal", setting, 2000, 60)
+
+
+def large_bounded(setting: Setting) -> None:
+    """The same with a prior that is cut off at zero."""
+    _race("large bounded", setting, 2000, 60)

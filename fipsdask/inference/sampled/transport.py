@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.linalg.blas import dtrmm, dtrmv
+from scipy.linalg.blas import dtrmv, strmv
 
 from fipsdask.errors import SolveError
 from fipsdask.inference.sampled import mode
@@ -25,6 +25,7 @@ from fipsdask.linalg.arrays import Floats, column_dots, cut
 MOST_FITS = 12
 POINTS_AT_ONCE = 32
 NEAR_ENOUGH = 1e-4  # what a fit's centre may lack of the peak's log density
+UNSEEN = 1e-3  # a change in the log density
 SETTLED = 0.3  # stds of the Unknowns by which a last fit moves them
 RAISED = 3.0  # each Unknown in turn starts this far above the others, in log units
 DEEPEST_RIVAL = 5.0  # a peak whose log mass is further below the largest holds less than the Monte Carlo error
@@ -50,11 +51,11 @@ class StandardCoordinates:
 
     def _turn(self, rows: Floats, back: bool = False) -> Floats:
         """Return V times each row, or Vᵀ times each."""
-        if len(self.best) or len(self.basis) < LARGE:
-            return rows @ (self.basis if back else self.basis.T)
-        if len(rows) <= FEW_ROWS:
-            return np.array([dtrmv(self.basis.T, row, lower=1, trans=not back) for row in rows])
-        return dtrmm(1.0, self.basis.T, rows.T, lower=1, trans_a=not back).T
+        rows = rows.astype(self.basis.dtype, copy=False)
+        if len(self.best) or len(self.basis) < LARGE or len(rows) > FEW_ROWS:
+            return (rows @ (self.basis if back else self.basis.T)).astype(np.float64, copy=False)
+        trmv = strmv if self.basis.dtype == np.float32 else dtrmv
+        return np.array([trmv(self.basis.T, row, lower=1, trans=not back) for row in rows], np.float64)
 
     def _place(self, z: Floats, logs: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         factors = np.exp(logs - self.logs)
@@ -154,7 +155,23 @@ def fit(
         searched, starts = best, [(target.start(best.logs, x), best.best) for x in around(best)]
     (best, highest), *others = sorted(found, key=lambda pair: -pair[1].log_mass)
     rivals = [other for other, peak in others if peak.log_mass > highest.log_mass - DEEPEST_RIVAL]
-    return replace(best, rivals=tuple(map(best.position, rivals)))
+    return _compact(replace(best, rivals=tuple(map(best.position, rivals))))
+
+
+def _compact(fitted: StandardCoordinates) -> StandardCoordinates:
+    """Keep a large basis in single precision, which halves a step's time, if no density can tell the difference.
+
+    The basis only chooses the points. The density at them is still computed in double precision.
+    """
+    if len(fitted.basis) < LARGE:
+        return fitted
+    size = np.abs(fitted.basis)
+    with np.errstate(all="ignore"):
+        # Tiny entries would become subnormal numbers, which are very slow.
+        basis = np.where(size > 1e-12 * size.max(axis=1, keepdims=True), fitted.basis, 0).astype(np.float32)
+        compact, positions = replace(fitted, basis=basis), np.random.default_rng(0).standard_normal((4, fitted.size))
+        errors = compact.energy(positions)[1] - fitted.energy(positions)[1]
+    return compact if np.abs(errors).max() < UNSEEN else fitted
 
 
 def _fit_from(target: Target, x: Floats, point: Floats) -> tuple[StandardCoordinates, Peak]:
