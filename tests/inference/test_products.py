@@ -1,0 +1,93 @@
+"""Sampling through products, against weighted draws of the prior, the Gaussian limit and the dense coordinates."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import fipsdask as fd
+from fipsdask.inference.sampled.products.model import ProductModel
+from fipsdask.linalg.arrays import fetch
+from fipsdask.linalg.quantile_map import QuantileMap
+from fipsdask.runtime.scratch import Scratch
+from fipsdask.solvers.planning import chains
+from fipsdask.solvers.statistics.passes import Pass
+
+TAU, SIGMA = fd.Unknown("tau", stats.lognorm(0.3, scale=0.5)), fd.Unknown("sigma", stats.lognorm(0.4), by="site")
+SMOOTH = fd.Kronecker(fd.Exponential("day", 2.0), fd.Exponential("km", 3.0))
+PRIORS = {
+    "lognormal": fd.Lognormal(SMOOTH.with_std(0.5)),
+    "bounded": fd.Bounded(fd.Independent().with_std(1.0), lower=0),
+    "correlated bounded": fd.Bounded(SMOOTH.with_std(0.7), 0, 2.5),
+    "unknown lognormal": fd.Lognormal(SMOOTH.with_std(TAU)),
+    "unknown bounded": fd.Bounded(fd.Independent().with_std(TAU), 0.2, 1.5),
+}
+
+
+def problem(flux, days=3, cells=8, count=12, noise=0.3, bias=fd.Flat(), errors=None, level=0.7):  # noqa: B008
+    """Each observation sees the cells near it over two days, and its site's bias."""
+    rng, sites = np.random.default_rng(0), pd.Index(["a", "b"], name="site")
+    labels = pd.MultiIndex.from_product([np.arange(1.0 * days), np.arange(1.0 * cells)], names=["day", "km"])
+    hours = pd.MultiIndex.from_product([np.arange(count / 2), sites], names=["hour", "site"])
+    state, rows = fd.Space({"bias": sites, "flux": labels}), fd.Space({"y": hours})
+    lag, way = (
+        labels.get_level_values(k).values - rng.uniform(0, end, (count, 1)) for k, end in enumerate([days, cells])
+    )
+    h = np.hstack([np.tile(np.eye(2), (count // 2, 1)), (abs(lag) < 1) * np.exp(-abs(way) / (cells / 4))])
+    x0 = np.append([0, 0], np.ones(len(labels)))
+    y = level * h @ x0 + noise * rng.normal(size=count)
+    errors = errors or fd.Independent().with_std(noise)
+    return fd.Problem(
+        fd.Vector(x0, state), {"bias": bias, "flux": flux}, fd.Vector(y, rows), errors, fd.Operator(h, rows, state)
+    )
+
+
+@pytest.fixture
+def model_of():
+    with Scratch() as scratch:
+        yield lambda given: ProductModel(Pass(given, fd.plan(given, "iterative"), scratch), {})
+
+
+def test_the_quantile_map_is_that_of_scipy():
+    low, high = np.array([[-np.inf, -np.inf, -1, 30, -12, -41, 0.1], [np.inf, 0.5, 2, np.inf, np.inf, -40, 0.1001]])
+    normals = np.linspace(-5, 5, 11)[:, None]
+    cut = QuantileMap.between(low, high).at(normals)
+    np.testing.assert_allclose(cut.values, stats.truncnorm.ppf(stats.norm.cdf(normals), low, high), atol=1e-8)
+    np.testing.assert_allclose(cut.slopes, stats.norm.pdf(normals) / stats.truncnorm.pdf(cut.values, low, high), 1e-7)
+
+
+@pytest.mark.parametrize("held", [0, 100])
+@pytest.mark.parametrize("name", ["correlated bounded", "unknown lognormal", "unknown bounded"])
+def test_the_energy_is_the_density_of_the_state_in_other_variables(model_of, monkeypatch, name, held):
+    monkeypatch.setattr(chains, "held_directions", lambda _: held)
+    monkeypatch.setattr("fipsdask.inference.sampled.products.fit.MOST_ROUNDS", 1)
+    monkeypatch.setattr("fipsdask.inference.sampled.products.fit.MOVES", 3)
+    errors = fd.Exponential("hour", 1.0, within="site").with_std(SIGMA)
+    model = model_of(problem(PRIORS[name], 2, 3, 4, errors=errors))
+    fitted, target = fetch(model.coordinates(2.0)), fetch(model.target).with_gamma(2.0)
+    steps, left = 1e-5 * np.eye(fitted.size), []
+    is_spare = ~fitted.rooted.normals(np.eye(len(fitted.centre))).any(axis=1)  # columns of the root that do nothing
+
+    def spare(rows):
+        return fitted.steps(rows, fitted.logs(rows)).u[:, is_spare]
+
+    for position in np.random.default_rng(0).normal(size=(3, fitted.size)):
+        gradient, energy = fitted.energy(position)
+        differences = fitted.energy(position + steps)[1] - fitted.energy(position - steps)[1]
+        np.testing.assert_allclose(gradient, differences / 2e-5, atol=1e-4, rtol=1e-4)
+        up, down = (np.hstack([fitted.values(rows), spare(rows)]) for rows in (position + steps, position - steps))
+        state, numbers = np.split(fitted.values(position), [8])
+        of_data, of_prior = target.split(target.scales.logs_of(numbers[None]))
+        terms = target.likelihood.at(state[None], of_data), target.prior.at(state[None], of_prior, target.precision)
+        dense = terms[0].energy + terms[1].energy - target.scales.parameters.log_prior(numbers[None])
+        left.append(energy - dense[0] - np.square(spare(position[None])).sum() / 2 + np.linalg.slogdet(up - down)[1])
+    assert np.ptp(left) < 1e-5
+
+
+@pytest.mark.parametrize("name", ["lognormal", "bounded", "correlated bounded"])
+def test_the_mode_is_that_of_dense_matrices(model_of, name):
+    model, none = model_of(problem(PRIORS[name], noise=0.01, level=0.05)), np.zeros(0)
+    found = model.mode(1.0, none, none)
+    dense = super(ProductModel, model).mode(1.0, model.data.inputs.prior.values[model.free], none)
+    np.testing.assert_allclose(found, dense, atol=2e-5)
+    assert ((found == 0) == (dense == 0)).all() and (name == "lognormal" or (found == 0).any())
