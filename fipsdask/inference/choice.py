@@ -7,11 +7,13 @@ from fipsdask.inference.mixed.inference import MixedInference
 from fipsdask.inference.protocol import Inference
 from fipsdask.inference.sampled.inference import SampledInference
 from fipsdask.inference.sampled.model import SampledModel
+from fipsdask.inference.sampled.products.model import ProductModel
 from fipsdask.inference.sampled.rows import RowModel
 from fipsdask.inference.sampled.statistics import StatisticsModel
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.model.inputs import Aligned
 from fipsdask.solvers.methods import solver_for
+from fipsdask.solvers.planning import chains
 from fipsdask.solvers.statistics.passes import Pass
 from fipsdask.store.checkpoints import Arrays
 
@@ -22,6 +24,8 @@ def is_sampled(inputs: Aligned) -> bool:
 
 
 def _sampled_model(data: Pass, saved: Arrays) -> SampledModel:
+    if data.plan.method == chains.PRODUCTS:
+        return ProductModel(data, saved)
     return RowModel(data, saved) if data.plan.sizes.needs_rows else StatisticsModel(data, saved)
 
 

@@ -68,7 +68,7 @@ def _step(here: Local, slope: Floats, stiffness: Floats, is_near: bool) -> Float
     def solved(is_convex: bool) -> tuple[Floats, int]:
         shape, scaling = (len(slope), len(slope)), sparse.diags_array(1 / (1 + stiffness))
         hessian = LinearOperator(
-            shape, lambda vector: here.hessian(vector, is_convex) + stiffness * vector, dtype=float
+            shape, lambda way: here.hessian(way, is_convex) + stiffness * way, dtype=float
         )
         return cg(hessian, -slope, rtol=STEP_TOLERANCE, maxiter=MOST_PRODUCTS, M=scaling)
 
