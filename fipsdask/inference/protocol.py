@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
+import numpy as np
 import pandas as pd
 
-from fipsdask.linalg.arrays import Floats, ValueOrRef, fetch
+from fipsdask.linalg.arrays import Floats, ValueOrRef, cut, fetch
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.model.unknown import Parameters
@@ -20,6 +21,7 @@ from fipsdask.store.unfinished import Steps
 lazy from fipsdask.inference.gaussians import GaussianInference
 
 SUMMARY_QUANTILES = (0.025, 0.5, 0.975)
+WEIGHED_ENTRIES = 2**22  # of the draws at a time, since a sparse product copies them
 
 type Product = Callable[[Floats], Floats]
 """Multiplies a panel of columns by a matrix. It is fit for tasks."""
@@ -40,7 +42,7 @@ class PosteriorSamples:
 
     def deviations(self, weights: Block) -> Floats:
         """Return W(x - mean): draw x row."""
-        return weights.times(fetch(self.states).T).T
+        return totals_of(fetch(self.states), weights)
 
     def diagnostics(self, which: slice) -> dict[str, Floats]:
         return {"r_hat": self.r_hat[which], "effective_size": self.effective_size[which]}
@@ -159,6 +161,12 @@ class Inference(ABC):
 
     def mode(self, mean: Floats) -> Floats | None:
         return None
+
+
+def totals_of(states: Floats, weights: Block) -> Floats:
+    """Return Wx for rows of states."""
+    runs = cut(len(states), WEIGHED_ENTRIES // weights.width)
+    return np.vstack([weights.times(states[some].T).T for some in runs])
 
 
 def summary(

@@ -16,7 +16,7 @@ from fipsdask.linalg.arrays import Floats
 
 MOST_STEPS, MOST_HALVINGS, MOST_PRODUCTS = 500, 60, 2000
 STEP_TOLERANCE = 1e-3  # of the residual of one step, as a share of the gradient
-LEAST_BARRIER = 1e-12
+LAST_BARRIER = 1e-3  # as a share of what may be left to gain
 
 
 class Local(NamedTuple):
@@ -32,9 +32,9 @@ def minimize(about: Callable[[Floats], Local], point: Floats, box: Floats, least
     size, finite = len(point), np.flatnonzero(np.isfinite(box))
     which, inward, bounds = finite % size, np.where(finite < size, 1.0, -1.0), box.ravel()[finite]
     here, distance = about(point), inward * (point[which] - bounds)
-    force, gain, length = 1 / distance, np.inf, 0.0
+    force, gain, length, last = 1 / distance, np.inf, 0.0, LAST_BARRIER * least_gain
     for _ in range(MOST_STEPS):
-        barrier = max(distance @ force / max(len(which), 1) * (0.1 if length > 0.5 else 0.5), LEAST_BARRIER)
+        barrier = max(distance @ force / max(len(which), 1) * (0.1 if length > 0.5 else 0.5), last)
         slope = here.gradient - np.bincount(which, inward * barrier / distance, size)
         step = _step(here, slope, np.bincount(which, force / distance, size), is_near=gain < 1)
         gain, farther = -step @ slope, inward * step[which]
@@ -52,7 +52,7 @@ def minimize(about: Callable[[Floats], Local], point: Floats, box: Floats, least
             tried = about(point + length * step)
         point, here, distance = point + length * step, tried, distance + length * farther
         force = force + _longest(force, stronger) * stronger
-        if barrier == LEAST_BARRIER and (gain <= least_gain or (not has_fallen and gain < 1)):
+        if barrier == last and (gain <= least_gain or (not has_fallen and gain < 1)):
             point[which[force > distance]] = bounds[force > distance]
             return point
         if not has_fallen and not gain < 1:
@@ -67,9 +67,7 @@ def _step(here: Local, slope: Floats, stiffness: Floats, is_near: bool) -> Float
 
     def solved(is_convex: bool) -> tuple[Floats, int]:
         shape, scaling = (len(slope), len(slope)), sparse.diags_array(1 / (1 + stiffness))
-        hessian = LinearOperator(
-            shape, lambda way: here.hessian(way, is_convex) + stiffness * way, dtype=float
-        )
+        hessian = LinearOperator(shape, lambda way: here.hessian(way, is_convex) + stiffness * way, dtype=float)
         return cg(hessian, -slope, rtol=STEP_TOLERANCE, maxiter=MOST_PRODUCTS, M=scaling)
 
     if is_near:

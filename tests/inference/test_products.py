@@ -30,9 +30,7 @@ def problem(flux, days=3, cells=8, count=12, noise=0.3, bias=fd.Flat(), errors=N
     labels = pd.MultiIndex.from_product([np.arange(1.0 * days), np.arange(1.0 * cells)], names=["day", "km"])
     hours = pd.MultiIndex.from_product([np.arange(count / 2), sites], names=["hour", "site"])
     state, rows = fd.Space({"bias": sites, "flux": labels}), fd.Space({"y": hours})
-    lag, way = (
-        labels.get_level_values(k).values - rng.uniform(0, end, (count, 1)) for k, end in enumerate([days, cells])
-    )
+    lag, way = (labels.codes[k] - rng.uniform(0, end, (count, 1)) for k, end in enumerate([days, cells]))
     h = np.hstack([np.tile(np.eye(2), (count // 2, 1)), (abs(lag) < 1) * np.exp(-abs(way) / (cells / 4))])
     x0 = np.append([0, 0], np.ones(len(labels)))
     y = level * h @ x0 + noise * rng.normal(size=count)

@@ -1,5 +1,6 @@
 """The posterior as draws from chains. Every moment has a Monte Carlo error."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -8,19 +9,29 @@ import pandas as pd
 
 from fipsdask.errors import SolveError
 from fipsdask.inference import hamiltonian
-from fipsdask.inference.chains import CHAINS, Goal, Trace
-from fipsdask.inference.protocol import SUMMARY_QUANTILES, Drawer, Inference, PosteriorSamples, Product, summary
+from fipsdask.inference.chains import CHAINS, Goal, Paths, Trace
+from fipsdask.inference.protocol import (
+    SUMMARY_QUANTILES,
+    Drawer,
+    Inference,
+    PosteriorSamples,
+    Product,
+    summary,
+    totals_of,
+)
 from fipsdask.inference.sampled.model import SampledModel
-from fipsdask.linalg.arrays import Floats, ValueOrRef, fetch
+from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, cut, fetch
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.linalg.sampling import RandomStreams
+from fipsdask.runtime.scratch import Scratch, release_pages
 from fipsdask.solvers.gaussian.protocol import Estimate
 from fipsdask.solvers.statistics.sample import RowSample
 from fipsdask.store.checkpoints import Arrays
 
 # The least effective size falls from the most to the least as draws get dear.
 MOST_SIZE, LEAST_SIZE, SIZE_TIMES_ELEMENTS = 4000, 400, 400_000
+SLAB_ENTRIES = 2**22  # of the draws, that are worked on at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +66,9 @@ class SampledInference(Inference):
         if names[0] in self.saved:
             return {name: self.saved[name] for name in names}
         trace = self._trace
-        arrays = trace.values, np.array([trace.r_hat, trace.effective_size]), np.array([trace.divergences])
-        return dict(zip(names, map(self.scratch.put, arrays), strict=True))
+        values = self.scratch.call("gather draws", _gathered, trace.paths, self.scratch)
+        arrays = np.array([trace.r_hat, trace.effective_size]), np.array([trace.divergences])
+        return dict(zip(names, [values, *map(self.scratch.put, arrays)], strict=True))
 
     def _split(self, values: Floats, fill: Floats | float) -> tuple[Floats, Floats]:
         """Return rows of the numbers that chains move as rows of all elements, and of the Unknowns."""
@@ -66,11 +78,16 @@ class SampledInference(Inference):
 
     @cached_property
     def _centred(self) -> tuple[Floats, PosteriorSamples]:
-        values, diagnostics, divergences = map(fetch, self._kept.values())
-        states, unknowns = self._split(values, self.data.inputs.prior.values)
-        states -= self.data.inputs.prior.values
-        shift, (r_hat, size) = states.mean(axis=0), np.hstack(self._split(diagnostics, np.nan))
-        return shift, PosteriorSamples(self.scratch.put(states - shift), unknowns, r_hat, size, int(divergences[0]))
+        values, diagnostics, divergences = self._kept.values()
+        about = self.model.free, self.data.inputs.prior.values, self.scratch
+        shift, states, unknowns = self.scratch.call("gather draws", _about_mean, values, *about)
+        r_hat, size = np.hstack(self._split(fetch(diagnostics), np.nan))
+        return shift, PosteriorSamples(states, unknowns, r_hat, size, int(fetch(divergences)[0]))
+
+    def _by_elements(self, stage: str, function: Callable[[Floats], Floats]) -> Floats:
+        """Return a function of the centred draws, which is given a few elements at a time and keeps them last."""
+        runs = cut(self.data.inputs.shape[1], SLAB_ENTRIES // len(self.samples.unknowns))
+        return np.hstack(self.scratch.map(stage, _on_slab, runs, function, self.samples.states))
 
     @property
     def shift(self) -> Floats:
@@ -86,10 +103,10 @@ class SampledInference(Inference):
 
     @cached_property
     def variances(self) -> Estimate:
-        squares = fetch(self.samples.states) ** 2
+        (sums, spread), count = self._by_elements("variances", _squares), len(self.samples.unknowns)
         # Squares mix more slowly than the draws themselves, by up to a half.
-        sizes = np.fmin(self.samples.effective_size[: squares.shape[1]], len(squares)) / 2
-        return Estimate(squares.sum(axis=0) / (len(squares) - 1), squares.std(axis=0) / np.sqrt(sizes))
+        sizes = np.fmin(self.samples.effective_size[: len(sums)], count) / 2
+        return Estimate(sums / (count - 1), spread / np.sqrt(sizes))
 
     def spreads(self, weights: Block) -> Floats:
         return np.concatenate(self.data.by_panels("variances", _spreads, weights.height, self.samples.states, weights))
@@ -108,7 +125,7 @@ class SampledInference(Inference):
         return summary(inputs.parameters, values.mean(axis=0), values.std(axis=0, ddof=1), quantiles, diagnostics)
 
     def median(self, mean: Floats) -> Floats:
-        return mean + np.median(fetch(self.samples.states), axis=0)
+        return mean + self._by_elements("medians", partial(np.median, axis=0))
 
     def mode(self, mean: Floats) -> Floats:
         found = self.model.mode(self.gamma, mean[self.model.free], np.median(self.samples.unknowns, axis=0))
@@ -134,13 +151,39 @@ class SampledInference(Inference):
         return {**self._kept, **self._goal.to_arrays(), **self.model.to_arrays()}
 
 
+def _gathered(paths: Paths, scratch: Scratch) -> ValueOrRef[Floats]:
+    return scratch.put(paths.take().reshape(-1, paths.width))
+
+
+def _about_mean(
+    values: Floats, free: Ints, prior: Floats, scratch: Scratch
+) -> tuple[Floats, ValueOrRef[Floats], Floats]:
+    """Return the mean of all elements less the prior's, their draws less that mean, and the draws of the Unknowns."""
+    states = np.zeros((len(values), len(prior)))
+    for some in cut(len(values), SLAB_ENTRIES // len(prior)):
+        states[some, free] = values[some, : len(free)] - prior[free]
+        release_pages()
+    shift = states.mean(axis=0)
+    states -= shift
+    return shift, scratch.put(states), values[:, len(free) :].copy()
+
+
+def _on_slab(elements: slice, function: Callable[[Floats], Floats], states: Floats) -> Floats:
+    return function(states[:, elements])
+
+
+def _squares(states: Floats) -> Floats:
+    squares = states**2
+    return np.array([squares.sum(axis=0), squares.std(axis=0)])
+
+
 def _covariance_times(held: ValueOrRef[Floats], panel: Floats) -> Floats:
     states = fetch(held)
     return states.T @ (states @ panel) / (len(states) - 1)
 
 
 def _spreads(rows: slice, states: Floats, weights: Block) -> Floats:
-    return np.asarray((states @ weights.take(rows).dense().T).var(axis=0, ddof=1))
+    return np.asarray(totals_of(states, weights.take(rows)).var(axis=0, ddof=1))
 
 
 def _pick(states: ValueOrRef[Floats], noise: RandomStreams) -> Floats:

@@ -12,12 +12,27 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.linalg.covariances.roots import premultiply, side_by_side
 
 ROUGH_GAIN, FINE_GAIN = 0.1, 1e-9  # what may be left to gain in the log density
+TIGHTENING = np.log(10.0)  # of the observations' precision, from one search to the next
 
 
 def rough_peak(rooted: Rooted, logs: Floats) -> Floats:
     """Return about where the density of u peaks, leaving aside what the bounds do to correlated elements."""
-    size = len(rooted.proper)
-    return newton.minimize(partial(_about, rooted, logs, False), np.zeros(size), _no_bounds(size), ROUGH_GAIN)
+    u = np.zeros(len(rooted.proper))
+    for eased in _eased(rooted, logs):
+        u = newton.minimize(partial(_about, rooted, eased, False), u, _no_bounds(len(u)), ROUGH_GAIN)
+    return u
+
+
+def _eased(rooted: Rooted, logs: Floats) -> list[Floats]:
+    """Return logs by which the observations tighten step by step, from errors that cover the prior's misfit to theirs.
+
+    Precise ones make a narrow valley that bends, along which Newton's method could only creep.
+    """
+    state, (of_data, _) = rooted.place(np.zeros((1, len(rooted.proper))), logs[None]).state, rooted.split(logs)
+    residuals = rooted.likelihood.linearized(state)[0] * rooted.likelihood.scales(of_data)
+    excess = np.log1p(np.square(residuals).sum() / max(residuals.size, 1))
+    is_data = np.arange(len(logs)) < len(of_data)
+    return [logs - TIGHTENING * left * is_data for left in range(int(excess / TIGHTENING) + 2, -1, -1)]
 
 
 def state_mode(rooted: Rooted, logs: Floats) -> Floats:
@@ -35,22 +50,24 @@ def state_mode(rooted: Rooted, logs: Floats) -> Floats:
     plain = Rooted(rooted.likelihood, unbounded, root, np.append(rooted.proper, np.zeros(count)), None)
     bounds, std = np.array([prior.lower[own], prior.upper[own]]), prior.stds(rooted.split(logs)[1])[own]
     low, high = limits = (bounds - prior.mean[own]) / std
-    margin = np.minimum((high - low) / 2, 0.5)
-    start = np.append(np.zeros(width), np.clip(0.0, low + margin, high - margin))
+    margin, found = np.minimum((high - low) / 2, 0.1), np.zeros(width + count)
+    box = np.hstack([_no_bounds(width), limits])
 
     def drawn(point: Floats) -> Floats:
         departures = point[width:, None]
         return np.append(np.zeros(width), departures if rooted.precision is None else rooted.precision(departures))
 
-    def about(point: Floats) -> newton.Local:
-        rest, pull = _about(plain, logs, True, point), drawn(point)
+    def about(eased: Floats, point: Floats) -> newton.Local:
+        rest, pull = _about(plain, eased, True, point), drawn(point)
         return newton.Local(
             rest.value + point @ pull / 2,
             rest.gradient + pull,
             lambda vector, is_convex: rest.hessian(vector, is_convex) + drawn(vector),
         )
 
-    found = newton.minimize(about, start, np.hstack([_no_bounds(width), limits]), FINE_GAIN)
+    for eased in _eased(rooted, logs) if k else [logs]:
+        found[width:] = found[width:].clip(low + margin, high - margin)
+        found = newton.minimize(partial(about, eased), found, box, FINE_GAIN if (eased == logs).all() else ROUGH_GAIN)
     state: Floats = plain.place(found[None], logs[None]).state[0]
     state[own] = np.select(list(found[width:] == limits), list(bounds), state[own].clip(*bounds))
     return state
