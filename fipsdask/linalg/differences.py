@@ -68,7 +68,8 @@ def best_difference(line: Line, centre: Floats, weights: Floats, step: float, lo
         if best.error(noise) <= GOOD_ENOUGH:
             break
         step = best.step * _stretch(best, noise)
-    return best
+    # Where no step shows a change, the first says the least about places far away.
+    return best if best is None or best.change else next(iter(tried.values()))
 
 
 def _stretch(found: Difference, noise: float) -> float:
