@@ -4,6 +4,8 @@ from fipsdask.inference.fixed import FixedInference
 from fipsdask.inference.matrix_free import MatrixFreeInference
 from fipsdask.inference.mixed.engines import Engines
 from fipsdask.inference.mixed.inference import MixedInference
+from fipsdask.inference.nonlinear.laplace import LaplaceInference
+from fipsdask.inference.nonlinear.sampling import NonlinearModel
 from fipsdask.inference.protocol import Inference
 from fipsdask.inference.sampled.inference import SampledInference
 from fipsdask.inference.sampled.model import SampledModel
@@ -12,6 +14,7 @@ from fipsdask.inference.sampled.rows import RowModel
 from fipsdask.inference.sampled.statistics import StatisticsModel
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.model.inputs import Aligned
+from fipsdask.model.operators.nonlinear import function_of
 from fipsdask.solvers.methods import solver_for
 from fipsdask.solvers.planning import chains
 from fipsdask.solvers.statistics.passes import Pass
@@ -31,7 +34,7 @@ def _sampled_model(data: Pass, saved: Arrays) -> SampledModel:
 
 def is_gaussian(inputs: Aligned) -> bool:
     """Return whether the posterior is one Gaussian, whose covariance no observed value changes."""
-    return not inputs.parameters and not is_sampled(inputs)
+    return not inputs.parameters and not is_sampled(inputs) and function_of(inputs.forward.matrix) is None
 
 
 def inference_for(
@@ -43,6 +46,10 @@ def inference_for(
 ) -> Inference:
     """Return the inference. `saved` is from its `to_arrays`, and with a fallback it raises rather than lose digits."""
     convergence = convergence or Convergence()
+    if function_of(data.inputs.forward.matrix) is not None:
+        if data.plan.sizes.runs_function:
+            return SampledInference(data, gamma, NonlinearModel(data, gamma, convergence), convergence, {})
+        return LaplaceInference(data, gamma, convergence, inference_for)
     if is_sampled(data.inputs):
         return SampledInference(data, gamma, _sampled_model(data, saved or {}), convergence, saved or {})
     if data.inputs.parameters:
