@@ -10,7 +10,7 @@ from pathlib import Path
 from docutils import nodes
 from latex2mathml.converter import convert
 
-sys.path.insert(0, str(Path(__file__).parent / "tools"))
+sys.path.insert(0, str(Path(__file__).resolve().parent / "tools"))
 import public
 
 import fipsdask
@@ -29,10 +29,9 @@ myst_heading_anchors = 4
 highlight_language = "none"
 smartquotes = False  # text in quotes is often a value to copy
 
-templates_path = ["tools/templates"]
+templates_path = [str(Path(public.__file__).with_name("templates"))]
 default_role = "py:obj"
 autodoc_typehints = "none"
-autodoc_preserve_defaults = True
 autosummary_context = {"public": {f"fipsdask.{name}": public.members(own) for name, own in public.names().items()}}
 autosummary_filename_map = {"fipsdask.Plan": "fipsdask.Plan-class"}  # some systems take it for fipsdask.plan
 numpydoc_show_class_members = False

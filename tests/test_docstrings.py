@@ -27,6 +27,11 @@ def with_members(name):
     return {name: own} | {f"{name}.{member}": getattr(own, member) for member in public.members(own)}
 
 
+def docstring(own):
+    """A method may inherit its docstring, but a class needs its own."""
+    return inspect.cleandoc(own.__doc__ or "") if inspect.isclass(own) else inspect.getdoc(own) or ""
+
+
 def parameters_of(own):
     if not callable(own) or own in RESULTS or (inspect.isclass(own) and issubclass(own, Exception)):
         return []
@@ -36,7 +41,7 @@ def parameters_of(own):
 
 
 def faults_of(own):
-    text = inspect.cleandoc(own.__doc__ or "")
+    text = docstring(own)
     parts = NumpyDocString(text)
     described = {name.strip(" *") for row in parts["Parameters"] if row.desc for name in row.name.split(",")}
     if not parts["Summary"]:
@@ -70,6 +75,6 @@ def test_the_reference_lists_every_name():
 def test_examples(name, tmp_path, monkeypatch):
     """The examples of a class and of its members run one after the other."""
     monkeypatch.chdir(tmp_path)
-    text = "\n\n".join(inspect.cleandoc(own.__doc__ or "") for own in with_members(name).values())
+    text = "\n\n".join(map(docstring, with_members(name).values()))
     examples = doctest.DocTestParser().get_doctest(text, dict(IMPORTED), name, None, 0)
     assert not doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS).run(examples).failed

@@ -22,6 +22,8 @@ INTERNAL = {
 # Classes that offer users only a few of their members.
 OFFERED = {
     fd.Covariance: ["variances", "aggregate", "dense", "to_frame", "with_std"],
+    fd.Lognormal: [],
+    fd.Bounded: [],
     CovarianceModel: ["with_std", "build"],
     fd.Plan: ["peak_bytes"],
 }
