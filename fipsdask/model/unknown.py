@@ -32,15 +32,52 @@ _LOG_DENSITIES: dict[str, Callable[..., Floats]] = {
 
 @dataclass(frozen=True)
 class Flat:
-    """An improper prior: uniform on a block of the state, or on the positive values of an Unknown."""
+    """An improper prior, which says that nothing is known beforehand.
+
+    As the prior covariance of a block it is uniform on all values, and the block's prior mean does not matter. As the
+    prior of an `Unknown` it is uniform on the positive values. It cannot be drawn from.
+
+    Examples
+    --------
+    With a flat prior, the posterior mean is the least-squares fit.
+
+    >>> known = fd.examples.two_regions()
+    >>> problem = fd.Problem(known.prior, fd.Flat(), known.obs, known.obs_cov, known.forward)
+    >>> fd.solve(problem).mean.values.round(2)
+    array([12.33,  9.33])
+    """
 
 
 @dataclass(frozen=True, eq=False)
 class Unknown:
-    """A positive number to be inferred: a std, a factor on stds (`unknown * array`) or a correlation scale.
+    r"""A positive number in a covariance that is inferred from the data.
 
-    `prior` is a frozen scipy.stats distribution, of which the positive part counts, or Flat(). With `by`, the
-    name of a level, there is one such number for each of its values. A scale along time counts in days.
+    It may stand for a std, as in ``model.with_std(unknown)``, for a factor on known stds, as in
+    ``model.with_std(unknown * stds)``, or for a correlation scale. A scale counts in days along time, and in km on the
+    sphere. `solve` integrates over the Unknowns θ, so that every result includes their spread:
+
+    .. math:: p(x \mid y) = \int p(x \mid y, \theta) \, p(\theta \mid y) \, d\theta
+
+    Parameters
+    ----------
+    name : str
+        Its name in the results. Unknowns of one name are one number.
+    prior : scipy.stats distribution or Flat
+        A frozen distribution such as ``stats.halfnorm(scale=2)``, of which the positive part counts, or ``Flat()``.
+    by : str, optional
+        The name of a level, such as "site". There is then one number for each of its values.
+
+    Examples
+    --------
+    The true errors of these observations have a std of 2.
+
+    >>> known = fd.examples.towers()
+    >>> errors = fd.Independent().with_std(fd.Unknown("sigma", stats.halfnorm(scale=5)))
+    >>> problem = fd.Problem(known.prior, known.prior_cov, known.obs, errors, known.forward, known.offset)
+    >>> fd.solve(problem).unknowns[["mean", "std"]].round(1)
+             mean  std
+    unknown
+    sigma     1.7  0.2
     """
 
     name: str

@@ -7,6 +7,7 @@ averaged over a few nodes that have the mean and the covariance of the Unknowns.
 
 from dataclasses import dataclass
 from itertools import product
+from math import ceil
 
 import numpy as np
 from scipy import special
@@ -21,13 +22,15 @@ from fipsdask.linalg.arrays import Floats, Ints, cut
 from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.runtime import progress
 from fipsdask.solvers.gaussian.protocol import Estimate
-from fipsdask.solvers.planning.unknowns import MOST_PAIRED, first_values
+from fipsdask.solvers.planning.unknowns import MOST_NODES, MOST_PAIRED, first_values
 
 FINE_POINTS = 2**15  # at which the interpolated density is taken, for quantiles and draws
 MOST_VALUES = 1500
 MOST_ERROR = 0.15  # of the log density, as a root mean square over the posterior
 LENGTHS, NUGGETS = (0.75, 1.5, 3.0, 6.0), (1e-6, 1e-4, 1e-2, 1.0, 100.0)  # of the processes that are tried
 LEAST_SHARE = 1e-4  # of a peak that has nodes
+NARROW = 0.08  # the std of an Unknown's log, up to which one set of nodes serves
+MOST_SETS = 4
 TRIES, DIRECTIONS = 100, 50  # sets of nodes that are tried, and the lines along which their moments are compared
 
 
@@ -144,14 +147,18 @@ def _nodes(cloud: Floats, masses: Floats, rng: np.random.Generator) -> tuple[Int
     first, second = np.triu_indices(size) if size <= MOST_PAIRED else np.diag_indices(size)
     moments = np.concatenate([[1], np.zeros(size), first == second])
     higher, tried = [masses @ along**power for power in (2, 3, 4)], []
-    # Many sets of nodes have these moments. The one that comes nearest to the next moments too is taken.
+    # Many sets of nodes have these moments. Those that come nearest to the next moments too are the best.
     for drawn in rng.choice(len(cloud), (TRIES, 8 * len(moments)), p=masses):
         some = np.unique(drawn)
         own = z[some].T
         weights, missed = optimize.nnls(np.vstack([np.ones(len(some)), own, own[first] * own[second]]), moments)
         errors = [np.mean((weights @ along[some] ** power - right) ** 2) for power, right in enumerate(higher, 2)]
         tried.append((1e4 * missed**2 + np.dot(errors, [9, 1, 1 / 16]), some[weights > 0], weights[weights > 0]))
-    _, places, weights = min(tried, key=lambda each: each[0])
+    # The wider the Unknowns spread, the more the next moments matter, and the more sets are averaged.
+    count = min(ceil(np.linalg.norm(root, axis=1).max() / NARROW), MOST_SETS, max(MOST_NODES // len(moments), 1))
+    _, sets, shares = zip(*sorted(tried, key=lambda each: each[0])[:count], strict=True)
+    places, same = np.unique(np.concatenate(sets), return_inverse=True)
+    weights = np.bincount(same, np.concatenate(shares))
     places, weights = places[np.argsort(weights)], np.sort(weights) / weights.sum()
     # From the lightest up, each node takes the nearest points that are left, until it has its weight.
     nodes, left = np.full(len(cloud), len(places) - 1), np.arange(len(cloud))

@@ -170,6 +170,11 @@ class MixedInference(GaussianInference):
         below = self._search.density.numbers(points) < numbers
         return np.append(super().ranks(weights, totals, numbers), masses @ below)
 
+    def mode(self, mean: Floats) -> Floats:
+        """Return the conditional mean with the Unknowns at their medians."""
+        medians = self.unknowns["q0.5"].to_numpy()
+        return self.data.inputs.prior.values + self._search.density.evaluate(medians[None])[0, 2:]
+
     def draws(self, seed: int, count: int) -> tuple[Drawer, Floats]:
         fitter = self._search.fitter
         drawer = at_nodes(self._integral, fitter.parameters, self._ahead) if self._ahead else fitter.draws

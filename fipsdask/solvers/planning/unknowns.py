@@ -13,6 +13,7 @@ SAMPLED_FLOPS = 1e9  # of a fit, up to which more Unknowns are sampled. Beyond i
 SAMPLED_FITS, SAMPLED_NODES = 5000, 1000
 MOST_BY_NEWTON = 6  # Unknowns whose peaks are climbed by Newton's method. More follow the gradient.
 MOST_PAIRED = 8  # Unknowns whose correlations the nodes have too
+MOST_NODES = 100  # for each peak, unless the moments of the Unknowns need more
 LONGEST_SECONDS = 86_400
 
 
@@ -49,7 +50,8 @@ def nodes(plan: Plan) -> float:
         return LATTICE_NODES * LATTICE_FITS[count] if count else 1
     if is_sampled(count, _flops(plan)):
         return SAMPLED_NODES
-    return (count + 1) * (count + 2) / 2 if count <= MOST_PAIRED else 2 * count + 1
+    moments = (count + 1) * (count + 2) // 2 if count <= MOST_PAIRED else 2 * count + 1
+    return max(min(2 * moments, MOST_NODES), moments)
 
 
 def with_unknowns(plan: Plan) -> Plan:
