@@ -1,5 +1,7 @@
 """Three or more Unknowns by each way of integrating, against differences, grids and simulated truths."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -44,15 +46,16 @@ def density_of(models, monkeypatch, engine):
 
 @pytest.mark.parametrize("engine", [0, 1], ids=["normal", "triangles"])
 @pytest.mark.parametrize("case", MODELS)
-def test_the_gradient_and_the_quick_evidence_are_those_of_whole_fits(case, engine, monkeypatch):
+def test_the_gradient_and_the_quick_fits_are_those_of_whole_fits(case, engine, monkeypatch):
     density = (kept := density_of(MODELS[case], monkeypatch, engine)).local_density
     size = len(kept.fitter.parameters)
     point, steps = np.sin(np.arange(1.0, size + 1)), 1e-4 * np.eye(size)
     (height,), (gradient,) = density.with_gradients(point[None])
-    up, down = (density.rows(point + each)[:, 0] for each in (steps, -steps))
-    np.testing.assert_allclose(gradient, (up - down) / 2e-4, rtol=1e-4, atol=1e-4)
-    np.testing.assert_allclose(density(point + steps), up)
-    assert height == pytest.approx(density.rows(point[None])[0, 0])
+    whole = replace(kept.fitter, engine=replace(kept.fitter.engine, quick=None))
+    up, down = (replace(density, evaluate=whole.rows).rows(point + each) for each in (steps, -steps))
+    np.testing.assert_allclose(gradient, (up - down)[:, 0] / 2e-4, rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(density.rows(point + steps), up)
+    assert height == pytest.approx(density(point[None])[0])
 
 
 def take(way, monkeypatch):

@@ -9,7 +9,7 @@ import numpy as np
 from fipsdask.errors import PlanError
 from fipsdask.inference.mixed.conditional import ByClass, Conditional, Data, Factoring, Reread
 from fipsdask.inference.mixed.gradient import Gradient
-from fipsdask.inference.mixed.quick import QuickEvidence
+from fipsdask.inference.mixed.quick import QuickFits
 from fipsdask.inference.mixed.spectral import Spectral
 from fipsdask.inference.unknowns.starts import starting_values
 from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, column_dots
@@ -43,7 +43,7 @@ class Engine:
     observed: Data | None = None  # what a fit within a task starts from
     spectral: Spectral | None = None  # `fit`, if it can do many values at once
     gradient: Gradient | None = None  # these two serve three or more Unknowns
-    quick: QuickEvidence | None = None
+    quick: QuickFits | None = None
 
     @property
     def kind(self) -> str:
@@ -96,7 +96,7 @@ class Engines:
             return Engine(fit, flops, observed)
         gradient, quick = Gradient.of(observed, prior.matrix, parameters), None
         if is_sampled(len(parameters), flops):
-            quick = self.scratch.call("whiten statistics", QuickEvidence.of, fit, gradient)
+            quick = self.scratch.call("whiten statistics", QuickFits.of, fit, gradient)
         return Engine(fit, flops, observed, gradient=gradient, quick=quick)
 
     @property

@@ -42,6 +42,9 @@ class Fitter:
 
     def rows(self, numbers: Floats) -> Floats:
         """Evaluate points one after another. One at which a factorization fails has no evidence."""
+        if self.engine.quick is not None:
+            with np.errstate(all="ignore"):
+                return self.engine.quick.rows(numbers, self.gamma, self.free)
         rows = np.zeros((len(numbers), 2 + self.size))
         for row, point in zip(rows, numbers, strict=True):
             try:
@@ -56,10 +59,6 @@ class Fitter:
                     row[0] = -np.inf
         return rows
 
-    def evidences(self, numbers: Floats) -> Floats:
-        quick = self.engine.quick
-        return self.rows(numbers)[:, 0] if quick is None else quick(numbers, self.gamma, self.free)
-
     def slopes(self, numbers: Floats) -> Floats:
         """Return a row for each point: the log evidence, and then its slope along the log of each number."""
         gradient, rows = self.engine.gradient, np.full((len(numbers), 1 + numbers.shape[1]), -np.inf)
@@ -69,8 +68,9 @@ class Fitter:
             with suppress(SolveError, np.linalg.LinAlgError), np.errstate(all="ignore"):
                 if (fit := self(point)).misfit >= -1:
                     row[0], row[1:] = log_gaussian(fit.misfit, fit.log_det, self.free), gradient(fit, point, self.gamma)
-                    up, down = np.split(self.rows(np.vstack([point * steps, point / steps]))[:, 0], 2)
-                    row[1:][~gradient.is_known] = (up - down) / (2 * STEP)
+                    if len(steps):
+                        up, down = np.split(self.rows(np.vstack([point * steps, point / steps]))[:, 0], 2)
+                        row[1:][~gradient.is_known] = (up - down) / (2 * STEP)
         return rows
 
     def is_accurate(self, numbers: Floats) -> bool:

@@ -52,7 +52,7 @@ class Search:
     def local_density(self) -> Density:
         """It evaluates its points in the process that calls it."""
         fitter = self.fitter
-        return Density(fitter.parameters, fitter.rows, fitter.evidences, fitter.engine.gradient and fitter.slopes)
+        return Density(fitter.parameters, fitter.rows, fitter.engine.gradient and fitter.slopes)
 
     @cached_property
     def density(self) -> Density:
@@ -64,9 +64,8 @@ class Search:
             evaluate = KeptEvaluations(
                 evaluate, 1 if is_solve else data.plan.resources.slots, data, fitter.gamma, steps
             )
-        evidences = fitter.engine.quick and partial(_dealt, data, fitter.evidences)
         slopes = fitter.engine.gradient and partial(_dealt, data, fitter.slopes)
-        return Density(fitter.parameters, evaluate, evidences, slopes)
+        return Density(fitter.parameters, evaluate, slopes)
 
     def run[T](self, stage: str, job: Callable[[Density], T]) -> T:
         """Do a job on the density: within one task if fits are cheap, and otherwise here, with fits as tasks."""

@@ -34,7 +34,6 @@ class Density:
 
     parameters: Parameters
     evaluate: Evaluate
-    evidences: Callable[[Floats], Floats] | None = None  # a quicker way to the first column of `evaluate`
     slopes: Callable[[Floats], Floats] | None = None  # rows of the log evidence and its gradient in the numbers' logs
     has_priors: bool = True  # without them it is the evidence alone
 
@@ -65,9 +64,7 @@ class Density:
         return rows
 
     def __call__(self, points: Floats) -> Floats:
-        if self.evidences is None:
-            return self.rows(points)[:, 0]
-        return self._heights(self.evidences(self.numbers(points)), self._log_priors(points))
+        return self.rows(points)[:, 0].copy()
 
     def with_gradients(self, points: Floats) -> tuple[Floats, Floats]:
         """Return the log density at each point and its gradient there, which takes differences without `slopes`."""
