@@ -4,24 +4,24 @@ import json
 import socket
 import time
 from dataclasses import asdict, replace
-from pathlib import Path
 
 import psutil
 
 from fipsdask.errors import StoreError
 from fipsdask.monitor.figures import Figures
 from fipsdask.runtime.files import write_whole
+from fipsdask.runtime.places import Store
 
 FILE, REPORT = "status.json", "performance.html"
 SILENT_SECONDS = 120  # after which a run on another host counts as killed; NFS may show a file a minute late
 CLOCK_SLACK = 5.0
 
 
-def write(folder: Path, figures: Figures) -> None:
+def write(folder: Store, figures: Figures) -> None:
     write_whole(folder / FILE, json.dumps(asdict(figures)))
 
 
-def read(folder: Path) -> Figures | None:
+def read(folder: Store) -> Figures | None:
     """Return the last figures of the last run, if there was one."""
     figures = _load(folder / FILE)
     if figures is None or figures.state != "running" or _is_alive(figures):
@@ -31,7 +31,7 @@ def read(folder: Path) -> Figures | None:
     return replace(figures, state="killed")
 
 
-def _load(path: Path) -> Figures | None:
+def _load(path: Store) -> Figures | None:
     try:
         return Figures.of(json.loads(path.read_bytes()))
     except FileNotFoundError, NotADirectoryError:

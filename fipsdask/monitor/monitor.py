@@ -18,6 +18,7 @@ from fipsdask.monitor.figures import Figures
 from fipsdask.monitor.performance import ask
 from fipsdask.monitor.tracker import Tracker
 from fipsdask.runtime import progress, tally
+from fipsdask.runtime.places import Store
 from fipsdask.solvers.planning.plan import Plan
 
 logger = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ def _harmless(what: str) -> Iterator[None]:
 class Monitor:
     """Follows the stages in its `with` block, and leaves their figures in `folder`. It raises nothing of its own."""
 
-    def __init__(self, output: str, folder: Path) -> None:
+    def __init__(self, output: str, folder: Store) -> None:
         self.listeners: list[Callable[[Figures], None]] = []  # called at each update
         self._tracker, self._folder = Tracker(output), folder
         self._client: Client | None = None

@@ -11,13 +11,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 from uuid import uuid4
 
 from pydantic import BaseModel, Field, ValidationError
 
 from fipsdask.errors import BusyError, StoreError
-from fipsdask.pipeline.output import DRAFTS, REPORT, Files, Output, digest_of, digests_of
+from fipsdask.pipeline.output import DRAFTS, POSTERIOR, REPORT, Files, FolderOutput, Output, digest_of, digests_of
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.readers.paths import as_path
 from fipsdask.runtime.places import remove_tree
@@ -39,15 +38,14 @@ class Ledger(BaseModel):
 
 
 def output_for(settings: RunFile) -> Output:
-    kind = BucketOutput if isinstance(settings.output, S3Path) else Output
-    return kind(settings.output, settings.inputs, settings.scenario)
+    if isinstance(settings.output, S3Path):
+        return BucketOutput(settings.output, settings.inputs, settings.scenario)
+    return FolderOutput(settings.output, settings.inputs, settings.scenario)
 
 
 @dataclass(frozen=True)
 class BucketOutput(Output):
-    @property
-    def _root(self) -> S3Path:
-        return cast(S3Path, self.folder)
+    folder: S3Path
 
     def check(self, tables: Iterable[str], others: Iterable[str] = (REPORT,)) -> None:
         others = others if self.scenario is None else ()
@@ -62,7 +60,7 @@ class BucketOutput(Output):
         self.check((), files)
         earlier, version = self._read()
         # The drafts lie as deep as the posterior will, so that its relative path to the problem holds in both.
-        drafts = self._root / f"{DRAFTS}-{uuid4().hex[:12]}"
+        drafts = self.folder / f"{DRAFTS}-{uuid4().hex[:12]}"
         try:
             posterior.to_zarr(drafts)
             ledger = Ledger(files=_upload(files, drafts), pending=drafts.name, stale=list(self._unused(earlier, files)))
@@ -77,8 +75,8 @@ class BucketOutput(Output):
     def recover(self) -> None:
         """Copy committed results to their usual names, and remove all drafts."""
         ledger, version = self._read()
-        drafts = as_path(self._root).glob(f"{DRAFTS}-*")
-        if not (left := [self._root / own.name for own in drafts if own.is_dir()]) and not ledger.pending:
+        drafts = as_path(self.folder).glob(f"{DRAFTS}-*")
+        if not (left := [self.folder / own.name for own in drafts if own.is_dir()]) and not ledger.pending:
             return
         if ledger.pending:
             self._settle(ledger)
@@ -97,7 +95,7 @@ class BucketOutput(Output):
         """A run may publish meanwhile, so what was read counts only if the ledger is still the same."""
         while True:
             ledger, version = self._read()
-            folder = self._root / ledger.pending if ledger.pending else self._root
+            folder = self.folder / ledger.pending if ledger.pending else self.folder
             try:
                 found = {name: read(as_path(folder / name)) for name in ledger.files if name.endswith(".csv")}
             except FileNotFoundError:
@@ -108,14 +106,14 @@ class BucketOutput(Output):
                     return found
 
     def _settle(self, ledger: Ledger) -> None:
-        drafts, posterior = self._root / ledger.pending, cast(S3Path, self.posterior)
+        drafts, posterior = self.folder / ledger.pending, self.folder / POSTERIOR
         if (group := peek(drafts).get("group")) is None:
             raise StoreError(f"The results in {drafts} are gone. Remove {self.folder}, or choose another output.")
         arrays = [file.key.removeprefix(f"{drafts.key}/") for file in (drafts / group).files()]
         _copy(drafts, posterior, arrays)
         _copy(drafts, posterior, [ROOT_FILE])  # last, so that the store is whole at every moment
-        _copy(drafts, self._root, ledger.files)
-        self._root.remove(self._root / name for name in ledger.stale)
+        _copy(drafts, self.folder, ledger.files)
+        self.folder.remove(self.folder / name for name in ledger.stale)
         for old in posterior.iterdir():
             if GROUP_NAME.fullmatch(old.name) and old.name != group:
                 remove_tree(old)
@@ -130,7 +128,7 @@ class BucketOutput(Output):
 
     def _read(self) -> tuple[Ledger, str | None]:
         """Return the ledger and its version. In this order, a write in between makes the version stale."""
-        if (version := (place := self._root / LEDGER).version()) is None:
+        if (version := (place := self.folder / LEDGER).version()) is None:
             return Ledger(), None
         try:
             return Ledger.model_validate_json(place.read_bytes()), version
@@ -140,7 +138,7 @@ class BucketOutput(Output):
     def _commit(self, ledger: Ledger, version: str | None) -> None:
         # A write whose answer is lost is sent again and refused, so a refusal alone says nothing.
         content = ledger.model_dump_json(indent=2).encode()
-        if not (self._root / LEDGER).write_if(version, content) and self._read()[0].id != ledger.id:
+        if not (self.folder / LEDGER).write_if(version, content) and self._read()[0].id != ledger.id:
             raise BusyError(f"Another run has taken over {self.folder}. Let that one finish.")
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ from fipsdask.pipeline.placement import resources_of
 from fipsdask.pipeline.products import derived, fluxie, rows
 from fipsdask.pipeline.products.measures import Measure
 from fipsdask.problem import Problem
-from fipsdask.runtime.places import free_bytes
+from fipsdask.runtime.places import Store, free_bytes
 from fipsdask.runtime.resources import Resources, in_bytes
 from fipsdask.runtime.scratch import scratch_place
 from fipsdask.solvers.planning.choice import LITTLE_DISK, fastest
@@ -146,14 +145,14 @@ def job_for(prepared: Prepared, built: Built, resumed: str = "auto") -> Job:
     )
 
 
-def workdir_of(settings: RunFile) -> Path:
+def workdir_of(settings: RunFile) -> Store:
     """Return the folder of the checkpoints. Several outputs may share a workdir, so each has its own there."""
     if settings.workdir is None:
         return settings.output / OWN
     return settings.workdir / f"fipsdask-{checksum(str(settings.output))}"
 
 
-def checkpoints_of(settings: RunFile) -> Path:
+def checkpoints_of(settings: RunFile) -> Store:
     return folder_of(settings.scenario, workdir_of(settings)) / "checkpoints"
 
 

@@ -14,7 +14,7 @@ from fipsdask.pipeline.products.sheets import ResultTable
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.readers.paths import as_path
 from fipsdask.runtime.cache import writing_file
-from fipsdask.runtime.places import remove_tree
+from fipsdask.runtime.places import Store, remove_tree
 from fipsdask.study.scenarios import FOLDER
 
 FILE = "outcome.json"
@@ -43,7 +43,7 @@ class Outcome(BaseModel):
     parts: list[str]  # of the store, which hold its H
     inputs: str = ""
     files: dict[str, str] = {}  # the checksum of each table
-    folder: Path = Path()  # that holds them
+    folder: Store = Path()  # that holds them
 
     @classmethod
     def of(cls, job: Job, posterior: Posterior, tables: Mapping[str, ResultTable]) -> Outcome:
@@ -59,7 +59,7 @@ class Outcome(BaseModel):
         )
 
     @classmethod
-    def read(cls, folder: Path, inputs: str) -> Outcome | None:
+    def read(cls, folder: Store, inputs: str) -> Outcome | None:
         """Return the outcome in a folder, if it is of these inputs and its tables are whole."""
         with suppress(OSError, ValidationError):
             kept = cls.model_validate_json((folder / FILE).read_bytes())
@@ -73,7 +73,7 @@ class Outcome(BaseModel):
         """Return the tables, as those of the scenario of this name."""
         return {f"{FOLDER}/{name}/{file}": partial(shutil.copyfile, as_path(self.folder / file)) for file in self.files}
 
-    def kept(self, folder: Path, inputs: str, tables: Mapping[str, ResultTable]) -> Outcome:
+    def kept(self, folder: Store, inputs: str, tables: Mapping[str, ResultTable]) -> Outcome:
         """Write the tables into a folder, and last this outcome."""
         remove_tree(folder)
         folder.mkdir(parents=True)

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ from pydantic import TypeAdapter, ValidationError
 from fipsdask.errors import InputError, StoreError, StoreExistsError
 from fipsdask.pipeline.switching import settle, switch
 from fipsdask.posterior.posterior import Posterior
-from fipsdask.readers.paths import is_within
+from fipsdask.readers.paths import as_path, is_within
+from fipsdask.runtime.places import Store
 from fipsdask.store.manifest import ROOT_FILE, adopting, check_free, flush
 from fipsdask.study.scenarios import folder_of
 from fipsdask.study.settings.output import OWN
@@ -24,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 LEDGER = ".fipsdask-tables.json"
 DIGESTS = TypeAdapter(dict[str, str])  # of each file as it was written, by name
-REPORT = "report.html"
+REPORT, POSTERIOR, PROBLEM = "report.html", "posterior.zarr", "problem.zarr"
 DRAFTS = ".fipsdask-drafts"
 
 type Files = Mapping[str, Callable[[Path], Any]]
@@ -37,34 +39,77 @@ def basis_file(sector: str) -> str:
 
 
 @dataclass(frozen=True)
-class Output:
-    folder: Path
+class Output(ABC):
+    """Where a run's results go."""
+
+    folder: Store
     inputs: Collection[Path]
     scenario: str | None = None  # whose tables are meant. It has no other files
 
     @property
-    def posterior(self) -> Path:
-        return self.folder / "posterior.zarr"
+    def posterior(self) -> Store:
+        return self.folder / POSTERIOR
 
     @property
-    def own(self) -> Path:
+    def own(self) -> Store:
         """The folder of the lock, and of what else runs keep for themselves."""
         return self.folder / OWN
 
     @property
-    def problem(self) -> Path:
+    def problem(self) -> Store:
         """The store of a problem that is built from files."""
-        return self.folder / "problem.zarr"
+        return self.folder / PROBLEM
 
-    def table(self, name: str) -> Path:
+    def table(self, name: str) -> Store:
         return folder_of(self.scenario, self.folder) / f"{name}.csv"
 
+    @abstractmethod
     def check(self, tables: Iterable[str], others: Iterable[str] = (REPORT,)) -> None:
         """Refuse to go on if these tables and other files would replace anything but earlier results."""
+
+    @abstractmethod
+    def publish(self, posterior: Posterior, files: Files, confirm: Callable[[], None] = lambda: None) -> None:
+        """Replace the earlier results, all at one instant."""
+
+    @abstractmethod
+    def recover(self) -> None:
+        """Clear up after a run that was killed while it published."""
+
+    @abstractmethod
+    def results(self) -> list[Path]:
+        """Return every file that the last run published, and the manifest of the H that its posterior refers to."""
+
+    @abstractmethod
+    def read_tables[T](self, read: Callable[[Path], T]) -> dict[str, T]:
+        """Return what `read` makes of each published table, by the name of its file."""
+
+    def _check_inputs(self, targets: Iterable[Store]) -> None:
+        for target, source in product(targets, self.inputs):
+            if is_within(target, source) or is_within(source, target):
+                raise InputError(f"Writing {target} would change the input {source}. Choose another output.")
+
+    def _taken(self, file: Store) -> StoreExistsError:
+        rename = ", rename the table," if file.suffix == ".csv" else ""
+        return StoreExistsError(
+            f"{file} exists and is no result of an earlier run, so it is never replaced. "
+            f"Move it{rename} or choose another output."
+        )
+
+
+@dataclass(frozen=True)
+class FolderOutput(Output):
+    folder: Path
+
+    @property
+    def posterior(self) -> Path:
+        return self.folder / POSTERIOR
+
+    def check(self, tables: Iterable[str], others: Iterable[str] = (REPORT,)) -> None:
         if self.folder.exists() and not self.folder.is_dir():
             raise StoreExistsError(f"The output {self.folder} is a file. Give a folder.")
         others = others if self.scenario is None else ()
-        files, ours = [*map(self.table, tables), *(self.folder / name for name in others)], self._ledger()
+        files = [*(as_path(self.table(name)) for name in tables), *(self.folder / name for name in others)]
+        ours = self._ledger()
         self._check_inputs([self.posterior, *files])
         check_free(self.posterior, "posterior", overwrite=True)
         for file in files:
@@ -75,7 +120,7 @@ class Output:
                 raise self._taken(file)
 
     def publish(self, posterior: Posterior, files: Files, confirm: Callable[[], None] = lambda: None) -> None:
-        """Replace the earlier results, all at one instant. Whatever can fail for lack of room comes before that."""
+        """Whatever can fail for lack of room comes before that."""
         self.check((), files)
         # The drafts lie as deep as the posterior will, so that its relative path to the problem holds in both.
         drafts = self.folder / DRAFTS
@@ -101,30 +146,15 @@ class Output:
             shutil.rmtree(drafts, ignore_errors=True)
 
     def recover(self) -> None:
-        """Clear up after a run that was killed while it published."""
         settle(self.folder)
         shutil.rmtree(self.folder / DRAFTS, ignore_errors=True)
 
     def results(self) -> list[Path]:
-        """Return every file that the last run published, and the manifest of the H that its posterior refers to."""
         files = [*(self.folder / name for name in self._ledger()), *sorted(self.posterior.rglob("[!.]*"))]
-        return [*files, self.problem / ROOT_FILE] if files else []
+        return [*files, self.folder / PROBLEM / ROOT_FILE] if files else []
 
     def read_tables[T](self, read: Callable[[Path], T]) -> dict[str, T]:
-        """Return what `read` makes of each published table, by the name of its file."""
         return {self._name(file): read(file) for file in self.results() if file.suffix == ".csv"}
-
-    def _check_inputs(self, targets: Iterable[Path]) -> None:
-        for target, source in product(targets, self.inputs):
-            if is_within(target, source) or is_within(source, target):
-                raise InputError(f"Writing {target} would change the input {source}. Choose another output.")
-
-    def _taken(self, file: Path) -> StoreExistsError:
-        rename = ", rename the table," if file.suffix == ".csv" else ""
-        return StoreExistsError(
-            f"{file} exists and is no result of an earlier run, so it is never replaced. "
-            f"Move it{rename} or choose another output."
-        )
 
     def _stale(self, kept: Collection[str]) -> Iterator[Path]:
         for name, digest in self._ledger().items():

@@ -10,6 +10,7 @@ import fipsdask
 from fipsdask.errors import InputError
 from fipsdask.readers.paths import expand, precisions_of, stamps_below
 from fipsdask.runtime.files import write_whole
+from fipsdask.runtime.places import Store
 from fipsdask.runtime.sharing import shared
 from fipsdask.store.manifest import Reader, checksum
 from fipsdask.study.objects import digest_of_problem
@@ -26,12 +27,12 @@ class Record(BaseModel):
     results: str = ""  # empty until they are published
 
     @classmethod
-    def read(cls, path: Path) -> Record:
+    def read(cls, path: Store) -> Record:
         with suppress(OSError, ValidationError):
             return cls.model_validate_json(path.read_bytes())
         return cls()
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Store) -> None:
         write_whole(path, self.model_dump_json())
 
 

@@ -64,7 +64,7 @@ class Scenarios:
 
     def solve(self, main: Job) -> dict[str, Outcome]:
         """Return the outcome of each. The main problem must have been solved, for them to share its statistics."""
-        latest: dict[frozenset[str], Path] = {}  # the last checkpoints that were made from some parts of the store
+        latest: dict[frozenset[str], Store] = {}  # the last checkpoints that were made from some parts of the store
         for name in list(self._waiting):
             with named((prepared := self._waiting[name]).settings):
                 source, checkpoints = prepared.source, checkpoints_of(prepared.settings)
@@ -84,7 +84,7 @@ class Scenarios:
         for folder in (self._output.own, workdir_of(self._main)):
             Checkpoints(folder / FOLDER).keep_only(self._inputs)
 
-    def _folder(self, name: str) -> Path:
+    def _folder(self, name: str) -> Store:
         return folder_of(name, self._output.own) / "tables"
 
     def _solved(self, name: str, job: Job) -> Outcome:
@@ -97,7 +97,7 @@ class Scenarios:
         return Outcome.of(job, posterior, tables).kept(self._folder(name), self._inputs[name], tables)
 
 
-def _lend(lenders: Iterable[Path], borrower: Path) -> None:
+def _lend(lenders: Iterable[Store], borrower: Store) -> None:
     """Give a solve the statistics of others, as links. It takes those whose rows it has too, and drops the rest."""
     for lender in lenders:
         for checkpoint in read_checkpoints(lender / "statistics"):

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 
 from distributed import Client
 
@@ -13,6 +12,7 @@ from fipsdask.pipeline.placement import client_of
 from fipsdask.pipeline.products.results import Results, collect
 from fipsdask.posterior import solving
 from fipsdask.posterior.posterior import Posterior
+from fipsdask.runtime.places import Store
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.store import unfinished
 from fipsdask.store.checkpoints import Checkpoints
@@ -22,7 +22,7 @@ from fipsdask.study.settings.schema import RunFile
 logger = logging.getLogger(__name__)
 
 
-def scratch_of(settings: RunFile) -> Path:
+def scratch_of(settings: RunFile) -> Store:
     return workdir_of(settings) / "scratch"
 
 

@@ -9,7 +9,7 @@ from typing import cast
 
 from fipsdask.errors import InputError
 from fipsdask.readers.bucket import BucketFile
-from fipsdask.runtime.places import Location, is_url, locate
+from fipsdask.runtime.places import Location, Store, is_url, locate
 from fipsdask.runtime.s3 import S3Path
 
 type Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -18,8 +18,10 @@ PRECISIONS = ".precisions.C"
 
 def as_path(given: Location | BucketFile) -> Path:
     """Return a path, or for an s3:// URL what readers take in place of one."""
-    if isinstance(given, S3Path) or (isinstance(given, str) and is_url(given)):
-        given = BucketFile(cast(S3Path, locate(given)))
+    if isinstance(given, str) and is_url(given):
+        given = locate(given)
+    if isinstance(given, S3Path):
+        given = BucketFile(given)
     return cast(Path, given) if isinstance(given, BucketFile) else Path(given).expanduser()
 
 
@@ -28,7 +30,7 @@ def on_disk(path: Path | BucketFile) -> AbstractContextManager[Path]:
     return path.copy() if isinstance(path, BucketFile) else nullcontext(path)
 
 
-def is_within(path: Path, folder: Path) -> bool:
+def is_within(path: Store, folder: Store) -> bool:
     """Return whether a path or a URL is `folder`, or lies below it."""
     if isinstance(path, Path) and isinstance(folder, Path):
         return path.is_relative_to(folder)

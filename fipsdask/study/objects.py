@@ -82,7 +82,7 @@ def named(settings: Settings) -> Iterator[None]:
         raise
 
 
-def remove_unused(settings: Settings, folder: Path) -> None:
+def remove_unused(settings: Settings, folder: Store) -> None:
     used = {str(parent) for name in settings._objects for parent in as_path(name).parents}
     for own in folder.glob("*"):
         if str(own) not in used:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from fipsdask.errors import FipsdaskError
+from fipsdask.runtime.places import Store
 from fipsdask.study import objects
 from fipsdask.study.footprints.signals import with_regions
 from fipsdask.study.footprints.together import read_together
@@ -15,7 +15,7 @@ from fipsdask.study.sources import Source
 FOLDER = "scenarios"  # of their tables in the output, and of what a run keeps for each
 
 
-def folder_of(name: str | None, main: Path) -> Path:
+def folder_of(name: str | None, main: Store) -> Store:
     """Return where a scenario keeps what the main problem, which has no name, keeps in `main`."""
     return main if name is None else main / FOLDER / name
 
@@ -32,7 +32,7 @@ def named(settings: Settings) -> Iterator[None]:
         raise
 
 
-def read_footprints(sources: Iterable[Source], store: Path) -> None:
+def read_footprints(sources: Iterable[Source], store: Store) -> None:
     """Read into a store the footprints of the main problem, which comes first, and of some scenarios.
 
     It must run in a `sharing` block, as must all that assembles their problems later.

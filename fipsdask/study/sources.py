@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fipsdask.problem import open_problem
 from fipsdask.readers.paths import stamps_below
+from fipsdask.runtime.places import Store
 from fipsdask.store.checkpoints import NO_CHECKPOINTS, Checkpoints
 from fipsdask.study.assembled import imi, matrices, regression
 from fipsdask.study.assembled.copying import bytes_to_copy, store_assembled
@@ -32,13 +33,13 @@ BESIDE_FORWARD = {
 @dataclass(frozen=True)
 class Source:
     outline: Outline
-    read: Callable[[Path], Built]  # gives the problem, and may put its H in a scratch folder
-    keep: Callable[[Path], Built] | None = None  # gives it with its H in parts of a store, unless it comes from one
-    unread: Callable[[Path], Reading] = lambda _: Reading()  # what that store lacks so far
+    read: Callable[[Store], Built]  # gives the problem, and may put its H in a scratch folder
+    keep: Callable[[Store], Built] | None = None  # gives it with its H in parts of a store, unless it comes from one
+    unread: Callable[[Store], Reading] = lambda _: Reading()  # what that store lacks so far
     survey: Survey | None = None  # if it comes from footprints
 
     @property
-    def store(self) -> Callable[[Path], Built] | None:
+    def store(self) -> Callable[[Store], Built] | None:
         """What gives the problem as `keep` does, and also makes it the store's own."""
         return self.keep and partial(_stored, self.keep)
 
@@ -83,7 +84,7 @@ def _assembled(built: Built, about: Callable[[], object] | None) -> Source:
     )
 
 
-def _stored(keep: Callable[[Path], Built], store: Path) -> Built:
+def _stored(keep: Callable[[Store], Built], store: Store) -> Built:
     built = keep(store)
     built.problem.to_zarr(store, overwrite=True)
     return built

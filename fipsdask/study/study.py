@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, cast
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import xarray as xr
@@ -18,6 +18,7 @@ from fipsdask.model.operators.matrices import Matrix, leaves
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.vector import Vector
 from fipsdask.problem import Problem
+from fipsdask.runtime.places import Store
 from fipsdask.runtime.scratch import Scratch, check_visible
 from fipsdask.runtime.sharing import Memo, sharing
 from fipsdask.study import objects, scenarios
@@ -290,11 +291,11 @@ class Study:
             yield
 
     @cached_property
-    def _store(self) -> Path:
+    def _store(self) -> Store:
         """The folder of H, which holds the footprints of all scenarios once one of them asks for it."""
         if self._main is not None:
             return self._main._store
-        store = cast(Path, self._scratch.folder / "footprints")  # or an S3Path, which serves as one
+        store = self._scratch.folder / "footprints"
         if self.settings.footprints and self.scenarios:
             sources = [study._source for study in (self, *self.scenarios.values())]
             with objects.named(self._written), sharing(self._memo):

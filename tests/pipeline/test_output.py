@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 import fipsdask as fd
-from fipsdask.pipeline.output import Output
+from fipsdask.pipeline.output import FolderOutput
 
 
 def test_tables_hold_every_digit_and_no_formula(run, problem, table):
@@ -67,9 +67,9 @@ def test_a_first_run_that_is_killed_as_it_publishes_does_not_block_the_next(prob
         patch.setattr(Path, "replace", copying)
         if not has_links:
             patch.setattr(Path, "symlink_to", unsupported)
-        Output(folder, ()).publish(fd.solve(problem), {"a.csv": Path.touch})
+        FolderOutput(folder, ()).publish(fd.solve(problem), {"a.csv": Path.touch})
     assert len(moments) >= 3
-    for output in (Output(moment, ()) for moment in moments):
+    for output in (FolderOutput(moment, ()) for moment in moments):
         output.check((), ())
         output.recover()
         output.check(["a"])

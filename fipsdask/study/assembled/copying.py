@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from pandas.util import hash_pandas_object
@@ -13,6 +12,7 @@ from fipsdask.model.operators.operator import Operator
 from fipsdask.problem import Problem
 from fipsdask.readers.imi_run.orbits import Orbits
 from fipsdask.runtime.graphs import map_tasks
+from fipsdask.runtime.places import Store
 from fipsdask.store.arrays import Entry, StoredArray, digest
 from fipsdask.store.forward import StoredForward, write_block, write_forward
 from fipsdask.store.manifest import arrays_in, checksum
@@ -21,7 +21,7 @@ from fipsdask.study.built import Built
 from fipsdask.study.footprints.ingest import VERSION
 
 
-def store_assembled(built: Built, about: object, store: Path) -> Built:
+def store_assembled(built: Built, about: object, store: Store) -> Built:
     """`about` changes if the files do."""
     problem, given = built.problem, built.problem.given
     held = {part.content.get("key"): part.content for part in read_parts(store)}
@@ -37,7 +37,7 @@ def store_assembled(built: Built, about: object, store: Path) -> Built:
     return replace(built, problem=stored, parts=parts)
 
 
-def bytes_to_copy(problem: Problem, about: Callable[[], object], store: Path) -> float:
+def bytes_to_copy(problem: Problem, about: Callable[[], object], store: Store) -> float:
     """Return about how much of H the store lacks."""
     held, source = {part.content.get("key") for part in read_parts(store)}, problem.row_pass.source
     if not isinstance(source, Orbits):
@@ -52,7 +52,7 @@ def _key(problem: Problem, about: object) -> str:
     return checksum([VERSION, about, labels])
 
 
-def _whole(problem: Problem, about: object, held: dict[object, Entry], store: Path) -> tuple[list[Entry], Ints]:
+def _whole(problem: Problem, about: object, held: dict[object, Entry], store: Store) -> tuple[list[Entry], Ints]:
     if (content := held.get(key := _key(problem, about))) is None:
         with writing_part(store) as writer:
             entry, rows = write_forward(writer, problem, may_refer=False)
@@ -68,7 +68,7 @@ def _orbit_rows(problem: Problem, orbits: Orbits) -> dict[str, Ints]:
     return {checksum([VERSION, key, digest(rows - start)]): rows for key, start, rows in runs if len(rows)}
 
 
-def _by_orbit(problem: Problem, orbits: Orbits, held: dict[object, Entry], store: Path) -> list[Entry]:
+def _by_orbit(problem: Problem, orbits: Orbits, held: dict[object, Entry], store: Store) -> list[Entry]:
     """Give each file a part, so that new orbits leave the blocks of the others, and their checkpoints, as they are."""
     wanted = _orbit_rows(problem, orbits)
     new = [(key, rows) for key, rows in wanted.items() if key not in held]
@@ -76,7 +76,7 @@ def _by_orbit(problem: Problem, orbits: Orbits, held: dict[object, Entry], store
     return [block for key in wanted for block in held[key]["blocks"]]
 
 
-def _write_orbit(task: tuple[str, Ints], orbits: Orbits, store: Path) -> Entry:
+def _write_orbit(task: tuple[str, Ints], orbits: Orbits, store: Store) -> Entry:
     (key, rows), memo = task, dict[int, object]()
     with writing_part(store) as writer:
         blocks = (orbits.read(rows[some], memo).compact() for some in cut(len(rows), orbits.block_height))

@@ -2,7 +2,6 @@
 
 from dataclasses import fields
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from fipsdask.problem import Problem
 from fipsdask.readers.imi_problem import read_run
 from fipsdask.readers.imi_run.errors import Choices
+from fipsdask.runtime.places import Store
 from fipsdask.store.checkpoints import NO_CHECKPOINTS, Checkpoints
 from fipsdask.study.assembled.imi_emissions import emissions_of
 from fipsdask.study.built import Built
@@ -17,7 +17,7 @@ from fipsdask.study.settings.schema import Settings
 from fipsdask.study.unknowns import with_bounds, with_tails, with_unknown
 
 
-def build(settings: Settings, workdir: Path | None = None, checkpoints: Checkpoints = NO_CHECKPOINTS) -> Built:
+def build(settings: Settings, workdir: Store | None = None, checkpoints: Checkpoints = NO_CHECKPOINTS) -> Built:
     """A compressed K is unpacked under `workdir`. The `checkpoints` spare opening orbit files that were seen before."""
     section = settings.imi
     assert section is not None

@@ -19,6 +19,7 @@ from fipsdask.model.vector import Vector, as_floats
 from fipsdask.problem import Problem
 from fipsdask.readers.matrix_files import assembled
 from fipsdask.readers.observation_files.screening import without_fills
+from fipsdask.runtime.places import Store
 from fipsdask.study.built import Built
 from fipsdask.study.settings.assembled import Matrices
 from fipsdask.study.unknowns import prior_of, with_bounds, with_tails, with_unknown
@@ -35,7 +36,7 @@ class _Source:
     obs_units: str = ""
 
 
-def build(settings: Matrices, workdir: Path | None = None) -> Built:
+def build(settings: Matrices, workdir: Store | None = None) -> Built:
     """A compressed npz is unpacked under `workdir`."""
     source = _named(settings) if assembled.has_dimensions(settings.file) else _bare(settings, workdir)
 
@@ -98,7 +99,7 @@ def _shared_units(data: xr.Dataset, path: Path, *given: str | float | None) -> s
     return stated[0][1] if stated else ""
 
 
-def _bare(settings: Matrices, workdir: Path | None) -> _Source:
+def _bare(settings: Matrices, workdir: Store | None) -> _Source:
     path = settings.file
     matrix = assembled.bare_matrix(path, settings.forward, workdir)
     height, width = matrix.shape

@@ -4,7 +4,6 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,6 +18,7 @@ from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector
 from fipsdask.problem import Problem
+from fipsdask.runtime.places import Store
 from fipsdask.study import sizes
 from fipsdask.study.built import Built, Outline
 from fipsdask.study.fluxes.emissions import Emissions
@@ -108,7 +108,7 @@ def outline(survey: Survey) -> Outline:
     return Outline.expected(emissions, prior_cov.build(emissions.prior.space), obs_cov, row_entries)
 
 
-def assemble(survey: Survey, store: Path, is_shared: bool) -> Built:
+def assemble(survey: Survey, store: Store, is_shared: bool) -> Built:
     """Read the footprints into a store, and return the problem. Posteriors may refer to a store that `is_shared`."""
     survey = with_regions(survey, store.parent / OWN / "signals")
     each = ingest(surveys := survey.of_each_gas(), store)

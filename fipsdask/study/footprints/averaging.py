@@ -1,7 +1,6 @@
 """Rows of H for means of receptors. They are made from the stored rows, so no footprint is read again."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from scipy import sparse
@@ -9,6 +8,7 @@ from scipy import sparse
 from fipsdask.linalg.arrays import Ints, Sparse, as_run, cut, inverse_order
 from fipsdask.linalg.blocks import Block
 from fipsdask.model.operators.matrices import Matrix, arrange
+from fipsdask.runtime.places import Store
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.store.arrays import Entry
 from fipsdask.store.forward import StoredForward, write_block
@@ -35,7 +35,7 @@ def mean_forward(
     return arrange(replace(stored, added=(weights @ added)[order]) if added.nnz else stored, inverse_order(order))
 
 
-def _write_means(weights: Sparse, single: Matrix, store: Path) -> Entry:
+def _write_means(weights: Sparse, single: Matrix, store: Store) -> Entry:
     used = np.unique(weights.indices)
     means = weights[:, used] @ single.read(as_run(used), {}).csr()
     means.sort_indices()

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from itertools import groupby
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -20,6 +19,7 @@ from fipsdask.readers.footprint_files.layers import Layers
 from fipsdask.readers.footprint_files.reading import FootprintSlab, slabs_of
 from fipsdask.readers.gridded.boundaries import BASELINE
 from fipsdask.readers.paths import stamp
+from fipsdask.runtime.places import Store
 from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.scratch import Scratch
@@ -46,7 +46,7 @@ BLOCK_ENTRIES = 2**20  # of footprints, before they are summed
 
 @dataclass(frozen=True)
 class Ingested:
-    store: Path
+    store: Store
     blocks: Sequence[Entry]  # each with the first and the count of its `steps`
     facts: pd.DataFrame  # for each receptor of the survey: its `row` among the blocks, the facts and BASELINE
     parts: frozenset[str]  # the names of those that hold the blocks
@@ -151,7 +151,7 @@ def files_to_read(survey: Survey) -> dict[int, FileToRead]:
 
 
 def held_and_new(
-    readers: Sequence[FootprintReader], jobs: dict[int, FileToRead], store: Path
+    readers: Sequence[FootprintReader], jobs: dict[int, FileToRead], store: Store
 ) -> tuple[list[list[Part]], dict[int, tuple[int, ...]]]:
     """Return the store's parts that serve each reader, and by its number each file that some lack, and which do."""
     wanted = {job.key for job in jobs.values()}
@@ -163,7 +163,7 @@ def held_and_new(
     return parts, {number: which for number, which in lacking.items() if which}
 
 
-def ingest(surveys: Sequence[Survey], store: Path) -> list[Ingested]:
+def ingest(surveys: Sequence[Survey], store: Store) -> list[Ingested]:
     """Return the rows of each of some surveys of the same footprints on one grid. A file is read once for them all."""
     readers, jobs = [FootprintReader.of(own) for own in surveys], files_to_read(survey := surveys[0])
     parts, new = held_and_new(readers, jobs, store)
@@ -175,7 +175,7 @@ def ingest(surveys: Sequence[Survey], store: Path) -> list[Ingested]:
 
 
 def write_parts(
-    new: Sequence[tuple[FileToRead, int, tuple[int, ...]]], readers: Sequence[FootprintReader], store: Path
+    new: Sequence[tuple[FileToRead, int, tuple[int, ...]]], readers: Sequence[FootprintReader], store: Store
 ) -> list[dict[int, Part]]:
     """Read files, each with its section and the numbers of the readers that lack it. Return the parts by reader."""
     if not new:
@@ -200,7 +200,7 @@ def _check_units(parts: Sequence[Part], survey: Survey, jobs: dict[int, FileToRe
 
 
 def _write_parts(
-    task: tuple[Sequence[FileToRead], Sequence[int]], readers: Sequence[FootprintReader], store: Path
+    task: tuple[Sequence[FileToRead], Sequence[int]], readers: Sequence[FootprintReader], store: Store
 ) -> dict[int, Part]:
     """Read some files, and write a part for each of the readers that the task numbers."""
     jobs, which = task
@@ -237,7 +237,7 @@ def _write_parts(
 
 
 def _joined(
-    parts: Sequence[Part], reader: FootprintReader, survey: Survey, jobs: dict[int, FileToRead], store: Path
+    parts: Sequence[Part], reader: FootprintReader, survey: Survey, jobs: dict[int, FileToRead], store: Store
 ) -> Ingested:
     parts = sorted(parts, key=lambda part: (part.content["span"], list(part.content["files"])))
     tables = [StoredArray(store, part.content["facts"], "what is known of some footprints").load() for part in parts]

@@ -6,13 +6,13 @@ This takes a pass over the footprints of its own. The sums of each few files are
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from fipsdask.linalg.arrays import Floats
 from fipsdask.readers.footprint_files.catalog import runs
 from fipsdask.readers.paths import stamp
+from fipsdask.runtime.places import Store
 from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.runtime.sharing import shared
@@ -39,7 +39,7 @@ class Batch:
 
 
 @shared(lambda survey, folder: survey)
-def with_regions(survey: Survey, folder: Path) -> Survey:
+def with_regions(survey: Survey, folder: Store) -> Survey:
     """Return the survey with the regions of its automatic bases chosen. `folder` keeps the sums between runs."""
     if not (automatic := [sector for sector in survey.recipe.sectors if sector.zones is not None]):
         Checkpoints(folder).keep_only([])
@@ -56,7 +56,7 @@ def with_regions(survey: Survey, folder: Path) -> Survey:
 
 
 @shared(lambda key, batches, *_: (key, *(batch.name for batch in batches)))
-def _signals(key: str, batches: Sequence[Batch], reader: FootprintReader, folder: Path) -> Floats:
+def _signals(key: str, batches: Sequence[Batch], reader: FootprintReader, folder: Store) -> Floats:
     """Return what `_summed` gives, for all the batches."""
     kept, sectors = Checkpoints.start(folder, key), reader.recipe.sectors
     new = [batch for batch in batches if not read_checkpoints(folder / key / batch.name)]

@@ -1,13 +1,13 @@
 """Read footprints for several scenarios at once: a file is opened once, and summed for each recipe that lacks it."""
 
 from collections.abc import Hashable, Iterable
-from pathlib import Path
 
+from fipsdask.runtime.places import Store
 from fipsdask.study.footprints.ingest import FileToRead, FootprintReader, files_to_read, held_and_new, write_parts
 from fipsdask.study.footprints.survey import Survey
 
 
-def read_together(surveys: Iterable[Survey], store: Path) -> None:
+def read_together(surveys: Iterable[Survey], store: Store) -> None:
     """Put into the store all the rows that the surveys need. Their automatic regions must have been chosen."""
     by_grid: dict[Hashable, list[Survey]] = {}
     for survey in surveys:
@@ -16,7 +16,7 @@ def read_together(surveys: Iterable[Survey], store: Path) -> None:
         _read(alike, store)
 
 
-def _read(surveys: Iterable[Survey], store: Path) -> None:
+def _read(surveys: Iterable[Survey], store: Store) -> None:
     readers: dict[Hashable, FootprintReader] = {}
     lacking: dict[FileToRead, set[Hashable]] = {}  # the readers that lack each file
     sources: dict[FileToRead, int] = {}

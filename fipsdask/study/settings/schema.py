@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal, Self, cast
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from fipsdask import gases, limits
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.readers.bucket import BucketFile
+from fipsdask.readers.paths import as_path
 from fipsdask.study.settings.assembled import Imi, Matrices, Regression
 from fipsdask.study.settings.background import Background
 from fipsdask.study.settings.choosing import Filter, Validation
@@ -444,7 +445,7 @@ class RunFile(Settings):
 
 def _paths_in(value: object) -> Iterator[Path]:
     if isinstance(value, Path | BucketFile):
-        yield cast(Path, value)
+        yield as_path(value)
     elif isinstance(value, Scenario):
         yield from value.settings.inputs
     elif isinstance(value, Section | dict | list):

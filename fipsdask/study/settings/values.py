@@ -291,7 +291,7 @@ Some = Annotated[list[T], Field(min_length=1), BeforeValidator(_as_list), AfterV
 
 Place = Annotated[Path, PlainValidator(_place), PATH]
 LocalFile = Annotated[Path, PlainValidator(_file_here), PATH]
-Folder = Annotated[Path, PlainValidator(_folder), PATH]  # or an S3Path
+Folder = Annotated[Store, PlainValidator(_folder), PATH]
 OneFile = Annotated[Path, _or_object(_place), PATH]
 StorePlace = Annotated[Path | str | InMemory, PlainValidator(_store), PATH]
 """A folder, the text of an s3:// URL, or a Problem."""
