@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from distributed import Client, Scheduler
 
 from fipsdask.runtime.files import write_whole
+from fipsdask.runtime.places import Store
 
 LEAST_SECONDS = 30.0  # of a run that gets a report, since drawing one takes a second or two
 MOST_SECONDS = 60.0  # that drawing may take
@@ -17,7 +17,7 @@ MOST_SECONDS = 60.0  # that drawing may take
 @dataclass(frozen=True)
 class Recording:
     client: Client
-    path: Path
+    path: Store
     began: float
     since: tuple[float, int]  # the scheduler's clock, and the count of its system monitor
 
@@ -46,7 +46,7 @@ def ask(client: Client, seconds: float, method: Callable[..., Any], *arguments: 
     return client.sync(call, callback_timeout=seconds)
 
 
-def start(client: Client, path: Path) -> Recording:
+def start(client: Client, path: Store) -> Recording:
     """Begin to record, and remove the report of the run before, which would pass for this one's."""
     path.unlink(missing_ok=True)
 

@@ -1,6 +1,5 @@
 """Arrays in npz files, read a few rows at a time."""
 
-import os
 import pickle
 import shutil
 import struct
@@ -24,9 +23,10 @@ from fipsdask.model.operators.matrices import BLOCK_BYTES, Array, Chunked, Matri
 from fipsdask.model.operators.watching import WatchedFile
 from fipsdask.readers.paths import as_path
 from fipsdask.runtime.cache import writing_file
+from fipsdask.runtime.places import Location
 from fipsdask.runtime.scratch import Scratch
 
-Workdir = str | os.PathLike[str] | None
+type Workdir = Location | None
 
 LOCAL_HEADER = struct.Struct("<26xHH")  # a zip member's header, which ends in the lengths of two fields that follow
 DAMAGE = (OSError, ValueError, EOFError, RuntimeError, BadZipFile, zlib.error, pickle.UnpicklingError)
