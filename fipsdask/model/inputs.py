@@ -187,7 +187,13 @@ class Inputs(Aligned):
 
     @property
     def prior_mean(self) -> Vector:
-        """The mean of the prior. It is `prior` itself, except in a Bounded block, where the bounds move it."""
+        """The mean of the prior. It is `prior` itself, except in a Bounded block, where the bounds move it.
+
+        Examples
+        --------
+        >>> problem.prior_mean.values
+        array([10., 10.])
+        """
         return self.prior_cov.mean_about(self.prior)
 
     @property

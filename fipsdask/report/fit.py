@@ -17,7 +17,8 @@ from fipsdask.model.operators.matrices import Array, arrange
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector
-from fipsdask.posterior.posterior import ObservationSample, Posterior
+from fipsdask.posterior.members.fit import ObservationSample
+from fipsdask.posterior.posterior import Posterior
 from fipsdask.report import levels
 
 MOST_ROWS, MOST_VALUES = 2500, 2_500_000  # of the replicated observations

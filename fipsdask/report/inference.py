@@ -19,7 +19,8 @@ from fipsdask.linalg.covariances import varying
 from fipsdask.model import grids
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
-from fipsdask.posterior.posterior import ObservationSample, Posterior
+from fipsdask.posterior.members.fit import ObservationSample
+from fipsdask.posterior.posterior import Posterior
 from fipsdask.report import fit, levels
 
 MOST_DRAWS = 10_000

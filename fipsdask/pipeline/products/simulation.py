@@ -19,7 +19,8 @@ from fipsdask.pipeline.products.contributions import draws_to_keep
 from fipsdask.pipeline.products.fluxie import mole_fraction_files
 from fipsdask.pipeline.products.persisting import persisted
 from fipsdask.pipeline.products.sheets import ResultTable, labels_of
-from fipsdask.posterior.posterior import ObservationSample, Posterior
+from fipsdask.posterior.members.fit import ObservationSample
+from fipsdask.posterior.posterior import Posterior
 from fipsdask.report import fit, maps
 from fipsdask.report.inference import MOST_DRAWS, Export, Quantities
 from fipsdask.runtime.scratch import Scratch

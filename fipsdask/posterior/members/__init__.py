@@ -1,0 +1,1 @@
+"""The members of a Posterior, a module for each kind of question."""
