@@ -30,13 +30,15 @@ class Problem(Inputs):
         The prior mean x₀. Its labels, in their order, are those of the state.
     prior_cov : covariance model, or mapping
         The prior covariance B, such as ``Independent().with_std(2.0)``, or a mapping with a model for each block.
+        A block may also be `Flat`, `Lognormal` or `Bounded`.
     obs : Vector
         The observations y. Those that are NaN are left out, and listed in `left_out`.
     obs_cov : covariance model, or mapping
-        The covariance R of the observations' errors, or a mapping with a model for each block.
-    forward : Operator
+        The covariance R of the observations' errors, or a mapping with a model for each block. `StudentT` gives them
+        heavy tails.
+    forward : Operator or Nonlinear
         H, with the labels of the observations for its rows and those of the state for its columns. It is checked for
-        NaN and infinity when it is read.
+        NaN and infinity when it is read. A `Nonlinear` model f(x) takes the place of Hx.
     offset : float, array, Series, DataArray or Vector, optional
         The known part c of the observations, such as a background, in any form that `Vector` takes.
     state_units, obs_units : str or mapping, optional

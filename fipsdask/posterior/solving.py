@@ -127,8 +127,8 @@ def solve(
     workdir : path or str, optional
         Where large intermediate results are kept, for as long as the Posterior lives. By default it is Dask's temporary
         folder. Every worker must see it, so where they share no disk give "s3://bucket/path".
-    tolerance : float, default 1e-10
-        The error at which the iterative method stops.
+    tolerance : float, optional
+        The error at which the iterative method stops. By default it is 1e-10, or 1e-6 for a matrix-free H.
     max_iterations : int, default 5000
         The iterations after which the iterative method fails. Where the posterior is sampled, it is the most draws of
         each chain.

@@ -10,12 +10,12 @@ from fipsdask.model.covariances.covariance import Covariance
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.vector import Vector
 from fipsdask.posterior import aggregates, resolution
-from fipsdask.posterior.members.solved import Solved
+from fipsdask.posterior.members.basics import Basics
 
 _DRAW_INSTEAD = "Use quantiles of draws."
 
 
-class Estimates(Solved):
+class Estimates(Basics):
     """The members of a Posterior that describe the state and the Unknowns."""
 
     @cached_property

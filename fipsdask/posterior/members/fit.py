@@ -14,7 +14,7 @@ from fipsdask.model.operators import matrices
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.vector import Vector
 from fipsdask.posterior.holdout.table import cross_validate
-from fipsdask.posterior.members.solved import Solved
+from fipsdask.posterior.members.basics import Basics
 from fipsdask.posterior.residuals import weights_and_pulls
 from fipsdask.solvers.gaussian.protocol import Estimate
 from fipsdask.solvers.statistics.sample import share_of
@@ -28,7 +28,7 @@ class ObservationSample:
     forward: Operator
 
 
-class Fit(Solved):
+class Fit(Basics):
     """The members of a Posterior that compare it with the observations."""
 
     @property

@@ -7,13 +7,13 @@ import pandas as pd
 
 from fipsdask.model.operators.operator import Operator
 from fipsdask.posterior import aggregates, resolution
-from fipsdask.posterior.members.solved import Solved
+from fipsdask.posterior.members.basics import Basics
 from fipsdask.posterior.network.candidates import Candidates
 from fipsdask.posterior.network.worth import worth
 from fipsdask.solvers.gaussian.protocol import Estimate
 
 
-class Information(Solved):
+class Information(Basics):
     """The members of a Posterior that judge the network of observations."""
 
     def averaging_kernel(self, W: Operator | None = None) -> Operator:

@@ -20,7 +20,7 @@ from fipsdask.solvers.planning.plan import Plan
 _CHECK_INSTEAD = "Use uncertainty(W) for what the data add, and check(...) for how well the model fits."
 
 
-class Solved:
+class Basics:
     """A problem with its inference and its mean."""
 
     def __init__(
