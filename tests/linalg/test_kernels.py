@@ -86,6 +86,20 @@ def test_shuffled_rows_are_grouped_into_narrow_panels():
     assert np.mean([len(Block.of(rows[group]).occupied()) for group in groups]) < 500
 
 
+def test_like_groups_follow_each_other():
+    starts = np.random.default_rng(0).integers(0, 2900, 6000)
+    rows = sparse.csr_array((np.ones(300_000), (starts[:, None] + np.arange(50)).ravel(), 50 * np.arange(6001)))
+    middles = [np.median(starts[group]) for group in similar_rows(rows)]
+    assert np.median(np.abs(np.diff(middles))) < 200  # in no order it is about 850
+
+
+def test_rows_that_are_like_no_other_are_all_grouped_and_empty_ones_are_not():
+    rows = sparse.diags_array(np.arange(2000.0) % 5) @ sparse.random_array((2000, 5000), density=0.004, rng=0)
+    groups = similar_rows(rows := rows.tocsr())
+    assert len(groups) > 1
+    np.testing.assert_array_equal(np.sort(np.concatenate(groups)), np.flatnonzero(np.diff(rows.indptr)))
+
+
 @given(st.integers(1, 300), st.lists(st.floats(0, 1), min_size=1, max_size=12), SEEDS)
 def test_quantiles_are_numpys(count, levels, seed):
     rows = np.random.default_rng(seed).normal(size=(4, count))

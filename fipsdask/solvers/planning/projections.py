@@ -13,6 +13,7 @@ from fipsdask.runtime.resources import Resources
 from fipsdask.solvers.gaussian.factorization import ROOT_TILE, dense_root_bytes, looks_ahead
 from fipsdask.solvers.planning.plan import WIDEST_ROOT, Plan
 from fipsdask.solvers.planning.sizes import Sizes
+from fipsdask.solvers.statistics.sample import MOST_ENTRIES
 
 # The rates of one thread behind time estimates.
 BLAS_FLOPS = 40e9
@@ -161,6 +162,7 @@ def state(sizes: Sizes, resources: Resources) -> Plan:
     factoring = width**3 / 3 + (_root_flops(squared) if width == sizes.root_width else width**3 / 3)
     written = triangle * (writers + 1 if sizes.is_prior_diagonal else max(writers + 1, 5))
     written += 4.0 * width**2 * looks_ahead(slots, width / tile)
+    written += min(sizes.forward_bytes, 12.0 * MOST_ENTRIES)  # the sample of rows
     needs = [working + patch + BATCH_ENTRY_BYTES * batch, panel_bytes + factor_bytes]
     if sizes.is_indefinite:
         needs.append(7 * 8.0 * n * n + working)
