@@ -8,7 +8,7 @@ lazy from fipsdask.study.settings.fluxes import Sector, State, Std, Totals
 lazy from fipsdask.study.settings.gases import FurtherGas, Ratio
 lazy from fipsdask.study.settings.measurements import Errors, Footprints, Observations
 lazy from fipsdask.study.settings.schema import Aggregate
-lazy from fipsdask.study.settings.unknowns import UnknownFactor
+lazy from fipsdask.study.settings.unknowns import UnknownFactor, UnknownScale
 lazy from fipsdask.study.study import Study
 lazy from fipsdask.study.validation import HeldOut
 
@@ -34,5 +34,6 @@ __all__ = [
     "Study",
     "Totals",
     "UnknownFactor",
+    "UnknownScale",
     "Validation",
 ]

@@ -1,4 +1,4 @@
-"""The priors that a run file describes: with an Unknown on their stds, lognormal, and bounded."""
+"""The priors that a run file describes: with an Unknown on their stds or scales, lognormal, and bounded."""
 
 from typing import Any
 
@@ -11,12 +11,21 @@ from fipsdask.model.covariances.bounded import Bounded
 from fipsdask.model.covariances.covariance import CovarianceModel
 from fipsdask.model.covariances.student import StudentT
 from fipsdask.model.unknown import Flat, Unknown
-from fipsdask.study.settings.unknowns import UnknownFactor
+from fipsdask.study.settings.unknowns import UnknownFactor, UnknownScale
 
 
 def with_unknown(model: CovarianceModel, settings: UnknownFactor | None, name: str) -> CovarianceModel:
-    if settings is None:
-        return model
+    return model if settings is None else model.with_std(Unknown(name, _distribution(settings), settings.by))
+
+
+def unknown_scale(stated: float, settings: UnknownScale, name: str) -> Unknown:
+    """Return the Unknown that is the stated length or timescale times the factor, in the same unit."""
+    factor = _distribution(settings)
+    moved = {key: stated * factor.kwds.get(key, usual) for key, usual in (("loc", 0.0), ("scale", 1.0))}
+    return Unknown(name, factor.dist(**factor.kwds | moved))
+
+
+def _distribution(settings: UnknownFactor | UnknownScale) -> Any:
     arguments = settings.model_extra or {}
     family: Any = Flat if settings.prior == "flat" else getattr(scipy.stats, settings.prior, None)
     if family is not Flat and not isinstance(family, scipy.stats.rv_continuous):
@@ -25,11 +34,10 @@ def with_unknown(model: CovarianceModel, settings: UnknownFactor | None, name: s
             f"'lognorm' or 'halfcauchy', not {settings.prior!r}."
         )
     try:
-        prior = family(**arguments)
+        return family(**arguments)
     except TypeError:
         takes = "none" if family is Flat else ", ".join(filter(None, [getattr(family, "shapes", None), "loc, scale"]))
         raise InputError(f"The arguments of {settings.prior!r} are {takes}, not {list(arguments)}.") from None
-    return model.with_std(Unknown(name, prior, settings.by))
 
 
 def with_tails(errors: CovarianceModel, df: float | None) -> CovarianceModel:

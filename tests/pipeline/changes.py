@@ -96,7 +96,12 @@ def within(section, changes, given=None):
 
 def unknown(key, by, given=None):
     first = {f"{key}.prior": "lognorm", f"{key}.s": 0.3} | (given or {})
-    return within(key, {"prior": To("gamma", along={f"{key}.s": None, f"{key}.a": 9}), "by": by}, first)
+    prior = {"prior": To("gamma", along={f"{key}.s": None, f"{key}.a": 9})}
+    return within(key, prior | ({"by": by} if by else {}), first)
+
+
+def in_steps(section):
+    return {f"{section}.step": "2D", f"{section}.timescale": "3D"}
 
 
 def layout(section):
@@ -162,14 +167,18 @@ OF_PROBLEMS = {
     "sectors.NAME.correlation": To("matern", {"sectors.NAME.length": "50km"}),
     "sectors.NAME.timescale": To("3D", {"state.step": "2D"}),
     **unknown("sectors.NAME.unknown", "time"),
+    **unknown("sectors.NAME.unknown_length", None, {"sectors.NAME.length": "50km"}),
+    **unknown("sectors.NAME.unknown_timescale", None, {"sectors.NAME.timescale": "3D", "state.step": "2D"}),
     "background.value": To("1900 ppb", along=NO_EDGES),
     **within("background.series", layout("background.series") | {"longest_gap": "1D", "scale": "WMO-X2004A"}, SERIES),
     **within("background.boundary", {"files": "b/edges.nc", "units": "ppt", "stamp": "end", "std": "1%"}),
     **within("background.boundary", {"step": "2D"}, SOLVED_EDGES),
     "background.boundary.timescale": To("3D", SOLVED_EDGES | {"background.boundary.step": "2D"}),
+    **unknown("background.boundary.unknown_timescale", None, SOLVED_EDGES | in_steps("background.boundary")),
     **unknown("background.boundary.unknown", "time", SOLVED_EDGES),
     **within("background.offsets", {"std": "9 ppb", "step": "2D", "by_site": False}, OFFSETS),
     "background.offsets.timescale": To("3D", OFFSETS | {"background.offsets.step": "2D"}),
+    **unknown("background.offsets.unknown_timescale", None, OFFSETS | in_steps("background.offsets")),
     **unknown("background.offsets.unknown", "site", OFFSETS),
     **within("observations", {"average": "7D", "least_footprints": To(2, {"observations.average": "7D"})}),
     **{"sites": To("B", TWO_SITES), "validation.sites": To("B", TWO_SITES)},
@@ -187,6 +196,7 @@ OF_PROBLEMS = {
     **within("errors", {"floor": "9 ppb", "relative_to": To("observed", {"errors.relative": "20%"})}),
     **within("errors", {"std": "9 ppb", "relative": "20%", "timescale": "2D"}),
     **unknown("errors.unknown", "site"),
+    **unknown("errors.unknown_timescale", None, {"errors.timescale": "2D"}),
     **within("imi", {"folder": "b/imi", "prior_error": 0.2, "buffer_error": 0.1, "obs_error": 9, "oh_error": 0.3}),
     **within("imi", {"boundary_error": 3, "retrieval_correlation": 0.1, "transport_error": 1, "lognormal": True}),
     **within("imi", {"inventory": "b/imi.nc", "variable": "other", "units": "umol/m2/s", "stamp": "end"}, INVENTORY),
@@ -220,6 +230,7 @@ WITHOUT_EFFECT = {
     *(f"filters.NAME.{key}" for key in ("below", "species", "radius")),
     *("matrices.obs_labels", "matrices.state_labels", "regression.labels"),
     # Integrating over each Unknown would take too long, so only the problems are compared.
+    *(key for key in OF_PROBLEMS if key.endswith(("unknown_length.prior", "unknown_timescale.prior"))),
     *(key for key in OF_PROBLEMS if key.endswith((".by", "_factor.prior", "unknown.prior"))),
 } - {"errors.unknown.prior"}
 

@@ -1,6 +1,7 @@
 """The covariances that a run file describes."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 
 import numpy as np
 import pandas as pd
@@ -12,35 +13,46 @@ from fipsdask.model.covariances.correlation import DECAYS, Correlation, Exponent
 from fipsdask.model.covariances.covariance import CovarianceModel
 from fipsdask.model.covariances.kronecker import Kronecker
 from fipsdask.model.space import Space
-from fipsdask.model.unknown import Flat
+from fipsdask.model.unknown import Flat, Unknown
 from fipsdask.study.fluxes.emissions import Emissions
 from fipsdask.study.fluxes.sectors import GriddedSector
 from fipsdask.study.fluxes.stds import StdMap, bound_of, from_amount, share
 from fipsdask.study.observations.sites import by_site
-from fipsdask.study.settings.fluxes import Std
+from fipsdask.study.settings.fluxes import Sector, Std
 from fipsdask.study.settings.schema import Settings
-from fipsdask.study.settings.unknowns import Spread
+from fipsdask.study.settings.unknowns import Spread, UnknownScale
 from fipsdask.study.tables.targets import Prior, scaled_to_totals
-from fipsdask.study.unknowns import prior_of, with_bounds, with_tails, with_unknown
+from fipsdask.study.unknowns import prior_of, unknown_scale, with_bounds, with_tails, with_unknown
 
 
-def _correlated(settings: Spread, across: Correlation | None = None) -> Correlation:
+def _timescale(stated: timedelta, unknown: UnknownScale | None, name: str) -> pd.Timedelta | Unknown:
+    return pd.Timedelta(stated) if unknown is None else unknown_scale(stated / timedelta(days=1), unknown, name)
+
+
+def _correlated(settings: Spread, name: str, across: Correlation | None = None) -> Correlation:
     if settings.timescale is None:
         return Independent() if across is None else Kronecker(Independent("time"), across)
-    return Kronecker(Exponential("time", pd.Timedelta(settings.timescale)), across or Independent())
+    timescale = _timescale(settings.timescale, settings.unknown_timescale, f"{name}_timescale_days")
+    return Kronecker(Exponential("time", timescale), across or Independent())
+
+
+def _correlation(own: Sector, sector: GriddedSector) -> Correlation:
+    if own.length is None:
+        return _correlated(own, sector.name)
+    unit, metric = ("km", "great_circle") if sector.grid.is_spherical else ("m", "euclidean")
+    stated, unknown = units.required(own.length, unit, "length"), own.unknown_length
+    length = stated if unknown is None else unknown_scale(stated, unknown, f"{sector.name}_length_{unit}")
+    return _correlated(own, sector.name, DECAYS[own.correlation](sector.grid.names, length, metric=metric))
 
 
 def of_sector(settings: Settings, sector: GriddedSector, emissions: Emissions) -> tuple[CovarianceModel, list[str]]:
     """Return the prior covariance of a sector's block, and notes on it."""
-    own, across, space = settings.sectors[sector.name], None, emissions.prior.space
-    if own.length is not None:
-        unit, metric = ("km", "great_circle") if sector.grid.is_spherical else ("m", "euclidean")
-        length = units.required(own.length, unit, "length")
-        across = DECAYS[own.correlation](sector.grid.names, length, metric=metric)
-    correlation, prior = _correlated(own, across), emissions.prior.values[space.slices[sector.name]]
+    own, space = settings.sectors[sector.name], emissions.prior.space
+    correlation, prior = _correlation(own, sector), emissions.prior.values[space.slices[sector.name]]
     stds, notes = _stds(settings, sector, emissions, prior)
     if isinstance(own.std, Std) and own.std.total is not None:
-        matrix = correlation.build(Space({sector.name: space[sector.name]})).matrix
+        as_stated = _correlation(own.model_copy(update={"unknown_length": None, "unknown_timescale": None}), sector)
+        matrix = as_stated.build(Space({sector.name: space[sector.name]})).matrix
         stds = scaled_to_totals(own.std, Prior(matrix, stds, own.lognormal), sector, emissions, settings)
     model = prior_of(correlation, stds, prior, own.lognormal, own.unknown, f"{sector.name}_std")
     lower, upper = bound_of(own.lower, sector.kind, "lower"), bound_of(own.upper, sector.kind, "upper")
@@ -71,7 +83,7 @@ def of_background(settings: Spread, name: str, unit: str | None) -> CovarianceMo
     if settings.std is None:
         return Flat()
     std = share(settings.std, "std") if unit is None else units.required(str(settings.std), unit, "std")
-    return with_unknown(_correlated(settings).with_std(std), settings.unknown, f"{name}_std")
+    return with_unknown(_correlated(settings, name).with_std(std), settings.unknown, f"{name}_std")
 
 
 def of_observations(of_gas: Settings, rows: pd.DataFrame) -> CovarianceModel:
@@ -96,7 +108,9 @@ def of_observations(of_gas: Settings, rows: pd.DataFrame) -> CovarianceModel:
     errors = Independent().with_std(total)
     if settings.timescale is not None:
         # A site's receptors at one time, which only their places tell apart, share the model's error.
-        along = Exponential("time", pd.Timedelta(settings.timescale), within="site", across=...)
+        unknown = settings.unknown_timescale if len(rows) else None
+        timescale = _timescale(settings.timescale, unknown, of_gas.named("obs_timescale_days"))
+        along = Exponential("time", timescale, within="site", across=...)
         errors = along.with_std(model) + Independent().with_std(measured)
     errors = with_unknown(errors, settings.unknown if len(rows) else None, of_gas.named("obs_std"))
     return with_tails(errors, settings.student_df)

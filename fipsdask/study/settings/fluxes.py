@@ -16,7 +16,7 @@ from pydantic import (
 
 from fipsdask import limits
 from fipsdask.study.settings.describing import OneOrList, written_as
-from fipsdask.study.settings.unknowns import Spread
+from fipsdask.study.settings.unknowns import Spread, UnknownScale
 from fipsdask.study.settings.values import (
     Amount,
     Count,
@@ -212,6 +212,9 @@ class Sector(InventoryFiles, Spread):
     length: str | None = None
     """The distance over which the prior's errors are correlated, such as `"100km"`. Basis regions lie at their
     centroids, which join their labels. By default there is no correlation in space."""
+    unknown_length: UnknownScale | None = None
+    """A factor on `length`, which is inferred from the data. The results give the length itself, named after the
+    sector, as in `farms_length_km`, or `farms_length_m` on a projected grid."""
     lognormal: bool = False
     """Whether the scale factors have a lognormal prior, so that the fluxes keep their sign. Its mean is 1 and its std
     is `std`. `length`, `timescale` and `unknown` then apply to the logs."""
@@ -239,6 +242,11 @@ class Sector(InventoryFiles, Spread):
             raise ValueError(
                 "has bounds and correlations, so its std cannot be unknown: the share of such a prior that lies within "
                 "the bounds has no closed form. Remove 'unknown', or set lognormal = true in place of the bounds"
+            )
+        elif (self.unknown_length or self.unknown_timescale) and (self.lower, self.upper) != (None, None):
+            raise ValueError(
+                "has bounds, so its length and timescale cannot be unknown. Remove 'unknown_length' and "
+                "'unknown_timescale', or set lognormal = true in place of the bounds"
             )
         elif self.std is None:
             raise ValueError('needs the std of its prior, such as std = "50%"')

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from fipsdask import limits
-from fipsdask.study.settings.unknowns import Freedoms, UnknownFactor
+from fipsdask.study.settings.unknowns import Freedoms, UnknownFactor, UnknownScale, check_scales
 from fipsdask.study.settings.values import (
     Amount,
     Count,
@@ -192,6 +192,9 @@ class Errors(Section):
     unknown: UnknownFactor | None = None
     """A factor on the whole error, which is inferred from the data and named `obs_std`. With `by = "site"` there is one
     for each site."""
+    unknown_timescale: UnknownScale | None = None
+    """A factor on `timescale`, which is inferred from the data. The results give the timescale itself, as
+    `obs_timescale_days`."""
     student_df: Freedoms | None = None
     """The degrees of freedom of Student-t errors, such as 4, so that outliers do not drag the result. The whole
     error is then their scale. By default errors are Gaussian."""
@@ -206,7 +209,8 @@ class Errors(Section):
         return self
 
     @model_validator(mode="after")
-    def _has_a_share(self) -> Self:
+    def _has_what_its_keys_need(self) -> Self:
+        check_scales(self)
         if "relative_to" in self.model_fields_set and self.relative is None:
             raise ValueError("has the key 'relative_to', so it needs a share such as relative = \"20%\"")
         return self

@@ -1,6 +1,6 @@
-"""The keys of a prior's spread: its std, its timescale and an unknown factor."""
+"""The keys of a prior's spread: its std, its timescale and unknown factors on those."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
@@ -30,6 +30,41 @@ class UnknownFactor(Section):
     """A level such as `"site"`, each of whose values gets a factor of its own."""
 
 
+class UnknownScale(Section):
+    """A factor on a correlation's length or timescale that is inferred from the data.
+
+    It is written like an `UnknownFactor`, and any further keys are the arguments of the distribution. The results give
+    the length or the timescale itself, in the unit that its name states.
+
+    Examples
+    --------
+    >>> factor = fd.study.UnknownScale(prior="lognorm", s=0.7)
+    >>> errors = fd.study.Errors(std="10 ppb", timescale="6h", unknown_timescale=factor)
+    """
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, float]
+
+    prior: Word[str]
+    """The name of a distribution of `scipy.stats`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_one_proper_number(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("by") is not None:
+            raise ValueError("is one number, so remove its key 'by'")
+        if isinstance(given, dict) and str(given.get("prior")).strip().lower() == "flat":
+            raise ValueError('cannot be flat. Give it a proper prior, such as { prior = "lognorm", s = 0.7 }')
+        return given
+
+
+def check_scales(section: Section) -> None:
+    """Refuse a factor on a length or a timescale that is not given."""
+    for key, example in ("length", "100km"), ("timescale", "2D"):
+        if getattr(section, f"unknown_{key}", None) is not None and getattr(section, key) is None:
+            raise ValueError(f"has the key 'unknown_{key}', so it needs a {key!r} to multiply, such as {example!r}")
+
+
 class Spread(Section):
     """The prior covariance of a block."""
 
@@ -41,9 +76,13 @@ class Spread(Section):
     none."""
     unknown: UnknownFactor | None = None
     """A factor on the prior std, which is inferred from the data. It is named after the block, as in `farms_std`."""
+    unknown_timescale: UnknownScale | None = None
+    """A factor on `timescale`, which is inferred from the data. The results give the timescale itself, named after the
+    block, as in `farms_timescale_days`."""
 
     @model_validator(mode="after")
     def _has_a_std(self) -> Self:
         if self.std is None and (idle := sorted({"timescale", "unknown"} & self.model_fields_set)):
             raise ValueError(f"has the key {idle[0]!r}, so it needs a 'std' too")
+        check_scales(self)
         return self
