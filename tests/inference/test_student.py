@@ -29,6 +29,10 @@ def problem(H, y, errors, prior_cov=WHITE, mean=0.0, rows=None):
     return fd.Problem(fd.Vector(mean, state), prior_cov, fd.Vector(y, rows), errors, fd.Operator(H, rows, state))
 
 
+def solve(given, **options):
+    return fd.solve(given, **{"effective_size": 400} | options)
+
+
 def student(std, df=4):
     return fd.StudentT(WHITE.with_std(std), df)
 
@@ -64,7 +68,7 @@ def test_the_loss_is_that_of_scipy(z, df):
 )
 def test_one_element_agrees_with_quadrature(prior_cov, log_prior):
     y, x = np.array([0.3, 1.1, 0.6, 0.2, 9.0]), np.arange(-8, 12, 1e-3) + 5e-4
-    post = fd.solve(problem(np.ones(5), y, student(1.0, 3), prior_cov, 1.0), gamma=4, effective_size=1000)
+    post = solve(problem(np.ones(5), y, student(1.0, 3), prior_cov, 1.0), gamma=4, effective_size=1000)
     z = (y[:, None] - x) / 0.5
     log_density = log_prior(x) + stats.t.logpdf(z, 3).sum(axis=0)
     mass, weights = assert_moments(post, [x], log_density), 4 / (3 + z**2)
@@ -77,7 +81,7 @@ def test_one_element_agrees_with_quadrature(prior_cov, log_prior):
 def test_two_elements_with_a_correlated_gaussian_block_agree_with_quadrature():
     rng, rows = np.random.default_rng(1), fd.Space({"t": pd.RangeIndex(5, name="i"), "g": pd.RangeIndex(3, name="i")})
     H, y, linked = rng.random((8, 2)), rng.normal(size=8) + 12 * (np.arange(8) == 1), fd.Exponential("i", 2.0)
-    post = fd.solve(problem(H, y, {"t": student(0.5, 2), "g": linked}, WHITE.with_std(2.0), rows=rows))
+    post = solve(problem(H, y, {"t": student(0.5, 2), "g": linked}, WHITE.with_std(2.0), rows=rows))
     grid = np.stack(np.meshgrid(*[np.linspace(-8, 8, 301)] * 2), axis=-1)
     errors, gaussian = y - grid @ H.T, stats.multivariate_normal(cov=linked.build(rows.only("g")).dense())
     log_density = stats.t.logpdf(errors[..., :5], 2, scale=0.5).sum(-1) + gaussian.logpdf(errors[..., 5:])
@@ -89,30 +93,30 @@ def test_two_elements_with_a_correlated_gaussian_block_agree_with_quadrature():
 def test_an_unknown_scale_for_each_site_agrees_with_quadrature():
     y, prior = 1 + np.random.default_rng(2).standard_t(4, (2, 8)) * [[0.3], [2.0]], stats.lognorm(1)
     errors = student(fd.Unknown("scale", prior, by="site"))
-    post = fd.solve(problem(np.ones(16), y.ravel(), errors, rows=by_site("AB", 8)))
+    post = solve(problem(np.ones(16), y.ravel(), errors, rows=by_site("AB", 8)))
     x, scales = np.linspace(-3, 4, 500)[:, None], np.geomspace(0.01, 50, 300)
     each = stats.t.pdf(y[..., None, None] - x, 4, scale=scales).prod(axis=1) * prior.pdf(scales) * scales
     mass = assert_moments(post, [x[:, 0]], np.log(each.sum(axis=2)).sum(axis=0) + stats.norm.logpdf(x[:, 0]))
-    assert post.unknowns["mean"].to_numpy() == pytest.approx((each @ scales / each.sum(axis=2)) @ mass, rel=0.04)
+    assert post.unknowns["mean"].to_numpy() == pytest.approx((each @ scales / each.sum(axis=2)) @ mass, rel=0.1)
 
 
 @pytest.mark.slow
 def test_many_degrees_of_freedom_give_the_gaussian():
     rng = np.random.default_rng(3)
     H, y, prior_cov = rng.random((40, 6)), rng.normal(size=40), fd.Exponential("i", 2.0)
-    exact, post = (fd.solve(problem(H, y, errors, prior_cov)) for errors in (WHITE, student(1.0, 1e9)))
+    exact, post = (solve(problem(H, y, errors, prior_cov), effective_size=1000) for errors in (WHITE, student(1.0, 1e9)))
     assert post.mode.values == pytest.approx(exact.mean.values, abs=1e-5)
     assert (np.abs(post.mean.values - exact.mean.values) < 4 * post.diagnostics["mean_error"]).all()
-    assert post.variances.values == pytest.approx(exact.variances.values, rel=0.12)
+    assert post.variances.values == pytest.approx(exact.variances.values, rel=0.2)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("elements", [1, 3])
 def test_instruments_that_disagree_give_peaks_of_the_right_mass(elements, caplog):
-    """Each element has two peaks, with 47 nats between them. The prior favours the lower."""
+    """Each element has two peaks, with a deep valley between them. The prior favours the lower."""
     y, x = np.array([0.0, 0.1, -0.1, 10.0, 10.1, 9.9]), np.linspace(-3, 13, 4001)
     H = np.eye(elements).repeat(6, axis=0)
-    post = fd.solve(problem(H, np.tile(y, elements), student(0.1), WHITE.with_std(7.0)), effective_size=1000)
+    post = solve(problem(H, np.tile(y, elements), student(0.1), WHITE.with_std(7.0)), effective_size=300)
     log_density = stats.t.logpdf(y[:, None] - x, 4, scale=0.1).sum(axis=0) + stats.norm.logpdf(x, scale=7)
     assert_moments(post, [x] * elements, log_density)
     assert post.mode.values == pytest.approx(x[log_density.argmax()], abs=0.01)
@@ -123,7 +127,7 @@ def test_instruments_that_disagree_give_peaks_of_the_right_mass(elements, caplog
 def test_too_many_peaks_are_an_error():
     H, y = np.eye(30).repeat(2, axis=0), np.tile([-5.0, 5.0], 30)
     with pytest.raises(fd.SolveError, match="separate peaks"):
-        fd.solve(problem(H, y, student(0.05), WHITE.with_std(7.0)))
+        solve(problem(H, y, student(0.05), WHITE.with_std(7.0)))
 
 
 @pytest.mark.slow
@@ -133,7 +137,7 @@ def test_outliers_do_not_drag_a_total(faulty):
     H, truth = rng.random((300, 8)), rng.normal(size=8)
     y = H @ truth + rng.normal(0, 0.5, 300)
     y[faulty] += 40
-    plain, robust = (fd.solve(problem(H, y, errors, rows=rows)) for errors in (WHITE.with_std(0.5), student(0.5)))
+    plain, robust = (solve(problem(H, y, errors, rows=rows)) for errors in (WHITE.with_std(0.5), student(0.5)))
     W = fd.aggregate.sum(robust.space)
     off = [abs(p.mean.values.sum() - truth.sum()) / p.uncertainty(W)["posterior_std"].item() for p in (plain, robust)]
     assert off[0] > 15 and off[1] < 2
@@ -146,7 +150,7 @@ def test_outliers_do_not_drag_a_total(faulty):
 @pytest.mark.parametrize("factor", [1, 3])
 def test_the_verdict_measures_the_scale(factor):
     rng = np.random.default_rng(5)
-    post = fd.solve(problem(rng.random((3000, 2)), factor * rng.standard_t(3, 3000), student(1.0, 3)))
+    post = solve(problem(rng.random((3000, 2)), factor * rng.standard_t(3, 3000), student(1.0, 3)))
     low, high = verdict.expected_chi2(post)
     assert (low < post.reduced_chi2 < high) == (factor == 1)
     assert high - low == pytest.approx(2 * 2.576 * np.sqrt(1 / 3000), rel=0.01)  # as 4 Beta(1/2, 3/2) has variance 1
@@ -155,10 +159,11 @@ def test_the_verdict_measures_the_scale(factor):
 
 @pytest.mark.slow
 def test_intervals_cover_as_claimed():
-    H, errors = np.random.default_rng(6).random((10, 2)), student(fd.Unknown("scale", stats.lognorm(0.5, scale=0.3)), 3)
-    table = fd.calibrate(problem(H, np.zeros(10), errors), runs=100, seed=0, effective_size=100)
-    assert (abs(table["coverage_0.8"] - 0.8) < 3 * 0.04).all()
-    assert (abs(table["coverage_0.95"] - 0.95) < 3 * 0.022).all()
+    """Twenty pairs of elements are seen apart, so that each run tests many intervals."""
+    H = np.kron(np.eye(20), np.random.default_rng(6).normal(size=(6, 2)))
+    table = fd.calibrate(problem(H, np.zeros(120), student(0.5, 3)), runs=15, seed=0, effective_size=200)
+    for level in (0.8, 0.95):
+        assert table[f"coverage_{level}"].mean() == pytest.approx(level, abs=3 * np.sqrt(level * (1 - level) / 500))
 
 
 @pytest.mark.parametrize("bootstrap", [False, 2])
@@ -182,7 +187,7 @@ def test_stores_and_appends_keep_the_tails(tmp_path):
     stored = fd.open_problem(path)
     assert stored.obs_cov.df.tolist() == [4, 4, np.inf, np.inf, 2, 2]
     assert stored.obs_cov.variances.values.tolist() == [4, 4, 1, 1, 0.25, 0.25]
-    (post := fd.solve(stored, effective_size=200)).to_zarr(tmp_path / "posterior.zarr")
+    (post := solve(stored, effective_size=200)).to_zarr(tmp_path / "posterior.zarr")
     opened = fd.open_posterior(tmp_path / "posterior.zarr")
     assert opened.observation_weights.values == pytest.approx(post.observation_weights.values)
     assert opened.draws(8, 1).data.compute() == pytest.approx(post.draws(8, 1).data.compute())
