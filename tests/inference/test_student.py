@@ -104,7 +104,9 @@ def test_an_unknown_scale_for_each_site_agrees_with_quadrature():
 def test_many_degrees_of_freedom_give_the_gaussian():
     rng = np.random.default_rng(3)
     H, y, prior_cov = rng.random((40, 6)), rng.normal(size=40), fd.Exponential("i", 2.0)
-    exact, post = (solve(problem(H, y, errors, prior_cov), effective_size=1000) for errors in (WHITE, student(1.0, 1e9)))
+    exact, post = (
+        solve(problem(H, y, errors, prior_cov), effective_size=1000) for errors in (WHITE, student(1.0, 1e9))
+    )
     assert post.mode.values == pytest.approx(exact.mean.values, abs=1e-5)
     assert (np.abs(post.mean.values - exact.mean.values) < 4 * post.diagnostics["mean_error"]).all()
     assert post.variances.values == pytest.approx(exact.variances.values, rel=0.2)

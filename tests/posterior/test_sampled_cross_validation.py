@@ -61,7 +61,9 @@ def test_a_group_that_decides_many_elements_is_crossed_in_parts(monkeypatch, cap
 
 def test_student_errors_and_a_lognormal_prior_agree_with_quadrature():
     y, x = np.array([0.3, 1.1, 0.6, 2.0, 9.0]), np.arange(5e-4, 40, 1e-3)
-    found = fd.solve(problem(np.ones(5), y, student(0.5, 3), fd.Lognormal(WHITE), 1.0), effective_size=2000).cross_validate()
+    found = fd.solve(
+        problem(np.ones(5), y, student(0.5, 3), fd.Lognormal(WHITE), 1.0), effective_size=2000
+    ).cross_validate()
     errors = y[:, None] - x
     each = stats.t.pdf(errors, 3, scale=0.5)
     whole = stats.lognorm(1, scale=np.exp(-0.5)).pdf(x) * each.prod(axis=0)
