@@ -26,6 +26,7 @@ from fipsdask.solvers.statistics.passes import Pass
 
 # The effective size falls from the most to the least as draws get dear.
 MOST_SIZE, LEAST_SIZE, SIZE_TIMES_ELEMENTS = 8000, 400, 400_000
+MOST_DENSE = 3000  # elements, up to which dense coordinates are taken, since they follow any correlation
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,8 @@ class PriorChains:
         blind = Operator(zeros(1, space.size), row, space)
         inputs = Inputs(self.centre, self.model, Vector(0.0, row), Independent().with_std(1.0), blind)
         size = int(np.clip(SIZE_TIMES_ELEMENTS // space.size, LEAST_SIZE, MOST_SIZE))
-        data = Pass(inputs, choose(inputs, "auto", Resources.current(), None), Scratch())
+        method = "state" if space.size <= MOST_DENSE else "auto"
+        data = Pass(inputs, choose(inputs, method, Resources.current(), None), Scratch())
         return inference_for(data, 1.0, Convergence(max_iterations=50_000, effective_size=size))
 
     @cached_property

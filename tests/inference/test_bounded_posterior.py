@@ -48,7 +48,8 @@ def agrees(mean, std, draws, weights=None, share=0.12):
     np.testing.assert_allclose(std, spread, rtol=share)
 
 
-@pytest.mark.parametrize("unit", [1.0, *(pytest.param(unit, marks=pytest.mark.slow) for unit in (1e-9, 1e12))])
+@pytest.mark.slow
+@pytest.mark.parametrize("unit", [1.0, 1e-9, 1e12])
 def test_against_rejection_sampling_and_bounded_least_squares(unit):
     post, x, units = fd.solve(problem(unit=unit), effective_size=1500), rejected(), np.array([1, unit, unit, unit])
     agrees(post.mean.values / units, post.variances.values**0.5 / units, x, stats.norm(x @ H.T, 0.7).pdf(Y).prod(1))
@@ -70,6 +71,23 @@ def test_data_that_press_against_a_bound(observed):
     exact = stats.truncnorm(-centre / std, (1 - centre) / std, centre, std)
     assert stats.kstest(post.draws(1000, seed=0).data.compute()[:, 0], exact.cdf).statistic < 0.08
     assert post.mode.values[0] == pytest.approx(np.clip(centre, 0, 1), abs=0, rel=1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [fd.Gaussian("km", 30.0), fd.Constant()])
+def test_a_prior_that_is_almost_singular(model):
+    matrix = model.build(fd.Space({"flux": KM})).dense()
+    rng = np.random.default_rng(0)
+    x = within(X0 + np.column_stack([rng.normal(size=200_000), rng.multivariate_normal(np.zeros(3), matrix, 200_000)]))
+    post = fd.solve(problem(model), effective_size=1500)
+    agrees(post.mean.values, post.variances.values**0.5, x, stats.norm(x @ H.T, 0.7).pdf(Y).prod(axis=1))
+
+
+def test_a_precise_sum_of_positive_elements_is_shared_as_dirichlet_says():
+    space, row = fd.Space({"flux": KM}), fd.Space({"y": pd.Index(["sum"])})
+    prior, forward = (fd.Vector(0.0, space), fd.Bounded(FREE.with_std(20), 0)), fd.Operator(np.ones((1, 3)), row, space)
+    post = fd.solve(fd.Problem(*prior, fd.Vector(1.0, row), FREE.with_std(1e-4), forward), effective_size=300)
+    agrees(post.mean.values, post.variances.values**0.5, stats.dirichlet([1, 1, 1]).rvs(20_000, 0), share=0.2)
 
 
 def identity(space):

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from fipsdask.errors import SolveError
-from fipsdask.inference import hamiltonian
 from fipsdask.inference.chains import CHAINS, Goal, Paths, Trace
 from fipsdask.inference.protocol import (
     SUMMARY_QUANTILES,
@@ -51,7 +50,7 @@ class SampledInference(Inference):
         if not len(self.model.free):
             raise SolveError("Every std of the prior is zero, so there is nothing to sample. Give a std above zero.")
         with self.data.inputs.naming_faults():
-            return hamiltonian.sample(self.model.coordinates(self.gamma), self._goal, self._name, self.data)
+            return self.model.sample(self.gamma, self._goal, self._name)
 
     def _name(self, number: int) -> str:
         inputs, free = self.data.inputs, self.model.free

@@ -41,18 +41,18 @@ def own_curvature(target: Target, v: Floats, terms: Terms, of_x: bool = False) -
     return found if of_x else found + target.map.curvature(v)
 
 
-def _hessian(
+def hessian(
     target: Target, v: Floats, terms: Terms, logs: Floats, precision: Floats, of_x: bool
 ) -> tuple[Floats, Floats]:
     """Return the Hessian and its Cholesky factor, or where it has none, those without its negative parts."""
-    hessian = data_curvature(target, terms, logs, np.ones(target.likelihood.classes))
-    hessian += prior_curvature(target, terms, precision)
-    diagonal, rest = np.diagonal(hessian).copy(), own_curvature(target, v, terms, of_x)
+    matrix = data_curvature(target, terms, logs, np.ones(target.likelihood.classes))
+    matrix += prior_curvature(target, terms, precision)
+    diagonal, rest = np.diagonal(matrix).copy(), own_curvature(target, v, terms, of_x)
     convex = np.maximum(rest, 0 if of_x else target.map.curvature(v))
     for extra, lift in ((rest, 0), (convex, 0), (convex, 1e-12)):
-        np.fill_diagonal(hessian, (1 + lift) * diagonal + extra)
+        np.fill_diagonal(matrix, (1 + lift) * diagonal + extra)
         try:
-            return hessian, np.linalg.cholesky(hessian)
+            return matrix, np.linalg.cholesky(matrix)
         except np.linalg.LinAlgError:
             continue
     raise SolveError(
@@ -89,11 +89,11 @@ def find_mode(
     v, of_x, k = target.map.coordinates(x), box is not None, target.prior.lognormal
     terms = target.terms(v, logs, precision, of_x)
     for _ in range(MOST_STEPS):
-        (hessian, lower), gradient = _hessian(target, v, terms, logs, precision, of_x), terms.gradient[0]
+        (matrix, lower), gradient = hessian(target, v, terms, logs, precision, of_x), terms.gradient[0]
         if box is None:
             step = -cho_solve((lower.T, False), gradient, check_finite=False)
         else:
-            step = boxes.minimize(hessian, gradient, *(box - v))
+            step = boxes.minimize(matrix, gradient, *(box - v))
         if (gain := -step @ gradient) < least_gain:
             return (v if box is None else _moved(v, step, box)), lower
         stretch = target.prior.stretch(terms.mapped.state[0], terms.mapped.slope[0])
@@ -123,8 +123,6 @@ def _moved(v: Floats, step: Floats, box: Floats | None) -> Floats:
 def state_mode(target: Target, x: Floats, logs: Floats, precision: Floats) -> Floats:
     """Return the peak of the density of x that lies uphill of `x`. Bounded elements may end on their bounds."""
     prior, knees = target.prior, target.with_knees(x, logs, precision).map.knees
-    k, count = prior.lognormal, len(prior.lower)
-    box = np.array([[-np.inf], [np.inf]]).repeat(len(x), axis=1)
-    box[:, k:count] = prior.lower[k:], prior.upper[k:]
+    k, box = prior.lognormal, prior.box
     target = replace(target, map=Map(prior.lower[:k], prior.upper[:k], knees[:k]))
     return target.map.at(find_mode(target, x.clip(*box), logs, precision, box)[0]).state

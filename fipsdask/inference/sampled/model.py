@@ -1,11 +1,14 @@
 """One problem as the chains need it. A subclass gives the likelihood, and the rest is the same for all."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from fipsdask.errors import SolveError
+from fipsdask.inference import hamiltonian
+from fipsdask.inference.chains import Goal, Trace
 from fipsdask.inference.sampled import mode, transport
 from fipsdask.inference.sampled.likelihood import Likelihood
 from fipsdask.inference.sampled.maps import Map
@@ -109,6 +112,10 @@ class SampledModel(ABC):
 
     def coordinates(self, gamma: float) -> ValueOrRef[Coordinates]:
         return self.scratch.call("find mode", _fit, gamma, self.target, self.guesses(gamma), self.scratch)
+
+    def sample(self, gamma: float, goal: Goal, name: Callable[[int], str]) -> Trace:
+        """Run chains to the goal. `name` says what to call each of the free elements and the Unknowns."""
+        return hamiltonian.sample(self.coordinates(gamma), goal, name, self.data)
 
     def mode(self, gamma: float, start: Floats, numbers: Floats) -> Floats:
         """Return the peak of the density of the free elements, at some values of the Unknowns."""

@@ -71,6 +71,16 @@ class Prior:
         """Where every Unknown is 1. A flat element has 1."""
         return np.sqrt(self.matrix.diagonal() + self.is_flat)
 
+    @property
+    def box(self) -> Floats:
+        """A row of lower and one of upper bounds, which are infinite but for the bounded elements."""
+        box, own = (
+            np.array([[-np.inf], [np.inf]]).repeat(len(self.mean), axis=1),
+            slice(self.lognormal, len(self.lower)),
+        )
+        box[:, own] = self.lower[own], self.upper[own]
+        return box
+
     def stds(self, logs: Floats) -> Floats:
         return self.std * np.exp(-0.5 * logs)[..., self.groups] if logs.any() else self.std + 0 * logs[..., :1]
 

@@ -1,11 +1,15 @@
 """Gaussian errors and a linear forward model, from the statistics of one pass over H: G = HᵀR⁻¹H and its vectors."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from fipsdask.errors import SolveError
+from fipsdask.inference import hamiltonian
+from fipsdask.inference.chains import Goal, Trace
+from fipsdask.inference.sampled import bouncing
 from fipsdask.inference.sampled.likelihood import Fit, Likelihood
 from fipsdask.inference.sampled.model import SampledModel
 from fipsdask.inference.sampled.prior import times
@@ -102,6 +106,12 @@ class StatisticsModel(SampledModel):
                 "Check the units, and move the prior's mean nearer."
             )
         return found
+
+    def sample(self, gamma: float, goal: Goal, name: Callable[[int], str]) -> Trace:
+        fitted = self.coordinates(gamma)
+        if (table := self.scratch.call("find mode", bouncing.billiard, fitted, self.scratch)) is not None:
+            return bouncing.sample(table, goal, name, self.data)
+        return hamiltonian.sample(fitted, goal, name, self.data)
 
     def to_arrays(self) -> Arrays:
         return {} if self._stack is None else {"stack": self._stack}
