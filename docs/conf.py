@@ -32,7 +32,10 @@ smartquotes = False  # text in quotes is often a value to copy
 templates_path = [str(Path(public.__file__).with_name("templates"))]
 default_role = "py:obj"
 autodoc_typehints = "none"
-autosummary_context = {"public": {f"fipsdask.{name}": public.members(own) for name, own in public.names().items()}}
+autosummary_context = {
+    "public": {f"fipsdask.{name}": public.members(own) for name, own in public.names().items()},
+    "results": [own.__name__ for own in public.RESULTS],
+}
 autosummary_filename_map = {"fipsdask.Plan": "fipsdask.Plan-class"}  # some systems take it for fipsdask.plan
 numpydoc_show_class_members = False
 toc_object_entries_show_parents = "hide"

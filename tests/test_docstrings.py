@@ -18,7 +18,6 @@ from fipsdask.study.settings.values import Section
 
 NAMES = public.names()
 IMPORTED = {"fd": fd, "np": np, "pd": pd, "xr": xr, "stats": stats}
-RESULTS = (fd.Draws, fd.Plan, fd.Posterior, fd.study.HeldOut)  # which users are given, and never make
 SLOW = ["Run"]
 
 
@@ -33,7 +32,7 @@ def docstring(own):
 
 
 def parameters_of(own):
-    if not callable(own) or own in RESULTS or (inspect.isclass(own) and issubclass(own, Exception)):
+    if not callable(own) or own in public.RESULTS or (inspect.isclass(own) and issubclass(own, Exception)):
         return []
     if inspect.isclass(own) and issubclass(own, Section):
         return list(own.model_fields)

@@ -27,6 +27,8 @@ OFFERED = {
     CovarianceModel: ["with_std", "build"],
     fd.Plan: ["peak_bytes"],
 }
+# Classes that users are given and never make, so that their arguments are not described.
+RESULTS = (fd.Draws, fd.Plan, fd.Posterior, fd.study.HeldOut)
 
 
 def names():
@@ -42,7 +44,7 @@ def names():
 
 
 def members(owner):
-    """Return the names of the public methods and properties of a class, in the order of the source."""
+    """Return the names of the public methods and properties of a class."""
     if not inspect.isclass(owner):
         return []
     if owner.__name__ not in INTERNAL:

@@ -36,7 +36,8 @@ def as_written(default: Any) -> Any:
 def with_keys(section: type[BaseModel]) -> str:
     """Return a section's docstring, with its keys as the parameters."""
     about, heading, examples = inspect.cleandoc(section.__doc__ or "").partition(EXAMPLES)
-    keys = "\n".join(_parameter(key, field) for key, field in section.model_fields.items())
+    fields = sorted(section.model_fields.items(), key=lambda pair: not pair[1].is_required())
+    keys = "\n".join(_parameter(key, field) for key, field in fields)
     return about + PARAMETERS + keys + heading + examples
 
 
