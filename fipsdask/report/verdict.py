@@ -185,10 +185,11 @@ def _of_outliers(posterior: Posterior, df: Floats, remedies: Remedies) -> Iterat
 
 def of_convergence(posterior: Posterior, tolerance: float) -> Iterator[Finding]:
     """A run that does not converge publishes nothing, so these are the doubts that remain in one that does."""
-    if posterior.method == "iterative" and tolerance > LOOSE_TOLERANCE:
+    has_iterated = posterior.method == "iterative" and not posterior.is_sampled
+    if has_iterated and tolerance > LOOSE_TOLERANCE:
         text = f"The iterations stopped at a tolerance of {tolerance:g}, which may show in the digits."
         yield Finding(Level.DOUBTFUL, text, "Lower 'tolerance', or remove the key.")
-    elif posterior.method == "iterative":
+    elif has_iterated:
         yield Finding(Level.GOOD, f"The iterations converged to a tolerance of {tolerance:g}.")
     chains = pd.concat([*([posterior.diagnostics] if posterior.is_sampled else []), posterior.unknowns])
     if "r_hat" not in chains:

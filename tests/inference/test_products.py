@@ -3,14 +3,16 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import sparse, stats
 
 import fipsdask as fd
 from fipsdask.inference.sampled.products.model import ProductModel
 from fipsdask.linalg.arrays import fetch
 from fipsdask.linalg.quantile_map import QuantileMap
+from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.planning import chains
+from fipsdask.solvers.planning.choice import choose
 from fipsdask.solvers.statistics.passes import Pass
 
 TAU, SIGMA = fd.Unknown("tau", stats.lognorm(0.3, scale=0.5)), fd.Unknown("sigma", stats.lognorm(0.4), by="site")
@@ -89,3 +91,68 @@ def test_the_mode_is_that_of_dense_matrices(model_of, name):
     dense = super(ProductModel, model).mode(1.0, model.data.inputs.prior.values[model.free], none)
     np.testing.assert_allclose(found, dense, atol=2e-5)
     assert ((found == 0) == (dense == 0)).all() and (name == "lognormal" or (found == 0).any())
+
+
+def assert_agree(posterior, mean, std, size=np.inf):
+    """Compare with moments that are exact, or come from `size` effective draws."""
+    share = np.hypot(posterior.diagnostics["effective_size"].to_numpy() ** -0.5, size**-0.5)
+    assert (abs(posterior.mean.values - mean) < 4.5 * share * std).all()
+    np.testing.assert_allclose(posterior.variances.values**0.5, std, rtol=0.2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["lognormal", "bounded", "correlated bounded"])
+def test_against_rejection_sampling(name):
+    given = problem(PRIORS[name], 2, 3, 4, noise=0.5, bias=fd.Independent().with_std(0.3))
+    rng, every, h = np.random.default_rng(0), np.arange(8), given.forward.dense()
+    covariance = given.prior_cov.matrix.entries(every, every)
+    draws = rng.multivariate_normal(given.prior.values, covariance, 1_000_000)
+    if name == "lognormal":
+        draws[:, 2:] = np.exp(draws[:, 2:] - 1 - 0.125)
+    is_inside = ((draws >= 0) & (draws <= (2.5 if name == "correlated bounded" else np.inf)))[:, 2:].all(axis=1)
+    misfits = np.square((given.obs.values - draws @ h.T) / 0.5).sum(axis=1)
+    kept = draws[is_inside & (misfits / 2 < rng.exponential(size=len(draws)))]
+    assert_agree(fd.solve(given, "iterative", effective_size=800), kept.mean(axis=0), kept.std(axis=0), len(kept))
+
+
+@pytest.mark.slow
+def test_far_bounds_give_the_gaussian_posterior_of_precise_observations(monkeypatch):
+    monkeypatch.setattr(chains, "held_directions", lambda _: 0)
+    exact = fd.solve(problem(SMOOTH, 5, 60, noise=1e-3))
+    sampled = fd.solve(problem(fd.Bounded(SMOOTH, -100), 5, 60, noise=1e-3), "iterative", effective_size=400)
+    assert_agree(sampled, exact.mean.values, exact.variances.values**0.5)
+    np.testing.assert_allclose(sampled.mode.values, exact.mean.values, atol=1e-5)
+    seen = sampled.problem.forward
+    np.testing.assert_allclose(*(each.uncertainty(seen)["posterior_std"] for each in (sampled, exact)), rtol=0.15)
+
+
+@pytest.mark.slow
+def test_unknowns_and_student_errors_agree_with_dense_coordinates_and_survive_saving(tmp_path):
+    given = problem(PRIORS["unknown lognormal"], errors=fd.StudentT(fd.Independent().with_std(SIGMA), 4))
+    dense, found = (fd.solve(given, method, effective_size=400) for method in ("state", "iterative"))
+    assert_agree(found, dense.mean.values, dense.variances.values**0.5, 400)
+    assert (abs(found.unknowns["mean"] - dense.unknowns["mean"]) < 0.3 * dense.unknowns["std"]).all()
+    found.to_zarr(tmp_path / "posterior.zarr")
+    opened = fd.open_posterior(tmp_path / "posterior.zarr")
+    assert opened.method == "iterative" and opened.reduced_chi2 == pytest.approx(found.reduced_chi2)
+    np.testing.assert_array_equal(opened.variances.values, found.variances.values)
+    np.testing.assert_allclose(opened.mode.values, found.mode.values)
+
+
+def test_the_plan_takes_products_only_where_matrices_are_dear():
+    def planned(size, memory=4e9):
+        state, rows = fd.Space({"flux": pd.RangeIndex(size)}), fd.Space({"y": pd.RangeIndex(100)})
+        forward = fd.Operator(sparse.eye_array(100, size), rows, state)
+        given = fd.Problem(fd.Vector(1.0, state), PRIORS["bounded"], fd.Vector(1.0, rows), fd.Independent(), forward)
+        return choose(given, "auto", Resources(2, 1, memory), None)
+
+    assert planned(500).method == "state"
+    assert planned(10_000, 1e12).method == planned(100_000).method == "iterative"
+    with pytest.raises(fd.PlanError, match=r"The iterative method needs [\d.]+ GB per worker"):
+        planned(100_000, 6e8)
+
+
+def test_observations_that_say_nothing_leave_the_prior(model_of):
+    fitted = fetch(model_of(problem(PRIORS["bounded"], noise=1e9, bias=fd.Independent())).coordinates(1.0))
+    position = np.random.default_rng(0).normal(size=fitted.size)
+    np.testing.assert_allclose(fitted.energy(position)[0], position, atol=1e-6)

@@ -8,7 +8,7 @@ from scipy import sparse, stats
 import fipsdask as fd
 from fipsdask.inference.sampled.rows import RowModel
 from fipsdask.linalg.arrays import fetch
-from fipsdask.linalg.covariances import inverses, varying
+from fipsdask.linalg.covariances import composites, inverses, varying
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.statistics.passes import Pass
 
@@ -60,6 +60,8 @@ def test_inverses(monkeypatch, largest):
     rows = rows_of(1)
     given = fd.Vector(np.ones(2), rows), fd.Independent(), fd.Operator(np.ones((2, len(state))), rows, state)
     matrix = fd.Problem(fd.Vector(np.ones(len(state)), state), models, *given).prior_cov.matrix
-    panel = rng.normal(size=(len(state), 2))
+    is_land = np.append(labels.get_level_values("km") > 3, np.ones(146, bool))
+    matrix = composites.submatrix(matrix, np.flatnonzero(is_land))
+    panel = rng.normal(size=(matrix.size, 2))
     assert inverses.is_inverted_directly(matrix) == bool(largest)
     np.testing.assert_allclose(matrix.times(inverses.inverse(matrix)(panel)), panel, atol=1e-6)

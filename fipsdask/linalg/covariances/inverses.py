@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import prod
 
 import numpy as np
 
 from fipsdask.linalg import krylov
-from fipsdask.linalg.arrays import Floats, Ints, inverse_order
+from fipsdask.linalg.arrays import Floats, Ints, combine, inverse_order
 from fipsdask.linalg.convergence import Convergence
-from fipsdask.linalg.covariances.composites import BlockDiagonal, Scaled, Separable, summed
+from fipsdask.linalg.covariances.composites import BlockDiagonal, Scaled, Separable, submatrix, summed
 from fipsdask.linalg.covariances.roots import Root, along_axes
 from fipsdask.linalg.covariances.structures import LARGE_KERNEL, CovarianceMatrix, Diagonal
 from fipsdask.linalg.whitening import inverse_root
@@ -21,8 +22,10 @@ type Solve = Callable[[Floats], Floats]
 
 def is_inverted_directly(structure: CovarianceMatrix) -> bool:
     """Return whether `inverse` needs no iterations."""
-    if isinstance(structure, Scaled | BlockDiagonal) or _is_kronecker(structure):
-        return all(map(is_inverted_directly, structure.children))
+    if isinstance(structure, Scaled | BlockDiagonal):
+        return all(map(is_inverted_directly, structure.parts))
+    if (whole := _as_kronecker(structure)) is not None:
+        return all(map(is_inverted_directly, whole.parts))
     return max(structure.dense_sizes(), default=0) <= LARGE_KERNEL
 
 
@@ -33,20 +36,28 @@ def inverse(structure: CovarianceMatrix) -> Solve:
             return partial(_unscaled, structure.std[:, None], inverse(structure.parts[0]))
         case BlockDiagonal():
             return partial(_by_blocks, [(own, inverse(part)) for own, part in structure.placed])
-        case Separable() if _is_kronecker(structure):
-            places = np.arange(structure.size) if structure.places is None else structure.places
-            return partial(_by_factors, list(map(inverse, structure.parts)), structure.grid_shape, places)
+    if (whole := _as_kronecker(structure)) is not None:
+        places = np.arange(whole.size) if whole.places is None else whole.places
+        return partial(_by_factors, list(map(inverse, whole.parts)), whole.grid_shape, places)
     lifted = summed([structure, Diagonal(LIFT * structure.diagonal())])
     if is_inverted_directly(structure):
         return partial(_by_root, inverse_root(lifted))
     return partial(krylov.conjugate_gradients, lifted.times, diagonal=lifted.diagonal(), stop=Convergence())
 
 
-def _is_kronecker(structure: CovarianceMatrix) -> bool:
-    """Return whether the rows are each place of a grid once, in any order."""
-    if not isinstance(structure, Separable) or np.prod(structure.grid_shape, dtype=float) != structure.size:
-        return False
-    return structure.places is None or len(np.unique(structure.places)) == structure.size
+def _as_kronecker(structure: CovarianceMatrix) -> Separable | None:
+    """Return the structure as a whole Kronecker product, in any order of the rows, if it is one.
+
+    So is what is left where the same cells are masked at every step.
+    """
+    if not isinstance(structure, Separable):
+        return None
+    used, codes = zip(*(np.unique(own, return_inverse=True) for own in structure.codes), strict=True)
+    if prod(map(len, used)) != structure.size or combine(codes)[1] != structure.size:
+        return None
+    if len(used) == 1 and structure.parts[0].size != structure.size:  # no factor is smaller than the whole
+        return None
+    return Separable(list(map(submatrix, structure.parts, used, strict=True)), codes)
 
 
 def _unscaled(std: Floats, solve: Solve, panel: Floats) -> Floats:

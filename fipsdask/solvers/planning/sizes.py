@@ -171,6 +171,7 @@ def _correlated_leaves(structure: CovarianceMatrix) -> Iterator[CovarianceMatrix
 
 
 def _solve_on(structure: CovarianceMatrix, rows: Ints) -> Literal["none", "direct", "iterated"]:
+    rows = rows[structure.diagonal()[rows] > 0] if len(rows) else rows
     if not len(rows) or isinstance(own := composites.submatrix(structure, rows), Diagonal):
         return "none"
     return "direct" if is_inverted_directly(own) else "iterated"
