@@ -21,6 +21,7 @@ from benchmarks import (
     state,
     updates,
     wide,
+    wide_positive,
 )
 from benchmarks.harness import Setting, in_new_process
 
@@ -51,6 +52,7 @@ BENCHMARKS = {
         ),
         *(records.long_record, records.ten_years, records.one_more_step),
         *(many_workers.many_workers, simulated.simulated),
+        *(wide_positive.wide_lognormal, wide_positive.wide_bounded),
         *(large.two_workers, large.planning, large.tall, large.square, large.million, large.iterative),
         *(runs.decade_run, runs.native_run, runs.plan),
     )

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
+from scipy import linalg, sparse, stats
 
 import fipsdask as fd
 from benchmarks.harness import Setting, cluster, peak_bytes, report
@@ -16,25 +16,25 @@ NOISE = 0.1  # as a share of the mean signal
 MOST_BYTES = 4e9  # of one process. A single n x n matrix would take 80 GB.
 
 
-def _correlated(days: int, places: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    in_time = np.exp(-np.abs(np.subtract.outer(np.arange(days), np.arange(days))) / DAYS)
-    in_space = np.exp(-np.linalg.norm(places[:, None] - places, axis=-1) / CELLS)
-    noise = rng.standard_normal((days, len(places)))
-    return (np.linalg.cholesky(in_time) @ noise @ np.linalg.cholesky(in_space).T).ravel()
+def _correlated(days: int, rng: np.random.Generator) -> np.ndarray:
+    field = rng.standard_normal((days, *SIDES))
+    for scale in (DAYS, CELLS, CELLS):  # each product moves its axis to the end
+        root = np.linalg.cholesky(linalg.toeplitz(np.exp(-np.arange(len(field)) / scale)))
+        field = np.tensordot(field, root, (0, 1))
+    return field.ravel()
 
 
 def wide_problem(
-    setting: Setting, is_lognormal: bool, days: int = 100, m: int = 2_000
+    setting: Setting, is_lognormal: bool, days: int = 100, m: int = 1_000
 ) -> tuple[fd.Problem, np.ndarray]:
     """Return towers' observations of daily scale factors, and the truth, which is a draw of the prior."""
-    rng, days, m, cells = setting.rng(), setting.vary(100), setting.vary(2_000), SIDES[0] * SIDES[1]
+    rng, days, m, cells = setting.rng(), setting.vary(100), setting.vary(1_000), SIDES[0] * SIDES[1]
     seen = sparse.hstack([footprints(m, SIDES, rng) for _ in range(SEEN_DAYS)], format="coo")
     first = np.arange(m) * (days - SEEN_DAYS + 1) // m
     forward = sparse.csr_array((seen.data, (seen.row, seen.col + cells * first[seen.row])), (m, days * cells))
     if is_lognormal:
-        places = np.indices(SIDES).reshape(2, -1).T
-        truth = np.exp(LOG_STD * _correlated(days, places, rng) - LOG_STD**2 / 2)
-        kernel = fd.Kronecker(fd.Exponential("day", DAYS), fd.Exponential(["y", "x"], CELLS))
+        truth = np.exp(LOG_STD * _correlated(days, rng) - LOG_STD**2 / 2)
+        kernel = fd.Kronecker(fd.Exponential("day", DAYS), fd.Exponential("y", CELLS), fd.Exponential("x", CELLS))
         prior_cov = fd.Lognormal(kernel.with_std(LOG_STD))
     else:
         truth, prior_cov = stats.truncnorm(-1, np.inf, 1).rvs(days * cells, rng), fd.Bounded(fd.Independent(), 0)
@@ -49,7 +49,7 @@ def _sample(name: str, setting: Setting, is_lognormal: bool) -> None:
     W = fd.aggregate.sum(problem.prior.space, by=np.arange(len(truth)) * PERIODS // len(truth))
     with cluster(memory="4GB") as client:
         start = time.perf_counter()
-        posterior = fd.solve(problem)
+        posterior = fd.solve(problem, effective_size=100)
         totals, seconds = posterior.uncertainty(W), time.perf_counter() - start
         peak, size = max(peak_bytes(), *client.run(peak_bytes).values()), posterior.diagnostics["effective_size"].min()
     score = np.abs((totals["posterior_mean"] - W.dense() @ truth) / totals["posterior_std"]).max()
@@ -59,7 +59,7 @@ def _sample(name: str, setting: Setting, is_lognormal: bool) -> None:
 
 
 def wide_lognormal(setting: Setting) -> None:
-    """n 100,000, m 2,000, a lognormal prior that is correlated in time and space. It takes minutes."""
+    """n 100,000, m 1,000, a lognormal prior that is correlated in time and space. It takes minutes."""
     _sample("wide lognormal", setting, is_lognormal=True)
 
 

@@ -81,6 +81,19 @@ class Paths:
             first += len(rows)
         return out
 
+    def pick(self, draws: slice, count: int, numbers: slice = slice(None)) -> Floats:
+        """Return some of the first `count` draws as draw x number. They are counted chain after chain."""
+        is_wanted = np.arange(self.count // CHAINS) * CHAINS + np.arange(CHAINS)[:, None] < count
+        chains, steps = (each[draws] for each in np.nonzero(is_wanted))
+        out, first = np.empty((len(steps), len(range(self.width)[numbers]))), 0
+        for held, rows in self.rounds:
+            is_within = (first <= steps) & (steps < first + len(rows))
+            for chain in np.unique(chains[is_within]):
+                own = is_within & (chains == chain)
+                out[own] = fetch(held[chain])[:: rows.step, numbers][steps[own] - first]
+            first += len(rows)
+        return out
+
     def diagnose(self, scratch: Scratch) -> tuple[Floats, Floats]:
         """Return the rank-normalized R-hat and the bulk effective size of each number."""
         slabs = cut(self.width, max(DIAGNOSED_ENTRIES // self.count, 1))
@@ -188,7 +201,14 @@ class Trace:
         return f"effective size {least:,.0f} of {needed:,}, R-hat {self.r_hat.max():.3f} ({USUAL_R_HAT} is good)"
 
     def new_draws(self, seed: int, count: int) -> Floats:
-        """Return new draws, chain after chain, spaced so that every effective size is a quarter of `count` or more."""
+        """Return new draws, chain after chain."""
+        paths = self.new_paths(seed, count)
+        values = paths.pick(slice(None), count)
+        paths.discard()
+        return values
+
+    def new_paths(self, seed: int, count: int) -> Paths:
+        """Return `count` new draws or a few more, spaced so that every effective size is a quarter of that or more."""
         lags, each = CHAINS * self.paths.steps / self.effective_size, ceil(count / CHAINS)
         stride = ceil(max(lags.max() / 3, np.median(lags) / 1.3))
         chains, paths = self.chains.run([3, seed], 2, ceil(lags.max()))  # away from where other seeds start
@@ -199,15 +219,11 @@ class Trace:
                 raise SolveError(f"{paths.divergences:,} of the new draws diverged. Tighten the widest prior stds.")
             # The least of many estimates from short chains is low by chance alone.
             if each < LEAST_DIAGNOSED or np.quantile(paths.diagnose(chains.scratch)[1], EXCUSED) >= count / 4:
-                break
+                return paths
             if (stride := 2 * stride) * each > self.goal.most_steps + 4 * each * lags.max():
                 raise SolveError(
                     f"The chains have stopped mixing, so they give no {count:,} draws. Raise max_iterations."
                 )
-        values = paths.take()
-        paths.discard()
-        is_wanted = np.arange(each) * CHAINS + np.arange(CHAINS)[:, None] < count
-        return values.reshape(count, -1) if is_wanted.all() else values[is_wanted]
 
 
 def converge(

@@ -7,6 +7,7 @@ import numpy as np
 from fipsdask.linalg.arrays import Floats
 
 FIRST_RANK = 32
+WHOLE = 8  # times the rank, up to which forming the whole matrix costs little more than ranks that keep doubling
 MARGIN = 4  # how far the least value found must lie below those that are wanted, since the last ones come out low
 
 
@@ -16,12 +17,13 @@ def leading(times: Callable[[Floats], Floats], start: Floats, least: float, most
     There are at most `most`, and otherwise they reach well below `least`. The columns of `start`, which may be none,
     are a guess at them.
     """
-    rng, size, images = np.random.default_rng(0), len(start), times(start)
+    rng, size, images = np.random.default_rng(0), len(start), None
     rank = start.shape[1] or min(FIRST_RANK, most)
     while True:
-        if size <= min(most, 2 * rank):
+        if size <= min(most, WHOLE * rank):
             rank, basis = size, np.eye(size)
         else:
+            images = times(start) if images is None else images
             probes = rng.standard_normal((size, rank - images.shape[1]))
             basis = np.linalg.qr(np.hstack([images, times(probes)]))[0]
         images = times(basis)

@@ -42,7 +42,7 @@ def inverse(structure: CovarianceMatrix) -> Solve:
     lifted = summed([structure, Diagonal(LIFT * structure.diagonal())])
     if is_inverted_directly(structure):
         return partial(_by_root, inverse_root(lifted))
-    return partial(krylov.conjugate_gradients, lifted.times, diagonal=lifted.diagonal(), stop=Convergence())
+    return partial(_by_iterations, krylov.System(lifted.times, lifted.diagonal(), Convergence()))
 
 
 def _as_kronecker(structure: CovarianceMatrix) -> Separable | None:
@@ -70,6 +70,10 @@ def _by_blocks(blocks: list[tuple[slice, Solve]], panel: Floats) -> Floats:
 
 def _by_factors(solves: list[Solve], shape: list[int], places: Ints, panel: Floats) -> Floats:
     return along_axes(solves, shape, panel[inverse_order(places)])[places]
+
+
+def _by_iterations(system: krylov.System, panel: Floats) -> Floats:
+    return krylov.conjugate_gradients(system, panel).solution
 
 
 def _by_root(whitening: Root, panel: Floats) -> Floats:
