@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from fipsdask.errors import SolveError
-from fipsdask.linalg.arrays import Floats, ValueOrRef, cut, fetch
+from fipsdask.linalg.arrays import Floats, Positions, ValueOrRef, cut, fetch
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.linalg.diagnostics import r_hat_and_effective_size
 from fipsdask.runtime import progress
@@ -81,7 +81,7 @@ class Paths:
             first += len(rows)
         return out
 
-    def pick(self, draws: slice, count: int, numbers: slice = slice(None)) -> Floats:
+    def pick(self, draws: Positions, count: int, numbers: slice = slice(None)) -> Floats:
         """Return some of the first `count` draws as draw x number. They are counted chain after chain."""
         is_wanted = np.arange(self.count // CHAINS) * CHAINS + np.arange(CHAINS)[:, None] < count
         chains, steps = (each[draws] for each in np.nonzero(is_wanted))

@@ -135,8 +135,10 @@ class SampledInference(Inference):
         return np.where(np.ptp(found, axis=0) == 0, 0.5, (found < np.append(totals, numbers)).mean(axis=0))
 
     def draws(self, seed: int, count: int) -> tuple[Drawer, Floats]:
-        states, unknowns = self._split(self._trace.new_draws(seed, count), self.data.inputs.prior.values)
-        return partial(_pick, self.scratch.put(states)), unknowns
+        paths, free = self._trace.new_paths(seed, count), self.model.free
+        unknowns = paths.pick(slice(None), count, slice(len(free), None))
+        about = self.scratch.put((paths, free, self.data.inputs.prior.values))
+        return partial(_pick, about, count), unknowns
 
     @property
     def chains(self) -> int:
@@ -185,5 +187,9 @@ def _spreads(rows: slice, states: Floats, weights: Block) -> Floats:
     return np.asarray(totals_of(states, weights.take(rows)).var(axis=0, ddof=1))
 
 
-def _pick(states: ValueOrRef[Floats], noise: RandomStreams) -> Floats:
-    return np.array(fetch(states)[noise.draws].T)
+def _pick(about: ValueOrRef[tuple[Paths, Ints, Floats]], count: int, noise: RandomStreams) -> Floats:
+    paths, free, prior = fetch(about)
+    picked = paths.pick(noise.draws, count, slice(len(free)))
+    states = np.repeat(prior[:, None], len(picked), axis=1)
+    states[free] = picked.T
+    return states
