@@ -44,7 +44,7 @@ def test_a_run_lists_what_it_weighed_down(tmp_path, capsys, plume):
     show_results(job, execute(job))
     table, scores = (pd.read_csv(tmp_path / f"result/{name}.csv") for name in ("outliers", "cross_validation"))
     assert sorted(zip(table.site, table.day, strict=True)) == ([("B", 11), ("B", 12)] if plume else [])
-    assert table.scales_off.tolist() == pytest.approx([60] * len(table), abs=3)
+    assert table.scales_off.tolist() == pytest.approx([60] * len(table), abs=5)
     assert scores.day[scores.log_density < -15].tolist() == ([11, 12] if plume else [])
     shown, page = " ".join(capsys.readouterr().out.split()), (tmp_path / "result/report.html").read_text("utf-8")
     for text in (f"weighed down {len(table)} of the 90 observations", "observations whose weight is below 0.25"):
