@@ -8,6 +8,7 @@ from fipsdask.pipeline.products.spreads import are_maps_exact
 from fipsdask.report import fit
 from fipsdask.solvers.methods import METHODS
 from fipsdask.solvers.planning import unknowns
+from fipsdask.solvers.planning.chains import DRAWS
 from fipsdask.solvers.planning.plan import Plan
 from fipsdask.solvers.planning.projections import BLAS_FLOPS, SPARSE_FLOPS, TYPICAL_ITERATIONS
 from fipsdask.study.settings.schema import RunFile
@@ -16,7 +17,7 @@ START, REPORT = 3.0, 2.0  # seconds for a cluster to start, and for the figures 
 LABEL = 2e-5  # for an observation as it is matched and stored, or for a row of a table
 ELEMENT = 1e-6  # for an element's labels, prior and weights
 NUMBER = 5e-8  # for one that is drawn and summarized, or mapped and compressed
-HELD_OUT = 5e-5  # for an observation
+HELD_OUT, REWEIGHTED = 5e-5, 3e-4  # for an observation, under a Gaussian and under a sampled posterior
 CHAINS = 1e-2  # for the diagnostics of an element
 PROBES = 160  # the solves behind the iterative method's estimates
 MOST_NODES = 100  # of a mixture over Unknowns that count, since only small problems have more
@@ -85,8 +86,11 @@ def _draws(settings: RunFile, plan: Plan, demand: Demand, queries: Queries) -> f
 def _checking(settings: RunFile, plan: Plan, demand: Demand, queries: Queries) -> float:
     """Return the time of the cross-validation, the sweep and the calibration."""
     slots, is_small = plan.resources.slots, demand.held_out <= plan.panel
-    seconds = demand.held_out[is_small].sum() * (HELD_OUT + queries.nodes * queries.product) / slots
-    seconds += (~is_small).sum() * plan.seconds
+    each, solves = (HELD_OUT + queries.nodes * queries.product) / slots, 1
+    if plan.sizes.is_sampled:  # whose draws serve for a group that decides little of the state
+        m, n = max(plan.sizes.observations, 1), plan.sizes.elements
+        is_small, each, solves = demand.held_out * min(n / m, 1) < 1, REWEIGHTED + DRAWS * 2 * queries.forward / m, 2
+    seconds = demand.held_out[is_small].sum() * each + (~is_small).sum() * solves * plan.seconds
     seconds += len(settings.gamma_sweep or ()) * (plan.seconds / 2 + queries.nodes * queries.dofs / slots)
     if (calibration := settings.calibration) is not None:
         simulated = 2 * (queries.product + queries.forward) + NUMBER * plan.sizes.observations

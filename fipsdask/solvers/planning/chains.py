@@ -94,12 +94,15 @@ def _with_matrices(sizes: Sizes, resources: Resources) -> Plan:
     fitting = FITTED_CURVATURES * (float(n) ** 3 / BLAS_FLOPS + sizes.needs_rows * plan.seconds * resources.slots)
     if sizes.needs_rows:
         step += 2 * _forward_seconds(sizes) + ELEMENT_SECONDS / 4 * m
+    # Student-t errors alone leave a posterior so nearly Gaussian that a draw takes few steps.
+    is_mild = sizes.student and not (sizes.constrained or sizes.unknowns)
+    gradients = GRADIENTS / 3 if is_mild else GRADIENTS
     return replace(
         plan,
         task_bytes=max(plan.task_bytes, 8.0 * (2 * matrices + 3) * n**2 + held + 2e8),
         disk_bytes=plan.disk_bytes + 3 * 8.0 * matrices * n**2 + held + 2 * _kept_bytes(sizes),
-        flops=plan.flops + GRADIENTS * (2.0 * matrices * n**2 + 4 * sizes.needs_rows * sizes.entries),
-        seconds=plan.seconds + fitting + GRADIENTS * step / min(resources.slots, 4),
+        flops=plan.flops + gradients * (2.0 * matrices * n**2 + 4 * sizes.needs_rows * sizes.entries),
+        seconds=plan.seconds + fitting + gradients * step / min(resources.slots, 4),
     )
 
 

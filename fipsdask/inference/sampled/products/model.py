@@ -1,5 +1,6 @@
 """A problem as chains sample it through products: the likelihood on rows, and the prior by its root."""
 
+import logging
 from dataclasses import replace
 from functools import cached_property
 
@@ -23,6 +24,8 @@ from fipsdask.solvers.gaussian.factorization import root_of
 from fipsdask.solvers.gaussian.prior import with_flat
 from fipsdask.solvers.planning import chains
 
+logger = logging.getLogger(__name__)
+
 FLAT_MARGIN = 10.0  # times the widest posterior std that a flat element can have
 PROBES = 8
 
@@ -41,6 +44,11 @@ class ProductModel(RowModel):
 
     def coordinates(self, gamma: float) -> ValueOrRef[Coordinates]:
         sizes = self.data.plan.sizes
+        if sizes.student:
+            logger.warning(
+                "Student-t errors can give a posterior several peaks, and the iterative method samples about one only. "
+                "Look at the observations' weights: if most of one instrument's are low, another peak may trust it."
+            )
         ranks = chains.most_directions(sizes), chains.held_directions(sizes)
         return self.scratch.call("find mode", _fit, gamma, self.rooted, self.prior[1], ranks, self.scratch)
 
