@@ -17,6 +17,13 @@ DEPENDENT = 1e-14  # the share of the largest squared singular value below which
 LARGEST_MISMATCH = 1e-2  # between uᵀ(Pv) and vᵀ(Pu), for directions of unit length under P
 
 
+def inexact(state: str) -> SolveError:
+    return SolveError(
+        f"The products with H are too inexact for this problem: {state}. Run the model in float64, or tighten the "
+        "widest prior stds and loosen the smallest observation errors."
+    )
+
+
 class Subspace:
     """Directions W with WᵀPW = I, and their images PW, for P = D + γG at any gamma.
 
@@ -71,11 +78,7 @@ class Subspace:
         images = apply(directions)
         normalizer, overlap = _normalizer(directions.T @ images), self.directions @ images
         if not (mismatch := float(np.abs(overlap @ normalizer).max(initial=0.0))) <= LARGEST_MISMATCH:
-            raise SolveError(
-                f"The products with H are too inexact for this problem: two ways to compute one number differ by "
-                f"{mismatch:.1g} of its scale. Run the model in float64, or tighten the widest prior stds and loosen "
-                "the smallest observation errors."
-            )
+            raise inexact(f"two ways to compute one number differ by {mismatch:.1g} of its scale")
         directions, images = directions - self.directions.T @ overlap, images - self.images.T @ overlap
         return self._append(directions, images, _normalizer(directions.T @ images))
 

@@ -5,7 +5,7 @@ import logging
 from fipsdask import limits
 from fipsdask.errors import InputError, SolveError, WideFrontError
 from fipsdask.inference import matrix_free
-from fipsdask.inference.choice import inference_for, is_gaussian, is_sampled
+from fipsdask.inference.choice import inference_for, is_sampled
 from fipsdask.inference.nonlinear.sampling import check_affordable
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.model.labels import counted
@@ -91,7 +91,7 @@ def plan(
     if not is_wanted and is_sampled(problem):
         raise InputError("sample=False is for a Nonlinear model. This linear problem must be sampled, so leave it out.")
     if is_matrix_free(problem.forward.matrix):
-        return plan_products(problem, method, resources, scratch, is_gaussian(problem))
+        return plan_products(problem, method, resources, scratch)
     return choose(problem, method, resources, scratch, kept)
 
 
@@ -128,7 +128,8 @@ def solve(
         Where large intermediate results are kept, for as long as the Posterior lives. By default it is Dask's temporary
         folder. Every worker must see it, so where they share no disk give "s3://bucket/path".
     tolerance : float, optional
-        The error at which the iterative method stops. By default it is 1e-10, or 1e-6 for a matrix-free H.
+        The error at which the iterative method stops, by default 1e-10. Where H is a LinearOperator the default is
+        1e-6, and it bounds the relative error of each std, and the error of each mean in posterior stds.
     max_iterations : int, default 5000
         The iterations after which the iterative method fails. Where the posterior is sampled, it is the most draws of
         each chain.

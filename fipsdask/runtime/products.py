@@ -32,9 +32,11 @@ class Products(MatrixFree):
     """A matrix-free H. Where `may_form`, it is formed once its products have cost as much as that would."""
 
     def __init__(self, model: Matrix, scratch: Scratch, may_form: bool) -> None:
-        self.model: Matrix = model.model if isinstance(model, Products) else model
-        self.scratch, self.may_form, self.precision = scratch, may_form, EPSILON
+        self.model, self.scratch, self.may_form, self.precision = model, scratch, may_form, EPSILON
         self.formed: Matrix | None = None
+        if isinstance(model, Products):  # the problem of a posterior is solved again, as a calibration does
+            self.model, self.formed = model.model, model.formed
+            self.scratch = scratch if model.formed is None else model.scratch
         self._token, self._is_copy, self._elsewhere = uuid4().hex, False, dict[tuple[str, int], int]()
 
     @property

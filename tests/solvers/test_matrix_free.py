@@ -122,7 +122,7 @@ def test_rows_and_estimates(large):
     by = fd.Vector(by, problem.obs.space).to_series()
     for each in (posterior, fd.solve(problem)):
         assert_close(each.cross_validate()["log_density"], stored.cross_validate()["log_density"], 1e-5)
-    assert_close(fd.solve(problem).worth(large.W, by), stored.worth(large.W, by), 1e-5)
+    assert_close(fd.solve(problem).worth(large.W, by), stored.worth(large.W, by).to_numpy(), 1e-5)
 
 
 @pytest.mark.slow
@@ -172,6 +172,19 @@ def test_other_posteriors_form_h(change):
     assert_close(found.mean.values, wanted.mean.values, 0.05)
 
 
+@pytest.mark.slow
+def test_chains_run_on_the_model_where_h_is_too_large_to_form(monkeypatch):
+    """The bound lies so far off that the Gaussian posterior is the answer."""
+    monkeypatch.setattr(products, "CHAIN_PRODUCTS", 0)
+    problem, arrays, _ = plumes(6, 10)
+    bounded, model = fd.Bounded(fd.Independent(), lower=-50), Model(arrays["H"])
+    found = fd.solve(with_forward(problem, model, prior_cov=bounded), effective_size=100)
+    dense = Dense(**arrays | {"B": np.eye(10)})
+    assert found.products == model.runs > 1000
+    assert_close(found.mode.values, dense.mean, 1e-4)
+    assert (np.abs(found.mean.values - dense.mean) < 0.4 * np.sqrt(np.diag(dense.cov))).all()
+
+
 def test_algebra_keeps_a_model_matrix_free():
     problem, arrays = towers("independent")
     rows, state, H = problem.given.obs.space, problem.prior.space, arrays["H"]
@@ -192,6 +205,16 @@ def test_algebra_keeps_a_model_matrix_free():
 def test_no_convergence_is_an_error(large):
     with pytest.raises(fd.SolveError, match=r"did not converge.*after 3 iterations"):
         fd.solve(with_forward(large.problem, Model(large.H)), max_iterations=3)
+
+
+def test_float32_serves_precise_observations_until_its_rounding_nears_their_errors():
+    problem, arrays, W = plumes(60, 80, noise=1e-3)
+    wanted, found = fd.solve(problem), fd.solve(with_forward(problem, Model(arrays["H"], np.float32)), "iterative")
+    stds = wanted.uncertainty(W)["posterior_std"]
+    np.testing.assert_allclose(found.uncertainty(W)["posterior_std"], stds, rtol=1e-4)
+    assert (np.abs((W @ found.mean).values - (W @ wanted.mean).values) < 0.01 * stds).all()
+    with pytest.raises(fd.SolveError, match="too inexact"):
+        found.with_gamma(1e6)
 
 
 def test_no_observations_give_the_prior():

@@ -11,6 +11,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from fipsdask.linalg.arrays import Floats, Positions, ValueOrRef, as_indices, as_run, fetch
 from fipsdask.linalg.blocks import Block
+from fipsdask.model.operators.free import AsLinearOperator
 from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.runtime.staging import stream
@@ -39,6 +40,8 @@ class Linear:
 
 def forward_of(data: Pass) -> Forward:
     """Return a problem's forward model. A matrix is read once, into files that tasks then map."""
+    if data.plan.products is not None and not data.plan.products.is_formed:
+        return Linear(AsLinearOperator(data.inputs.forward.matrix))
     shares = data.by_shares("hold rows", _hold, data.scratch)
     return Linear(HeldRows([block for share in shares for block in share], data.inputs.shape))
 

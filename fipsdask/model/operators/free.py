@@ -8,6 +8,7 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
+from scipy.sparse.linalg import LinearOperator
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints, Positions, as_indices
@@ -38,6 +39,18 @@ class MatrixFree(Matrix):
 
     def row_hashes(self, weights: Ints) -> Ints:
         return Block.of(self.times(weights[:, None] / 2.0**64)).row_hashes(np.ones(1, np.uint64))
+
+
+class AsLinearOperator(LinearOperator):
+    def __init__(self, matrix: Matrix) -> None:
+        super().__init__(np.float64, matrix.shape)
+        self.matrix = matrix
+
+    def _matmat(self, panel: Floats) -> Floats:
+        return self.matrix.times(panel)
+
+    def _rmatmat(self, panel: Floats) -> Floats:
+        return self.matrix.transposed_times(panel)
 
 
 def is_matrix_free(matrix: Matrix) -> bool:

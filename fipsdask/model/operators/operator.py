@@ -31,9 +31,11 @@ class Operator:
 
     Parameters
     ----------
-    data : array or DataFrame
+    data : array, DataFrame or LinearOperator
         The entries, as a NumPy, SciPy sparse, Dask or Zarr array in the order of the spaces. They are neither copied
-        nor loaded whole. A DataFrame is matched by its labels.
+        nor loaded whole. A DataFrame is matched by its labels. A linear model with its adjoint is given as a
+        LinearOperator of SciPy or PyLops, whose ``matvec`` gives Hx and whose ``rmatvec`` gives Hᵀy. `solve` tests the
+        adjoint before it uses it. A problem with such an operator cannot be stored.
     rows : Space
         The labels of the rows, which for H are the observations.
     cols : Space

@@ -26,7 +26,7 @@ class ProductPlan:
     def __str__(self) -> str:
         if self.is_formed:
             return f"{self.count:,}, to check the adjoint and form H"
-        guess = f"perhaps {self.count:,} for the mean and some totals"
+        guess = f"perhaps {self.count:,}" + " for the mean and some totals" * bool(self.directions)
         if self.instead is None:
             return guess
         return f"{guess}; {min(self.instead.sizes.observations, self.instead.sizes.elements):,} form H, if that is less"

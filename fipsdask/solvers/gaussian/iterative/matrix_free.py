@@ -10,9 +10,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from fipsdask.linalg import krylov
-from fipsdask.linalg.arrays import Floats, column_dots, cut, unit_panel
+from fipsdask.linalg.arrays import Floats, cut, unit_panel
 from fipsdask.linalg.sampling import RandomStreams
-from fipsdask.linalg.subspace import Apply, Subspace
+from fipsdask.linalg.subspace import Apply, Subspace, inexact
 from fipsdask.runtime import tally
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.gaussian.factorization import root_of
@@ -22,6 +22,7 @@ from fipsdask.solvers.gaussian.iterative.solution import IterativeSolution
 from fipsdask.solvers.gaussian.iterative.solver import CORRECTIONS, IterativeSolver
 from fipsdask.solvers.statistics.products import ProductPass, Weighed
 
+LARGEST_ROUNDING = 0.05  # of a modelled observation, in its errors. The mean is off by about as many stds.
 STEP_SHARE = 8  # a step adds a direction for every so many right-hand sides, and at least one for each thread
 
 
@@ -88,14 +89,18 @@ class MatrixFreeSolver(IterativeSolver):
         return inputs.row_pass.values[:, None] - self.data.forward.times(inputs.prior.values[:, None])
 
     def solve(self, gamma: float) -> IterativeSolved:
-        (white, log_det), (root, proper, _) = self.data.whiten(self._departures), self.root
+        values, (root, proper, _) = self.data.inputs.row_pass.values[:, None], self.root
+        white, log_det = self.data.whiten(np.hstack([values, values - self._departures]))
+        rounding = self.data.forward.precision * float(np.sqrt(gamma) * np.abs(white).max(initial=0.0))
+        if rounding > LARGEST_ROUNDING:
+            raise inexact(f"their rounding reaches {rounding:.1g} times an observation's error")
         solution = MatrixFreeSolution(
             gamma,
             np.zeros(0),
             Scratch(self.data.scratch),
             root,
             proper,
-            curvature=(1 - proper) / gamma,  # so that every direction weighs the same
+            curvature=np.zeros(0),
             stop=self.convergence,
             observed=self.observed,
             subspace=self.subspace,
@@ -107,15 +112,14 @@ class MatrixFreeSolver(IterativeSolver):
             for some in cut(count, self.data.plan.panel):
                 flat = unit_panel(len(proper), slice(first + some.start, first + some.stop))
                 subspace.extend(solution.precision_times, flat)
-        return self._solved(solution, self._step(solution, np.sqrt(gamma * column_dots(white, white)[0])), log_det)
+        return self._solved(solution, self._step(solution, max(rounding, solution.stop.tolerance)), log_det)
 
-    def _step(self, solution: MatrixFreeSolution, departure: float) -> Floats:
-        """Return L⁻¹(mean - prior), to within the tolerance in posterior stds, or as near as the model's rounding lets.
+    def _step(self, solution: MatrixFreeSolution, allowed: float) -> Floats:
+        """Return L⁻¹(mean - prior), to within the `allowed` posterior stds.
 
         The first gradient is large, and so is its rounding. Where that matters, the gradient is taken again.
         """
         precision, tolerance = self.data.forward.precision, solution.stop.tolerance
-        allowed = max(tolerance, precision * departure)
         step, residuals = np.zeros((len(solution.proper), 1)), self._departures
         for _ in range(CORRECTIONS):
             pull = solution.root.T @ (solution.gamma * self.observed.gradient(residuals))

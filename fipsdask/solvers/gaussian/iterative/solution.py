@@ -6,11 +6,11 @@ from typing import Protocol, Self
 import numpy as np
 
 from fipsdask.linalg import krylov
-from fipsdask.linalg.arrays import Floats, ValueOrRef, column_dots, fetch
+from fipsdask.linalg.arrays import Floats, column_dots
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.linalg.covariances.roots import Root
 from fipsdask.linalg.sampling import RandomStreams
-from fipsdask.linalg.subspace import Apply, Subspace
+from fipsdask.linalg.subspace import Apply
 from fipsdask.solvers.gaussian.iterative.checkpoints import Bookmark
 from fipsdask.solvers.gaussian.protocol import Solution
 from fipsdask.store.arrays import digest
@@ -36,7 +36,7 @@ class IterativeSolution(Solution):
     curvature: Floats  # an estimate of diag LᵀHᵀR⁻¹HL
     stop: Convergence
     steps: Steps | None = None  # in which long solves keep their place
-    subspace: ValueOrRef[Subspace] | None = None  # that earlier solves have searched
+    preconditioner: Floats | None = None  # a diagonal, if any
 
     def gram_times(self, panel: Floats) -> Floats:
         return self.gamma * self.observed.gram_times(panel)
@@ -55,12 +55,12 @@ class IterativeSolution(Solution):
         return replace(self, stop=replace(self.stop, tolerance=max(self.stop.tolerance, tolerance)))
 
     def system(self, measure: krylov.Measure = krylov.in_norm) -> krylov.System:
-        return krylov.System(self.precision_times, self.diagonal, self.stop, measure)
+        diagonal = np.ones(len(self.proper)) if self.preconditioner is None else self.preconditioner
+        return krylov.System(self.precision_times, diagonal, self.stop, measure)
 
     def solve(self, right: Floats, measure: krylov.Measure = krylov.in_norm) -> krylov.Iterate:
         """Return P⁻¹ right, and its residual."""
-        subspace = None if self.subspace is None else fetch(self.subspace)
-        return krylov.conjugate_gradients(self.system(measure), right, subspace, self.bookmark(right))
+        return krylov.conjugate_gradients(self.system(measure), right, keeper=self.bookmark(right))
 
     def bookmark(self, right: Floats, name: str | None = None) -> Bookmark | None:
         """Return that of a system, which is known by its right-hand side unless it has a name."""

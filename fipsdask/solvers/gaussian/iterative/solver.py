@@ -8,16 +8,15 @@ from typing import Self
 import numpy as np
 
 from fipsdask.linalg import krylov
-from fipsdask.linalg.arrays import Floats, cut, fetch
+from fipsdask.linalg.arrays import Floats, fetch
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.linalg.covariances.roots import Root
-from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.linalg.subspace import Apply
 from fipsdask.runtime import tally
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.gaussian.flat import determined_triangle
-from fipsdask.solvers.gaussian.iterative import streaming
-from fipsdask.solvers.gaussian.iterative.estimates import PROBE_SEED, TRACE_PROBES, IterativeSolved
+from fipsdask.solvers.gaussian.iterative import preconditioner, streaming
+from fipsdask.solvers.gaussian.iterative.estimates import IterativeSolved
 from fipsdask.solvers.gaussian.iterative.solution import IterativeSolution, Observed
 from fipsdask.solvers.gaussian.prior import with_flat
 from fipsdask.solvers.gaussian.protocol import Solver
@@ -67,9 +66,7 @@ class IterativeSolver(Solver):
 
     @cached_property
     def curvature(self) -> Floats:
-        probes = [RandomStreams(PROBE_SEED, some) for some in cut(TRACE_PROBES, min(self.data.plan.panel, 16))]
-        squares = self.data.scratch.map("precondition", _curvature, probes, self.observed, self.root[0])
-        return np.sum(squares, axis=0) / TRACE_PROBES
+        return preconditioner.curvature(self.data, self.observed, self.root[0])
 
     def solve(self, gamma: float) -> IterativeSolved:
         (root, proper, _), scratch, stop = self.root, Scratch(self.data.scratch), self.convergence
@@ -77,6 +74,7 @@ class IterativeSolver(Solver):
         solution = IterativeSolution(
             gamma, np.zeros(0), scratch, root, proper, self.observed, self.curvature, stop, steps
         )
+        solution = preconditioner.preconditioned(self.data, solution)
         # This system has a name, since another cluster rounds its right-hand side differently.
         first = self._iterate(solution, self._pull(solution, np.zeros((len(proper), 1))), "mean")
         return self._solved(solution, self._refined(solution, first), self.whitened[1])
@@ -131,7 +129,3 @@ def _solve_aloud(
         return krylov.conjugate_gradients(system, right, keeper=solution.bookmark(right, name)).solution
     finally:
         tally.report_convergence("")
-
-
-def _curvature(noise: RandomStreams, observed: Observed, root: Root) -> Floats:
-    return np.square(root.T @ observed.pulled_back(noise)).sum(axis=1)
