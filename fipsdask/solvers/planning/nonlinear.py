@@ -34,7 +34,7 @@ def plan_nonlinear(
     if sample:
         plan = _with_chains(sizes, method, resources, scratch)
     elif is_matrix_free(inputs.forward.matrix):
-        plan = plan_products(inputs, method, resources, scratch, not sizes.unknowns and not sizes.is_sampled)
+        plan = plan_products(inputs, method, resources, scratch)
         assert plan.products is not None
         plan = replace(plan, products=None if plan.products.is_formed else replace(plan.products, instead=None))
     else:
