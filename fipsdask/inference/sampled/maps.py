@@ -47,7 +47,7 @@ class Map:
         state, slope, bend = v.copy(), np.ones(v.shape), np.zeros(v.shape)
         own = np.s_[..., : len(self.knees)]
         # Written as a correction to the clipped value, so that a far bound costs no digits.
-        state[own], slope[own] = v[own].clip(self.lower, self.upper), self._room
+        state[own], slope[own] = np.minimum(np.maximum(v[own], self.lower), self.upper), self._room
         for inward, bound in self._sides:
             depth = (v[own] - bound) * (inward / self.knees)
             tail, share = np.exp(-np.abs(depth)), expit(depth)

@@ -71,6 +71,10 @@ class Prior:
         """Where every Unknown is 1. A flat element has 1."""
         return np.sqrt(self.matrix.diagonal() + self.is_flat)
 
+    @cached_property
+    def _counts(self) -> Floats:
+        return np.bincount(self.groups).astype(np.float64)
+
     @property
     def box(self) -> Floats:
         """A row of lower and one of upper bounds, which are infinite but for the bounded elements."""
@@ -82,7 +86,7 @@ class Prior:
         return box
 
     def stds(self, logs: Floats) -> Floats:
-        return self.std * np.exp(-0.5 * logs)[..., self.groups] if logs.any() else self.std + 0 * logs[..., :1]
+        return self.std * np.exp(-0.5 * logs).take(self.groups, axis=-1)
 
     def _limits(self, std: Floats) -> tuple[Floats, Floats]:
         """Return the bounds of the normalized elements, in stds from the mean."""
@@ -97,8 +101,7 @@ class Prior:
         drawn = times(scaled, precision)
         gradient = drawn / std
         gradient[:, :k] = (gradient[:, :k] + 1) / states[:, :k]
-        counts = np.bincount(self.groups, minlength=logs.shape[1])
-        energy = 0.5 * (np.vecdot(scaled, drawn) - logs @ counts) + logged.sum(axis=1)
+        energy = 0.5 * (np.vecdot(scaled, drawn) - logs[:, : len(self._counts)] @ self._counts) + logged.sum(axis=1)
         if len(self.normalized):
             energy += truncated.log_mass(*self._limits(std)).sum(axis=1)
         return PriorTerms(energy, gradient, std, scaled, drawn)

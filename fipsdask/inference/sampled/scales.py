@@ -1,6 +1,7 @@
 """What the Unknowns do to the errors and the prior, as the logs of factors on their precisions."""
 
 from dataclasses import dataclass
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -40,7 +41,7 @@ class Scales:
     def parameters(self) -> Parameters:
         return self.density.parameters
 
-    @property
+    @cached_property
     def count(self) -> int:
         return sum(len(scaling.counts) for scaling in self.scalings) + 1
 
@@ -59,7 +60,8 @@ class Scales:
         """Return for each point the log prior of the Unknowns and then the logs of the factors, and their Jacobian."""
         around = stencil(points)
         every = around.reshape(-1, points.shape[-1])
-        rows = np.column_stack([self.density(every), self.logs_of(self.density.numbers(every))])
+        rows = np.empty((len(every), 1 + self.count))
+        rows[:, 0], rows[:, 1:] = self.density(every), self.logs_of(self.density.numbers(every))
         return differences(rows.reshape(*around.shape[:-1], -1))
 
 
@@ -69,11 +71,15 @@ def _no_evidence(numbers: Floats) -> Floats:
 
 def stencil(points: Floats) -> Floats:
     """Return rows with a point, a step up each coordinate and a step down each. Many points give one more axis."""
-    steps = STEP * np.eye(points.shape[-1])
-    return points[..., None, :] + np.vstack([0 * steps[0], steps, -steps])
+    return points[..., None, :] + _steps(points.shape[-1])
+
+
+@cache
+def _steps(count: int) -> Floats:
+    return STEP * np.vstack([np.zeros(count), np.eye(count), -np.eye(count)])
 
 
 def differences(rows: Floats) -> tuple[Floats, Floats]:
     """Return a function's values and their derivatives, a row for each coordinate, from its rows on a stencil."""
-    up, down = np.split(rows[..., 1:, :], 2, axis=-2)
-    return rows[..., 0, :], (up - down) / (2 * STEP)
+    count = rows.shape[-2] // 2
+    return rows[..., 0, :], (rows[..., 1 : count + 1, :] - rows[..., count + 1 :, :]) / (2 * STEP)

@@ -49,7 +49,7 @@ class Quadratic:
     def _weighted(self, states: Floats, logs: Floats) -> tuple[Floats, Floats]:
         """Return the misfit of each state and class, and half the gradient of their sum."""
         changes, weights = states - self.mean, self.gamma * np.exp(logs)
-        pulls = np.stack([times(changes, gram) for gram in self.grams], axis=1) - self.gradients
+        pulls = np.array([times(changes, gram) for gram in self.grams]).swapaxes(0, 1) - self.gradients
         misfits = self.squares + np.matvec(pulls - self.gradients, changes)
         return weights * misfits, np.vecmat(weights, pulls)
 

@@ -68,7 +68,7 @@ class StandardCoordinates:
             gradients, energies = self.energy(position[None])
             return gradients[0], float(energies[0])
         if not len(self.best):
-            logs = np.tile(self.logs, (len(position), 1))
+            logs = self.logs[None].repeat(len(position), axis=0)
             terms = self.target.terms(self.centre + self._turn(position), logs, self.target.precision)
             return self._turn(terms.gradient, back=True), terms.energy
         if self.target.is_fixed:
@@ -94,7 +94,7 @@ class StandardCoordinates:
         if not target.is_fixed:
             by_point += target.by_correlation(points[0], terms.prior.scaled)
         energies = terms.energy + np.log(root).sum(axis=1) + 0.5 * log_det - expanded[:, 0]
-        gradients = np.hstack([along / root, by_point @ self.axes])
+        gradients = np.concatenate([along / root, by_point @ self.axes], axis=1)
         gradients[is_lost], energies[is_lost] = 0.0, np.inf
         return gradients, energies
 
