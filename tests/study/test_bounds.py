@@ -53,7 +53,8 @@ def test_a_run_reports_the_prior_after_the_cut(campaign):
     file = campaign.write().run_file("[draws]\ncount = 100", sector=sector)
     file.write_text("effective_size = 100\n" + file.read_text())
     study = fd.Study.from_file(file)
-    fd.Run(study).execute()
+    with fd.Run(study) as run:
+        run.ingest(), run.solve(), run.publish()
     table, W = pd.read_csv(campaign.folder / "result/nations.csv"), study.weights("nations").dense()
     cut = stats.truncnorm(-0.5, np.inf, 1, 2)
     np.testing.assert_allclose(table["prior_mean"], W.sum(axis=1) * cut.mean() + study.constant("nations").values, 1e-5)

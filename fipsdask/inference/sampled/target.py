@@ -12,7 +12,6 @@ from fipsdask.inference.sampled.scales import Scales, differences, stencil
 from fipsdask.linalg.arrays import Floats
 from fipsdask.linalg.covariances import varying
 
-LOG = 2.0
 KNEE = 1.0  # of a bounded element, in its stds given all the others
 
 
@@ -102,7 +101,7 @@ class Target:
         if not count:
             return self
         data, prior = self._diagonals(x, logs, precision)
-        knees = x[:k] / np.maximum(np.log1p(LOG * data[:k] * x[:k] ** 2 / prior[:k]), 1e-12)
+        knees = x[:k] / np.maximum(np.log1p(2 * data[:k] * x[:k] ** 2 / prior[:k]), 1e-12)
         if count > k:
             of_data, of_prior = self.split(logs[None])
             pull = self.likelihood.at(x[None], of_data).gradient + self.prior.at(x[None], of_prior, precision).gradient
