@@ -9,6 +9,7 @@ from pathlib import Path
 
 from docutils import nodes
 from latex2mathml.converter import convert
+from sphinx.util import logging
 
 sys.path.insert(0, str(Path(__file__).resolve().parent / "tools"))
 import public
@@ -51,7 +52,10 @@ html_copy_source = html_show_copyright = html_show_sphinx = False
 def as_mathml(writer, node):
     """Write a formula in the form that browsers draw by themselves."""
     display = "block" if isinstance(node, nodes.math_block) else "inline"
-    writer.body.append(convert(node.astext(), display=display))
+    mathml = convert(node.astext().replace("{aligned}", "{align*}"), display=display)
+    if unknown := re.findall(r"\\[A-Za-z]+|<mi>&</mi>", mathml):  # which the converter passes on as text
+        logging.getLogger(__name__).warning("A formula has %s, which is not drawn.", unknown[0], location=node)
+    writer.body.append(mathml)
     raise nodes.SkipNode
 
 

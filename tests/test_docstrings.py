@@ -14,7 +14,6 @@ from scipy import stats
 
 import fipsdask as fd
 from docs.tools import public
-from fipsdask.study.settings.values import Section
 
 NAMES = public.names()
 IMPORTED = {"fd": fd, "np": np, "pd": pd, "xr": xr, "stats": stats}
@@ -34,8 +33,6 @@ def docstring(own):
 def parameters_of(own):
     if not callable(own) or own in public.RESULTS or (inspect.isclass(own) and issubclass(own, Exception)):
         return []
-    if inspect.isclass(own) and issubclass(own, Section):
-        return list(own.model_fields)
     return [name for name in inspect.signature(own).parameters if name != "self"]
 
 

@@ -41,6 +41,15 @@ def with_keys(section: type[BaseModel]) -> str:
     return about + PARAMETERS + keys + heading + examples
 
 
+def signature_of(section: type[BaseModel]) -> inspect.Signature:
+    """Return a section's keys and defaults without their types, whose checks would fill a screen of `help`."""
+    keys = [inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY) for key in section.model_fields]
+    pairs = zip(keys, section.model_fields.values(), strict=True)
+    return inspect.Signature(
+        [key if field.is_required() else key.replace(default=field.default) for key, field in pairs]
+    )
+
+
 def _parameter(key: str, field: FieldInfo) -> str:
     if field.is_required():
         need = "required"

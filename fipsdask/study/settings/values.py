@@ -30,7 +30,7 @@ from fipsdask.readers.bucket import BucketFile
 from fipsdask.readers.paths import as_path
 from fipsdask.runtime.places import Store, is_url, locate
 from fipsdask.runtime.s3 import S3Path
-from fipsdask.study.settings.describing import OneOrList, with_keys, written_as
+from fipsdask.study.settings.describing import OneOrList, signature_of, with_keys, written_as
 lazy from fipsdask.problem import Problem
 lazy from fipsdask.study.settings import loading
 
@@ -80,7 +80,7 @@ class Section(BaseModel, metaclass=_Worded):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
-        cls.__doc__ = with_keys(cls)
+        cls.__doc__, cls.__signature__ = with_keys(cls), signature_of(cls)
 
     @model_validator(mode="before")
     @classmethod
