@@ -20,7 +20,7 @@ from benchmarks.harness import Setting, cluster, process_pool, report
 from fipsdask.runtime.progress import timing
 
 REGIONS, ROWS_PER_CELL, LOG_STD = 10, 25, 0.5
-WARM_UP = 60  # of NumPyro, which has only its step to tune
+WARM_UP = 40  # of NumPyro, which has only its step to tune
 
 
 def _plumes(n: int, rng: np.random.Generator) -> sparse.csr_array:
@@ -148,9 +148,9 @@ def bounded(setting: Setting) -> None:
 
 def large_lognormal(setting: Setting) -> None:
     """n 2,000, m 50,000, a lognormal prior: effective draws a second, against NumPyro."""
-    _race("large lognormal", setting, 2000, 60)
+    _race("large lognormal", setting, 2000, 50)
 
 
 def large_bounded(setting: Setting) -> None:
     """The same with a prior that is cut off at zero."""
-    _race("large bounded", setting, 2000, 60)
+    _race("large bounded", setting, 2000, 50)

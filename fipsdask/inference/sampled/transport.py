@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.blas import dtrmv, strmv
+lazy from scipy import optimize
 
 from fipsdask.errors import SolveError
 from fipsdask.inference.sampled import mode
@@ -22,7 +23,7 @@ from fipsdask.inference.sampled.target import Target
 from fipsdask.inference.unknowns.peaks import Peak, climb
 from fipsdask.linalg.arrays import Floats, column_dots, cut
 
-MOST_FITS = 12
+MOST_FITS, MOST_CLIMBS = 12, 150
 POINTS_AT_ONCE = 32
 NEAR_ENOUGH = 1e-4  # what a fit's centre may lack of the peak's log density
 UNSEEN = 1e-3  # a change in the log density
@@ -147,6 +148,8 @@ def fit(
     while True:
         for x, point in starts:
             with suppress(SolveError, np.linalg.LinAlgError), np.errstate(all="ignore"):  # a start may be absurd
+                if _leads_back(found[0][0], x):
+                    continue
                 other, peak = _fit_from(target, x, point)
                 if np.isfinite(peak.log_mass) and all(np.abs(known.position(other)).max() > 1 for known, _ in found):
                     found.append((other, peak))
@@ -156,6 +159,16 @@ def fit(
     (best, highest), *others = sorted(found, key=lambda pair: -pair[1].log_mass)
     rivals = [other for other, peak in others if peak.log_mass > highest.log_mass - DEEPEST_RIVAL]
     return _compact(replace(best, rivals=tuple(map(best.position, rivals))))
+
+
+def _leads_back(known: StandardCoordinates, x: Floats) -> bool:
+    """Return whether the way uphill from a state ends at a known peak, if asking is cheaper than a new fit."""
+    if len(known.best) or len(x) < LARGE:
+        return False
+    start = solve_triangular(known.basis, known.target.map.coordinates(x) - known.centre, check_finite=False)
+    options = {"maxiter": MOST_CLIMBS, "gtol": 0.01}
+    found = optimize.minimize(lambda z: known.energy(z)[::-1], start, jac=True, method="L-BFGS-B", options=options)
+    return bool(np.abs(found.x).max() < 0.5)
 
 
 def _compact(fitted: StandardCoordinates) -> StandardCoordinates:
