@@ -19,7 +19,10 @@ WARM_UP = 60  # draws of each chain, once for the variances and once for each ac
 # What is tuned is rounded to this. Tuning would otherwise magnify the last bits of the statistics, which
 # differ between clusters, until the draws had nothing in common.
 GRAIN = 1 / 128
-LONGEST_STEP = 1.2  # in radians of the rotation, of which three such steps make half a turn
+LONGEST_STEP = 1.4  # in radians of the rotation
+# A quarter turn gives an independent draw, while a whole trajectory ends near the opposite side, where squares are as
+# before. So where steps are at least this long, that share of the trajectories are single steps.
+QUARTER_TURN, SINGLE_SHARE = 0.9, 0.8
 JITTER = 0.15  # of the step, so that no direction keeps turning full circle
 MEASURED_AT_ONCE = 2000  # coordinates of a warm-up
 ADVICE = (
@@ -80,7 +83,8 @@ class NoUTurn:
                     other = point_at(proposed)
                     point = other if other.energy - point.energy - log_odds < rng.exponential() else point
                 trajectory = Trajectory(energy, step_size * (1 + rng.uniform(-JITTER, JITTER)), rotates, rng)
-                point = trajectory.choose(point)
+                is_single = rotates and not tuning and step_size >= QUARTER_TURN and rng.random() < SINGLE_SHARE
+                point = trajectory.choose(point, 1) if is_single else trajectory.choose(point)
                 position, divergences = self.centre + self.stds * point.position, divergences + trajectory.has_diverged
                 if tuning:
                     step_size = tuning.next_step(trajectory.acceptance)

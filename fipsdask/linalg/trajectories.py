@@ -49,12 +49,12 @@ class Trajectory:
         """How likely Metropolis's rule is to accept a point, on average. The step is tuned by it."""
         return self._accepted / self._count
 
-    def choose(self, start: Point) -> Point:
-        """Return the chain's next point."""
+    def choose(self, start: Point, doublings: int = DEEPEST_TREE) -> Point:
+        """Return the chain's next point. With one doubling, that is a single step, which is taken or refused."""
         momentum, step = self._rng.standard_normal(len(start.position)), self._step
         self._level = start.energy + 0.5 * float(momentum @ momentum)
         whole, other_end = _Span(start, 0.0, start, momentum, momentum, momentum), start
-        for depth in range(DEEPEST_TREE):
+        for depth in range(doublings):
             if self._rng.random() < 0.5:
                 turned = _Span(whole.chosen, whole.log_weight, other_end, whole.last, whole.first, whole.total)
                 whole, other_end, step = turned, whole.end, -step
