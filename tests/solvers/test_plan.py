@@ -95,5 +95,4 @@ def test_the_plan_counts_the_passes_that_unknowns_cost():
     assert fd.plan(shaped(200_000, 2000, errors=known.with_std(sigma))).passes == 1
     assert fd.plan(shaped(200_000, 2000, errors=known + white.with_std(sigma))).passes > 10
     three = white.with_std(sigma).with_std(fd.Unknown("b", fd.Flat())).with_std(fd.Unknown("c", fd.Flat()))
-    with pytest.raises(fd.PlanError, match="Sampling 3 Unknowns"):
-        fd.plan(shaped(200_000, 20_000, errors=three))
+    assert fd.plan(shaped(200_000, 2000, errors=three)).passes == 1

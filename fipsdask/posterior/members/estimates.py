@@ -36,7 +36,7 @@ class Estimates(Basics):
     def mode(self) -> Vector:
         """The peak of the density of x, with any Unknowns at their medians, as a Vector. It is no estimate of a total.
 
-        For a Gaussian posterior it is the mean. With Unknowns it is refused, unless the posterior `is_sampled`.
+        For a Gaussian posterior it is the mean.
 
         Examples
         --------
