@@ -87,9 +87,8 @@ def problem_of(records: pd.DataFrame) -> fd.Problem:
 
 def invert(path: Path, metered: float) -> pd.DataFrame:
     """Return the median and the 95% interval of the rate and of the factors on the plume's width and depth."""
-    posterior = fd.solve(problem_of(read(path, metered)), effective_size=1000)
-    quantiles = posterior.draws(2000, seed=1)["plume"].compute().quantile([0.025, 0.5, 0.975], "draw")
-    return quantiles.to_pandas().T
+    posterior = fd.solve(problem_of(read(path, metered)), effective_size=400)
+    return posterior.draws(400, seed=1).quantile([0.025, 0.5, 0.975]).loc["plume"].droplevel("tower")
 
 
 if __name__ == "__main__":
