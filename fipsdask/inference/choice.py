@@ -1,11 +1,13 @@
 """Which inference a problem takes."""
 
+from dataclasses import replace
+
 from fipsdask.inference.fixed import FixedInference
 from fipsdask.inference.matrix_free import MatrixFreeInference
 from fipsdask.inference.mixed.engines import Engines
 from fipsdask.inference.mixed.inference import MixedInference
 from fipsdask.inference.nonlinear.laplace import LaplaceInference
-from fipsdask.inference.nonlinear.sampling import NonlinearModel
+from fipsdask.inference.nonlinear.sampling import EFFECTIVE_SIZE, NonlinearModel
 from fipsdask.inference.protocol import Inference
 from fipsdask.inference.sampled.inference import SampledInference
 from fipsdask.inference.sampled.model import SampledModel
@@ -48,7 +50,8 @@ def inference_for(
     convergence = convergence or Convergence()
     if function_of(data.inputs.forward.matrix) is not None:
         if data.plan.sizes.runs_function:
-            return SampledInference(data, gamma, NonlinearModel(data, gamma, convergence), convergence, {})
+            modest = replace(convergence, effective_size=convergence.effective_size or EFFECTIVE_SIZE)
+            return SampledInference(data, gamma, NonlinearModel(data, gamma, modest), modest, {})
         return LaplaceInference(data, gamma, convergence, inference_for)
     if is_sampled(data.inputs):
         return SampledInference(data, gamma, _sampled_model(data, saved or {}), convergence, saved or {})

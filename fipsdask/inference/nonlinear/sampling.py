@@ -21,6 +21,7 @@ from fipsdask.model.operators.nonlinear import Jacobian
 from fipsdask.solvers.planning.plan import duration
 from fipsdask.solvers.statistics.passes import Pass
 
+EFFECTIVE_SIZE = 1000  # by default: fewer than for a linear model, since each draw costs runs
 SCATTERED_STARTS = 8  # drawn from the prior, to find other peaks
 LONGEST_SAMPLING = 3600.0  # seconds, unless the user insists
 LEAST_RISE = 1e-6  # between peaks that count as different
