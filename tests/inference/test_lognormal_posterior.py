@@ -122,7 +122,8 @@ def test_unknowns_and_a_flat_block_against_importance_sampling():
 
 
 def fitted(own):
-    return fetch(StatisticsModel(Pass(own, fd.plan(own), Scratch()), {}).coordinates(1.0))
+    with Scratch() as scratch:
+        return fetch(StatisticsModel(Pass(own, fd.plan(own, "state"), scratch), {}).coordinates(1.0))
 
 
 MODELS = [
@@ -206,3 +207,12 @@ def wide(size, model):
 def test_refusals(call, message):
     with pytest.raises(fd.FipsdaskError, match=message):
         call()
+
+
+@pytest.mark.slow
+def test_a_large_basis_in_single_precision_gives_the_same_density():
+    found = fitted(wide(600, fd.Independent().with_std(0.3)))
+    position, target = np.random.default_rng(0).standard_normal(600), found.target
+    exact = target.terms(found.centre + found.basis.astype(float) @ position, found.logs, target.precision)
+    assert found.basis.dtype == np.float32
+    assert found.energy(position)[1] == pytest.approx(exact.energy[0], abs=1e-3)

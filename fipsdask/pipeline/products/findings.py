@@ -8,6 +8,7 @@ import pandas as pd
 lazy from scipy import stats
 
 from fipsdask import gases
+from fipsdask.model.vector import Vector
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.products.sheets import ResultTable, shortened
 from fipsdask.posterior.posterior import Posterior
@@ -142,9 +143,9 @@ class _Totals:
 
     def moved_by_bounds(self, job: Job, posterior: Posterior) -> Iterator[Finding]:
         """Cutting off one tail of each element's prior adds up over a total, where their stds do not."""
-        if not len(posterior.problem.prior_cov.bounded):
+        if not len((problem := posterior.problem).prior_cov.bounded):
             return
-        move = posterior.problem.prior_mean - posterior.problem.prior
+        move = Vector(problem.prior_mean.values - problem.prior.values, problem.prior.space)
         moves = pd.concat({name: pd.Series((job.aggregates[name] @ move).values) for name in self.sheets})
         rows = self.rows.assign(move=moves, size=moves.abs() / self.rows["prior_std"])
         if len(far := rows[rows["size"] > LARGE_MOVE].sort_values("size", ascending=False)):
