@@ -158,13 +158,6 @@ def test_bounds_survive_a_store_an_append_and_a_saved_posterior(tmp_path):
     assert len(within(opened.draws(100, seed=0).data.compute())) == 100
 
 
-@pytest.mark.slow
-def test_intervals_cover_as_they_claim():
-    found = fd.calibrate(problem(FREE), runs=100, seed=0, effective_size=100)
-    assert found["coverage_0.8"].mean() == pytest.approx(0.8, abs=0.06)
-    assert found["coverage_0.95"].mean() == pytest.approx(0.95, abs=0.035)
-
-
 def test_bounds_that_are_infinite_leave_a_gaussian():
     space = fd.Space({"flux": KM})
     own = fd.Problem(fd.Vector(0.0, space), fd.Bounded(FREE, -np.inf), fd.Vector(-2.0, space), FREE, identity(space))

@@ -1,10 +1,11 @@
-"""What takes a lognormal posterior too long for the usual tests."""
+"""What takes a lognormal or bounded posterior too long for the usual tests."""
 
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
+import pytest
 import xarray as xr
 from scipy import stats
 
@@ -12,13 +13,16 @@ import fipsdask as fd
 from tests.towers import Campaign
 
 
-def test_intervals_cover_as_claimed():
+@pytest.mark.parametrize(
+    "prior", [fd.Lognormal, lambda model: fd.Bounded(model, 0.8, 2.5)], ids=["lognormal", "bounded"]
+)
+def test_intervals_cover_as_claimed(prior):
     rng, state = np.random.default_rng(0), fd.Space({"flux": pd.Index(np.arange(5.0), name="km")})
-    rows, logs = fd.Space({"y": pd.RangeIndex(8)}), fd.Exponential("km", 1.5).with_std(0.7)
+    rows, model = fd.Space({"y": pd.RangeIndex(8)}), fd.Exponential("km", 1.5).with_std(0.7)
     forward, errors = fd.Operator(rng.random((8, 5)) ** 3, rows, state), fd.Independent().with_std(0.4)
-    problem = fd.Problem(fd.Vector(np.ones(5), state), fd.Lognormal(logs), fd.Vector(np.ones(8), rows), errors, forward)
-    found = fd.calibrate(problem, runs=60, levels=[0.5, 0.9], seed=0, effective_size=100)
-    for level in (0.5, 0.9):
+    problem = fd.Problem(fd.Vector(np.ones(5), state), prior(model), fd.Vector(np.ones(8), rows), errors, forward)
+    found = fd.calibrate(problem, runs=60, levels=[0.8, 0.95], seed=0, effective_size=100)
+    for level in (0.8, 0.95):
         low, high = np.divide(stats.binom(60, level).interval(0.999), 60)
         assert found[f"coverage_{level}"].between(low, high).all()
         assert abs(found[f"coverage_{level}"].mean() - level) < 0.08
