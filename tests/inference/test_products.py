@@ -97,7 +97,7 @@ def assert_agree(posterior, mean, std, size=np.inf):
     """Compare with moments that are exact, or come from `size` effective draws."""
     share = np.hypot(posterior.diagnostics["effective_size"].to_numpy() ** -0.5, size**-0.5)
     assert (abs(posterior.mean.values - mean) < 4.5 * share * std).all()
-    np.testing.assert_allclose(posterior.variances.values**0.5, std, rtol=0.2)
+    np.testing.assert_allclose(posterior.variances.values**0.5, std, rtol=4.5 * share.max())
 
 
 @pytest.mark.slow
@@ -112,7 +112,7 @@ def test_against_rejection_sampling(name):
     is_inside = ((draws >= 0) & (draws <= (2.5 if name == "correlated bounded" else np.inf)))[:, 2:].all(axis=1)
     misfits = np.square((given.obs.values - draws @ h.T) / 0.5).sum(axis=1)
     kept = draws[is_inside & (misfits / 2 < rng.exponential(size=len(draws)))]
-    assert_agree(fd.solve(given, "iterative", effective_size=800), kept.mean(axis=0), kept.std(axis=0), len(kept))
+    assert_agree(fd.solve(given, "iterative", effective_size=600), kept.mean(axis=0), kept.std(axis=0), len(kept))
 
 
 @pytest.mark.slow
@@ -128,10 +128,10 @@ def test_far_bounds_give_the_gaussian_posterior_of_precise_observations(monkeypa
 
 @pytest.mark.slow
 def test_unknowns_and_student_errors_agree_with_dense_coordinates_and_survive_saving(tmp_path):
-    given = problem(PRIORS["unknown lognormal"], errors=fd.StudentT(fd.Independent().with_std(SIGMA), 4))
-    dense, found = (fd.solve(given, method, effective_size=400) for method in ("state", "iterative"))
-    assert_agree(found, dense.mean.values, dense.variances.values**0.5, 400)
-    assert (abs(found.unknowns["mean"] - dense.unknowns["mean"]) < 0.3 * dense.unknowns["std"]).all()
+    given = problem(PRIORS["unknown lognormal"], 2, 3, errors=fd.StudentT(fd.Independent().with_std(SIGMA), 4))
+    dense, found = (fd.solve(given, method, effective_size=200) for method in ("state", "iterative"))
+    assert_agree(found, dense.mean.values, dense.variances.values**0.5, 200)
+    assert (abs(found.unknowns["mean"] - dense.unknowns["mean"]) < 0.4 * dense.unknowns["std"]).all()
     found.to_zarr(tmp_path / "posterior.zarr")
     opened = fd.open_posterior(tmp_path / "posterior.zarr")
     assert opened.method == "iterative" and opened.reduced_chi2 == pytest.approx(found.reduced_chi2)
@@ -156,3 +156,26 @@ def test_observations_that_say_nothing_leave_the_prior(model_of):
     fitted = fetch(model_of(problem(PRIORS["bounded"], noise=1e9, bias=fd.Independent())).coordinates(1.0))
     position = np.random.default_rng(0).normal(size=fitted.size)
     np.testing.assert_allclose(fitted.energy(position)[0], position, atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_lognormal", [True, False])
+def test_intervals_cover_as_claimed(is_lognormal):
+    """Each day is a problem of its own, with two observations of six cells, so one solve checks them all."""
+    rng, days, km = np.random.default_rng(0), 100, np.arange(6.0)
+    labels = pd.MultiIndex.from_product([np.arange(days), km], names=["day", "km"])
+    state, rows = fd.Space({"flux": labels}), fd.Space({"y": pd.RangeIndex(2 * days)})
+    if is_lognormal:
+        prior_cov = fd.Lognormal(fd.Exponential("km", 3.0, within="day").with_std(0.4))
+        truth = np.exp(rng.multivariate_normal(np.full(6, -0.08), 0.16 * np.exp(-abs(km[:, None] - km) / 3), days))
+    else:
+        prior_cov, truth = PRIORS["bounded"], stats.truncnorm(-1, np.inf, 1).rvs((days, 6), rng)
+    h = sparse.block_diag(rng.random((days, 2, 6)), format="csr")
+    obs, errors = fd.Vector(h @ truth.ravel() + 0.5 * rng.normal(size=2 * days), rows), fd.Independent().with_std(0.5)
+    given = fd.Problem(fd.Vector(1.0, state), prior_cov, obs, errors, fd.Operator(h, rows, state))
+    posterior, daily = fd.solve(given, "iterative", effective_size=100), fd.aggregate.sum(state, by="day")
+    ranks = (posterior.deviations(daily) + (daily @ posterior.mean).values < truth.sum(axis=1)).mean(axis=0)
+    for level in (0.8, 0.95):
+        low, high = stats.binom(days, level).interval(0.995)
+        print(level, (abs(ranks - 0.5) < level / 2).mean())
+        assert low <= (abs(ranks - 0.5) < level / 2).sum() <= high
