@@ -13,17 +13,21 @@ from fipsdask.inference.sampled.protocol import Coordinates
 from fipsdask.inference.sampled.target import Target
 from fipsdask.inference.sampled.transport import DEEPEST_RIVAL, StandardCoordinates
 from fipsdask.inference.unknowns.density import coordinates
-from fipsdask.linalg.arrays import Floats, ValueOrRef, cut
+from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, column_dots, cut
 from fipsdask.runtime.scratch import Scratch
 lazy from fipsdask.inference.sampled import rows
 
 logger = logging.getLogger(__name__)
 
 DISTRUSTED = 0.4  # the weight below which an observation may have a peak of its own
-PROBES, MOST_SINGLES, MOST_RIVALS = 16, 45, 12
-WAY = np.array([0.25, 0.5, 0.75, 1.0])  # from the peak to the state that fits some of its outliers
+MOST_SINGLES, MOST_RIVALS = 32, 12
+WAY = np.array([0.15, 0.3, 0.5, 0.75, 1.0])  # the shares of a move at which the density is probed
 STEEP = 5.0  # a drop in the log density that chains seldom cross
 STATES_AT_ONCE = 64
+ADVICE = (
+    "raise the df of the Student-t errors. A large R-hat can mean that the posterior has several peaks, which take "
+    "different observations for the outliers: give the instruments that disagree offsets or larger errors."
+)
 
 
 def fit(gamma: float, target: Target, guesses: list[Floats], scratch: Scratch) -> ValueOrRef[Coordinates]:
@@ -59,7 +63,7 @@ def highest(gamma: float, target: Target, states: Floats, numbers: Floats) -> Fl
 
 
 def rival_starts(peak: StandardCoordinates) -> list[Floats]:
-    """Return states that fit some of a peak's outliers, lie beyond a ridge, and may hold as much mass."""
+    """Return states that have other outliers than a peak, lie beyond a ridge, and may hold as much mass."""
     target, precision = peak.target, peak.target.correlation_at(peak.best)[0]
     state = target.map.at(peak.centre).state
     if not len(moves := _moves(peak)):
@@ -71,10 +75,13 @@ def rival_starts(peak: StandardCoordinates) -> list[Floats]:
         found = [target.terms(places[some], logs[some], precision).energy for some in cut(len(places), STATES_AT_ONCE)]
     energies = np.concatenate(found)
     rises = (energies[1:] - energies[0]).reshape(len(WAY), -1)
-    ridges, ends = rises[:-1].max(axis=0), rises[-1]
+    climbed = np.maximum.accumulate(rises)
+    beyond = np.where(rises < climbed, rises, np.inf)
+    lowest = beyond.argmin(axis=0) * len(moves) + np.arange(len(moves))
+    ridges, ends = climbed.ravel()[lowest], beyond.ravel()[lowest]
     # A straight way misses the other peak, the more so the higher the ridge is.
-    hopeful = np.flatnonzero((ends < ridges) & (ends < DEEPEST_RIVAL + ridges / 2))
-    distinct, away = list[int](), np.linalg.solve(peak.basis, (places[-len(moves) :] - peak.centre).T).T
+    hopeful = np.flatnonzero(ends < DEEPEST_RIVAL + ridges / 2)
+    distinct, away = list[int](), np.linalg.solve(peak.basis, (places[1 + lowest] - peak.centre).T).T
     for k in hopeful[np.argsort(ends[hopeful])].tolist():
         if all(np.linalg.norm(away[k] - away[other]) > np.linalg.norm(away[other]) / 2 for other in distinct):
             distinct.append(k)
@@ -84,30 +91,35 @@ def rival_starts(peak: StandardCoordinates) -> list[Floats]:
             "each other or the prior, and nothing decides which are the outliers. Check the instruments and the "
             "background, give larger errors, or give an instrument an offset of its own."
         )
-    return list(states[-len(moves) :][distinct[:MOST_RIVALS]])
+    return list(states[lowest[distinct[:MOST_RIVALS]]])
 
 
 def _moves(peak: StandardCoordinates) -> Floats:
-    """Return the changes of the state that fit each set of outliers at the least cost to all else.
+    """Return changes of the state that fit some outliers, or let go of one observation, at the least cost to all else.
 
-    The sets are all outliers, the high ones, the low ones, and singly those that the fewest others contradict.
+    The outliers are fitted all together, by sign, and singly where the fewest others contradict them. Those that are
+    let go of are the ones that drag the state furthest.
     """
     likelihood, mapped = cast("rows.RowLikelihood", peak.target.likelihood), peak.target.map.at(peak.centre)
     whitened, jacobians = likelihood.linearized(mapped.state[None])
     scales = likelihood.scales(peak.target.split(peak.logs)[0])
     z, root = whitened[0] * scales, mapped.slope[:, None] * peak.basis  # whose square is the covariance at the peak
-    if not (is_out := np.abs(likelihood.loss(z)[1]) < DISTRUSTED * np.abs(z)).any():
-        return np.zeros((0, len(root)))
-    probes = np.random.default_rng(0).standard_normal((PROBES, len(root))) @ root.T
-    freedom = np.square(likelihood.pushed(jacobians[0], probes) * scales).sum(axis=0) * is_out
-    singles = np.argsort(-freedom)[: min(MOST_SINGLES, is_out.sum())]
-    sets = np.vstack([is_out, is_out & (z > 0), is_out & (z < 0), singles[:, None] == np.arange(len(z))])
+    seen = (likelihood.pushed(jacobians[0], root.T[some]) * scales for some in cut(len(root), STATES_AT_ONCE))
+    variances, (_, pulls, curvatures) = sum(column_dots(part, part) for part in seen), likelihood.loss(z)
+    slack = pulls * variances / np.maximum(1 - curvatures * variances, 1e-9)  # what z would gain without its own row
+    is_out, is_dragging = (np.abs(likelihood.loss(own)[1]) < DISTRUSTED * np.abs(own) for own in (z, z + slack))
+    fitted, freed = _largest(variances * is_out), _largest(pulls * slack * (is_dragging & ~is_out))
+    sets = np.vstack([is_out, is_out & (z > 0), is_out & (z < 0), np.append(fitted, freed)[:, None] == range(len(z))])
     directions = likelihood.pulled(jacobians, sets * np.sign(z) * scales) @ root @ root.T
-    changes, moves = likelihood.pushed(jacobians[0], directions) * scales, []
+    changes, wanted, moves = likelihood.pushed(jacobians[0], directions) * scales, np.where(is_out, z, -slack), []
     for own, direction, change in zip(sets, directions, changes, strict=True):
-        if (helped := own & (change * z > 0)).any():
-            moves.append(np.median(z[helped] / change[helped]) * direction)
+        if (moved := own & (change * z > 0)).any():
+            moves.append(np.median(wanted[moved] / change[moved]) * direction)
     return np.array(moves).reshape(-1, len(root))
+
+
+def _largest(values: Floats) -> Ints:
+    return np.argsort(-values)[: min(MOST_SINGLES, np.count_nonzero(values))]
 
 
 def _inside(target: Target, state: Floats, moved: Floats) -> Floats:

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fipsdask.inference.sampled import outliers
+from fipsdask.inference import hamiltonian
+from fipsdask.inference.chains import Goal, Trace
+from fipsdask.inference.sampled import jumps, outliers
 from fipsdask.inference.sampled.forward import Forward, HeldRows, Jacobian, Linear, forward_of
 from fipsdask.inference.sampled.likelihood import Fit
 from fipsdask.inference.sampled.model import SampledModel
@@ -166,6 +168,14 @@ class RowModel(SampledModel):
         fitted = self.scratch.call("find mode", outliers.fit, gamma, self.target, self.guesses(gamma), self.scratch)
         self._peaks[gamma] = outliers.peaks_of(fetch(fitted))[:, : len(self.free)]
         return fitted
+
+    def sample(self, gamma: float, goal: Goal, name: Callable[[int], str]) -> Trace:
+        if self.data.inputs.obs_cov.df is None:
+            return super().sample(gamma, goal, name)
+        fitted, jump = self.coordinates(gamma), None
+        if fetch(fitted).rivals:
+            jump = partial(jumps.jump, self.scratch.call("measure peaks", jumps.shapes_of, fitted, self.scratch))
+        return hamiltonian.sample(fitted, goal, name, self.data, outliers.ADVICE, jump)
 
     @cached_property
     def _peaks(self) -> dict[float, Floats]:
