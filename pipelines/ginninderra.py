@@ -16,7 +16,7 @@ from scipy import constants, stats
 import fipsdask as fd
 
 METERED = {"GA-inversion-data-1.csv": 5.8, "GA-inversion-data-2.csv": 5.0}  # g/min
-SOURCE_HEIGHT = 0.3  # m
+SOURCE_HEIGHTS = np.array([[0.3], [-0.3]])  # m: the source, and its mirror image below the ground
 MOLAR_MASS = 16.04  # g/mol
 LEAST_WIND = 2.0  # m/s: in calmer air a plume has no steady direction
 
@@ -51,11 +51,20 @@ class Plume:
         self.dilution = (ppm / 60 / records["wind_speed"]).to_numpy()[downwind]
 
     def __call__(self, rate: float, wider: float, deeper: float) -> np.ndarray:
+        return self._hourly(self._terms(rate, wider, deeper)[0])
+
+    def derivatives(self, rate: float, wider: float, deeper: float) -> list[np.ndarray]:
+        terms, sideways, upwards = self._terms(rate, wider, deeper)
+        return [self._hourly(terms * slope) for slope in (1 / rate, (sideways - 1) / wider, (upwards - 1) / deeper)]
+
+    def _terms(self, rate: float, wider: float, deeper: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the ppm from the source and from its mirror image, and the squared distances from their axes."""
         width, depth = wider * self.width, deeper * self.depth
-        sideways = np.exp(-0.5 * (self.across / width) ** 2)
-        upwards = sum(np.exp(-0.5 * ((self.height - z) / depth) ** 2) for z in (SOURCE_HEIGHT, -SOURCE_HEIGHT))
-        each = rate * self.dilution * sideways * upwards / (2 * np.pi * width * depth)
-        return np.bincount(self.hour_of, each, len(self.counts)) / self.counts
+        sideways, upwards = (self.across / width) ** 2, ((self.height - SOURCE_HEIGHTS) / depth) ** 2
+        return rate * self.dilution / (2 * np.pi * width * depth) * np.exp(-(sideways + upwards) / 2), sideways, upwards
+
+    def _hourly(self, terms: np.ndarray) -> np.ndarray:
+        return np.bincount(self.hour_of, terms.sum(axis=0), len(self.counts)) / self.counts
 
 
 def problem_of(records: pd.DataFrame) -> fd.Problem:
@@ -70,9 +79,12 @@ def problem_of(records: pd.DataFrame) -> fd.Problem:
     def model(state: np.ndarray) -> np.ndarray:
         return plume(*state[:3]) + state[3:][tower_of]
 
-    # A plume model errs most where it predicts most. Each tower's errors have an unknown factor on these sizes.
+    def jacobian(state: np.ndarray) -> np.ndarray:
+        return np.column_stack([*plume.derivatives(*state[:3]), np.eye(len(towers))[tower_of]])
+
+    # A plume model errs most where it predicts most. The errors have an unknown factor on these sizes.
     sizes = 0.05 + 0.5 * plume(*guess)
-    factor = fd.Unknown("error", stats.halfnorm(scale=2), by="tower")
+    factor = fd.Unknown("error", stats.halfnorm(scale=2))
     return fd.Problem(
         prior=prior,
         prior_cov={
@@ -81,14 +93,14 @@ def problem_of(records: pd.DataFrame) -> fd.Problem:
         },
         obs=fd.Vector(measured.to_numpy(), rows),
         obs_cov=fd.StudentT(fd.Independent().with_std(factor * sizes), df=4),
-        forward=fd.Nonlinear(model, rows, prior.space),
+        forward=fd.Nonlinear(model, rows, prior.space, jacobian),
     )
 
 
 def invert(path: Path, metered: float) -> pd.DataFrame:
     """Return the median and the 95% interval of the rate and of the factors on the plume's width and depth."""
     posterior = fd.solve(problem_of(read(path, metered)), effective_size=400)
-    return posterior.draws(400, seed=1).quantile([0.025, 0.5, 0.975]).loc["plume"].droplevel("tower")
+    return posterior.draws(400, seed=1)["plume"].compute().quantile([0.025, 0.5, 0.975], "draw").to_pandas().T
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """The mode of a nonlinear problem and its Laplace covariance, against NIST's certified values and dense answers."""
 
 import logging
+import os
 import re
 from pathlib import Path
 
+import distributed
 import numpy as np
 import pandas as pd
 import pytest
@@ -265,6 +267,7 @@ def test_a_laplace_result_says_so_and_predicts_with_the_function(caplog):
     expected = [decay(state) for state in draws.data.compute()]
     np.testing.assert_allclose(draws.predict(noise=False).data.compute(), expected)
     np.testing.assert_allclose((post.problem.forward @ draws).data.compute(), expected)
+    assert len(post.check("max", 20, seed=0)) == 1 and len(post.cross_validate()) == 12
     assert post.with_gamma(1e6).nonlinearity < 0.05
 
 
@@ -293,3 +296,34 @@ def test_the_plan_counts_runs():
     laplace(problem)
     assert plan.runs.to_mode / 2 < len(calls) < plan.runs.to_mode * 2
     assert fd.plan(problem).runs.in_chains > 10_000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", [sparse.csr_array, aslinearoperator])
+def test_a_large_jacobian_keeps_its_form(form):
+    size = 600
+    observed = np.sin(np.arange(size))
+    prior, errors = fd.Independent().with_std(0.5), 0.4
+
+    def jacobian(x):
+        return form(sparse.diags_array(1 + 0.3 * x**2))
+
+    post = laplace(problem_of(lambda x: x + 0.1 * x**3, np.zeros(size), observed, prior, errors, jacobian))
+    x = post.mode.values
+    np.testing.assert_allclose((observed - x - 0.1 * x**3) * (1 + 0.3 * x**2) / errors**2, x / 0.25, atol=1e-4)
+    total = post.uncertainty(fd.aggregate.sum(post.space))["posterior_std"].item()
+    assert total**2 == pytest.approx(np.sum(1 / (4 + ((1 + 0.3 * x**2) / errors) ** 2)), rel=1e-4)
+    assert (post.plan.products is not None) == (form is aslinearoperator)
+
+
+@pytest.mark.slow
+def test_differences_run_on_the_workers():
+    times, here = TIMES, os.getpid()
+
+    def elsewhere(x):
+        assert os.getpid() != here
+        return x[0] * np.exp(-x[1] * times) + x[2]
+
+    with distributed.Client(n_workers=2, threads_per_worker=1, dashboard_address=None):
+        post = laplace(problem_of(elsewhere, GUESS, OBSERVED))
+        np.testing.assert_allclose(post.modeled_obs.values, decay(BEST), rtol=1e-6)

@@ -1,6 +1,7 @@
 """Exact draws for a nonlinear model: what the chains run, where they look for peaks, and whether that is affordable."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,7 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from fipsdask.errors import PlanError, SolveError
-from fipsdask.inference.chains import CHAINS
+from fipsdask.inference import hamiltonian
+from fipsdask.inference.chains import CHAINS, Goal, Trace
 from fipsdask.inference.nonlinear.runs import Probe
 from fipsdask.inference.nonlinear.search import find_peak, first_tangent, peak_near, starting_landscape, state_mode
 from fipsdask.inference.nonlinear.steps import Tangent
@@ -25,6 +27,10 @@ EFFECTIVE_SIZE = 1000  # by default: fewer than for a linear model, since each d
 SCATTERED_STARTS = 8  # drawn from the prior, to find other peaks
 LONGEST_SAMPLING = 3600.0  # seconds, unless the user insists
 LEAST_RISE = 1e-6  # between peaks that count as different
+ADVICE = (
+    "pass sample=False for the mode and the Laplace approximation. Chains are slow along a sharply curved ridge, which "
+    "other variables may straighten, and diverge where the function fails, which Bounded can rule out."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +123,9 @@ class NonlinearModel(RowModel):
         is_flat = np.isinf(self._landscape.runs.probe.stds)
         others = [np.where(is_flat, self._peak.state, state) for state in self._scattered]
         return [state[self.free] for state in (self._peak.state, *others)]
+
+    def sample(self, gamma: float, goal: Goal, name: Callable[[int], str]) -> Trace:
+        return hamiltonian.sample(self.coordinates(gamma), goal, name, self.data, ADVICE)
 
     def mode(self, gamma: float, start: Floats, numbers: Floats) -> Floats:
         """Return the highest of the peaks that the first one, the mean and the scattered starts lead to."""
