@@ -118,6 +118,21 @@ def test_intervals_cover_as_claimed(way, monkeypatch):
         assert covered == pytest.approx(level, abs=3.5 * np.sqrt(level * (1 - level) / len(ranks)))
 
 
+@pytest.mark.slow
+def test_the_observation_method_agrees_with_the_state_method_where_both_covariances_have_unknowns(monkeypatch):
+    take("interpolation", monkeypatch)
+    both = problem(fd.Exponential("x", A).with_std(B), WHITE.with_std(fd.Unknown("c", PRIOR)))
+    tall, wide = (fd.solve(both, method) for method in ("state", "observation"))
+    np.testing.assert_allclose(wide.unknowns, tall.unknowns, rtol=1e-5)
+    np.testing.assert_allclose(wide.variances.values, tall.variances.values, rtol=1e-5)
+
+
+def test_the_mode_is_the_mean_with_the_unknowns_at_their_medians():
+    posterior = fd.solve(problem(WHITE, WHITE.with_std(A)))
+    fixed = fd.solve(problem(WHITE, WHITE.with_std(posterior.unknowns["q0.5"].item())))
+    np.testing.assert_allclose(posterior.mode.values, fixed.mean.values)
+
+
 def test_what_would_take_days_is_refused_at_once(monkeypatch):
     monkeypatch.setattr(projections, "LARGEST_FIT_FLOPS", 0)
     monkeypatch.setattr(unknowns, "LONGEST_SECONDS", 1)

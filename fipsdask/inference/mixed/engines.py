@@ -34,6 +34,7 @@ from fipsdask.solvers.statistics.values import Statistics
 from fipsdask.store.checkpoints import Arrays
 
 ALWAYS_TRIANGLES = 64  # up to this many elements the square-root form costs next to nothing
+RECENT_PRIORS = 3  # whose solvers are kept, since a search mostly moves one Unknown at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,7 @@ class Engines:
         self.data, self.inputs, self.scratch, self.arrays = data, data.inputs, data.scratch, dict(saved)
         self._from_statistics = METHODS[data.plan.method].from_statistics
         self._rows: RowSample | None = None
+        self._recent: dict[tuple[float, ...], Solver] = {}
 
     def __iter__(self) -> Iterator[Engine]:
         """Yield engines. The next is needed only if the last loses digits at the posterior's peak."""
@@ -160,13 +162,23 @@ class Engines:
             scaling = self._classes[1]
             statistics = self._statistics.weighted(1 / scaling.factors(values), scaling.counts).computed(data.scratch)
             solver: Solver = StateSolver(data, Prior.of(data), statistics)
-        elif self._from_statistics or varying.keys_of(self.inputs.prior_cov.matrix):
+        elif self._from_statistics:
             solver = solver_for(data)
+        elif keys := varying.keys_of(self.inputs.prior_cov.matrix):
+            solver = self._under_prior(tuple(values[key] for key in keys), data)
         else:
             solver = self._under_any_errors.with_errors(data)
         solved = solver.solve(gamma)
         misfit, log_det = solved.misfit(), solved.log_det().value
         return Conditional(solved.solution, misfit, log_det, solved.sampler, lambda: solved.dofs().value, lambda: True)
+
+    def _under_prior(self, values: tuple[float, ...], data: Pass) -> Solver:
+        """Return a solver that shares its heavy step with a recent one, if the Unknowns in B are as they were there."""
+        first = self._recent.pop(values, None)
+        self._recent[values] = solver = first or solver_for(data)
+        if len(self._recent) > RECENT_PRIORS:
+            del self._recent[next(iter(self._recent))]
+        return solver if first is None else first.with_errors(data)
 
     @cached_property
     def _under_any_errors(self) -> Solver:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -37,8 +38,15 @@ class Density:
     slopes: Callable[[Floats], Floats] | None = None  # rows of the log evidence and its gradient in the numbers' logs
     has_priors: bool = True  # without them it is the evidence alone
 
+    @cached_property
+    def _are_open(self) -> bool:
+        """Whether no number has an upper bound, which spares samplers some work in every step."""
+        return bool(np.isinf(self.parameters.bounds[1]).all())
+
     def numbers(self, points: Floats) -> Floats:
         low, high = self.parameters.bounds
+        if self._are_open:
+            return low + np.exp(np.minimum(np.maximum(points, -300), 300))
         is_open = np.isinf(high)
         width = np.where(is_open, 1.0, high - low)
         return low + width * np.where(is_open, np.exp(points.clip(-300, 300)), special.expit(points))
@@ -47,10 +55,12 @@ class Density:
         """Return the log prior density of each coordinate."""
         if not self.has_priors:
             return np.zeros(points.shape)
-        low, high = self.parameters.bounds
-        bounded = np.log(high - low) + special.log_expit(points) + special.log_expit(-points)
+        (low, high), stretches = self.parameters.bounds, points
+        if not self._are_open:
+            bounded = np.log(high - low) + special.log_expit(points) + special.log_expit(-points)
+            stretches = np.where(np.isinf(high), points, bounded)
         with np.errstate(all="ignore"):
-            return self.parameters.log_priors(self.numbers(points)) + np.where(np.isinf(high), points, bounded)
+            return self.parameters.log_priors(self.numbers(points)) + stretches
 
     def _heights(self, evidences: Floats, log_priors: Floats) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):
