@@ -56,8 +56,8 @@ class MatrixFreeInference(FixedInference):
     @classmethod
     def of(cls, given: Pass, gamma: float, convergence: Convergence) -> Self:
         data, products = ProductPass(given.inputs, given.plan, given.scratch), given.plan.products
-        solver, exact = MatrixFreeSolver(data, Prior.of(data), convergence=convergence), products and products.instead
-        if exact is None:
+        solver = MatrixFreeSolver(data, Prior.of(data), convergence=convergence)
+        if products is None or (exact := products.instead) is None:
             return cls(data, gamma, solver, None)
         return cls(data, gamma, solver, cache(lambda: solver_for(Pass(data.inputs, exact, data.scratch), solver.prior)))
 

@@ -35,18 +35,14 @@ def plan_products(inputs: Inputs, method: str, resources: Resources, scratch: St
         unread = replace(sizes, entries=0, forward_bytes=0, reading_bytes=0, whitening_bytes=whitening)
         return replace(fastest(unread, "iterative", resources, scratch), products=products)
 
-    needs_evidence = sizes.unknowns and not sizes.is_sampled
-    if method not in ("auto", "iterative") or needs_evidence or sizes.is_indefinite:
+    needs_rows = not sizes.is_prior_correlation_fixed if sizes.is_sampled else sizes.unknowns
+    if method not in ("auto", "iterative") or needs_rows or sizes.is_indefinite:
         return formed(method)
     if sizes.is_sampled:
-        with suppress(PlanError):
+        with suppress(PlanError):  # where H does not fit, the chains run on the model itself
             if forming.count <= CHAIN_PRODUCTS:
                 return formed(method)
-        return (
-            unformed(ProductPlan(CHAIN_PRODUCTS, is_formed=False))
-            if sizes.is_prior_correlation_fixed
-            else formed(method)
-        )
+        return unformed(ProductPlan(CHAIN_PRODUCTS, is_formed=False))
     exact = []
     for name in ("state", "observation") if method == "auto" else ():
         with suppress(PlanError):

@@ -66,9 +66,8 @@ class IterativeSolution(Solution):
         """Return that of a system, which is known by its right-hand side unless it has a name."""
         if self.steps is None:
             return None
-        return Bookmark(
-            self.steps, checksum([self.gamma, self.stop.tolerance, name or digest(np.ascontiguousarray(right))])
-        )
+        name = name or digest(np.ascontiguousarray(right))
+        return Bookmark(self.steps, checksum([self.gamma, self.stop.tolerance, name]))
 
     def covariance_times(self, panel: Floats) -> Floats:
         return self.root @ self.solve(self.root.T @ panel).solution
