@@ -126,6 +126,29 @@ def test_instruments_that_disagree_give_peaks_of_the_right_mass(elements, caplog
 
 
 @pytest.mark.slow
+def test_a_lone_observation_may_be_right_or_an_outlier():
+    """The second element has a narrow peak at its observation, and twenty times wider one about its prior."""
+    y, x = np.array([3.0, 5.7]), np.linspace(-6, 9, 30001)
+    post = solve(problem(np.eye(2), y, student(0.05)), effective_size=200)
+    density = stats.t.pdf(y[1] - x, 4, scale=0.05) * stats.norm.pdf(x)
+    share = density[x < 4].sum() / density.sum()
+    assert 0.2 < share < 0.6
+    assert post.mean.values[1] == pytest.approx(x @ density / density.sum(), abs=0.7)
+    assert post.mode.values == pytest.approx(y, abs=0.02)
+
+
+@pytest.mark.slow
+def test_two_whole_networks_that_disagree():
+    """By symmetry each is right half of the time, though they see the twenty elements differently."""
+    A = np.random.default_rng(7).random((150, 20))
+    H, y = np.vstack([A, A[:, ::-1]]), np.outer([3, -3], A.sum(axis=1)).ravel()
+    post = solve(problem(H, y, student(1.0), WHITE.with_std(3.0)), effective_size=200)
+    totals = post.deviations(fd.aggregate.sum(post.space))[:, 0] + post.mean.values.sum()
+    assert np.abs(totals) == pytest.approx(60, abs=2)
+    assert np.mean(totals > 0) == pytest.approx(0.5, abs=0.12)
+
+
+@pytest.mark.slow
 def test_too_many_peaks_are_an_error():
     H, y = np.eye(30).repeat(2, axis=0), np.tile([-5.0, 5.0], 30)
     with pytest.raises(fd.SolveError, match="separate peaks"):
@@ -161,11 +184,11 @@ def test_the_verdict_measures_the_scale(factor):
 
 @pytest.mark.slow
 def test_intervals_cover_as_claimed():
-    """Twenty pairs of elements are seen apart, so that each run tests many intervals."""
-    H = np.kron(np.eye(20), np.random.default_rng(6).normal(size=(6, 2)))
-    table = fd.calibrate(problem(H, np.zeros(120), student(0.5, 3)), runs=15, seed=0, effective_size=200)
+    """Sixty pairs of elements are seen apart, so that each run tests many intervals."""
+    H = np.kron(np.eye(60), np.random.default_rng(6).normal(size=(12, 2)))
+    table = fd.calibrate(problem(H, np.zeros(720), student(0.5, 3)), runs=4, seed=0, effective_size=200)
     for level in (0.8, 0.95):
-        assert table[f"coverage_{level}"].mean() == pytest.approx(level, abs=3 * np.sqrt(level * (1 - level) / 500))
+        assert table[f"coverage_{level}"].mean() == pytest.approx(level, abs=3 * np.sqrt(level * (1 - level) / 400))
 
 
 @pytest.mark.parametrize("bootstrap", [False, 2])

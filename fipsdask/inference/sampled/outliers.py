@@ -3,6 +3,7 @@
 import logging
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -20,6 +21,7 @@ lazy from fipsdask.inference.sampled import rows
 logger = logging.getLogger(__name__)
 
 DISTRUSTED = 0.4  # the weight below which an observation may have a peak of its own
+DIVIDED = 0.25  # of the observations: if least squares miss more, those above and below them are fitted apart
 MOST_SINGLES, MOST_RIVALS = 32, 12
 WAY = np.array([0.15, 0.3, 0.5, 0.75, 1.0])  # the shares of a move at which the density is probed
 STEEP = 5.0  # a drop in the log density that chains seldom cross
@@ -34,12 +36,23 @@ def fit(gamma: float, target: Target, guesses: list[Floats], scratch: Scratch) -
     """Return the coordinates about the best peak, sought also from the least-squares fit and from each outlier."""
     target, logs = target.with_gamma(gamma), target.scales.logs(target.scales.start)
     start = target.start(logs, guesses[0] if guesses else None)
-    likelihood = replace(cast("rows.RowLikelihood", target.likelihood), loss=rows.gaussian_loss)
-    plain = replace(target, likelihood=likelihood).with_knees(start, logs, target.precision)
+    likelihood, guesses = cast("rows.RowLikelihood", target.likelihood), [*guesses]
+
+    def least_squares(weights: Floats) -> Floats:
+        plain = replace(target, likelihood=replace(likelihood, loss=partial(_weighted_squares, weights)))
+        plain = plain.with_knees(start, logs, target.precision)
+        return plain.map.at(mode.find_mode(plain, start, logs, target.precision, least_gain=1.0)[0]).state
+
     with suppress(SolveError):  # then the other starts must serve
-        peak = mode.find_mode(plain, start, logs, target.precision, least_gain=1.0)[0]
-        guesses = [*guesses, plain.map.at(peak).state]
+        guesses.append(least_squares(np.ones(len(likelihood.observed))))
+        z = likelihood.linearized(guesses[-1][None])[0][0] * likelihood.scales(target.split(logs)[0])
+        if np.count_nonzero(np.abs(likelihood.loss(z)[1]) < DISTRUSTED * np.abs(z)) > DIVIDED * len(z):
+            guesses += [least_squares(np.where(side, 1.0, 1e-4)) for side in (z > 0, z < 0)]
     return scratch.put(transport.fit(target, guesses, rival_starts))
+
+
+def _weighted_squares(weights: Floats, z: Floats) -> tuple[Floats, Floats, Floats]:
+    return 0.5 * z**2 @ weights, weights * z, np.broadcast_to(weights, z.shape)
 
 
 def peaks_of(fitted: Coordinates) -> Floats:
