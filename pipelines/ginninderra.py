@@ -54,8 +54,9 @@ class Plume:
         return self._hourly(self._terms(rate, wider, deeper)[0])
 
     def derivatives(self, rate: float, wider: float, deeper: float) -> list[np.ndarray]:
+        """Return the derivatives along the logs of the three numbers."""
         terms, sideways, upwards = self._terms(rate, wider, deeper)
-        return [self._hourly(terms * slope) for slope in (1 / rate, (sideways - 1) / wider, (upwards - 1) / deeper)]
+        return [self._hourly(terms * slope) for slope in (1, sideways - 1, upwards - 1)]
 
     def _terms(self, rate: float, wider: float, deeper: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the ppm from the source and from its mirror image, and the squared distances from their axes."""
@@ -73,14 +74,17 @@ def problem_of(records: pd.DataFrame) -> fd.Problem:
     tower_of, towers = measured.index.get_level_values("tower").factorize()
     guess = pd.Series({"rate": 10.0, "wider": 1.0, "deeper": 1.0}).rename_axis("name")
     background = pd.Series(1.8, towers.rename("tower"))
-    prior = fd.Vector.concat([fd.Vector.from_series(guess, "plume"), fd.Vector.from_series(background, "background")])
+    # The data know rate / deeper better than either. That ridge is straight in the logs, which the state holds.
+    log_std = pd.Series([1.5, 0.5, 0.5], guess.index)
+    logs = np.log(guess) - log_std**2 / 2
+    prior = fd.Vector.concat([fd.Vector.from_series(logs, "plume"), fd.Vector.from_series(background, "background")])
     rows = fd.Space({"ch4": measured.index})
 
     def model(state: np.ndarray) -> np.ndarray:
-        return plume(*state[:3]) + state[3:][tower_of]
+        return plume(*np.exp(state[:3])) + state[3:][tower_of]
 
     def jacobian(state: np.ndarray) -> np.ndarray:
-        return np.column_stack([*plume.derivatives(*state[:3]), np.eye(len(towers))[tower_of]])
+        return np.column_stack([*plume.derivatives(*np.exp(state[:3])), np.eye(len(towers))[tower_of]])
 
     # A plume model errs most where it predicts most. The errors have an unknown factor on these sizes.
     sizes = 0.05 + 0.5 * plume(*guess)
@@ -88,7 +92,7 @@ def problem_of(records: pd.DataFrame) -> fd.Problem:
     return fd.Problem(
         prior=prior,
         prior_cov={
-            "plume": fd.Lognormal(fd.Independent().with_std(pd.Series([1.5, 0.5, 0.5], guess.index))),
+            "plume": fd.Independent().with_std(log_std),
             "background": fd.Independent().with_std(0.2),
         },
         obs=fd.Vector(measured.to_numpy(), rows),
@@ -97,10 +101,11 @@ def problem_of(records: pd.DataFrame) -> fd.Problem:
     )
 
 
-def invert(path: Path, metered: float) -> pd.DataFrame:
+def invert(path: Path, metered: float, sample: bool = False) -> pd.DataFrame:
     """Return the median and the 95% interval of the rate and of the factors on the plume's width and depth."""
-    posterior = fd.solve(problem_of(read(path, metered)), effective_size=400)
-    return posterior.draws(400, seed=1)["plume"].compute().quantile([0.025, 0.5, 0.975], "draw").to_pandas().T
+    posterior = fd.solve(problem_of(read(path, metered)), sample=sample, effective_size=400)
+    print(posterior)
+    return np.exp(posterior.draws(1000, seed=1)["plume"].compute()).quantile([0.025, 0.5, 0.975], "draw").to_pandas().T
 
 
 if __name__ == "__main__":

@@ -75,7 +75,8 @@ def test_draws_that_cannot_be_afforded_are_refused(monkeypatch):
 
 @pytest.mark.skipif(not GINNINDERRA.exists(), reason=f"the Ginninderra data set is not at {GINNINDERRA}")
 @pytest.mark.slow
-def test_ginninderra_gives_what_the_docs_report():
+def test_the_ginninderra_mode_lies_in_the_interval_that_the_docs_report():
     example = runpy.run_path(str(ROOT / "pipelines/ginninderra.py"))
-    rate = example["invert"](GINNINDERRA / "GA-inversion-data-2.csv", 5.0).loc["rate"]
-    np.testing.assert_allclose(rate, [0, 0, 0], rtol=0.05)
+    problem = example["problem_of"](example["read"](GINNINDERRA / "GA-inversion-data-2.csv", 5.0))
+    assert problem.shape == (64, 8)
+    assert 5.1 < np.exp(fd.solve(problem, sample=False, effective_size=100).mode["plume"]["rate"]) < 8.5
