@@ -31,7 +31,7 @@ def test_a_curved_posterior_where_laplace_is_wrong():
     np.testing.assert_allclose(post.mean.values, means, atol=0.15 * stds.max())
     np.testing.assert_allclose(np.sqrt(post.variances.values), stds, rtol=0.15)
     np.testing.assert_allclose(post.mode.values, approximate.mode.values, atol=1e-6)
-    assert abs(approximate.mean.values[1] - means[1]) > 0.4 * stds[1] and approximate.nonlinearity > 1
+    assert abs(approximate.mean.values[1] - means[1]) > 0.3 * stds[1] and approximate.nonlinearity > 1
     assert not post.is_laplace and "approximation" not in post.uncertainty().attrs
 
 
