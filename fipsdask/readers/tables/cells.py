@@ -101,11 +101,13 @@ class Column:
                 converted.append(convert(text))
             except ValueError as error:
                 raise self._error((self.cells == text).idxmax(), str(error)) from None
+        if converted == texts.tolist():
+            return self.cells.rename(self.name)
         return pd.Series(pd.Series(converted).array.take(codes), self.cells.index, name=self.name)
 
 
 def _floats(texts: pd.Series) -> pd.Series:
-    return pd.Series(pa.chunked_array(texts).cast("float64").to_numpy(), texts.index, name=texts.name)
+    return pd.Series(pa.chunked_array(texts).cast("float64").to_numpy(), texts.index, name=texts.name, copy=False)
 
 
 def _folded(text: str) -> str:

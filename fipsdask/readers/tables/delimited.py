@@ -1,4 +1,4 @@
-"""Find a table's header, whatever lies above it, and have pandas parse the rows below into columns of text."""
+"""Find a table's header, whatever lies above it, and parse the rows below into columns of text."""
 
 import csv
 import re
@@ -8,14 +8,17 @@ from dataclasses import dataclass, replace
 from io import StringIO
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
 
 from fipsdask.errors import InputError
 from fipsdask.model.names import match
+from fipsdask.readers.paths import on_disk
 from fipsdask.readers.tables.cells import Column
 from fipsdask.readers.tables.encoding import read_lines
 
@@ -23,7 +26,7 @@ SEPARATORS = ",;\t|"
 SPACES = " "  # as a separator, any run of white space
 PADDING = ' \t\xa0\ufeff"'  # all that an empty cell can hold
 MOST_TITLE_LINES = 200
-AS_TEXT = {"header": None, "dtype": "str", "keep_default_na": False, "compression": None}
+AS_TEXT = {"header": None, "dtype": "str", "keep_default_na": False, "skipinitialspace": True}
 
 type Finder = Callable[[str, set[str]], str | None]
 
@@ -117,22 +120,28 @@ class TextTable:
         used = sorted({0, *map(self.header.index, names)})
         if (cells := self._regular(used)) is None:
             rows = self._rows(comments)
-            cells = self._parsed(StringIO("\n".join(rows.tolist())), used, skipinitialspace=True).set_axis(rows.index)
+            found = pd.read_csv(StringIO("\n".join(rows.tolist())), sep=self.separator, usecols=used, **AS_TEXT)
+            cells = {place: found[place].str.strip().set_axis(rows.index) for place in used}
         return {name: Column(self.path, name, cells[self.header.index(name)].rename(name)) for name in names}
 
-    def _parsed(self, source: Path | StringIO, used: list[int], **options: Any) -> pd.DataFrame:
-        cells = pd.read_csv(source, sep=self.separator, usecols=used, **AS_TEXT, **options).set_axis(used, axis=1)
-        return pd.DataFrame({place: cells[place].str.strip() for place in used})
-
-    def _regular(self, used: list[int]) -> pd.DataFrame | None:
+    def _regular(self, used: list[int]) -> dict[int, pd.Series] | None:
         """Parse a table straight from its file, if it has no quotes and each line is a row like the header."""
-        with self.path.open("rb") as raw:
-            is_quoted = (b'"' in piece for piece in iter(lambda: raw.read(2**20), b""))
-            if self.separator == SPACES or not self.header[-1] or any(is_quoted):
+        if self.separator == SPACES or not self.header[-1]:
+            return None
+        places = list(map(str, range(len(self.header))))
+        wanted = {places[place]: pa.large_string() for place in used}
+        with on_disk(self.path) as local, pa.OSFile(str(local)) as raw, suppress(ValueError):
+            if any(b'"' in piece for piece in iter(lambda: raw.read(2**20), b"")):
                 return None
-        with suppress(ValueError):
-            cells = self._parsed(self.path, used, engine="pyarrow", skiprows=self.line - 1, skip_blank_lines=False)
-            cells = cells.set_axis(pd.RangeIndex(len(cells)) + self.line).iloc[1:]
+            raw.seek(0)
+            table = arrow_csv.read_csv(
+                raw,
+                arrow_csv.ReadOptions(column_names=places, skip_rows=self.line),
+                arrow_csv.ParseOptions(delimiter=self.separator, quote_char=False, ignore_empty_lines=False),
+                arrow_csv.ConvertOptions(column_types=wanted, include_columns=list(wanted)),
+            )
+            lines = pd.RangeIndex(len(table)) + self.line + 1
+            cells = {place: _stripped(table[str(place)]).to_pandas().set_axis(lines) for place in used}
             first, heading = cells[0], self.file.table(self.line, self.separator).header[0]
             if len(first) and not (first.isin(["", heading]) | first.str.startswith(("#", "\ufeff"))).any():
                 return cells
@@ -173,3 +182,13 @@ class TextTable:
             line = rows.index[starts[-1]]
             raise InputError(f"{self.path}, line {line}: {error}. Look for an unclosed quote.") from None
         return pd.Series([" ".join(lines[start:end]) for start, end in pairwise(starts)], rows.index[starts[:-1]])
+
+
+def _stripped(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Strip white space, unless all cells start and end with a printed ASCII character, which is quicker to see."""
+    for chunk in cells.chunks:
+        _, offsets, text = chunk.buffers()
+        starts, letters = np.frombuffer(offsets, np.int64, len(chunk) + 1), np.frombuffer(text or b"", np.int8)
+        if len(letters) and min(letters.take(at, mode="clip").min() for at in (starts, starts - 1)) <= ord(" "):
+            return pc.utf8_trim_whitespace(cells)
+    return cells

@@ -16,7 +16,7 @@ from fipsdask.errors import InputError
 from fipsdask.readers.tables.cells import Column
 
 PARTS = {"year": (1678, 2261), "month": (1, 12), "day": (1, 31), "hour": (0, 24), "minute": (0, 59), "second": (0, 60)}
-YEARS = pd.to_datetime(["1678", "2262"], utc=True)  # which nanoseconds can count
+YEARS = pd.to_datetime(["1678", "2262"])  # which nanoseconds can count
 ZONE = r" ?(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)"
 CLOCK = r"[T ,]+\d\d?(?::?\d\d(?::?\d\d(?:\.\d+)?)?)?(?: ?[AaPp][Mm])?"
 DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d{8}|\d\d?[- ][A-Za-z]{3,9}[- ]\d{4}|[A-Za-z]{3,9} \d\d?,? \d{4}"
@@ -47,7 +47,7 @@ def times(columns: Sequence[Column], time_format: str | None, timezone: str | No
         column = replace(column, cells=first.cells.str.cat(clocks, sep=" ")) if others else column
         read = _formatted(column, time_format) if time_format else _unformatted(column)
         column.refuse(~read.between(*YEARS), f"is not a time. {ADVICE}")
-        read = read.dt.tz_convert(None).astype("datetime64[ns]")
+        read = read.astype("datetime64[ns]")
     timezone = timezone or _offset(OFFSET.search(column.name))
     is_silent = zones is None and not LOCAL.search(column.name)
     if timezone == "UTC" or (timezone is None and is_silent) or "%z" in (time_format or "").lower():
@@ -135,7 +135,7 @@ def _formatted(column: Column, time_format: str) -> pd.Series:
         # Once a spreadsheet has made 430 of 000430, strptime reads 04:03:00.
         short = column.cells.str.split().str.join(" ").str.len() < len(pd.Timestamp(0).strftime(time_format).strip())
         column.refuse(short, f"is too short for the time_format {time_format!r}. Restore its leading zeros")
-    return read
+    return read.dt.tz_convert(None)
 
 
 def _unformatted(column: Column) -> pd.Series:
@@ -143,7 +143,7 @@ def _unformatted(column: Column) -> pd.Series:
     for zone in (None, "UTC"):
         with suppress(ValueError):  # strict ISO 8601, which Arrow reads several times as fast
             strict = pa.chunked_array(texts).cast(pa.timestamp("ns", zone))
-            return strict.cast(pa.timestamp("ns", "UTC")).to_pandas().set_axis(texts.index)
+            return pd.Series(strict.to_numpy(), texts.index, copy=False)
     if not texts.str.fullmatch(WHOLE_TIME).all():
         texts = column.year_first(ADVICE)
         column.refuse(~texts.str.fullmatch(WHOLE_TIME), f"is not a date with its time. {ADVICE}")
@@ -155,7 +155,7 @@ def _unformatted(column: Column) -> pd.Series:
     if len(worded):
         for form in (_usual_form(worded), "mixed"):  # the second is ten times as slow
             read = read.fillna(pd.to_datetime(worded[read.isna()], format=form, errors="coerce", utc=True))
-    return read + pd.to_timedelta(is_midnight.astype(int), "D")
+    return read.dt.tz_convert(None) + pd.to_timedelta(is_midnight.astype(int), "D")
 
 
 def _usual_form(texts: pd.Series) -> str:
