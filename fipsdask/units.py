@@ -1,5 +1,6 @@
 """Units as UDUNITS reads them, which is what CF files follow. Units that are missing or do not fit are an error."""
 
+import logging
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -14,9 +15,10 @@ from fipsdask import gases
 from fipsdask.errors import InputError
 from fipsdask.gases import FORMULAS
 
+logger = logging.getLogger(__name__)
+
 MOLE_FRACTION = "mol/mol"
 FLUX = "mol m-2 s-1"
-SENSITIVITY = "m2 s mol-1"  # a mole fraction per flux
 PERCENT = ("%", "percent")
 NUMBER = r"([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)"
 
@@ -109,6 +111,12 @@ def in_force(
             f"{path} states {stated[path]!r}, unlike other files that the run file gives as {given!r}. "
             "Remove 'units', or correct the file."
         )
+    for path, own in list(stated.items())[:1]:
+        if own and meaning(own) not in (meaning(given), f"units {own}"):
+            logger.warning(
+                "%s states %r, but its numbers are taken to be in %r, as 'units' says. If the file is right, remove "
+                "that key.", path, own, given,
+            )  # fmt: skip
     return [given] * len(stated)
 
 

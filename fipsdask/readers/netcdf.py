@@ -9,6 +9,7 @@ from typing import Any
 
 import netCDF4
 import numpy as np
+import psutil
 from scipy.io import netcdf_file
 from xarray import Variable
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK  # not public, but xarray may be reading in another thread
@@ -23,7 +24,7 @@ from fipsdask.readers.paths import on_disk
 from fipsdask.runtime.s3 import AccessError
 
 REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
-MAPPED_BYTES = 2**27  # a map counts as memory in use, so a worker could not afford that of a larger file
+MAPPED_BYTES = 2**27  # a map counts as memory in use, so a larger file is mapped only where it must be
 
 
 @contextmanager
@@ -32,8 +33,8 @@ def opened(path: Path) -> Iterator[netCDF4.Dataset]:
     try:
         with (
             on_disk(path) as local,
-            _mapped(local) as content,
             NETCDF4_PYTHON_LOCK,
+            _mapped(local) as content,
             netCDF4.Dataset(local, memory=content) as file,
         ):
             if file.file_format.startswith("NETCDF3"):
@@ -54,10 +55,15 @@ def _mapped(path: Path) -> Iterator[mmap.mmap | None]:
 
     It crashes on a file with strings that this process holds open already, as xarray does in a notebook.
     """
+    is_wanted = path.stat().st_size <= MAPPED_BYTES or _is_open(path)
     with path.open("rb") as raw:
-        is_mapped = raw.read(4) == b"\x89HDF" and path.stat().st_size <= MAPPED_BYTES
+        is_mapped = is_wanted and raw.read(4) == b"\x89HDF"
         # The library keeps hold of the map after a failed opening, so the map is left to close itself.
         yield mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ) if is_mapped else None
+
+
+def _is_open(path: Path) -> bool:
+    return str(path.resolve()) in {held.path for held in psutil.Process().open_files()}
 
 
 def _check_length(path: Path, file: netCDF4.Dataset) -> None:

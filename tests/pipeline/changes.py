@@ -142,7 +142,7 @@ OF_PROBLEMS = {
     **{"gamma": 2, "method": "observation", "tolerance": 1e-12, "max_iterations": 900, "effective_size": 100},
     **{"species": "co", "mole_fraction": "ppm", "molar_mass": To(16.1, {"sectors.NAME.units": "kg/m2/s"})},
     **within("footprints", {"files": "b/TAC-100*.nc", "site": "tac", "height": 50, "period": "2h", "stamp": "end"}),
-    **within("footprints", {"time_resolved": True, "units": "ppm/(mol/m2/s)"}),
+    **within("footprints", {"time_resolved": True, "allow_inert": True, "units": "ppm/(mol/m2/s)"}),
     **within("footprints", {"max_level": 17, "top": "12km", "radius": "5km"}, COLUMN),
     **within("observations", layout("observations") | {"height": 100, "lat": 52, "lon": 1, "scale": "WMO-X2004A"}),
     **within("observations", {"hours": [0.5, 6], "hours_timezone": To("-01:00", {"observations.hours": [23.5, 6]})}),
@@ -220,7 +220,7 @@ OF_PROBLEMS = {
 # Those of them whose change, with these files, leaves the numbers as they were.
 WITHOUT_EFFECT = {
     *("method", "tolerance", "max_iterations", "effective_size", "species", "sectors.NAME.partial"),
-    *(f"footprints.{key}" for key in ("site", "height", "max_level", "top", "radius")),
+    *(f"footprints.{key}" for key in ("site", "height", "allow_inert", "max_level", "top", "radius")),
     *(f"observations.{key}" for key in ("format", "site", "height", "lat", "lon", "scale")),
     *(
         f"background.{key}"

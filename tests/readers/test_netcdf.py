@@ -1,12 +1,16 @@
 """What all readers of NetCDF files share."""
 
 import numpy as np
+import pytest
 import xarray as xr
 
 import fipsdask as fd
+from fipsdask.readers import netcdf
 
 
-def test_a_file_with_strings_may_be_open_in_xarray(tmp_path):
+@pytest.mark.parametrize("most", [netcdf.MAPPED_BYTES, 0], ids=["small", "large"])
+def test_a_file_with_strings_may_be_open_in_xarray(tmp_path, monkeypatch, most):
+    monkeypatch.setattr(netcdf, "MAPPED_BYTES", most)
     grid = {"lat": [50.0, 51.0], "lon": [0.0, 1.0]}
     flux = xr.DataArray(np.full((2, 2), 3e-9), grid, name="flux", attrs={"units": "mol/m2/s"})
     flux.to_dataset().assign_coords(source=np.array(["farms", "waste"], object)).to_netcdf(tmp_path / "flux.nc")

@@ -137,3 +137,14 @@ def test_a_run_writes_mole_fractions_and_validation_for_each_gas(towers, tmp_pat
     with xr.open_dataset(tmp_path / "mole_fractions_c2h6.nc") as data:
         np.testing.assert_allclose(np.sort(data["mf_prior"]), 1e-12 * np.sort(500 + signal), rtol=1e-6)
         np.testing.assert_allclose(np.sort(data["mf_observed"]), 1e-12 * np.sort(500 + 1.5 * signal), rtol=1e-6)
+
+
+def test_an_aggregate_takes_the_offsets_of_a_further_gas():
+    settings = fd.examples.study_settings()
+    background = {"value": "1900 ppb", "offsets": {"std": "5 ppb", "by_site": False}}
+    further = {key: settings[key] for key in ("observations", "errors")} | {"background": background}
+    keys = {"gases": {"c2h6": further | {"ratios": {"farms": "0.1 mol/mol"}}}, "aggregates": {"all": {}}}
+    study = fd.Study(settings | keys)
+    ones = fd.Vector(1.0, study.problem().prior.space)
+    sums = study.weights("all") @ ones
+    assert {block: sums[block].sum() for block in sums.space.blocks} == {"farms": 4, "offset_c2h6": 1}

@@ -66,7 +66,10 @@ def test_time_resolved_footprints_are_used_unasked(tmp_path, modelled, prefix, b
 
 @pytest.mark.parametrize(
     ("back", "length", "has_bounds"),
-    [([18, 12, 6], 6, False), ([48, 24], 24, False), ([30], 30, True), ([7, 3, 1], 1, False), ([5, 1], 1, False)],
+    [
+        *(([18, 12, 6], 6, False), ([48, 24], 24, False), ([96, 72, 48], 24, False), ([30], 30, True)),
+        *((hours, 1, False) for hours in ([7, 3, 1], [5, 1], [10, 8, 6], [12, 5], [26, 13])),
+    ],
 )
 def test_a_layer_meets_the_mean_over_its_span(tmp_path, modelled, back, length, has_bounds):
     starts = pd.DatetimeIndex([NOON - hours * HOUR for hours in back])
@@ -93,6 +96,29 @@ def test_a_footprint_of_another_decaying_gas_is_refused(tmp_path, modelled):
     assert len(modelled(species="hfo1234zee")) == 1
     name_file(tmp_path, species="CO2")
     assert len(modelled()) == 1
+
+
+def test_a_short_lived_gas_needs_footprints_that_decay(tmp_path, modelled):
+    name_file(tmp_path)
+    with pytest.raises(fd.InputError, match=r"AAA-10magl.nc states no decay"):
+        modelled(species="HFO-1234yf")
+    assert modelled("allow_inert = true", "HFO-1234yf") == pytest.approx([mean(NOON.floor("D"), 24)])
+    with pytest.raises(fd.InputError, match="states no decay"):  # although its rows are stored by now
+        modelled(species="HFO-1234yf")
+
+
+def test_a_units_key_does_not_relabel_observations_that_are_right(tmp_path, caplog):
+    settings = fd.examples.study_settings()
+    rows = settings["observations"]["files"]
+
+    def observed(factor, stated):
+        table = rows.assign(value=factor * rows["value"], units=stated)
+        return fd.Study(settings | {"observations": {"files": table, "units": "ppb"}}).problem().obs.values
+
+    np.testing.assert_allclose(observed(1, "ppm"), fd.Study(settings).problem().obs.values)
+    assert "states 'ppm', but its numbers are taken to be in 'ppb'" in caplog.text
+    with pytest.raises(fd.InputError, match="usual for ch4 in the 'ppm' that it states"):
+        observed(1e-3, "ppm")
 
 
 def test_a_units_key_must_correct_all_files_alike(tmp_path, modelled):

@@ -111,7 +111,7 @@ def _quantity(settings: Derived, spaces: Mapping[str, Space], known: Mapping[str
             kernel = partial(_between, settings.above, settings.below)
     operands = [(name, place[some]) for name, place, some in zip(names, places, used, strict=True)]
     measure = measures.of_result(settings, own, per)
-    return Quantity(space, kernel, operands, settings.factor, measures.conversions(own), measure)
+    return Quantity(space, kernel, operands, settings.factor, measures.conversions(settings, own), measure)
 
 
 def _met(spaces: Sequence[Space], names: Sequence[str]) -> tuple[Space, list[Ints]]:

@@ -38,6 +38,7 @@ class File:
     time: np.datetime64 | None  # that of a STILT file's one receptor
     is_resolved: bool = False  # whether to take NAME's time-resolved variable
     has_hours: bool = False  # whether it has one
+    may_lack_decay: bool = True  # whether it serves a short-lived gas although its layers state no lifetime
 
     @property
     def is_empty(self) -> bool:

@@ -11,7 +11,7 @@ from fipsdask import gases
 from fipsdask.errors import InputError
 from fipsdask.readers import netcdf
 from fipsdask.readers.footprint_files import pystilt
-from fipsdask.readers.footprint_files.layers import HOUR, Layers, Receptors, Spans, without_zeros
+from fipsdask.readers.footprint_files.layers import DAY, HOUR, Layers, Receptors, Spans, without_zeros
 from fipsdask.readers.gridded.grid import Grid
 from fipsdask.readers.gridded.timeline import bounds_of
 
@@ -98,18 +98,16 @@ def _length(starts: np.ndarray, time: np.datetime64) -> np.timedelta64:
     STILT omits the hours in which no particle met the grid, so a gap alone does not make a layer long.
     """
     length = np.timedelta64(int(np.gcd.reduce(np.diff(starts).astype(np.int64))), "s")
-    if length < MINUTE or length == HOUR:
-        return HOUR
+    if length <= HOUR:
+        return HOUR if length < MINUTE else length
     ahead = time - starts.max()  # of the latest layer
     follows_receptor = (ahead + MINUTE) % length < 2 * MINUTE
     follows_clock = (starts[0] - starts[0].astype("M8[D]")) % length < MINUTE and ahead > HOUR
-    is_long = (follows_receptor or follows_clock) and (len(starts) > 2 or ahead <= length)
-    return length if length < HOUR or is_long or _is_even(starts, length) else HOUR
-
-
-def _is_even(starts: np.ndarray, length: np.timedelta64) -> bool:
-    """Hours that are absent by chance do not leave four or more at equal steps."""
-    return len(starts) > 3 and bool(np.ptp(starts) == length * (len(starts) - 1))
+    is_round = not (DAY % length and length % DAY)
+    is_enough = ahead <= length or len(starts) >= (3 if length >= 6 * HOUR else 4)
+    # Hours that are absent by chance do not leave four or more at equal steps.
+    is_even = len(starts) >= 4 and np.ptp(starts) == length * (len(starts) - 1)
+    return length if is_even or (is_round and is_enough and (follows_receptor or follows_clock)) else HOUR
 
 
 def read(path: Path, time: np.datetime64) -> Layers:

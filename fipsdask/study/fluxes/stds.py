@@ -67,9 +67,10 @@ class StdMap:
     def open(cls, std: Std, settings: Sector, sector: GriddedSector, gas: units.Gas, period: Period) -> StdMap:
         assert std.files is not None
         field = Field.open(expand(std.files, (".nc", ".nc4")), std.variable, std.stamp, positive="up")
-        stated = units.in_force(std.units, {own.path: own.units for own in field.meanings})
+        stated = [std.units or own.units for own in field.meanings]
         factors = [units.ratio(own, "1") if own else None for own in stated]
         if is_relative := set(factors) <= {1.0, 0.01}:
+            units.in_force(std.units, {own.path: own.units for own in field.meanings})
             conversions = [Conversion(np.array([factor]), is_per_cell=False) for factor in factors]
         elif not all(stated):
             raise InputError(

@@ -101,7 +101,7 @@ class FootprintReader:
         """Return what changes if a part's rows would, for any reason but its footprints."""
         span = Period(*np.array(content["span"], "M8[s]"))
         edges = None if self.baselines is None else self.baselines.signature(span)
-        rows = self.recipe.signature(span, content["has_residuals"], content.get("has_integrated", False))
+        rows = self.recipe.signature(span, content["has_residuals"], content["has_integrated"])
         return checksum([rows, edges, self.obs_units, self.gas.name, VERSION, *self.radii])
 
     def layers(self, slab: FootprintSlab, given: str | None) -> Layers:
@@ -110,7 +110,7 @@ class FootprintReader:
 
     def beside(self, slab: FootprintSlab, layers: Layers) -> Floats:
         """Return some receptors' baselines and local influence, if their footprints suit the gas."""
-        check_layers(layers, self.gas, slab.file.path)
+        check_layers(layers, self.gas, slab.file)
         if self.baselines is None:
             edges: Floats = np.zeros((len(layers.is_missing), len(BASELINE)))
         else:

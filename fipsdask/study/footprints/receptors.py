@@ -29,6 +29,7 @@ from fipsdask.study.settings.spelling import spelled_out
 
 USUAL_PERIOD = np.timedelta64(3600, "s")  # STILT's files state none
 LONG_LIVED, YEAR_HOURS = {"co2", "ch4", "n2o", "sf6"}, 8766
+SHORT_LIVED = ("rn", "ch3i", "hfo", "hcfo", "nh3", "nox", "no2", "so2")  # how their names start
 
 
 @shared(lambda sections, gas: (repr(spelled_out(sections)), gas))
@@ -51,7 +52,9 @@ def receptors_of(sections: Sequence[Footprints], gas: units.Gas) -> tuple[list[F
         table["begin"] = table["time"] - lead * table["period"]
         table["end"] = table["begin"] + table["period"]
         tables.append(table.assign(file=table["file"] + len(found)))
-        found, sources = found + own, sources + [number] * len(own)
+        decaying = set(table["file"][table["lifetime"].notna()])
+        found += [replace(file, may_lack_decay=section.allow_inert or k in decaying) for k, file in enumerate(own)]
+        sources += [number] * len(own)
     every = settled(pd.concat(tables, ignore_index=True))
     if not len(every):
         raise InputError(f"{found[0].path} holds no footprints.")
@@ -68,18 +71,25 @@ def check_suited(receptors: pd.DataFrame, files: Sequence[File], gas: units.Gas)
         gas.check(row.species, files[row.file].path)
 
 
-def check_layers(layers: Layers, gas: units.Gas, path: Path) -> None:
+def check_layers(layers: Layers, gas: units.Gas, file: File) -> None:
     """Refuse a file for what only its inside tells, since STILT's are not opened before they are read."""
-    _check_gas(gas, None, layers.lifetime, path)
+    _check_gas(gas, None, layers.lifetime, file.path)
+    is_inert = np.isnan(layers.lifetime) and not (file.may_lack_decay or file.is_empty)
+    if is_inert and gases.key(gas.name).startswith(SHORT_LIVED):
+        raise InputError(
+            f"{file.path} states no decay, but {gas.name} is short-lived, so its emissions would come out too low. "
+            "Give footprints that were made for it. If these hold its decay, or if the air crosses the domain too "
+            "quickly for that to matter, set allow_inert = true under [[footprints]]."
+        )
     if layers.lacking_weights:
         raise InputError(
-            f"{path} is a column that was made without {' and '.join(layers.lacking_weights)}, so it does not weigh "
-            "the levels as a retrieval does. Make it again with those transforms."
+            f"{file.path} is a column that was made without {' and '.join(layers.lacking_weights)}, so it does not "
+            "weigh the levels as a retrieval does. Make it again with those transforms."
         )
 
 
 def _check_gas(gas: units.Gas, species: str | None, lifetime: float, path: Path) -> None:
-    """Refuse a footprint that holds the decay of another gas. One without decay serves any gas."""
+    """Refuse a footprint that holds the decay of another gas."""
     if np.isnan(lifetime):
         return
     if species and gases.key(species) != "inert":

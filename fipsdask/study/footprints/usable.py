@@ -1,12 +1,10 @@
 """The rows of one gas that remain once their footprints are read, and what there is to say of them."""
 
-import logging
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from fipsdask import gases
 from fipsdask.model.labels import counted
 from fipsdask.readers.footprint_files.edges import EDGES
 from fipsdask.study.footprints import influence
@@ -17,10 +15,6 @@ from fipsdask.study.observations.filters import LeftOut, of_local_influence, wit
 from fipsdask.study.observations.means import well_covered
 from fipsdask.study.settings.text import within
 from fipsdask.study.steps import Period
-
-logger = logging.getLogger(__name__)
-
-SHORT_LIVED = ("rn", "ch3i", "hfo", "hcfo")
 
 
 def usable(survey: Survey, facts: pd.DataFrame | None) -> tuple[pd.DataFrame, LeftOut]:
@@ -84,12 +78,6 @@ def notes_on(survey: Survey, rows: pd.DataFrame, means: int, left_out: LeftOut) 
                 f"The time-resolved values are only fills in {counted(lost, 'footprint')}, which the run leaves out. "
                 "The integrated ones would serve all receptors, but cannot see the daily cycle of the fluxes."
             )
-    if rows["lifetime"].isna().all() and gases.key(settings.species).startswith(SHORT_LIVED):
-        logger.warning(
-            "%s is short-lived, but the footprints state no decay, so its emissions come out too low. "
-            "Give footprints that were made for it.",
-            settings.species,
-        )
     if "prior_terms" in rows and rows["prior_terms"].any():
         terms = f"{rows['prior_terms'].mean():.4g} {settings.obs_units}"
         yield f"Columns are shown as retrieved. Their background holds the retrieval's prior terms, {terms} on average."

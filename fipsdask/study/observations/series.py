@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fipsdask import units
+from fipsdask import gases, units
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.readers.observation_files.conventions import scale_key
@@ -22,6 +22,7 @@ from fipsdask.study.settings.choosing import Filter
 from fipsdask.study.settings.measurements import Observations, Series
 from fipsdask.study.steps import Period, Steps
 
+AMBIENT = {"co2": 4e-4, "ch4": 1.9e-6, "n2o": 3.3e-7}  # roughly, in mol/mol
 SAME_HEIGHT = 0.5  # metres
 LONGEST_GAP, LONGEST_GAP_STEPS = np.timedelta64(60, "D"), 3
 
@@ -57,6 +58,7 @@ def read_series(
         for (path, records), own in zip(found.items(), stated, strict=True):
             gas.check(records.species, path)
             factor = units.factor(own, unit, str(path))
+            _check_relabelled(path, records, str(own), gas)
             frame = records.frame.assign(
                 file=len(paths), is_unnamed=(records.frame["site"] == path.stem) & (not source.site)
             )
@@ -84,6 +86,19 @@ def _read(source: Series, gas: units.Gas, extras: Sequence[str]) -> dict[Path, R
     found = {path: read(path, layout) for path in paths if path not in precisions}
     check_matched(found)
     return found
+
+
+def _check_relabelled(path: Path, records: Records, given: str, gas: units.Gas) -> None:
+    """Refuse a `units` key that replaces the units of a file whose values show that it has them right."""
+    ambient, stated = AMBIENT.get(gases.key(gas.name)), records.units
+    if not ambient or not stated or units.ratio(stated, given) in (None, 1):
+        return
+    typical = records.frame["value"].median()
+    if 0.5 < typical * units.factor(stated, units.MOLE_FRACTION, "") / ambient < 2:
+        raise InputError(
+            f"{path} has values around {typical:.4g}, which is usual for {gas.name} in the {stated!r} that it states. "
+            f"Remove units = {given!r}, which would relabel them. They are converted without it."
+        )
 
 
 def _check_scales(scales: Mapping[Path, str]) -> None:

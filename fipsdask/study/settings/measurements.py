@@ -56,6 +56,9 @@ class Footprints(Section):
     units: str | None = None
     """The footprints' units, such as `"ppm/(umol/m2/s)"`, where the files lack them or have them wrong. The key must
     correct all files of its section alike, so give files in other units a section of their own."""
+    allow_inert: bool = False
+    """Whether footprints that state no decay may serve a short-lived gas, such as radon or an HFO. Set it if they hold
+    the decay without saying so, or if the air crosses the domain in a small part of the gas's lifetime."""
     max_level: Count | None = None
     """For columns, how many of the retrieval's levels a footprint covers. By default the file tells."""
     top: str | None = None

@@ -45,9 +45,12 @@ class Calendar:
         if settings.background is None or emissions is None:
             return None
         recipe, start = emissions.recipe, settings.state.start
-        own = {"boundary": settings.background.boundary, "offset": settings.background.offsets}
-        steps = {block: Steps.of(section.step, start) for block, section in own.items() if section}
-        return cls(recipe.period, start, steps | dict.fromkeys(settings.sectors, recipe.steps))
+        steps = dict.fromkeys(settings.sectors, recipe.steps)
+        for own in (settings, *map(settings.of_gas, settings.gases)):
+            assert own.background is not None
+            sections = {"boundary": own.background.boundary, "offset": own.background.offsets}
+            steps |= {own.named(block): Steps.of(each.step, start) for block, each in sections.items() if each}
+        return cls(recipe.period, start, steps)
 
     def pieces(self, space: Space, blocks: list[str], frequency: Frequency | None, is_mean: bool) -> Pieces:
         largest = max(len(space[block]) // len(space[block].unique(TIME)) for block in blocks)
