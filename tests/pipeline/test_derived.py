@@ -14,6 +14,11 @@ aggregates.months.frequency = "MS"
 aggregates.grid.by = ["time", "cell"]
 aggregates.sites.by = "site"
 """
+UNITS = """
+aggregates.large = { blocks = "flux", units = "Tg/yr" }
+aggregates.small = { blocks = "flux", units = "Gg/yr" }
+aggregates.herds = { blocks = "flux", units = "cows" }
+"""
 YEARS = np.array([0, 7, 35]) / 365.25
 GROWTH = np.polyfit(YEARS, [0, 2, 4], 1)[0]
 
@@ -52,6 +57,14 @@ def test_arithmetic_and_labels(job, keys, expected, levels):
     values, space = of_the_prior(job(f"{AGGREGATES}[derived.d]\n{keys}"))
     assert values == pytest.approx(expected)
     assert space.index.names == ["block", *levels.split()]
+
+
+def test_aggregates_are_converted_to_the_units_of_the_first(job):
+    assert of_the_prior(job(f"{UNITS}derived.d.sum = ['large', 'small']"))[0] == pytest.approx([15.015])
+    assert of_the_prior(job(f"{UNITS}derived.d.ratio = ['large', 'small']"))[0] == pytest.approx([1000])
+    assert of_the_prior(job(f"{UNITS}derived.d.ratio = ['large', 'herds']"))[0] == pytest.approx([1])
+    with pytest.raises(fd.InputError, match="'cows' cannot be converted to 'Tg/yr', so the two have no difference"):
+        job(f"{UNITS}derived.d.difference = ['large', 'herds']")
 
 
 def test_a_trend_along_numbers_from_a_table(job, tmp_path):
