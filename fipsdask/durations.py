@@ -16,6 +16,8 @@ TERM = r"\s*(\d+(?:\.\d+)?)?\s*([A-Za-z]+)"
 SECONDS = {1: "s sec second", 60: "min minute", 3600: "h hr hour", 86400: "d day", 604800: "w week"}
 MONTHS = {1: "month", 3: "qs quarter", 12: "ys yr year"}
 MONTH_SECONDS = 365.25 * 86400 / 12
+MINUTE, HOUR, DAY = (np.timedelta64(seconds, "s") for seconds in (60, 3600, 86400))
+STAMPS = {"start": 0.0, "middle": 0.5, "end": 1.0}  # how far into its interval a stamp lies
 RULE = 'must be a length of time in quotes, such as "30min", "6h", "7D", "1 month" or "1 year"'
 
 

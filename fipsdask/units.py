@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 MOLE_FRACTION = "mol/mol"
 FLUX = "mol m-2 s-1"
 PERCENT = ("%", "percent")
-NUMBER = r"([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)"
+WITH_UNIT = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?+)\s*([^\d\s.,].*)?")
 
 SPELLINGS = {
     r"molec(?:ules?|s)?\.?": "molecule ",
@@ -122,9 +122,9 @@ def in_force(
 
 def amount(text: str, wanted: str) -> float | None:
     """Return a number with its unit, such as "2 ppm", in `wanted`, or None if it is not of that kind."""
-    parts = re.fullmatch(rf"\s*{NUMBER}\s*([^\d\s.,].*)", text)
+    parts = WITH_UNIT.fullmatch(text.strip())
     # A share and a mole fraction are both plain numbers to UDUNITS, but "10%" never stands for 100,000 ppm.
-    if not parts or (parts[2].strip() in PERCENT) != (wanted in PERCENT):
+    if not parts or not parts[2] or (parts[2] in PERCENT) != (wanted in PERCENT):
         return None
     each = ratio(parts[2], wanted)
     return float(parts[1]) * each if each else None
@@ -138,7 +138,7 @@ def required(text: str, wanted: str, key: str) -> float:
 
 def parted(text: str, key: str) -> tuple[float, str]:
     """Return the number and the unit of an amount. A bare number has the unit ""."""
-    if not (parts := re.fullmatch(rf"{NUMBER}\s*([^\d\s.,].*)?", text.strip())):
+    if not (parts := WITH_UNIT.fullmatch(text.strip())):
         raise InputError(f"{key!r} must be a number, followed by its unit if it has one, not {text!r}.")
     return float(parts[1]), parts[2] or ""
 

@@ -36,7 +36,8 @@ from fipsdask.study.built import Built, Outline
 from fipsdask.study.fluxes.regions import Regions
 from fipsdask.study.scenarios import folder_of
 from fipsdask.study.settings.fluxes import AUTO
-from fipsdask.study.settings.schema import DrawSettings, RunFile
+from fipsdask.study.settings.results import DrawSettings
+from fipsdask.study.settings.schema import RunFile
 from fipsdask.study.settings.text import within
 from fipsdask.study.sources import Source, open_source
 from fipsdask.study.tables import aggregates

@@ -3,7 +3,8 @@
 from fipsdask.errors import InputError
 from fipsdask.model.inputs import units_by_block
 from fipsdask.study.built import Built, Outline
-from fipsdask.study.settings.schema import Aggregate, Settings
+from fipsdask.study.settings.results import Aggregate
+from fipsdask.study.settings.schema import Settings
 from fipsdask.study.tables.tables import Tables
 from fipsdask.units import FLUX
 

@@ -182,6 +182,12 @@ def time_dimension(file: netCDF4.Dataset, dimensions: Sequence[str]) -> str | No
     return None
 
 
+def along_time(file: netCDF4.Dataset, source: Any) -> str:
+    if (along := time_dimension(file, source.dimensions)) is None:
+        raise InputError(f"{source.name!r} has no dimension of times.")
+    return along
+
+
 def times(source: Any, described: Any = None) -> np.ndarray:
     """Return UTC times, to the second. Bounds take their units from the variable `described`."""
     return np.rint(_seconds(source, described)).astype(np.int64).astype("M8[s]")

@@ -13,6 +13,7 @@ from fipsdask.runtime.places import Location, Store, is_url, locate
 from fipsdask.runtime.s3 import S3Path
 
 type Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+NETCDF = (".nc", ".nc4")
 PRECISIONS = ".precisions.C"
 
 
@@ -54,6 +55,10 @@ def expand(paths: Paths, suffixes: tuple[str, ...] = ()) -> list[Path]:
     if not found:
         raise InputError("The list of files is empty.")
     return [found[name] for name in sorted(found)]
+
+
+def netcdf_files(paths: Paths) -> list[Path]:
+    return expand(paths, NETCDF)
 
 
 def _matches(pattern: Path) -> list[Path]:

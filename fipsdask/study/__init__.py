@@ -7,7 +7,7 @@ lazy from fipsdask.study.settings.choosing import Filter, Validation
 lazy from fipsdask.study.settings.fluxes import Sector, State, Std, Totals
 lazy from fipsdask.study.settings.gases import FurtherGas, Ratio
 lazy from fipsdask.study.settings.measurements import Errors, Footprints, Observations
-lazy from fipsdask.study.settings.schema import Aggregate
+lazy from fipsdask.study.settings.results import Aggregate
 lazy from fipsdask.study.settings.unknowns import UnknownFactor, UnknownScale
 lazy from fipsdask.study.study import Study
 lazy from fipsdask.study.validation import HeldOut

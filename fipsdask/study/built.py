@@ -30,7 +30,7 @@ class Built:
     emissions: Emissions | None = None  # for a state on a grid
     gamma: float | None = None  # where the problem's own files can state it
     interest: np.ndarray | None = None  # the state's elements that lie in a region of interest, where it has one
-    rows: pd.DataFrame | None = None  # what is known of each observation that has a footprint, as `averaged` gives it
+    rows: pd.DataFrame | None = None  # what is known of each observation that has a footprint, as `by_window` gives it
     held_out: HeldOut | None = None
     parts: frozenset[str] = frozenset()  # those of the store that hold the footprints, whether they are fitted or not
     unobserved: Unobserved | None = None  # where there are footprints

@@ -26,7 +26,8 @@ from fipsdask.study.settings.values import InMemory
 BESIDE_FORWARD = {
     *("prior", "prior_std", "obs_std", "noise_std", "offset", "prior_error", "obs_error", "boundary_error", "oh_error"),
     *("prior_std_factor", "obs_std_factor", "noise_std_factor", "prior_error_factor", "obs_error_factor"),
-    *("retrieval_correlation", "transport_error", "buffer_error", "variable", "units", "stamp"),
+    *("retrieval_correlation", "transport_error", "buffer_error", "variable", "units", "stamp", "positive"),
+    *("lower", "upper", "student_df"),
 }
 
 

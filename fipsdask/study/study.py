@@ -209,8 +209,7 @@ class Study:
             offered, left_out = self._built.unobserved.candidates()
         for (what, reason), count in left_out.items():
             logger.info("Left out %s of the candidates' %s: %s.", f"{count:,}", what, reason)
-        for leaf in leaves(offered["forward"].matrix):
-            _scratch_of.setdefault(leaf, []).append(self._scratch)
+        self._keep_scratch_for(offered["forward"])
         return offered
 
     @cached_property
@@ -318,10 +317,13 @@ class Study:
         source, store = self._source, self._store
         with self._reading():
             built = source.read(store)
-        held = leaves(built.held_out.forward.matrix) if built.held_out else []
-        for leaf in (*leaves(built.problem.forward.matrix), *held):
-            _scratch_of.setdefault(leaf, []).append(self._scratch)
+        for rows in filter(None, (built.problem, built.held_out)):
+            self._keep_scratch_for(rows.forward)
         return built
+
+    def _keep_scratch_for(self, forward: Operator) -> None:
+        for leaf in leaves(forward.matrix):
+            _scratch_of.setdefault(leaf, []).append(self._scratch)
 
     def _table(self, name: str) -> tuple[Operator, Vector]:
         if name not in self._tables.rows:

@@ -11,6 +11,7 @@ from pyarrow import parquet
 
 import fipsdask as fd
 from fipsdask.readers.footprint_files import pystilt
+from fipsdask.readers.footprint_files.catalog import File
 from fipsdask.study.footprints.receptors import check_layers
 from fipsdask.units import Gas
 
@@ -101,4 +102,4 @@ def test_transforms_must_suit_the_run(tmp_path, transforms, message):
     path = tmp_path / NAME.replace("_5.", "_X0-3000.")
     save(path, place=PLACE | {"bottom": 0, "top": 3000}, transforms=transforms)
     with pytest.raises(fd.InputError, match=message):
-        check_layers(pystilt.read(path, TIME.to_datetime64()), Gas("ch4"), path)
+        check_layers(pystilt.read(path, time := TIME.to_datetime64()), Gas("ch4"), File(path, 1, time))

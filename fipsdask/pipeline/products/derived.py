@@ -17,7 +17,7 @@ from fipsdask.model.space import Space
 from fipsdask.pipeline.products import measures, rows
 from fipsdask.pipeline.products.measures import Measure
 from fipsdask.runtime.graphs import task_name
-from fipsdask.study.settings.schema import Derived
+from fipsdask.study.settings.results import Derived
 from fipsdask.study.settings.text import within
 
 YEAR = pd.Timedelta(days=365.25)

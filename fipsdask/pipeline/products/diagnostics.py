@@ -13,7 +13,7 @@ from fipsdask.pipeline.products.sheets import ResultTable, labels_of
 from fipsdask.posterior.calibration import calibrate
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.report import outliers
-from fipsdask.study.settings.schema import Calibration, Checks, DrawSettings
+from fipsdask.study.settings.results import Calibration, Checks, DrawSettings
 from fipsdask.study.validation import HeldOut
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fipsdask.errors import InputError
-from fipsdask.study.settings.schema import Derived
+from fipsdask.study.settings.results import Derived
 from fipsdask.units import ratio
 
 

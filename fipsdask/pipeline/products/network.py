@@ -12,7 +12,7 @@ from fipsdask.pipeline.products.extras import chosen_tables, is_cheap, is_free, 
 from fipsdask.pipeline.products.sheets import ResultTable
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.solvers.statistics.sample import share_of
-from fipsdask.study.settings.schema import Worth
+from fipsdask.study.settings.results import Worth
 from fipsdask.study.settings.text import within
 from fipsdask.study.tables import aggregates
 

@@ -13,10 +13,10 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.readers.footprint_files import name, pystilt, stilt
 from fipsdask.readers.footprint_files.layers import Layers, Receptors, Spans
 from fipsdask.readers.gridded.grid import Grid
-from fipsdask.readers.paths import Paths, expand
+from fipsdask.readers.paths import NETCDF, Paths, expand
 from fipsdask.runtime.sharing import shared
 
-SUFFIXES = (".nc", ".nc4", pystilt.SUFFIX, stilt.EMPTY)
+SUFFIXES = (*NETCDF, pystilt.SUFFIX, stilt.EMPTY)
 TOWER_DEGREES = 0.05  # the most by which the stated positions of a site that stands still differ
 # What holds for all of a file's receptors.
 OF_FILES = {

@@ -32,9 +32,7 @@ def exits(path: Path, which: slice, lifetime: float) -> tuple[np.ndarray, Floats
     With a `lifetime` in hours, and not NaN, the edges' shares are of what survives the journey.
     """
     with netcdf.opened(path) as file:
-        source = netcdf.variable(file, ["particle_locations_n"])
-        if (along := netcdf.time_dimension(file, source.dimensions)) is None:
-            raise InputError(f"{source.name!r} has no dimension of times.")
+        along = netcdf.along_time(file, netcdf.variable(file, ["particle_locations_n"]))
         times = netcdf.instants(file.variables[along])[which]
         sides = [edge(file, f"particle_locations_{side}", which) for side in EDGES]
         sides = [replace(side, values=np.where(side.values > 0, side.values, 0)) for side in sides]

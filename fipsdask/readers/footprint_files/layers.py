@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from fipsdask.durations import DAY, HOUR
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints, Sparse, offsets
 from fipsdask.readers.gridded.grid import Grid
-
-HOUR, DAY = np.timedelta64(3600, "s"), np.timedelta64(86400, "s")
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from fipsdask import units
+from fipsdask.durations import HOUR
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, spans
 from fipsdask.readers import netcdf
-from fipsdask.readers.footprint_files.layers import HOUR, Layers, Receptors, Spans, without_zeros
+from fipsdask.readers.footprint_files.layers import Layers, Receptors, Spans, without_zeros
 from fipsdask.readers.gridded.grid import Grid
 from fipsdask.readers.gridded.timeline import bounds_of
 
@@ -73,7 +74,7 @@ def _height(file: Any, inlet: str, path: Path, count: int) -> float:
 
 def _periods(file: Any) -> tuple[np.ndarray, Any, float | Floats]:
     """Return the receptors' times, the length of their periods or None, and the share of that before each time."""
-    clock = file.variables[_along(file, _source(file, False))]
+    clock = file.variables[netcdf.along_time(file, _source(file, False))]
     times = netcdf.instants(clock)
     if (bounds := _bounds(file, clock)) is not None:
         return times, bounds[1] - bounds[0], (times - bounds[0]) / (bounds[1] - bounds[0])
@@ -92,12 +93,6 @@ def _bounds(file: Any, clock: Any) -> np.ndarray | None:
 
 def _source(file: Any, is_resolved: bool) -> Any:
     return netcdf.variable(file, RESOLVED if is_resolved else INTEGRATED + RESOLVED)
-
-
-def _along(file: Any, source: Any) -> str:
-    if (along := netcdf.time_dimension(file, source.dimensions)) is None:
-        raise InputError(f"{source.name!r} has no dimension of times.")
-    return along
 
 
 def _back(file: Any, source: Any) -> tuple[str, np.ndarray]:
@@ -142,7 +137,7 @@ def slabs(path: Path, is_resolved: bool) -> list[slice]:
     """Return runs of receptors that fit in memory, and that end where the file's chunks do if those fit."""
     with netcdf.opened(path) as file:
         source = _source(file, is_resolved)
-        axis = source.dimensions.index(_along(file, source))
+        axis = source.dimensions.index(netcdf.along_time(file, source))
         count, chunks = source.shape[axis], source.chunking()
         most = max(SLAB_ENTRIES * count // max(source.size, 1), 1)
     chunk = chunks[axis] if isinstance(chunks, list) and chunks[axis] <= most else 1
@@ -153,7 +148,7 @@ def read(path: Path, which: slice, is_resolved: bool) -> Layers:
     with netcdf.opened(path) as file:
         source = _source(file, is_resolved)
         grid, cells, across = netcdf.grid_of(file, source.dimensions)
-        along = _along(file, source)
+        along = netcdf.along_time(file, source)
         # Older files state the units of the integrated variable only.
         stated = netcdf.attribute(source, "units") or netcdf.attribute(_source(file, False), "units")
         back = [_back(file, source)[0]] if source.name in RESOLVED else []

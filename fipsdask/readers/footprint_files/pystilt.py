@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from fipsdask.durations import MINUTE
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.readers import netcdf
@@ -128,7 +129,7 @@ def _stated(receptor: str | bytes, settings: str | bytes) -> Stated:
 
 
 def check_time(own: Receptors, named: np.datetime64) -> None:
-    if abs(own.times[0] - named) >= np.timedelta64(60, "s"):
+    if abs(own.times[0] - named) >= MINUTE:  # to which a name has the time
         raise InputError(f"It holds the footprint of {own.times[0]}, but its name says {named}. Restore its name.")
 
 

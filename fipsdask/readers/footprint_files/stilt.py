@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from fipsdask import gases
+from fipsdask.durations import DAY, HOUR, MINUTE
 from fipsdask.errors import InputError
 from fipsdask.readers import netcdf
 from fipsdask.readers.footprint_files import pystilt
-from fipsdask.readers.footprint_files.layers import DAY, HOUR, Layers, Receptors, Spans, without_zeros
+from fipsdask.readers.footprint_files.layers import Layers, Receptors, Spans, without_zeros
 from fipsdask.readers.gridded.grid import Grid
 from fipsdask.readers.gridded.timeline import bounds_of
 
@@ -28,7 +29,6 @@ PORTAL = re.compile(r"^foot(\d{4}(?:x\d\d){3,4})x(\d+\.\d+)([NS])x(\d+\.\d+)([EW
 EMPTY = ".empty"  # marks a run in which no particle met the grid
 VARIABLES = ("foot", "foot1")
 FILL = -1.0  # even where a file does not declare it
-MINUTE = np.timedelta64(60, "s")  # to which a name has the receptor's time
 
 
 def receptors(path: Path) -> Receptors | None:

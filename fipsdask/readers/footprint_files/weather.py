@@ -9,8 +9,8 @@ from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model.names import match, suggestion
 from fipsdask.readers import netcdf
+from fipsdask.readers.fills import without_fills
 from fipsdask.readers.footprint_files.stilt import EMPTY
-from fipsdask.readers.observation_files.screening import without_fills
 
 # ACRG's older names, and those of CF that newer files have. Either finds both.
 SYNONYMS = (

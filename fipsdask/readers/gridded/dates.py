@@ -9,9 +9,10 @@ from typing import Any, Literal, cast
 
 import numpy as np
 
+from fipsdask.durations import DAY
 from fipsdask.errors import InputError
 from fipsdask.readers import netcdf
-from fipsdask.readers.gridded.timeline import DAY, Timeline, bounds_of
+from fipsdask.readers.gridded.timeline import Timeline, bounds_of
 
 # The size of cells, whose digits would pass for a month in 2015.5.3x5.1 and 2015_1.5deg.
 RESOLUTION = re.compile(r"[._-]\d\d?(?:\.\d+)?(?:x\d+(?:\.\d+)?|_?deg|_?km)")

@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fipsdask.durations import STAMPS
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints, inverse_order
 from fipsdask.readers import netcdf
+from fipsdask.readers.fills import FILLS
 from fipsdask.readers.gridded import dates, extents, meaning
 from fipsdask.readers.gridded.grid import Grid
 from fipsdask.readers.gridded.meaning import Conversion, Meaning
 from fipsdask.readers.gridded.signs import SIGNS
 from fipsdask.readers.gridded.timeline import Timeline
-from fipsdask.readers.observation_files.records import STAMPS
-from fipsdask.readers.observation_files.screening import FILLS
-from fipsdask.readers.paths import Paths, expand
+from fipsdask.readers.paths import Paths, netcdf_files
 from fipsdask.units import FLUX, Gas, element_in, in_force
 
 # Only these very numbers, since a count of molecules can be as large.
@@ -162,7 +162,7 @@ def flux(
     for key, given, allowed in (("stamp", stamp, STAMPS), ("positive", positive, SIGNS)):
         if given not in (None, *allowed):
             raise InputError(f"The {key} must be one of {list(allowed)}, not {given!r}.")
-    field = Field.open(expand(paths, (".nc", ".nc4")), variable, stamp, positive)
+    field = Field.open(netcdf_files(paths), variable, stamp, positive)
     timeline, grid, first = field.timeline, field.grid, field.meanings[0]
     gas = Gas(species or next((min(own.held) for own in field.meanings if len(own.held) == 1), None))
     if units is None:

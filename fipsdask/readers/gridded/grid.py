@@ -58,8 +58,7 @@ class Grid:
 
     def widened(self, south: float, north: float, west: float, east: float) -> Grid:
         """Return this grid with the further cells of its lattice whose centres lie within some limits."""
-        if self.is_spherical and (max(-south, north) > 90 or east - west > 360):
-            raise InputError(f"The extent {[south, north, west, east]} is no [south, north, west, east] in degrees.")
+        self._check_box("extent", south, north, west, east)
         turn = 360 * round((self.east.mean() - (west + east) / 2) / 360) if self.is_spherical else 0
         axes = []
         for own, edges, limits in zip(
@@ -73,11 +72,14 @@ class Grid:
 
     def within(self, south: float, north: float, west: float, east: float) -> np.ndarray:
         """Return whether each cell's centre lies within some limits, whose longitudes may be written in any turn."""
-        if self.is_spherical and (max(-south, north) > 90 or east - west > 360):
-            raise InputError(f"The crop {[south, north, west, east]} is no [south, north, west, east] in degrees.")
+        self._check_box("crop", south, north, west, east)
         beyond = (self.east - west + JITTER) % 360 if self.is_spherical else self.east - west + JITTER
         rows = (self.north >= south - JITTER) & (self.north <= north + JITTER)
         return np.outer(rows, (beyond >= 0) & (beyond <= east - west + 2 * JITTER)).ravel()
+
+    def _check_box(self, key: str, south: float, north: float, west: float, east: float) -> None:
+        if self.is_spherical and (max(-south, north) > 90 or east - west > 360):
+            raise InputError(f"The {key} {[south, north, west, east]} is no [south, north, west, east] in degrees.")
 
     def places(self, cells: Ints) -> tuple[Floats, Floats]:
         """Return the centres of some cells. Those at both ends of a global grid get longitudes that join up."""

@@ -54,6 +54,11 @@ class Mask:
         ranks, names = pd.factorize(pd.Index(texts))  # a name that stands twice is one region
         return cls(grid, np.where(codes < 0, -1, ranks[np.maximum(codes, 0)]), names.rename(label))
 
+    @property
+    def areas(self) -> Floats:
+        """Each region's square metres."""
+        return np.bincount(self.codes + 1, self.grid.areas, len(self.names) + 1)[1:]
+
     def shares(self, grid: Grid) -> Sparse:
         """Return the share of each cell of another grid that lies in each region: region x cell."""
         inside = np.flatnonzero(self.codes >= 0)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fipsdask.durations import DAY, MONTH_SECONDS, STAMPS
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.readers import netcdf
-from fipsdask.readers.observation_files.records import STAMPS
 
-DAY, MONTH = np.timedelta64(86400, "s"), np.timedelta64(2_629_800, "s")
+MONTH = np.timedelta64(int(MONTH_SECONDS), "s")
 LONGEST_STEP = 1.5  # times the usual one; a longer one is a gap
 
 

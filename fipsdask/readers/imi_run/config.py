@@ -13,18 +13,15 @@ from fipsdask.errors import InputError
 Resolution = Literal["0.125x0.15625", "0.25x0.3125", "0.5x0.625", "2.0x2.5", "4.0x5.0"]
 
 
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
-
 def day(value: Any) -> datetime:
     """Read a date as IMI writes it, 20180501."""
     return datetime.strptime(str(value).replace("-", ""), "%Y%m%d")
 
 
+Listed = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 Day = Annotated[datetime, BeforeValidator(day)]
-Positives = Annotated[list[PositiveFloat], Field(min_length=1), BeforeValidator(_listed)]
-Stds = Annotated[list[NonNegativeFloat], Field(min_length=1), BeforeValidator(_listed)]
+Positives = Annotated[list[PositiveFloat], Field(min_length=1), Listed]
+Stds = Annotated[list[NonNegativeFloat], Field(min_length=1), Listed]
 
 
 class Config(BaseModel):

@@ -10,11 +10,11 @@ from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Positions
 from fipsdask.linalg.blocks import Block
 from fipsdask.model.operators.matrices import Matrix, MatrixSize, ReadCache
+from fipsdask.readers.fills import without_fills
 from fipsdask.readers.imi_run.errors import Choices
 from fipsdask.readers.imi_run.folder import BACKGROUND, OBSERVED, VARIANCES, Folder, K
 from fipsdask.readers.imi_run.rows import SuperObservations, digest_of, in_ppb, labels_of, rescaling
 from fipsdask.readers.matrix_files import npz
-from fipsdask.readers.observation_files.screening import without_fills
 
 PLACE = ["lat", "lon"]
 

@@ -12,12 +12,12 @@ from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints, offsets
 from fipsdask.linalg.blocks import Block
 from fipsdask.model.operators.matrices import Chunked, MatrixSize, zeros
+from fipsdask.readers.fills import without_fills
 from fipsdask.readers.imi_run.domain import Domain
 from fipsdask.readers.imi_run.errors import Choices
 from fipsdask.readers.imi_run.folder import REFERENCE, Folder, orbits_in
 from fipsdask.readers.imi_run.pickles import load_arrays
 from fipsdask.readers.imi_run.rows import SuperObservations, digest_of, in_ppb, labels_of, rescaling
-from fipsdask.readers.observation_files.screening import without_fills
 from fipsdask.readers.paths import stamp
 from fipsdask.runtime.graphs import map_tasks
 from fipsdask.store.arrays import digest

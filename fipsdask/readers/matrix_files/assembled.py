@@ -6,20 +6,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
-from typing import Any, cast
 from uuid import uuid4
 
 import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
-import zarr
 from netCDF4 import default_fillvals
-from zarr.storage import MemoryStore
 
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
-from fipsdask.model.operators.matrices import BLOCK_BYTES, Matrix
+from fipsdask.model.operators.matrices import BLOCK_BYTES
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.operators.watching import WatchedFile, WatchedZarr
 from fipsdask.model.space import Space
@@ -27,6 +24,7 @@ from fipsdask.model.vector import as_floats
 from fipsdask.readers import netcdf
 from fipsdask.readers.bucket import BucketFile, Chunks
 from fipsdask.readers.matrix_files import npz
+from fipsdask.readers.matrix_files.bare import chosen, has_dimensions, matrix_in, zarr_array, zarr_store
 from fipsdask.readers.paths import as_path
 
 ROW_NAMES = {"obs", "observation", "observations", "receptor", "measurement", "nmeasure", "sounding", "row"}
@@ -78,64 +76,15 @@ def operator(
         return Flattening.find(path, variable, rows).operator(labels, obs_block, block)
     if rows is not None or labels:
         raise InputError(f"{path} has no named dimensions, so it takes neither rows nor labels. Leave them out.")
-    matrix = bare_matrix(path, variable, workdir)
+    matrix = matrix_in(path, variable, workdir)
     down, across = pd.RangeIndex(matrix.shape[0], name="obs"), pd.RangeIndex(matrix.shape[1], name="state")
     return Operator(matrix, Space({obs_block: down}), Space({block: across}))
-
-
-def has_dimensions(path: Path) -> bool:
-    """Whether xarray can open the file, which it cannot if that is npz or plain Zarr."""
-    if path.suffix.lower() == ".npz":
-        return False
-    if not path.is_dir():
-        return True
-    with npz.reading(path):
-        node = zarr.open(_zarr_store(path), mode="r")
-        return isinstance(node, zarr.Group) and all(
-            not array.ndim or getattr(array.metadata, "dimension_names", None) or "_ARRAY_DIMENSIONS" in array.attrs
-            for array in node.array_values()
-        )
-
-
-def bare_matrix(path: Path, variable: str | None, workdir: npz.Workdir) -> Matrix | zarr.Array:
-    if path.is_dir():
-        array = _zarr_array(path, variable)
-        if array.ndim != 2:
-            raise InputError(f"The array in {path} has shape {array.shape}. Save it as observations by state elements.")
-        return array
-    if npz.is_sparse(path):
-        return npz.saved_sparse(path, workdir)
-    return npz.dense(path, _chosen(path, variable, npz.names(path)), workdir)
-
-
-def bare_values(path: Path, variable: str) -> np.ndarray:
-    """Return a small variable of an npz file or a plain Zarr group."""
-    return np.asarray(_zarr_array(path, variable)[...]) if path.is_dir() else npz.load(path, variable)
-
-
-def _zarr_store(given: Path | BucketFile | Chunks) -> Any:
-    if isinstance(given, Path):
-        return given
-    return MemoryStore(cast(Any, Chunks(given) if isinstance(given, BucketFile) else given), read_only=True)
-
-
-def _zarr_array(path: Path, variable: str | None) -> zarr.Array:
-    node = zarr.open(_zarr_store(path), mode="r")
-    arrays = {variable or "": node} if isinstance(node, zarr.Array) else dict(node.arrays())
-    return arrays[_chosen(path, variable, list(arrays))]
-
-
-def _chosen(path: Path, variable: str | None, known: list[str]) -> str:
-    if variable is None and len(known) != 1:
-        raise InputError(f"{path} has the variables {known}. Name the one that is H.")
-    npz.require_name(path, name := known[0] if variable is None else variable, known)
-    return name
 
 
 @contextmanager
 def opened(path: Path, listed: Chunks | None = None) -> Iterator[xr.Dataset]:
     if listed is not None or path.is_dir():
-        source = _zarr_store(path if listed is None else listed)
+        source = zarr_store(path if listed is None else listed)
         with npz.reading(path), xr.open_zarr(source, chunks=None, consolidated=False, decode_timedelta=False) as data:
             yield data
     else:
@@ -166,7 +115,7 @@ class Flattening:
     @classmethod
     def find(cls, path: Path, variable: str | None, rows: str | Sequence[str] | None) -> Flattening:
         with opened(path) as data:
-            variable = variable or _chosen(path, None, [str(name) for name in data if data[name].ndim > 1])
+            variable = variable or chosen(path, None, [str(name) for name in data if data[name].ndim > 1])
             array = variable_in(data, path, variable)
         sizes = {str(dim): size for dim, size in array.sizes.items()}
         if array.dtype.kind not in "biuf" or 0 in array.shape:
@@ -213,7 +162,7 @@ class Flattening:
         if self.path.is_dir():
             if isinstance(self.path, BucketFile):
                 return Chunks(self.path)
-            return WatchedZarr(_zarr_array(self.path, self.variable))
+            return WatchedZarr(zarr_array(self.path, self.variable))
         return WatchedFile.of(self.path)
 
     def _lazy(self, array: xr.Variable) -> da.Array:

@@ -109,10 +109,9 @@ class Member:
 
 @dataclass(frozen=True, eq=False)
 class Dense(Matrix):
-    """A member of two dimensions, times a factor."""
+    """A member of two dimensions."""
 
     member: Member
-    factor: float = 1.0
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -124,8 +123,7 @@ class Dense(Matrix):
         return MatrixSize(entries, 8 * entries)
 
     def read(self, rows: Positions, memo: ReadCache) -> Block:
-        values = self.member[rows]
-        return Block.of(values if self.factor == 1 else np.multiply(values, self.factor, dtype=np.float64))
+        return Block.of(self.member[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,11 +158,11 @@ class Csr(Chunked):
         return Block.of(values)
 
 
-def dense(path: Path, name: str, workdir: Workdir = None, factor: float = 1.0) -> Dense:
+def dense(path: Path, name: str, workdir: Workdir = None) -> Dense:
     member = Member.find(path, name, workdir)
     if len(member.shape) != 2:
         raise InputError(f"{name!r} in {path} has shape {member.shape}. Save it as observations by state elements.")
-    return Dense(member, factor)
+    return Dense(member)
 
 
 def is_sparse(path: Path) -> bool:

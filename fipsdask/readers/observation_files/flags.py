@@ -15,7 +15,6 @@ from fipsdask.readers.observation_files.variables import Variables, attributes
 
 ICOS_GOOD, ICOS_BAD = ("O", "U", "R"), ("N", "K")
 # Not integration_flag, obs_flag or the flags of pollution events, which describe a good sample.
-# Not integration_flag, obs_flag or the flags of pollution events, which describe a good sample.
 KINDS = r"(?:(?:qc|qa|status|data|quality|qual)_?)?flags?|qc"
 ZERO_IS_GOOD = re.compile(r"(?i)(?:status|data|._quality)[ _]flag$")  # OpenGHG, GCWerks and the satellite products
 GOOD_WORDS = {"good", "valid", "unflagged", "ok", "pass", "passed", "correct", "accepted"}

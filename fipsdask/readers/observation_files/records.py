@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 ROLES = ("time", "value", "std", "site", "height", "lat", "lon", "flag")
 FORMATS = ("netcdf", "obspack", "noaa", "icos", "gcwerks", "csv")
-STAMPS = {"start": 0.0, "middle": 0.5, "end": 1.0}  # how far into its interval a stamp lies
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class Layout:
     extras: Sequence[str] = ()  # further columns of numbers to read
 
     def __post_init__(self) -> None:
-        _choose("stamp", self.stamp, tuple(STAMPS))
+        _choose("stamp", self.stamp, tuple(durations.STAMPS))
         _choose("format", self.format, FORMATS)
         for role, names in self.columns.items():
             _choose("role in 'columns'", role, ROLES)

@@ -16,7 +16,7 @@ from fipsdask import units
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.readers import netcdf
-from fipsdask.readers.observation_files.screening import HUGE
+from fipsdask.readers.fills import HUGE
 
 KERNELS = ("x{}_averaging_kernel", "ak_x{}", "x{}_column_averaging_kernel", "column_averaging_kernel")
 PRIORS = ("{}_profile_apriori", "prior_{}", "methane_profile_apriori")

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fipsdask.durations import STAMPS
 from fipsdask.errors import InputError
-from fipsdask.linalg.arrays import Floats
 from fipsdask.model.names import MOST_CHOICES
+from fipsdask.readers.fills import are_near, without_fills
 from fipsdask.readers.observation_files.conventions import metres
-from fipsdask.readers.observation_files.records import STAMPS, Extras, Layout, Records, listed
+from fipsdask.readers.observation_files.records import Extras, Layout, Records, listed
 from fipsdask.units import ratio
 
-FILLS = (-99, -99.9, -99.99, -999, -999.9, -999.99, -999.999, -9999, -9999.9, -9999.99, -9999.999, -99999, -999999)
-HUGE = 9e19  # above which lie the fills 1e20, 1e34 and NetCDF's own
 RANGES = {"height": (0, np.inf), "lat": (-90, 90), "lon": (-180, 360)}
 
 
@@ -66,7 +65,7 @@ def among(cells: pd.Series, wanted: Any) -> pd.Series:
     """Return which cells equal one of `wanted`, as text or as numbers, so that 100 is 100.0."""
     texts = listed(wanted)
     distinct = pd.Series(cells.unique())
-    return cells.isin(distinct[distinct.isin(texts) | _near(pd.to_numeric(distinct, errors="coerce"), texts)])
+    return cells.isin(distinct[distinct.isin(texts) | are_near(pd.to_numeric(distinct, errors="coerce"), texts)])
 
 
 def heights(inlets: pd.Series) -> pd.Series:
@@ -76,22 +75,9 @@ def heights(inlets: pd.Series) -> pd.Series:
 
 def unfilled(numbers: pd.Series, layout: Layout) -> pd.Series:
     """Return NaN in place of fill values and infinities."""
-    values = numbers.to_numpy(np.float64)
-    if not listed(layout.missing) and max(FILLS) < values.min(initial=0) and values.max(initial=0) < HUGE:
-        return numbers
-    return numbers.where((np.abs(values) < HUGE) & ~_near(numbers, [*FILLS, *listed(layout.missing)]))
-
-
-def without_fills(values: Floats) -> Floats:
-    """Return NaN in place of the usual fill values. Infinities stay."""
-    return np.where(np.isinf(values), values, unfilled(pd.Series(values), Layout()))
-
-
-def _near(numbers: pd.Series, targets: Iterable[Any]) -> np.ndarray:
-    """Compare in single precision, in which NetCDF files hold their heights and fills, but whole numbers exactly."""
-    wanted = pd.to_numeric(pd.Series(list(targets), dtype=object), errors="coerce").dropna().to_numpy(np.float64)
-    with np.errstate(over="ignore"):
-        return np.isin(numbers.to_numpy(np.float64), [*wanted, *wanted.astype(np.float32)])
+    values = without_fills(numbers.to_numpy(np.float64), listed(layout.missing))
+    found = pd.Series(values, numbers.index, name=numbers.name, copy=False)
+    return found.mask(is_infinite) if (is_infinite := np.isinf(values)).any() else found
 
 
 def deviations(path: Path, stds: Iterable[tuple[pd.Series, str | None]], units: str | None, layout: Layout) -> Any:

@@ -14,7 +14,7 @@ from fipsdask.readers.gridded.grid import Grid
 from fipsdask.readers.gridded.masks import Mask
 from fipsdask.readers.imi_problem import ImiRun
 from fipsdask.readers.imi_run.prior import SOIL, TOTAL
-from fipsdask.readers.paths import expand
+from fipsdask.readers.paths import netcdf_files
 from fipsdask.study.fluxes.emissions import Emissions
 from fipsdask.study.fluxes.inventory import Inventory
 from fipsdask.study.fluxes.sectors import GriddedSector
@@ -85,7 +85,7 @@ def _without_inventory(run: ImiRun, settings: Settings) -> str:
 
 
 def _variables(path: Path) -> set[str]:
-    with netcdf.opened(expand(path, (".nc", ".nc4"))[0]) as file:
+    with netcdf.opened(netcdf_files(path)[0]) as file:
         return set(file.variables)
 
 

@@ -17,8 +17,8 @@ from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector, as_floats
 from fipsdask.problem import Problem
-from fipsdask.readers.matrix_files import assembled
-from fipsdask.readers.observation_files.screening import without_fills
+from fipsdask.readers.fills import without_fills
+from fipsdask.readers.matrix_files import assembled, bare
 from fipsdask.runtime.places import Store
 from fipsdask.study.built import Built
 from fipsdask.study.settings.assembled import Matrices
@@ -38,7 +38,7 @@ class _Source:
 
 def build(settings: Matrices, workdir: Store | None = None) -> Built:
     """A compressed npz is unpacked under `workdir`."""
-    source = _named(settings) if assembled.has_dimensions(settings.file) else _bare(settings, workdir)
+    source = _named(settings) if bare.has_dimensions(settings.file) else _bare(settings, workdir)
 
     def values(given: str | float | None, read: Callable[[str], Floats]) -> Floats | float | None:
         return read(given) if isinstance(given, str) else given
@@ -101,11 +101,11 @@ def _shared_units(data: xr.Dataset, path: Path, *given: str | float | None) -> s
 
 def _bare(settings: Matrices, workdir: Store | None) -> _Source:
     path = settings.file
-    matrix = assembled.bare_matrix(path, settings.forward, workdir)
+    matrix = bare.matrix_in(path, settings.forward, workdir)
     height, width = matrix.shape
 
     def along(name: str, size: int) -> np.ndarray:
-        values = np.squeeze(assembled.bare_values(path, name))
+        values = np.squeeze(bare.values_in(path, name))
         if values.shape not in ((), (size,)):
             raise InputError(
                 f"{name!r} in {path} has shape {values.shape}, but needs {size:,} values, since "

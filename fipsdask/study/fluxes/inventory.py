@@ -14,7 +14,7 @@ from fipsdask.readers.gridded.fields import Field
 from fipsdask.readers.gridded.grid import Grid
 from fipsdask.readers.gridded.meaning import Conversion
 from fipsdask.readers.gridded.timeline import Timeline
-from fipsdask.readers.paths import expand
+from fipsdask.readers.paths import netcdf_files
 from fipsdask.runtime.sharing import shared
 from fipsdask.store.arrays import digest
 from fipsdask.study.fluxes import signatures
@@ -47,7 +47,7 @@ class Inventory:
     @classmethod
     @shared(lambda _, settings, grid, gas: (_files_keys(settings), grid.key, gas))
     def open(cls, settings: InventoryFiles, grid: Grid, gas: units.Gas) -> Inventory:
-        paths = expand(settings.files, (".nc", ".nc4"))
+        paths = netcdf_files(settings.files)
         field = Field.open(paths, settings.variable, settings.stamp, settings.positive)
         found = cls.on(grid, field, field.conversions(gas, settings.units))
         covered = float(found.down.sum(axis=1).mean() * found.across.sum(axis=1).mean())

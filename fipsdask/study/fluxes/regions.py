@@ -36,8 +36,7 @@ def regions_of(settings: Totals, grid: Grid, interest: np.ndarray | None = None)
         return Regions(pd.Index(["domain"], name="region"), sparse.csr_array(np.ones((1, grid.size))))
     mask = Mask.read(settings.mask, settings.variable)
     shares, texts = mask.shares(grid), list(map(str, mask.names))
-    whole = np.bincount(mask.codes + 1, mask.grid.areas, len(texts) + 1)[1:]
-    inside = shares @ grid.areas / np.maximum(whole, 1)
+    inside = shares @ grid.areas / np.maximum(mask.areas, 1)
     chosen = np.flatnonzero(inside).tolist() if settings.regions is None else []
     for wanted in map(str, settings.regions or []):
         if (number := _number_of(wanted, texts, settings)) not in chosen:
@@ -65,7 +64,7 @@ def with_groups(regions: Regions, settings: Totals, grid: Grid) -> Regions:
         row[[_number_of(str(name), texts, settings) for name in names]] = 1
     shares = sparse.vstack([regions.shares, sparse.csr_array(members) @ mask.shares(grid)], format="csr")
     labels = pd.Index([*map(str, regions.names), *settings.groups], name=regions.names.name)
-    areas = members @ np.bincount(mask.codes + 1, mask.grid.areas, len(texts) + 1)[1:]
+    areas = members @ mask.areas
     inside = np.append(regions.inside, shares[len(regions.names) :] @ grid.areas / np.maximum(areas, 1))
     return replace(regions, names=labels, shares=shares, inside=inside)
 

@@ -12,7 +12,7 @@ from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.readers.gridded.fields import Field
 from fipsdask.readers.gridded.grid import Grid
 from fipsdask.readers.gridded.meaning import Conversion
-from fipsdask.readers.paths import expand
+from fipsdask.readers.paths import netcdf_files
 from fipsdask.study.fluxes.inventory import Inventory
 from fipsdask.study.fluxes.sectors import MICRO, STATE_FLUX, GriddedSector
 from fipsdask.study.settings.fluxes import Sector, Std
@@ -66,7 +66,7 @@ class StdMap:
     @classmethod
     def open(cls, std: Std, settings: Sector, sector: GriddedSector, gas: units.Gas, period: Period) -> StdMap:
         assert std.files is not None
-        field = Field.open(expand(std.files, (".nc", ".nc4")), std.variable, std.stamp, positive="up")
+        field = Field.open(netcdf_files(std.files), std.variable, std.stamp, positive="up")
         stated = [std.units or own.units for own in field.meanings]
         factors = [units.ratio(own, "1") if own else None for own in stated]
         if is_relative := set(factors) <= {1.0, 0.01}:

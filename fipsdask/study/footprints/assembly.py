@@ -31,7 +31,7 @@ from fipsdask.study.footprints.signals import with_regions
 from fipsdask.study.footprints.survey import Survey
 from fipsdask.study.footprints.usable import explain_emptiness, notes_on, usable
 from fipsdask.study.observations.filters import LeftOut
-from fipsdask.study.observations.means import averaged
+from fipsdask.study.observations.means import by_window
 from fipsdask.study.settings.output import OWN
 from fipsdask.study.settings.text import within
 from fipsdask.study.validation import HeldOut
@@ -77,7 +77,7 @@ class Means:
     @classmethod
     def of(cls, gases: Sequence[GasRows], is_held: bool) -> Means:
         every = pd.concat([gas.rows for gas in gases], ignore_index=True)
-        rows, weights = averaged(every[picked := (every["is_held"] == is_held).to_numpy()])
+        rows, weights = by_window(every[picked := (every["is_held"] == is_held).to_numpy()])
         rests = gases[0].survey.recipe.rests
         rows[rests] = weights @ every.loc[picked, rests].to_numpy(float)
         levels = ["site", "time", *(["lat", "lon"] if rows.duplicated(["species", "site", "time"]).any() else [])]

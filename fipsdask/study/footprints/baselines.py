@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from fipsdask import units
+from fipsdask.durations import DAY
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats
 from fipsdask.readers import netcdf
 from fipsdask.readers.footprint_files.catalog import File
 from fipsdask.readers.footprint_files.edges import EDGES, edge
 from fipsdask.readers.gridded.boundaries import Boundaries
-from fipsdask.readers.paths import expand
+from fipsdask.readers.paths import netcdf_files
 from fipsdask.runtime.sharing import shared
 from fipsdask.store.arrays import digest
 from fipsdask.store.manifest import checksum
@@ -25,7 +26,7 @@ from fipsdask.study.settings.schema import Settings
 from fipsdask.study.settings.unknowns import Spread
 from fipsdask.study.steps import Period
 
-LONGEST_LAG = np.timedelta64(24, "h")  # of a receptor behind the latest flux that it sees
+LONGEST_LAG = DAY  # of a receptor behind the latest flux that it sees
 LARGEST_GAP = 0.05  # by which shares may miss their due sum. Those of whole domains miss it by under 1%
 WHOLE_GAP = 0.02
 ROUNDING = 5e-5  # a gap that the files' single precision explains, which is left as it is
@@ -53,7 +54,7 @@ class Baselines:
             return None
         if stilt := [file.path for file in footprints if file.time is not None]:
             raise InputError(f"A boundary needs to know where particles leave, and {stilt[0]} does not say.")
-        paths = expand(section.files, (".nc", ".nc4"))
+        paths = netcdf_files(section.files)
         found = Boundaries.open(paths, section.stamp)
         for path, species in zip(paths, found.species, strict=True):
             settings.gas.check(species, path)

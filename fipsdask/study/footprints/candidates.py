@@ -23,8 +23,8 @@ from fipsdask.study.footprints.survey import Survey
 from fipsdask.study.footprints.usable import usable
 from fipsdask.study.observations import filters
 from fipsdask.study.observations.filters import LeftOut, without
-from fipsdask.study.observations.means import averaged
-from fipsdask.study.observations.series import at_wanted_hours
+from fipsdask.study.observations.hours import at_wanted_hours
+from fipsdask.study.observations.means import by_window
 from fipsdask.study.settings.measurements import Observations
 
 OWN_OFFSETS = "offset of candidates"
@@ -62,7 +62,7 @@ class Unobserved:
             counts = "; ".join(f"{reason}: {count:,}" for (_, reason), count in (+left_out).items())
             raise InputError(f"No footprint of a candidate can be used ({counts}).")
         added, own, prior_cov = self._background(rows)
-        means, weights = averaged(rows.assign(value=rows["baseline"] + rows["signal"]))
+        means, weights = by_window(rows.assign(value=rows["baseline"] + rows["signal"]))
         space = Space({str(survey.settings.species): pd.MultiIndex.from_frame(means[["site", "time"]])})
         stored, columns = rows["row"].to_numpy(np.int64), Space({**state.blocks, **own})
         matrix = mean_forward(self.ingested, stored, weights, self.emissions, added, self.is_shared)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fipsdask.durations import Months
+from fipsdask.durations import DAY, HOUR, Months
 from fipsdask.linalg.arrays import Floats, Ints, Sparse
-from fipsdask.readers.footprint_files.layers import DAY, HOUR, Spans
+from fipsdask.readers.footprint_files.layers import Spans
 from fipsdask.readers.gridded.timeline import Timeline
 from fipsdask.study.fluxes.inventory import Inventory
 from fipsdask.study.steps import SECOND, Period, Steps

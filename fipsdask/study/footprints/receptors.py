@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fipsdask import gases, units
+from fipsdask.durations import HOUR, STAMPS
 from fipsdask.errors import InputError
 from fipsdask.readers.footprint_files.catalog import (
     TOWER_DEGREES,
@@ -19,7 +20,6 @@ from fipsdask.readers.footprint_files.catalog import (
     settled,
 )
 from fipsdask.readers.footprint_files.layers import Layers
-from fipsdask.readers.observation_files.records import STAMPS
 from fipsdask.runtime.sharing import shared
 from fipsdask.study.fluxes.sectors import GriddedSector
 from fipsdask.study.footprints.meeting import has_daily_cycle
@@ -27,7 +27,7 @@ from fipsdask.study.observations.columns import with_extent
 from fipsdask.study.settings.measurements import Footprints
 from fipsdask.study.settings.spelling import spelled_out
 
-USUAL_PERIOD = np.timedelta64(3600, "s")  # STILT's files state none
+USUAL_PERIOD = HOUR  # STILT's files state none
 LONG_LIVED, YEAR_HOURS = {"co2", "ch4", "n2o", "sf6"}, 8766
 SHORT_LIVED = ("rn", "ch3i", "hfo", "hcfo", "nh3", "nox", "no2", "so2")  # how their names start
 

@@ -8,8 +8,9 @@ import numpy as np
 import xxhash
 from scipy import sparse
 
+from fipsdask.durations import HOUR
 from fipsdask.linalg.arrays import Floats, Sparse
-from fipsdask.readers.footprint_files.layers import HOUR, Layers, Spans, pieces
+from fipsdask.readers.footprint_files.layers import Layers, Spans, pieces
 from fipsdask.readers.footprint_files.reading import summed
 from fipsdask.study.fluxes.sectors import GriddedSector
 from fipsdask.study.footprints.meeting import MONTHS, days, fluxes_met, has_daily_cycle

@@ -15,7 +15,8 @@ from fipsdask.readers.footprint_files.catalog import File, places
 from fipsdask.runtime.sharing import shared
 from fipsdask.study.observations import columns, filters
 from fipsdask.study.observations.filters import MEASURED, LeftOut, without
-from fipsdask.study.observations.series import interpolated, read_series
+from fipsdask.study.observations.interpolation import interpolated
+from fipsdask.study.observations.series import read_series
 from fipsdask.study.observations.sites import are_among, by_site, check_known
 from fipsdask.study.observations.unobserved import Offered
 from fipsdask.study.settings.choosing import Filter

@@ -9,7 +9,8 @@ import pandas as pd
 from fipsdask import units
 from fipsdask.errors import InputError
 from fipsdask.readers.footprint_files.catalog import File
-from fipsdask.study.observations.matching import NEAR_KM, averaged, match, match_soundings
+from fipsdask.study.observations.matching import NEAR_KM, match, match_soundings
+from fipsdask.study.observations.means import by_receptor, super_observations
 from fipsdask.study.settings.measurements import Footprints
 from fipsdask.study.steps import Period
 
@@ -56,7 +57,7 @@ def observed(
     if is_column.any() and not is_sounding.any() and left_out["no footprint at its site"]:
         strays = obs[~obs["key"].isin(points["key"])]
         raise _without_kernel((strays if len(strays) else obs).iloc[0], files[receptors["file"][is_column].iloc[0]])
-    rows = averaged(points)
+    rows = by_receptor(points)
     if not is_sounding.any():
         return rows, left_out
     soundings, unmatched = match_soundings(receptors[is_column], obs[is_sounding], period)
@@ -65,7 +66,7 @@ def observed(
         return rows, left_out
     soundings = pd.concat([_weighted(own, receptors, files) for _, own in soundings.groupby("file")])
     left_out["a gap in its kernel or prior profile"] = int(soundings["prior_terms"].isna().sum())
-    columns = _super_observations(soundings.dropna(subset="prior_terms"))
+    columns = super_observations(soundings.dropna(subset="prior_terms"))
     # A spectrometer beside a tower has errors and offsets of its own.
     columns["site"] = columns["site"].mask(columns["site"].isin(rows["site"]), columns["site"] + "-column")
     return pd.concat([rows, columns]), left_out
@@ -109,16 +110,3 @@ def _weighted(obs: pd.DataFrame, receptors: pd.DataFrame, files: Sequence[File])
         raise _without_kernel(obs.iloc[0], files[own["file"].iloc[0]])
     background = obs["background"] * np.nan_to_num(sums) + terms
     return obs.assign(prior_terms=terms, kernel_sum=sums, background=background, correlation=source.error_correlation)
-
-
-def _super_observations(obs: pd.DataFrame) -> pd.DataFrame:
-    """Average each footprint's soundings. If their errors have the correlation r, the mean's variance is
-
-    (1 - r) Σσ² / n² + r (Σσ / n)².
-    """
-    rows = averaged(obs)
-    stds = obs["std"].fillna(obs.groupby("receptor")["value"].transform("std")).fillna(0)
-    groups = obs.assign(std=stds, variance=stds**2).groupby("receptor")
-    means = groups[["std", "variance", "correlation", "kernel_sum", "prior_terms"]].mean()
-    variance = (1 - means["correlation"]) * means["variance"] / rows["count"] + means["correlation"] * means["std"] ** 2
-    return rows.assign(std=np.sqrt(variance), **means[["kernel_sum", "prior_terms", "correlation"]])

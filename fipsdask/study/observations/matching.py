@@ -1,4 +1,4 @@
-"""Find each observation's receptor, by site or place, then by height, then by time, and average those of each."""
+"""Find each observation's receptor, by site or place, then by height, and then by time."""
 
 from collections import Counter
 
@@ -183,25 +183,3 @@ def _inlets(receptors: pd.DataFrame, obs: pd.DataFrame) -> tuple[Ints, Ints]:
     near = pairs[~(pairs["gap"] > np.maximum(NEAR_METRES, NEAR_SHARE * pairs["height"]))]
     best = near.sort_values("gap", kind="stable").drop_duplicates("index").set_index("index")["index_inlet"]
     return own, best.reindex(range(len(sampled)), fill_value=-1).to_numpy(np.int64)[theirs]
-
-
-def averaged(obs: pd.DataFrame) -> pd.DataFrame:
-    """Return a row for each receptor of some observations. Its `std` combines the stated ones and the spread."""
-    if len(long := obs[obs["duration"] > 1.01 * obs["period"]]):
-        row = long.iloc[0]
-        raise InputError(
-            f"The observation at {row['site']!r} at {row['time']} is a mean over {row['duration']}, but its footprint "
-            f"is for {row['period']}. Give finer observations, or the footprints' true 'period'."
-        )
-    groups = obs.assign(variance=obs["std"] ** 2).groupby("receptor")
-    low, high = groups["height"].min(), groups["height"].max()
-    if len(mixed := low.index[high - low > np.maximum(NEAR_METRES, NEAR_SHARE * high)]):
-        raise InputError(
-            f"Observations at {groups['site'].first()[mixed[0]]!r} from {low[mixed[0]]:g} m and {high[mixed[0]]:g} m "
-            "would be averaged for one footprint. Pick its inlet under [[observations]], with height = ..."
-        )
-    means = groups[["value", "background", "variance"]].mean()
-    std = np.sqrt(means.pop("variance").fillna(0) + groups["value"].var(ddof=0))
-    window = groups["window"].quantile(0.5, interpolation="lower")  # a receptor goes where most of its samples do
-    means = means.assign(window=window, least=groups["least"].max(), correlation=0.0)
-    return means.assign(std=std, count=groups.size(), kernel_sum=1.0, site=groups["site"].first())

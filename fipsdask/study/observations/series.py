@@ -1,9 +1,8 @@
-"""The observations of a run file, in one unit, each once, and at the hours that are wanted."""
+"""The observations of a run file, in one unit, each once, and on one calibration scale."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -11,20 +10,18 @@ import pandas as pd
 
 from fipsdask import gases, units
 from fipsdask.errors import InputError
-from fipsdask.linalg.arrays import Floats
 from fipsdask.readers.observation_files.conventions import scale_key
 from fipsdask.readers.observation_files.formats import read
 from fipsdask.readers.observation_files.records import Layout, Records, check_matched
 from fipsdask.readers.observation_files.retrievals import Retrieval
 from fipsdask.readers.paths import expand, precisions_of
 from fipsdask.study.observations.filters import of_observations
+from fipsdask.study.observations.hours import at_wanted_hours
 from fipsdask.study.settings.choosing import Filter
 from fipsdask.study.settings.measurements import Observations, Series
-from fipsdask.study.steps import Period, Steps
 
 AMBIENT = {"co2": 4e-4, "ch4": 1.9e-6, "n2o": 3.3e-7}  # roughly, in mol/mol
 SAME_HEIGHT = 0.5  # metres
-LONGEST_GAP, LONGEST_GAP_STEPS = np.timedelta64(60, "D"), 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,37 +119,6 @@ def _wanted(frame: pd.DataFrame, source: Observations, left_out: Counter[str]) -
     return at_wanted_hours(frame, source, left_out)
 
 
-def at_wanted_hours(frame: pd.DataFrame, source: Observations, left_out: Counter[str]) -> pd.DataFrame:
-    """Return the rows whose `middle` lies in a section's hours, each with the window of its mean."""
-    if source.hours is not None:
-        start, end = source.hours
-        local = _local(frame, source.hours_timezone)
-        hours = (local - local.dt.floor("D")) / pd.Timedelta("1h")
-        is_inside = (hours - start) % 24 < ((end - start) % 24 or 24)
-        left_out["outside the hours of the day"] += int((~is_inside).sum())
-        frame = frame[is_inside]
-    return frame.assign(window=_windows(frame, source), least=source.least_footprints, is_held=source.validation)
-
-
-def _windows(frame: pd.DataFrame, source: Observations) -> Floats | float:
-    """Return when each observation's mean starts, in local seconds. Days begin with the `hours`, so a night is one."""
-    if source.average is None or not len(frame):
-        return np.nan
-    first = pd.Timedelta(hours=source.hours[0] % 24 if source.hours else 0)
-    times, steps = (_local(frame, source.hours_timezone) - first).to_numpy("M8[s]"), Steps.of(source.average)
-    starts = steps.starts(steps.at(times), Period(times.min(), times.max()))
-    return np.asarray(starts.astype(np.int64) + first.total_seconds())
-
-
-def _local(frame: pd.DataFrame, zone: str) -> pd.Series:
-    if zone.lower() == "solar":
-        if frame["lon"].isna().any():
-            raise InputError("Solar time needs the longitude, which the observations do not state. Add lon = ...")
-        return frame["middle"] + pd.to_timedelta(((frame["lon"] + 180) % 360 - 180) * 240, "s")
-    Layout(timezone=zone)  # which checks it
-    return frame["middle"].dt.tz_localize("UTC").dt.tz_convert(zone).dt.tz_localize(None)
-
-
 def _once(frame: pd.DataFrame, paths: Sequence[Path], left_out: Counter[str]) -> pd.DataFrame:
     """Drop repeats. Within a file, different values at one time are pairs of samples. Between files they conflict."""
     where = ["key", "time", "height", "lat", "lon"]
@@ -184,33 +150,3 @@ def _check_apart(both: pd.DataFrame, paths: Sequence[Path], sizes: pd.Series) ->
             f"The observations in {paths[twice[0]]} are both fitted and held out. Narrow the 'files' of one section, "
             'or hold out a site with [validation] and sites = ["NAME"].'
         )
-
-
-def interpolated(series: pd.DataFrame, frame: pd.DataFrame, longest_gap: timedelta | None) -> Floats:
-    """Return a series at each observation's site and time. One site's series serves all."""
-    out, by_site = np.full(len(frame), np.nan), dict(iter(series.groupby("key")))
-    if len(by_site) > 1 and len(frame) and not frame["key"].isin(by_site).any():
-        raise InputError(
-            f"The series has the sites {list(series['site'].unique()[:5])}, and the observations have "
-            f"{list(frame['site'].unique()[:5])}. If its files are one series for all, give it one name: site = ..."
-        )
-    for key, rows in frame.groupby("key").indices.items():
-        if (own := series if len(by_site) == 1 else by_site.get(key)) is not None:
-            out[rows] = _at(own, frame["middle"].to_numpy("M8[ms]")[rows], longest_gap)
-    return out
-
-
-def _at(series: pd.DataFrame, times: np.ndarray, longest_gap: timedelta | None) -> Floats:
-    """Return NaN beyond the series' ends and in its long gaps, such as a missing file leaves."""
-    spans = series.assign(end=series["time"] + series["duration"]).groupby("middle")
-    values = spans["value"].mean()
-    middles, starts, ends = (
-        np.asarray(each, "M8[ms]") for each in (values.index, spans["time"].min(), spans["end"].max())
-    )
-    usual = np.median(np.diff(middles)) if len(middles) > 1 else np.timedelta64(0, "ms")
-    limit = np.timedelta64(longest_gap) if longest_gap else max(LONGEST_GAP, LONGEST_GAP_STEPS * usual)
-    after = np.searchsorted(middles, times).clip(max=len(middles) - 1)
-    since, until = ends[np.maximum(after - 1, 0)], starts[after]
-    is_known = (times >= starts.min()) & (times <= ends.max())
-    is_known &= (until - since <= limit) | (times <= since) | (times >= until)
-    return np.where(is_known, np.interp(times.astype(np.int64), middles.astype(np.int64), values), np.nan)

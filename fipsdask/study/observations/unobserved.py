@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from fipsdask.errors import InputError
-from fipsdask.readers.paths import expand
+from fipsdask.readers.paths import expand, netcdf_files
 from fipsdask.study.settings.schema import Settings
 from fipsdask.study.steps import Period
 
@@ -41,7 +41,7 @@ class Offered:
             if "no background at its time" in lost and background and background.series:
                 advice = f"Check that the background in {_named(expand(background.series.files))} covers them."
             elif "its footprint has no boundary values" in lost and background and background.boundary:
-                edges = _named(expand(background.boundary.files, (".nc", ".nc4")))
+                edges = _named(netcdf_files(background.boundary.files))
                 advice = f"Check the particle_locations_* in {_named(footprints)}, and the values in {edges}."
             elif any(word in reason for reason in lost for word in CHOICES):
                 advice = "Choose more of them."

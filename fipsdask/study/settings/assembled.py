@@ -71,9 +71,9 @@ class Imi(Section):
     lognormal: bool | None = None
     """Whether the region of interest has a lognormal prior. By default this follows the config's `LognormalErrors`, and
     is false where there is no config."""
-    lower: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    lower: float | None = None
     """The least scale factor of the emissions, at which their Gaussian prior is cut off. With 0, none is negative."""
-    upper: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    upper: float | None = None
     """The greatest scale factor of the emissions."""
     prior_error_factor: UnknownFactor | None = None
     """A factor on the prior std of the emissions, which is inferred from the data."""

@@ -4,15 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainValidator, model_validator
 
-from fipsdask.study.settings.values import Amount, Section, Some, Word
+from fipsdask.study.settings.values import Amount, Section, Some, Word, signed_amount
 
 LOCAL = "local_influence"  # the one variable that is computed from the footprints' values
-
-
-def _threshold(value: Any) -> float | str:
-    if isinstance(value, bool) or not isinstance(value, str | int | float) or value != value:
-        raise ValueError('must be a number, or a number with its unit in quotes such as "200 m"')
-    return value if isinstance(value, str) else float(value)
 
 
 def _arc(value: Any) -> list[float]:
@@ -29,7 +23,7 @@ def _or_by_site(check: Any, kind: Any) -> PlainValidator:
     )
 
 
-Threshold = Annotated[float | str | dict[str, float | str], _or_by_site(_threshold, Amount)]
+Threshold = Annotated[float | str | dict[str, float | str], _or_by_site(signed_amount, Amount)]
 Arc = Annotated[
     list[float] | dict[str, list[float]], _or_by_site(_arc, Annotated[list[float], Field(min_length=2, max_length=2)])
 ]

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     BeforeValidator,
     Field,
     PlainValidator,
@@ -15,10 +14,13 @@ from pydantic import (
 )
 
 from fipsdask import limits
-from fipsdask.study.settings.describing import OneOrList, written_as
+from fipsdask.readers.paths import NETCDF
+from fipsdask.study.settings.describing import OneOrList
 from fipsdask.study.settings.unknowns import Spread, UnknownScale
 from fipsdask.study.settings.values import (
     Amount,
+    Bound,
+    Box,
     Count,
     OneFile,
     Patterns,
@@ -42,12 +44,6 @@ def _twice(value: Any) -> Any:
     return value if isinstance(value, list) else [value, value]
 
 
-def _is_a_box(sides: list[float]) -> list[float]:
-    if len(sides) != 4 or sides[0] >= sides[1] or sides[2] >= sides[3]:
-        raise ValueError("must be [south, north, west, east]; past the date line, write 190 for -170")
-    return sides
-
-
 def _or_auto(value: Any, as_file: Callable[[Any], Any]) -> Any:
     return AUTO if isinstance(value, str) and value.strip().lower() == AUTO else as_file(value)
 
@@ -58,20 +54,10 @@ def _amounts(value: Any) -> Any:
 
 def _std(value: Any, info: ValidationInfo) -> Any:
     """Files or an object alone are short for a table with the key `files`."""
-    is_file = isinstance(value, str) and value.lower().endswith((".nc", ".nc4"))
+    is_file = isinstance(value, str) and value.lower().endswith(NETCDF)
     if isinstance(value, str | int | float) and not is_file:
         return AMOUNT.validate_python(value)
     return Std.model_validate(value if isinstance(value, dict) else {"files": value}, context=info.context)
-
-
-def _bound(value: Any) -> float | str:
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise ValueError('must be a number, or a number with its unit in quotes such as "20%"')
-    return value if isinstance(value, str) else float(value)
-
-
-Bound = Annotated[float | str, PlainValidator(_bound), written_as("an amount", "string", "number")]
-Crop = Annotated[list[float], AfterValidator(_is_a_box)]
 
 
 class State(Section):
@@ -89,10 +75,10 @@ class State(Section):
     window: Step | None = None
     """In place of `start`, how far the period reaches back from its end. It begins at the start of a step, and months
     follow the calendar."""
-    extent: Annotated[list[float], Field(min_length=4, max_length=4)] | None = None
+    extent: Box | None = None
     """`[south, north, west, east]` of a wider grid than that of the first footprints, in degrees, or in metres on a
     projected grid."""
-    crop: Crop | None = None
+    crop: Box | None = None
     """`[south, north, west, east]` of the cells that are solved for, in degrees, or in metres on a projected grid. The
     cells outside keep the fluxes of their inventories."""
     step: Step | None = None
@@ -105,8 +91,6 @@ class State(Section):
             raise ValueError("has both a 'start' and a 'window', which sets the start. Remove one")
         if self.start is not None and self.end is not None and self.end <= self.start:
             raise ValueError("must have its 'end' after its 'start'")
-        if self.extent and (self.extent[0] >= self.extent[1] or self.extent[2] >= self.extent[3]):
-            raise ValueError("must have its 'extent' as [south, north, west, east]; past the date line, 190 for -170")
         return self
 
 
@@ -202,7 +186,7 @@ class Sector(InventoryFiles, Spread):
     """The variable of the `basis` file to read."""
     regions: Annotated[Count, at_most(limits.REGIONS)] | None = None
     """How many regions `basis = "auto"` chooses."""
-    crop: Crop | None = None
+    crop: Box | None = None
     """`[south, north, west, east]` of this sector's cells that are solved for. By default it is the `crop` under
     `state`."""
     std: Annotated[float | str | Std | None, PlainValidator(_std, Amount | Patterns | Std)] = None  # type: ignore[assignment]

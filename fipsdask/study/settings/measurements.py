@@ -11,6 +11,7 @@ from fipsdask.study.settings.values import (
     Amount,
     Count,
     Duration,
+    Hours,
     Patterns,
     Section,
     Some,
@@ -130,7 +131,7 @@ class Observations(Series):
     """The site's latitude in degrees north, in place of the files'."""
     lon: float | None = None
     """The site's longitude in degrees east, in place of the files'."""
-    hours: Annotated[list[Annotated[float, Field(ge=0, le=24)]], Field(min_length=2, max_length=2)] | None = None
+    hours: Hours | None = None
     """The hours of the day to keep, by the middle of each observation. `[12, 16]` keeps 12:00 to 15:59, and `[22, 4]`
     keeps the night. By default all are kept."""
     hours_timezone: str = "UTC"
@@ -151,21 +152,13 @@ class Observations(Series):
     Write 1 if the background is weighted already."""
 
     @model_validator(mode="after")
-    def _has_hours(self) -> Self:
+    def _is_consistent(self) -> Self:
         if self.hours and self.hours[0] == self.hours[1]:
             raise ValueError("keeps no hour, since 'hours' ends where it starts. [12, 16] keeps 12:00 to 15:59")
-        return self
-
-    @model_validator(mode="after")
-    def _has_means(self) -> Self:
         if self.least_footprints > 1 and self.average is None:
             raise ValueError(
                 "has the key 'least_footprints', so it needs the length of the means, like average = \"4h\""
             )
-        return self
-
-    @model_validator(mode="after")
-    def _is_reduced(self) -> Self:
         if self.kernel_sum is not None and not self.prior_terms_removed:
             raise ValueError("has the key 'kernel_sum', which is for values with prior_terms_removed = true")
         return self
@@ -203,16 +196,12 @@ class Errors(Section):
     error is then their scale. By default errors are Gaussian."""
 
     @model_validator(mode="after")
-    def _is_independent(self) -> Self:
+    def _is_consistent(self) -> Self:
         if self.student_df is not None and self.timescale is not None:
             raise ValueError(
                 "has both 'student_df' and 'timescale', but Student-t errors are independent. Remove 'timescale', and "
                 "average the observations over about that time"
             )
-        return self
-
-    @model_validator(mode="after")
-    def _has_what_its_keys_need(self) -> Self:
         check_scales(self)
         if "relative_to" in self.model_fields_set and self.relative is None:
             raise ValueError("has the key 'relative_to', so it needs a share such as relative = \"20%\"")

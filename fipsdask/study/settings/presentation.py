@@ -7,7 +7,7 @@ lazy from matplotlib import colormaps
 
 from fipsdask import units
 from fipsdask.model.names import suggestion
-from fipsdask.study.settings.values import Section, Some, Word
+from fipsdask.study.settings.values import Box, Section, Some, Word
 
 NARROWEST, WIDEST = 75, 500  # mm
 
@@ -42,7 +42,7 @@ class Figures(Section):
     """The width on paper, from 75 to 500 mm."""
     dpi: Annotated[int, Field(ge=50, le=1200)] = 300
     """The dots per inch of a PNG file, and of whatever the other formats hold as pixels."""
-    extent: Annotated[list[float], Field(min_length=4, max_length=4)] | None = None
+    extent: Box | None = None
     """`[south, north, west, east]` of the maps, in degrees. Past the date line, write 190 for 170°W. By default the
     maps show the regions of the totals."""
     units: str | None = None
@@ -58,8 +58,6 @@ class Figures(Section):
 
     @model_validator(mode="after")
     def _ascends(self) -> Self:
-        if self.extent and (self.extent[0] >= self.extent[1] or self.extent[2] >= self.extent[3]):
-            raise ValueError(f"has the 'extent' {self.extent}. Give [south, north, west, east], with 190 for 170°W")
         if self.limits and (self.limits[0] >= self.limits[1] or (self.log and self.limits[0] <= 0)):
             raise ValueError(f"has the 'limits' {self.limits}. Give the lower first, and with 'log' both above 0")
         return self

@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from fipsdask.study.settings.values import Amount, Duration, Section, Word
 
-Freedoms = Annotated[float, Field(ge=1, allow_inf_nan=False)]  # of Student-t errors
+Freedoms = Annotated[float, Field(ge=1)]  # of Student-t errors
 
 
 class UnknownFactor(Section):

@@ -193,6 +193,18 @@ def _amount(value: Any) -> float | str:
     return value if isinstance(value, str) else float(value)
 
 
+def signed_amount(value: Any) -> float | str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float) or value != value:
+        raise ValueError('must be a number, or a number with its unit in quotes such as "200 m" or "20%"')
+    return value if isinstance(value, str) else float(value)
+
+
+def _box(sides: list[float]) -> list[float]:
+    if sides[0] >= sides[1] or sides[2] >= sides[3]:
+        raise ValueError("must be [south, north, west, east]; past the date line, write 190 for -170")
+    return sides
+
+
 def _as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
@@ -304,6 +316,9 @@ Frequency = Annotated[Any, PlainValidator(_frequency), LENGTH]
 Duration = Annotated[timedelta, PlainValidator(durations.duration), LENGTH]
 Time = Annotated[datetime, PlainValidator(_time), written_as("a time", "string")]
 Amount = Annotated[float | str, PlainValidator(_amount), AMOUNT]
+Bound = Annotated[float | str, PlainValidator(signed_amount), AMOUNT]
+Box = Annotated[list[float], Field(min_length=4, max_length=4), AfterValidator(_box)]
+Hours = Annotated[list[Annotated[float, Field(ge=0, le=24)]], Field(min_length=2, max_length=2)]
 FileName = Annotated[str, AfterValidator(_file_name)]
 Names = Annotated[Sections[str], AfterValidator(_distinct)]
 Word = Annotated[T, BeforeValidator(_lowered)]

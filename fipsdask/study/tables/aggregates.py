@@ -17,7 +17,7 @@ from fipsdask.model.names import match, suggestion
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import BLOCK, Space
 from fipsdask.model.vector import Vector, per_label
-from fipsdask.study.settings.schema import Aggregate, Grouping
+from fipsdask.study.settings.results import Aggregate, Grouping
 from fipsdask.study.settings.values import Frequency
 from fipsdask.study.tables.groups import Table
 from fipsdask.study.tables.periods import PERIOD, TIME, Calendar

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 import numpy as np
 import pandas as pd
 
-from fipsdask.durations import Months
+from fipsdask.durations import DAY, Months
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.model import grouping
 from fipsdask.model.space import Space
@@ -21,7 +21,6 @@ from fipsdask.study.settings.values import Frequency
 from fipsdask.study.steps import SECOND, Period, Steps
 
 TIME, PERIOD = "time", "time period"
-DAY = np.timedelta64(1, "D")
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,7 @@ class Calendar:
             sizes.check_table(periods, self.period, weights)
             starts = periods.starts(np.array(periods.over(self.period)), self.period)
             return starts, starts
-        first, last = np.array([self.period.start, self.period.end - SECOND]).astype("M8[D]")
-        days = np.arange(first, last + DAY, DAY).astype("M8[s]")
+        first, last = np.array([self.period.start, self.period.end - SECOND]).astype("M8[D]").astype("M8[s]")
+        days = np.arange(first, last + DAY, DAY)
         groups = grouping.group((pd.Grouper(level=TIME, freq=frequency),), "days", pd.Index(days, name=TIME))
         return days[np.unique(groups.codes, return_index=True)[1]], groups.index.to_numpy("M8[s]")

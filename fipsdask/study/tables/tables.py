@@ -12,7 +12,8 @@ from fipsdask.model.space import Space
 from fipsdask.study.built import Built, Outline
 from fipsdask.study.fluxes.regions import Regions
 from fipsdask.study.settings.fluxes import Totals
-from fipsdask.study.settings.schema import Aggregate, Settings
+from fipsdask.study.settings.results import Aggregate
+from fipsdask.study.settings.schema import Settings
 from fipsdask.study.settings.text import within
 from fipsdask.study.tables import aggregates
 from fipsdask.study.tables.periods import Calendar

@@ -1,6 +1,5 @@
 """Scale a sector's stds so that the totals of some regions get the stds that are asked for."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -28,7 +27,6 @@ from fipsdask.study.steps import Period, Steps
 from fipsdask.study.tables.weights import totals_over
 
 TOLERANCE = 1e-10  # on the log of a std
-AMOUNT = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*([^\d\s.,].*)")
 FINER = 'Give the sector finer elements or basis = "auto", or leave that region out.'
 
 
@@ -99,7 +97,7 @@ def _in_moles(given: str | float, total: float, gas: units.Gas) -> float:
     """Return a std in mol/s, from a share of a `total` or from an amount per time."""
     if not isinstance(given, str) or units.amount(given, "%") is not None:
         return share(given, "total") * abs(total)
-    if not (parts := AMOUNT.fullmatch(given)) or not gas.measures(parts[2], "mol/s"):
+    if not (parts := units.WITH_UNIT.fullmatch(given.strip())) or not gas.measures(parts[2] or "", "mol/s"):
         raise InputError(f'The std of a total must be a share or an amount, like "30%" or "0.5 Tg/yr", not {given!r}.')
     return float(parts[1]) * gas.factor(parts[2], "mol/s", "The std of a total")
 
