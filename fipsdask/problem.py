@@ -5,7 +5,7 @@ from typing import Any
 from fipsdask.draws.draws import Draws
 from fipsdask.draws.prior import prior_draws
 from fipsdask.model import notebook
-from fipsdask.model.covariances.bounded import correlated_blocks
+from fipsdask.model.covariances.bounded import correlated_pieces
 from fipsdask.model.covariances.covariance import Covariance
 from fipsdask.model.covariances.cut import Chains
 from fipsdask.model.inputs import Inputs
@@ -72,10 +72,10 @@ class Problem(Inputs):
     array([11.66, 10.28])
     """
 
-    def _prior_chains(self, prior: Vector, covariance: Covariance) -> dict[str, Chains]:
+    def _prior_chains(self, prior: Vector, covariance: Covariance) -> dict[slice, Chains]:
         return {
-            block: PriorChains(Vector(prior.values[prior.space.slices[block]], prior.space.only(block)), model)
-            for block, model in correlated_blocks(covariance)
+            piece: PriorChains(Vector(prior.values[piece], covariance.pieces[piece]), model)
+            for piece, model in correlated_pieces(covariance)
         }
 
     def draws(

@@ -29,12 +29,12 @@ def prior_draws(inputs: Inputs, count: int, seed: int | None, chunk: int | None,
         chunk = default_chunk(count, panel, Resources.current().slots)
     scratch = Scratch(workdir)
     check_visible(scratch.folder)
-    chains, slices = inputs.prior_cov.chains, inputs.prior.space.slices
+    chains = inputs.prior_cov.chains
     gaussian, maps = deviates(prior, parameters, "prior state", scratch), list(_maps(inputs))
 
     def source(seed: int, count: int) -> tuple[Sample, Floats]:
         seeds = enumerate(chains, seed * len(chains))
-        drawn = [(slices[block], scratch.put(chains[block].draws(own, count))) for own, block in seeds]
+        drawn = [(piece, scratch.put(chains[piece].draws(own, count))) for own, piece in seeds]
         sample = partial(_about, inputs.prior.values, gaussian, maps, drawn)
         return sample, parameters.prior_draws(RandomStreams(seed, slice(0, count)))
 

@@ -181,7 +181,7 @@ class Inputs(Aligned):
         offset = None if offset is None else Vector(offset, obs.space)
         super().__init__(prior, prior_cov, obs, Covariance(noise, obs.space, errors), forward, offset, parameters)
 
-    def _prior_chains(self, prior: Vector, covariance: Covariance) -> dict[str, Chains]:
+    def _prior_chains(self, prior: Vector, covariance: Covariance) -> dict[slice, Chains]:
         """Chains belong to a higher layer, so only a Problem has them."""
         return {}
 

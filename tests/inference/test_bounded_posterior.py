@@ -204,3 +204,17 @@ def test_the_least_point_in_a_box(seed, size, ridge):
 def test_refusals(call, message):
     with pytest.raises(fd.FipsdaskError, match=message):
         call()
+
+
+@pytest.mark.parametrize("kind", ["lognormal", pytest.param("bounded", marks=pytest.mark.slow)])
+def test_a_prior_keeps_its_correlation_between_blocks(kind):
+    state, matrix = fd.Space({"farms": ["all"], "waste": ["all"]}), np.array([[1, 0.9], [0.9, 1]]) / 4
+    model, x = fd.Covariance(matrix, state), np.random.default_rng(0).multivariate_normal([0, 0], matrix, 200_000)
+    if kind == "lognormal":
+        model, x = fd.Lognormal(model), np.exp(x - 1 / 8)
+    else:
+        model, x = fd.Bounded(model, [1, -np.inf]), 1 + x[x[:, 0] > 0]
+    own = fd.Problem(fd.Vector(1.0, state), model, fd.Vector(Y, ROWS), FREE, fd.Operator(H[:, :2], ROWS, state))
+    np.testing.assert_allclose(own.prior_mean.values, x.mean(axis=0), atol=0.02)
+    np.testing.assert_allclose(own.prior_cov.dense(), np.cov(x.T), rtol=0.08)
+    np.testing.assert_allclose(np.cov(own.draws(4000, seed=0).data.compute().T), np.cov(x.T), rtol=0.15)

@@ -21,6 +21,7 @@ PRIORS = {
     "lognormal": fd.Lognormal(SMOOTH.with_std(0.5)),
     "bounded": fd.Bounded(fd.Independent().with_std(1.0), lower=0),
     "correlated bounded": fd.Bounded(SMOOTH.with_std(0.7), 0, 2.5),
+    "partly bounded": fd.Bounded(SMOOTH.with_std(0.7), pd.Series({0.0: 0.5, 1.0: -np.inf, 2.0: 0}).rename_axis("day")),
     "unknown lognormal": fd.Lognormal(SMOOTH.with_std(TAU)),
     "unknown bounded": fd.Bounded(fd.Independent().with_std(TAU), 0.2, 1.5),
 }
@@ -57,7 +58,7 @@ def test_the_quantile_map_is_that_of_scipy():
 
 
 @pytest.mark.parametrize("held", [0, 100])
-@pytest.mark.parametrize("name", ["correlated bounded", "unknown lognormal", "unknown bounded"])
+@pytest.mark.parametrize("name", ["correlated bounded", "partly bounded", "unknown lognormal", "unknown bounded"])
 def test_the_energy_is_the_density_of_the_state_in_other_variables(model_of, monkeypatch, name, held):
     monkeypatch.setattr(chains, "held_directions", lambda _: held)
     monkeypatch.setattr("fipsdask.inference.sampled.products.fit.MOST_ROUNDS", 1)
@@ -79,12 +80,12 @@ def test_the_energy_is_the_density_of_the_state_in_other_variables(model_of, mon
         state, numbers = np.split(fitted.values(position), [8])
         of_data, of_prior = target.split(target.scales.logs_of(numbers[None]))
         terms = target.likelihood.at(state[None], of_data), target.prior.at(state[None], of_prior, target.precision)
-        dense = terms[0].energy + terms[1].energy - target.scales.parameters.log_prior(numbers[None])
+        dense = terms[0].energy + terms[1].energy - target.scales.parameters.log_priors(numbers).sum()
         left.append(energy - dense[0] - np.square(spare(position[None])).sum() / 2 + np.linalg.slogdet(up - down)[1])
     assert np.ptp(left) < 1e-5
 
 
-@pytest.mark.parametrize("name", ["lognormal", "bounded", "correlated bounded"])
+@pytest.mark.parametrize("name", ["lognormal", "bounded", "correlated bounded", "partly bounded"])
 def test_the_mode_is_that_of_dense_matrices(model_of, name):
     model, none = model_of(problem(PRIORS[name], noise=0.01, level=0.05)), np.zeros(0)
     found = model.mode(1.0, none, none)

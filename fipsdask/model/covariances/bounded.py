@@ -82,7 +82,7 @@ def check_bounded(prior: Vector, covariance: Covariance) -> None:
     lower, upper = covariance.bounds
     is_fine = (covariance.matrix.diagonal() > 0) | ((lower <= prior.values) & (prior.values <= upper))
     require(is_fine, prior.values, prior.space, "a prior whose std is zero", "within its bounds")
-    correlated = dict(correlated_blocks(covariance))
+    correlated = [block for piece, _ in correlated_pieces(covariance) for block in covariance.pieces[piece].blocks]
     for block in covariance.blocks_of("bounded", prior.space):
         matrix = composites.submatrix(covariance.matrix, as_indices(prior.space.slices[block]))
         keys = varying.keys_of(matrix)
@@ -99,11 +99,10 @@ def check_bounded(prior: Vector, covariance: Covariance) -> None:
             )
 
 
-def correlated_blocks(covariance: Covariance) -> Iterator[tuple[str, Bounded]]:
-    """Yield each block that has both bounds and correlations, with its prior."""
-    space = covariance.space
-    for block in covariance.blocks_of("bounded", space):
-        own = as_indices(space.slices[block])
+def correlated_pieces(covariance: Covariance) -> Iterator[tuple[slice, Bounded]]:
+    """Yield each of a covariance's `pieces` that has both bounds and correlations, with its prior."""
+    for piece, space in covariance.pieces.items() if len(covariance.bounded) else ():
+        own = as_indices(piece)
         matrix = composites.submatrix(covariance.matrix, own)
         if np.isin(own, covariance.bounded).any() and np.bincount(matrix.groups()).max() > 1:
-            yield block, Bounded(Covariance(matrix, space.only(block)), *covariance.bounds[:, own])
+            yield piece, Bounded(Covariance(matrix, space), *covariance.bounds[:, own])

@@ -197,7 +197,9 @@ class Covariance(CovarianceModel):
         self.matrix = matrix if isinstance(matrix, CovarianceMatrix) else explicit(matrix, space)
         self.model = model  # what it was built from, where that is known
         self._mean = mean  # on which the covariance of a lognormal or bounded block depends
-        self.chains: dict[str, cut.Chains] = {}  # a Problem gives them to its bounded blocks that are correlated
+        self.chains: dict[
+            slice, cut.Chains
+        ] = {}  # a Problem gives them to the `pieces` that are bounded and correlated
 
     def structure(self, space: Space, role: Role) -> CovarianceMatrix:
         order = space.order_in(self.space, role.owner, role.name)
@@ -248,9 +250,12 @@ class Covariance(CovarianceModel):
 
     @cached_property
     def bounded(self) -> Ints:
-        """The positions of the elements with a bound, for which `matrix` is the covariance before the cut."""
+        """The positions of the elements that bounds cut: their own, or those of an element that they correlate with."""
         own = self._positions("bounded")
-        return own[np.isfinite(self.bounds[:, own]).any(axis=0)] if len(own) else own
+        if not len(own):
+            return own
+        groups, has_bound = self.matrix.groups()[own], np.isfinite(self.bounds[:, own]).any(axis=0)
+        return own[np.isin(groups, groups[has_bound])]
 
     @property
     def is_gaussian(self) -> bool:
@@ -262,15 +267,24 @@ class Covariance(CovarianceModel):
         return np.concatenate([np.zeros(0, int), *runs])
 
     @cached_property
+    def pieces(self) -> dict[slice, Space]:
+        """The blocks by their positions, or else the whole space if a matrix correlates different blocks."""
+        groups, slices = self.matrix.groups(), self.space.slices
+        if sum(len(np.unique(groups[own])) for own in slices.values()) > len(np.unique(groups)):
+            return {slice(0, self.space.size): self.space}
+        return {own: self.space.only(block) for block, own in slices.items()}
+
+    @cached_property
     def _moments(self) -> list[cut.Moments]:
-        """Those of each block of a prior that is not Gaussian. An Unknown remains only in a Gaussian block's."""
+        """Those of each piece of a prior that is not Gaussian. An Unknown remains only in a Gaussian piece's."""
         if self._mean is None:
             raise InputError("A Lognormal's or Bounded's covariance depends on its mean. Take it from a Problem.")
         found = []
-        for block, own in zip(self.space.blocks, map(as_indices, self.space.slices.values()), strict=True):
+        for piece in self.pieces:
+            own = as_indices(piece)
             matrix, mean = composites.submatrix(self.matrix, own), self._mean[own]
-            if block in self.chains:
-                found.append(cut.of_draws(self.chains[block].states))
+            if piece in self.chains:
+                found.append(cut.of_draws(self.chains[piece].states))
             elif np.isin(own, self.bounded).any():
                 found.append(cut.of_independent(matrix, mean, self.bounds[:, own]))
             elif np.isin(own, self.lognormal).any():
