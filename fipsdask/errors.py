@@ -1,5 +1,8 @@
 """The errors that users can act on. The command line shows these without a traceback."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
 
 class FipsdaskError(Exception):
     """The base of every error whose message says what to change.
@@ -148,3 +151,17 @@ class NotFiniteError(InputError):
 
     def __str__(self) -> str:
         return f"The operator holds {self.value} at row {self.row}, column {self.column}."
+
+
+@contextmanager
+def prefixed(words: str) -> Iterator[None]:
+    """Start the message of an InputError with some words, such as the name of its file."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{words}{error}") from None
+
+
+def within(section: str) -> AbstractContextManager[None]:
+    """Say in which section of the run file a fault lies."""
+    return prefixed(f"In [{section}]: ")

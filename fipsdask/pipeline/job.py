@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fipsdask.countries import Country
-from fipsdask.errors import InputError, PlanError
+from fipsdask.errors import InputError, PlanError, within
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model import aggregate
 from fipsdask.model.names import suggestion
@@ -38,7 +38,6 @@ from fipsdask.study.scenarios import folder_of
 from fipsdask.study.settings.fluxes import AUTO
 from fipsdask.study.settings.results import DrawSettings
 from fipsdask.study.settings.schema import RunFile
-from fipsdask.study.settings.text import within
 from fipsdask.study.sources import Source, open_source
 from fipsdask.study.tables import aggregates
 from fipsdask.study.tables.tables import Tables

@@ -15,8 +15,7 @@ from fipsdask.runtime.sharing import shared
 from fipsdask.store.manifest import Reader, checksum
 from fipsdask.study.objects import digest_of_problem
 from fipsdask.study.settings.schema import Settings
-from fipsdask.study.settings.spelling import spelled_out
-from fipsdask.study.settings.values import InMemory
+from fipsdask.study.settings.values import InMemory, spelled_out
 
 FILE = "run.json"
 

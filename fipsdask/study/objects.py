@@ -19,7 +19,7 @@ import pandas as pd
 import xarray as xr
 import xxhash
 
-from fipsdask.errors import FipsdaskError, InputError
+from fipsdask.errors import FipsdaskError, InputError, within
 from fipsdask.linalg.arrays import cut
 from fipsdask.problem import Problem
 from fipsdask.readers.paths import as_path
@@ -32,7 +32,6 @@ from fipsdask.store.manifest import GROUP_NAME, Reader, checksum
 from fipsdask.study import conversions
 from fipsdask.study.settings.scenarios import Scenario
 from fipsdask.study.settings.schema import Settings
-from fipsdask.study.settings.text import within
 from fipsdask.study.settings.values import InMemory, Section
 
 SLAB_BYTES = 2**26

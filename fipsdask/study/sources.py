@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from fipsdask.errors import within
 from fipsdask.problem import open_problem
 from fipsdask.readers.paths import stamps_below
 from fipsdask.runtime.places import Store
@@ -19,7 +20,6 @@ from fipsdask.study.objects import digest_of_problem
 from fipsdask.study.reading import Reading
 from fipsdask.study.settings.output import OWN
 from fipsdask.study.settings.schema import Settings
-from fipsdask.study.settings.text import within
 from fipsdask.study.settings.values import InMemory
 
 # Keys that are known to leave an assembled H as it is. After a change to any other, H is copied again.

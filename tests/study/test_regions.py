@@ -191,3 +191,11 @@ def test_a_crop_and_its_regions_reach_across_the_date_line(lon):
 def test_faults_are_named_before_reading(campaign, keys, message):
     with pytest.raises(InputError, match=message):
         prepare(load(campaign.run_file(sector=f'std = "50%"\n{keys}')))
+
+
+def test_the_totals_that_a_crop_cuts_are_named():
+    settings = fd.examples.study_settings()
+    flux = settings["sectors"]["farms"]["files"]
+    halves = {"halves": {"mask": (1 + (flux.lon > -1.5) + 0 * flux).rename("region").drop_attrs()}}
+    study = fd.Study(settings | {"totals": halves, "state": {"crop": [50, 54, -4, -0.5]}})
+    assert "In the table halves, the stds of 2 leave out their flux beyond the crop." in study.notes

@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from fipsdask.errors import InputError
+from fipsdask.errors import InputError, within
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.model import labels
 from fipsdask.model.names import suggestion
@@ -18,7 +18,6 @@ from fipsdask.pipeline.products import measures, rows
 from fipsdask.pipeline.products.measures import Measure
 from fipsdask.runtime.graphs import task_name
 from fipsdask.study.settings.results import Derived
-from fipsdask.study.settings.text import within
 
 YEAR = pd.Timedelta(days=365.25)
 

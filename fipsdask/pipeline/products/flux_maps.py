@@ -15,7 +15,7 @@ from fipsdask.linalg.arrays import Floats, Ints, offsets, spans
 from fipsdask.pipeline.products.spreads import Spreads
 from fipsdask.study.fluxes.emissions import Emissions
 from fipsdask.study.fluxes.sectors import GriddedSector
-from fipsdask.study.tables.weights import first_elements, slabs
+from fipsdask.study.tables.weights import slabs
 
 TOTAL = "total"
 
@@ -36,7 +36,7 @@ def maps(emissions: Emissions, spreads: Spreads) -> Iterator[tuple[str, Floats]]
     recipe, posterior = emissions.recipe, spreads.posterior
     steps, solved = recipe.steps.cut(recipe.period), [sector for sector in recipe.sectors if sector.count]
     places = {
-        sector.name: first_elements(emissions, sector, np.array(list(steps)))[:, None] + np.arange(sector.count)
+        sector.name: emissions.start(sector, np.array(list(steps)))[:, None] + np.arange(sector.count)
         for sector in solved
     }
     pairs = [_pairs(a, b, places) for a, b in combinations(solved, 2)]

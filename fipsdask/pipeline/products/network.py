@@ -6,14 +6,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from fipsdask.errors import InputError, NotGaussianError, PlanError
+from fipsdask.errors import InputError, NotGaussianError, PlanError, within
 from fipsdask.pipeline.job import Job
 from fipsdask.pipeline.products.extras import chosen_tables, is_cheap, is_free, row_names, stacked, text_of
 from fipsdask.pipeline.products.sheets import ResultTable
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.solvers.statistics.sample import share_of
 from fipsdask.study.settings.results import Worth
-from fipsdask.study.settings.text import within
 from fipsdask.study.tables import aggregates
 
 MOST_SITES = 50  # of a run that does not ask for their worth

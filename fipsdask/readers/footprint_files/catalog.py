@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fipsdask import gases
-from fipsdask.errors import InputError
+from fipsdask.errors import InputError, prefixed
 from fipsdask.linalg.arrays import Floats
 from fipsdask.readers.footprint_files import name, pystilt, stilt
 from fipsdask.readers.footprint_files.layers import Layers, Receptors, Spans
@@ -64,10 +64,8 @@ class File:
         if self.is_empty:
             return stilt.empty(grid)
         own = name.read(self.path, which, self.is_resolved) if self.time is None else stilt.read(self.path, self.time)
-        try:
+        with prefixed(f"{self.path}: "):
             return own.on(grid)
-        except InputError as error:
-            raise InputError(f"{self.path}: {error}") from None
 
 
 def find(paths: Paths) -> list[Path]:

@@ -100,12 +100,9 @@ def stated_in(file: Any, source: Any) -> Stated | None:
         return _stated(receptor, netcdf.attribute(source, "stilt_footprint") or "{}")
     if not (receptor := netcdf.attribute(file, "receptor") or "").startswith("{"):
         return None
-    settings = {key: json.loads(text) for key in ("time_integrate", "transforms") if (text := _text(file, key))}
+    texts = {key: netcdf.attribute(file, key) for key in ("time_integrate", "transforms")}
+    settings = {key: json.loads(text.lower()) for key, text in texts.items() if text}
     return _stated(receptor, json.dumps(settings))
-
-
-def _text(file: Any, key: str) -> str:
-    return (netcdf.attribute(file, key) or "").lower()
 
 
 def _stated(receptor: str | bytes, settings: str | bytes) -> Stated:

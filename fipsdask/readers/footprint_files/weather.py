@@ -10,6 +10,7 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.model.names import match, suggestion
 from fipsdask.readers import netcdf
 from fipsdask.readers.fills import without_fills
+from fipsdask.readers.footprint_files.pystilt import is_parquet
 from fipsdask.readers.footprint_files.stilt import EMPTY
 
 # ACRG's older names, and those of CF that newer files have. Either finds both.
@@ -25,6 +26,8 @@ def read_weather(path: Path, names: Iterable[str], count: int) -> dict[str, tupl
     """Return each variable's value at each of a file's `count` receptors, and its units."""
     if path.name.endswith(EMPTY):
         return dict.fromkeys(names, (np.full(count, np.nan), None))
+    if is_parquet(path):
+        raise InputError(f'{path} holds no weather. For a column of the observations, add of = "observations".')
     found = {}
     with netcdf.opened(path) as file:
         clock = netcdf.time_dimension(file, list(file.dimensions))

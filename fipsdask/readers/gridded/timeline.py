@@ -1,7 +1,7 @@
 """The time steps of gridded files: when each starts and ends, and where it lies."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -69,12 +69,12 @@ class Timeline:
 
     def during(self, start: np.datetime64, end: np.datetime64) -> Timeline:
         """Return a single step that holds only for a period."""
-        return Timeline(self.paths, self.files, self.positions, np.array([start]), np.array([end]))
+        return replace(self, starts=np.array([start]), ends=np.array([end]))
 
     def held(self) -> Timeline:
         """Return these steps, each lasting until the next, and the first and the last without end."""
         starts = np.append(self.EARLIEST, self.starts[1:])
-        return Timeline(self.paths, self.files, self.positions, starts, np.append(starts[1:], self.LATEST))
+        return replace(self, starts=starts, ends=np.append(starts[1:], self.LATEST))
 
     def repeated(self, start: np.datetime64, end: np.datetime64) -> Timeline:
         """Return these steps, with their first year repeated back to `start` and their last on to `end`."""

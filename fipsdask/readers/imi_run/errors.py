@@ -11,7 +11,7 @@ import numpy as np
 from fipsdask.errors import InputError
 from fipsdask.readers.imi_run.config import Config
 
-RETRIEVAL_ERROR, RETRIEVAL_CORRELATION, TRANSPORT_ERROR = 15.0, 0.55, 4.5
+RETRIEVAL_ERROR = 15.0
 MOST_MEMBERS = 1000
 
 
@@ -23,8 +23,8 @@ class Choices:
     obs_error: float | None = None
     boundary_error: float | None = None
     oh_error: float | None = None
-    retrieval_correlation: float = RETRIEVAL_CORRELATION
-    transport_error: float = TRANSPORT_ERROR
+    retrieval_correlation: float = 0.55
+    transport_error: float = 4.5
     buffer_error: float | None = None
     gamma: float | None = None
     lognormal: bool | None = None

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from fipsdask import units
+from fipsdask.linalg.arrays import Ints
 from fipsdask.model.labels import counted
 from fipsdask.model.vector import Vector
 from fipsdask.readers.gridded.grid import Grid
@@ -30,8 +32,8 @@ class Emissions:
     def sectors(self) -> dict[str, GriddedSector]:
         return {sector.name: sector for sector in self.recipe.sectors}
 
-    def start(self, sector: GriddedSector, number: int) -> int:
-        """Return the position in the state of a step's first element."""
+    def start(self, sector: GriddedSector, number: int | Ints) -> Any:
+        """Return the position in the state of the first element of a step, or of each of some steps."""
         return self.prior.space.slices[sector.name].start + (number - self.numbers.start) * sector.count
 
     def moves(self, first: int, count: int) -> list[list[int]]:

@@ -8,7 +8,7 @@ from uuid import UUID, uuid4
 import numpy as np
 
 from fipsdask import units
-from fipsdask.errors import InputError
+from fipsdask.errors import InputError, prefixed
 from fipsdask.linalg.arrays import Floats, Ints, Sparse
 from fipsdask.readers.gridded.fields import Field
 from fipsdask.readers.gridded.grid import Grid
@@ -60,10 +60,8 @@ class Inventory:
 
     @classmethod
     def on(cls, grid: Grid, field: Field, conversions: list[Conversion]) -> Inventory:
-        try:
+        with prefixed(f"{field.timeline.paths[0]}: "):
             return cls(field, field.timeline, conversions, *grid.shares(field.grid), uuid4())
-        except InputError as error:
-            raise InputError(f"{field.timeline.paths[0]}: {error}") from None
 
     @shared(lambda self, settings, period: (self, _files_keys(settings), period))
     def extended(self, settings: InventoryFiles, period: Period) -> Inventory:

@@ -8,13 +8,12 @@ import pandas as pd
 from scipy import sparse
 
 from fipsdask import countries
-from fipsdask.errors import InputError
+from fipsdask.errors import InputError, within
 from fipsdask.linalg.arrays import Floats, Ints, Sparse, combine
 from fipsdask.model.names import match, suggestion
 from fipsdask.readers.gridded.grid import Grid
 from fipsdask.readers.gridded.masks import Mask
 from fipsdask.study.settings.fluxes import Totals
-from fipsdask.study.settings.text import within
 
 MOST_NAMED = 8
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fipsdask.errors import InputError
+from fipsdask.errors import InputError, within
 from fipsdask.linalg.arrays import Sparse, offsets
 from fipsdask.linalg.covariances import varying
 from fipsdask.model.covariances.blockwise import as_model
@@ -33,7 +33,6 @@ from fipsdask.study.footprints.usable import explain_emptiness, notes_on, usable
 from fipsdask.study.observations.filters import LeftOut
 from fipsdask.study.observations.means import by_window
 from fipsdask.study.settings.output import OWN
-from fipsdask.study.settings.text import within
 from fipsdask.study.validation import HeldOut
 
 logger = logging.getLogger(__name__)

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fipsdask.linalg.arrays import Floats, Ints, Sparse
+from fipsdask.errors import within
+from fipsdask.linalg.arrays import Floats, Sparse
 from fipsdask.readers.footprint_files.edges import EDGES
 from fipsdask.study.footprints import covariances
 from fipsdask.study.footprints.survey import Survey
 from fipsdask.study.observations.filters import LeftOut, without
 from fipsdask.study.settings.background import Offsets
-from fipsdask.study.settings.text import within
 from fipsdask.study.steps import Steps
 
 EDGE_NAMES = ("north", "east", "south", "west")
@@ -54,7 +54,8 @@ def backgrounds(survey: Survey, rows: pd.DataFrame) -> Iterator[tuple[str, Eleme
         with within(survey.settings.section("background.boundary")):
             spread = covariances.of_background(section.boundary, name, None)
         columns = len(EDGES) * codes[:, None] + np.arange(len(EDGES))
-        entries = _placed(rows[list(EDGES)].to_numpy(), columns, len(labels))
+        parts = rows[list(EDGES)].to_numpy().ravel(), columns.ravel(), len(EDGES) * np.arange(len(rows) + 1)
+        entries = sparse.csr_array(parts, (len(rows), len(labels)))
         yield name, Elements(labels, np.ones(len(labels)), spread, entries)
     if len(rows) and section.offsets is not None:
         yield survey.settings.named("offset"), _offsets(survey, section.offsets, rows)
@@ -90,8 +91,3 @@ def _offsets(survey: Survey, section: Offsets, rows: pd.DataFrame) -> Elements:
 def _starts(survey: Survey, rows: pd.DataFrame, step: Any) -> pd.DatetimeIndex:
     steps = Steps.of(step, survey.settings.state.start)
     return pd.DatetimeIndex(steps.starts(steps.at(rows["time"].to_numpy()), survey.period))
-
-
-def _placed(values: Floats, columns: Ints, width: int) -> Sparse:
-    starts = np.arange(len(values) + 1) * values.shape[1]
-    return sparse.csr_array((values.ravel(), columns.ravel(), starts), (len(values), width))

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from fipsdask import units
+from fipsdask.errors import within
 from fipsdask.linalg.arrays import Floats, Ints, Sparse, offsets
 from fipsdask.linalg.blocks import Block
 from fipsdask.model.operators.matrices import Matrix, arrange
@@ -36,7 +37,6 @@ from fipsdask.study.footprints.baselines import Baselines
 from fipsdask.study.footprints.receptors import check_layers
 from fipsdask.study.footprints.recipe import Recipe
 from fipsdask.study.footprints.survey import Survey
-from fipsdask.study.settings.text import within
 from fipsdask.study.steps import SECOND, Period
 
 VERSION = version("fipsdask")  # another may read the same files better

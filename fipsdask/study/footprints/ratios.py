@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -59,7 +60,8 @@ def _mapped(ratio: Ratio, usual: float, sector: GriddedSector, gas: units.Gas, m
     field = Field.open([ratio.map], ratio.variable, positive="up")
     if len(field.timeline.starts) > 1:
         raise InputError(f"{ratio.map} has several times, but a ratio is fixed. Give one map.")
-    factor = _molar(ratio.units or field.meanings[0].units, gas, main, str(ratio.map))
+    molar = partial(_molar, gas=gas, main=main, what=str(ratio.map))
+    factor = molar(*units.in_force(ratio.units, {ratio.map: field.meanings[0].units}, molar))
     down, across = sector.grid.shares(field.grid)
     rows, columns = map(np.arange, field.grid.shape)
     (values,) = field.read(0, slice(0, 1), rows, columns, Conversion(np.array([factor]), is_per_cell=False))

@@ -25,7 +25,7 @@ from fipsdask.study.fluxes.sectors import GriddedSector
 from fipsdask.study.footprints.meeting import has_daily_cycle
 from fipsdask.study.observations.columns import with_extent
 from fipsdask.study.settings.measurements import Footprints
-from fipsdask.study.settings.spelling import spelled_out
+from fipsdask.study.settings.values import spelled_out
 
 USUAL_PERIOD = HOUR  # STILT's files state none
 LONG_LIVED, YEAR_HOURS = {"co2", "ch4", "n2o", "sf6"}, 8766

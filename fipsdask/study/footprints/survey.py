@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fipsdask.durations import Months
-from fipsdask.errors import InputError
+from fipsdask.errors import InputError, within
 from fipsdask.readers.footprint_files.catalog import File, places
 from fipsdask.readers.gridded.grid import Grid
 from fipsdask.study import sizes
@@ -20,7 +20,6 @@ from fipsdask.study.footprints.recipe import Recipe
 from fipsdask.study.observations.chosen import Chosen, check_names, choose
 from fipsdask.study.settings.fluxes import AUTO, State
 from fipsdask.study.settings.schema import Settings
-from fipsdask.study.settings.text import within
 from fipsdask.study.steps import SECOND, Period, Steps
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from fipsdask.errors import within
 from fipsdask.model.labels import counted
 from fipsdask.readers.footprint_files.edges import EDGES
 from fipsdask.study.footprints import influence
@@ -13,7 +14,6 @@ from fipsdask.study.footprints.baselines import completed
 from fipsdask.study.footprints.survey import Survey
 from fipsdask.study.observations.filters import LeftOut, of_local_influence, without
 from fipsdask.study.observations.means import well_covered
-from fipsdask.study.settings.text import within
 from fipsdask.study.steps import Period
 
 

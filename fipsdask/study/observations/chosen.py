@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fipsdask import gases
-from fipsdask.errors import InputError
+from fipsdask.errors import InputError, within
 from fipsdask.model.names import suggestion
 from fipsdask.readers.footprint_files.catalog import File, places
 from fipsdask.runtime.sharing import shared
@@ -21,8 +21,7 @@ from fipsdask.study.observations.sites import are_among, by_site, check_known
 from fipsdask.study.observations.unobserved import Offered
 from fipsdask.study.settings.choosing import Filter
 from fipsdask.study.settings.schema import Settings
-from fipsdask.study.settings.spelling import spelled_out
-from fipsdask.study.settings.text import within
+from fipsdask.study.settings.values import spelled_out
 from fipsdask.study.steps import Period
 
 # Within one period, scenarios that differ only in these keys match the same observations to the same footprints.

@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 
 from fipsdask import units
-from fipsdask.errors import InputError
+from fipsdask.errors import InputError, within
 from fipsdask.linalg.arrays import Floats
 from fipsdask.readers.footprint_files.catalog import File
 from fipsdask.readers.footprint_files.weather import read_weather
 from fipsdask.readers.observation_files.records import Records
 from fipsdask.study.observations.sites import are_among, own_of
 from fipsdask.study.settings.choosing import Filter
-from fipsdask.study.settings.text import within
 
 type LeftOut = Counter[tuple[str, str]]  # by what it is, and the reason
 

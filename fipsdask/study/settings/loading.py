@@ -9,7 +9,7 @@ from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import ValidationError
 
-from fipsdask.errors import InputError
+from fipsdask.errors import InputError, prefixed
 from fipsdask.model.names import suggestion
 from fipsdask.readers.tables.encoding import read_text
 from fipsdask.study.settings import scenarios, schema
@@ -57,10 +57,8 @@ def checked[S: Section](kind: type[S], keys: Any, prefix: str = "", **context: A
         raise refusal(kind, error, prefix) from None
     if named is None:
         return found
-    try:
+    with prefixed(prefix):
         scenarios.check_names(named)
-    except InputError as error:
-        raise InputError(f"{prefix}{error}") from None
     assert isinstance(found, schema.Settings)
     each = {name: _scenario(name, changes, keys, found, prefix, context) for name, changes in named.items()}
     return found.model_copy(update={"scenarios": each})
@@ -73,10 +71,8 @@ def _scenario(
     if isinstance(changes, scenarios.Scenario):
         return changes
     prefix += f"In [scenarios.{name}]: "
-    try:
+    with prefixed(prefix):
         merged = scenarios.keys_of(keys, changes)
-    except InputError as error:
-        raise InputError(f"{prefix}{error}") from None
     try:
         found = checked(type(main), merged, prefix, **context)
     except InputError as error:

@@ -103,6 +103,15 @@ def plain(value: Any) -> Any:
     return list(map(plain, value)) if is_listed else value
 
 
+def spelled_out(value: object) -> object:
+    """Return each key's value, and whether it was given: one that was left out can be taken from a user's files."""
+    if isinstance(value, BaseModel):
+        return [[key, key in value.model_fields_set, spelled_out(own)] for key, own in value]
+    if isinstance(value, dict):
+        return [[key, spelled_out(own)] for key, own in value.items()]
+    return list(map(spelled_out, value)) if isinstance(value, list) else repr(value)
+
+
 def _is_labelled(value: Any) -> bool:
     """Whether a value is a table or an array of pandas or xarray, which are slow to import."""
     return hasattr(type(value), "to_xarray") or hasattr(type(value), "to_dataframe")

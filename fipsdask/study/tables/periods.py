@@ -14,6 +14,7 @@ from fipsdask.durations import DAY, Months
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.model import grouping
 from fipsdask.model.space import Space
+from fipsdask.readers.footprint_files import layers
 from fipsdask.study import sizes
 from fipsdask.study.fluxes.emissions import Emissions
 from fipsdask.study.settings.schema import Settings
@@ -59,8 +60,8 @@ class Calendar:
             begin, end = self._spans(block, space[block])
             first = np.searchsorted(starts, begin, "right") - 1
             counts = (np.searchsorted(starts, end) - first if is_mean else 1) * (begin < end)
-            own = np.repeat(np.arange(len(begin)), counts)
-            periods = first[own] + np.arange(len(own)) - np.searchsorted(own, own)
+            own, ranks = layers.pieces(counts)
+            periods = first[own] + ranks
             period_begin, period_end = edges[periods], edges[periods + 1]
             step_begin, step_end = begin[own], end[own]
             shared_begin, shared_end = np.maximum(step_begin, period_begin), np.minimum(step_end, period_end)

@@ -5,16 +5,15 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from fipsdask.errors import InputError
+from fipsdask.errors import InputError, within
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.study.built import Built, Outline
-from fipsdask.study.fluxes.regions import Regions
+from fipsdask.study.fluxes.regions import MOST_NAMED, Regions
 from fipsdask.study.settings.fluxes import Totals
 from fipsdask.study.settings.results import Aggregate
 from fipsdask.study.settings.schema import Settings
-from fipsdask.study.settings.text import within
 from fipsdask.study.tables import aggregates
 from fipsdask.study.tables.periods import Calendar
 from fipsdask.study.tables.totals import TotalsTable
@@ -73,6 +72,9 @@ class Tables:
         for name, table in self.totals.items():
             if share := table.regions.partial:
                 notes.append(f"The table {name} counts only what lies on the grid, which by area is {share}.")
+            if built.emissions and (cut := table.cropped(built.emissions)):
+                listed = ", ".join(cut[:MOST_NAMED]) + ", .." * (len(cut) > MOST_NAMED)
+                notes.append(f"In the table {name}, the stds of {listed} leave out their flux beyond the crop.")
             notes += [f"In the table {name}, one period is a mean over only {part}." for part in table.partial]
         for name, own in self.settings.aggregates.items():
             blocks = self.aggregates[name].rows.blocks

@@ -58,6 +58,12 @@ class TotalsTable:
         """Whether each row is that of a group of regions."""
         return np.arange(self.rows.size) % len(self.regions.names) >= len(self.ungrouped.names)
 
+    def cropped(self, emissions: Emissions) -> list[str]:
+        """Return the regions of a mask that reach beyond a sector's crop, where the flux counts with no std."""
+        sectors = [emissions.sectors[name] for names in self.groups for name in names]
+        fixed = sum((own.domain & (own.elements < 0) for own in sectors if own.cropped), np.zeros(emissions.grid.size))
+        return list(map(str, self.ungrouped.names[self.ungrouped.shares @ fixed > 0])) if self.settings.mask else []
+
     def weights(self, emissions: Emissions) -> tuple[Operator, Floats]:
         """Return W and a constant, such that the totals are Wx + constant."""
         groups = [[emissions.sectors[name] for name in names] for names in self.groups]

@@ -35,7 +35,7 @@ def totals_over(
             if sector.count:
                 weights = durations[some, None] * (overlaps @ sector.leverage(fluxes).T).T
                 rows = owners[some, None] * count + regions
-                columns = first_elements(emissions, sector, numbers[some])[:, None] + elements
+                columns = emissions.start(sector, numbers[some])[:, None] + elements
                 parts.append((weights.ravel(), rows.ravel(), columns.ravel()))
     weights, rows, columns = map(np.concatenate, zip(*parts, strict=True))
     W = sparse.csr_array((weights, (rows, columns)), (totals.size, len(emissions.prior)))
@@ -47,11 +47,6 @@ def slabs(sector: GriddedSector, periods: Sequence[Period]) -> Iterator[tuple[sl
     """Yield a run of the periods, and the inventory's mean over each of them: period x cell."""
     for some in cut(len(periods), SLAB_ENTRIES // sector.grid.size):
         yield some, np.array([sector.inventory.mean(period) for period in periods[some]])
-
-
-def first_elements(emissions: Emissions, sector: GriddedSector, numbers: Ints) -> Ints:
-    """Return the position in the state of a sector's first element in each of some steps."""
-    return emissions.start(sector, 0) + numbers * sector.count
 
 
 def _overlaps(areas: Sparse, sector: GriddedSector) -> tuple[Ints, Ints, Sparse]:
