@@ -1,8 +1,8 @@
 """A year of a national network of towers: from its files to the report, and under ten scenarios."""
 
-import shutil
 import statistics
 import time
+from uuid import uuid4
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from benchmarks.harness import Setting, cluster, process_pool, report_ratio, sec
 from benchmarks.towers import BACKGROUND, COARSEN, MODEL_STD, PRIOR_STD, SITES, Network, by_hand
 
 RUN = """
-output = "result"
+output = "result-{token}"
 species = "ch4"
 molar_mass = 16.0425
 footprints = {{ files = "feet/*.nc" }}
@@ -34,11 +34,10 @@ SCENARIOS = [
 
 
 def _run(network: Network, address: str, keys: dict[str, object]) -> dict[str, pd.DataFrame]:
-    """Write a run file with some more keys, and run it from nothing."""
-    shutil.rmtree(network.folder / "result", ignore_errors=True)
+    """Write a run file with some more keys, and run it into a new folder, so that deleting the last is not timed."""
     lines = [f"{key} = {_toml(value)}" for key, value in keys.items()]
     (path := network.folder / "run.toml").write_text(
-        RUN.format(address=address, background=BACKGROUND) + "\n".join(lines)
+        RUN.format(token=uuid4().hex, address=address, background=BACKGROUND) + "\n".join(lines)
     )
     with fd.Run(path) as run:
         run.publish()
