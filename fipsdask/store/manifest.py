@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,6 +28,7 @@ FORMAT = 2  # which only adds to version 1
 GROUP_NAME = re.compile(r"data-[0-9a-f]{12}")
 PART_NAME = re.compile(r"part-[0-9a-f]{12}")
 ROOT_FILE, LOCK_FILE = "zarr.json", ".lock"
+FLUSHERS = 16  # threads, whose files a disk commits together
 
 
 def checksum(content: object) -> str:
@@ -168,17 +170,17 @@ def tidying(store: Path) -> Iterator[None]:
 
 def flush(folder: Path) -> None:
     """Wait until a folder's files are on the disk."""
-    _flush(*folder.rglob("*"), folder)
+    with ThreadPoolExecutor(FLUSHERS) as pool:
+        list(pool.map(_flush, [*folder.rglob("*"), folder]))
 
 
-def _flush(*paths: Path) -> None:
-    for path in paths:
-        if path.is_file() or os.name == "posix":
-            descriptor = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+def _flush(path: Path) -> None:
+    if path.is_file() or os.name == "posix":
+        descriptor = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def peek(store: Store) -> Entry:
