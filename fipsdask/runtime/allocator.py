@@ -45,3 +45,4 @@ def reusing_large_buffers() -> Iterator[None]:
         _set(SMALL)
         if library := _glibc():
             library.malloc_trim(0)
+            bytearray(2**20)  # the top of a thread's heap goes back only when a buffer is freed

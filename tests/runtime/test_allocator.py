@@ -28,3 +28,32 @@ def test_buffers_are_reused_unless_the_user_chose_otherwise():
 
     usual = defaults["distributed"]["nanny"]["pre-spawn-environ"]["MALLOC_TRIM_THRESHOLD_"]
     assert 20 * faults(usual) < faults(0)
+
+
+LARGE_BUFFERS = """
+import resource, threading, psutil
+from fipsdask.runtime.allocator import reuse_small_buffers, reusing_large_buffers
+
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(20):
+        b"x" * 2**24
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+def task():
+    reuse_small_buffers()
+    before = psutil.Process().memory_info().rss
+    print(reusing_large_buffers()(faults)(), psutil.Process().memory_info().rss - before, faults())
+
+threading.Thread(target=task).start()
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the setting is glibc's")
+def test_large_buffers_are_reused_in_a_workers_thread_and_then_handed_back():
+    environment = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
+    within, kept, after = map(
+        int, subprocess.check_output([sys.executable, "-c", LARGE_BUFFERS], env=environment).split()
+    )
+    assert 5 * within < after
+    assert kept < 2**23
