@@ -62,7 +62,8 @@ class Tracker:
                 self._read += before.rows
                 self._stage = _Stage(stage, now, total, expected=self._expected.pop(stage, None) or None)
                 self._pass = self._stage if self._stage.expected else self._pass
-            self._stage.done, self._stage.ended = done, now if done == total else None
+            if (stage, total) == (self._stage.name, self._stage.tasks):  # of stages side by side, the latest is shown
+                self._stage.done, self._stage.ended = done, now if done == total else None
 
     def enter_phase(self, name: str, planned: Mapping[str, float]) -> None:
         """Begin one of the `planned` phases, unless the run has come that far already."""

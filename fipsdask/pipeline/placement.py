@@ -18,11 +18,13 @@ from fipsdask.runtime.clusters.supervision import Waiting, await_worker, supervi
 from fipsdask.runtime.places import Store, remove_tree
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.scratch import DiskScratch, Scratch
+from fipsdask.runtime.sharing import shared
 from fipsdask.store.manifest import checksum
 from fipsdask.study.settings.cluster import QUEUE_KEYS, Cluster
 from fipsdask.study.settings.schema import RunFile
 
 
+@shared(repr)
 def resources_of(cluster: Cluster) -> Resources:
     """Return the workers to plan for. An existing scheduler is asked for what is not given, and nothing is started."""
     if cluster.kind == "local":

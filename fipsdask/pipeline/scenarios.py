@@ -6,16 +6,19 @@ import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from threading import Lock
 from typing import cast
 
 from fipsdask.pipeline import record, stages
 from fipsdask.pipeline.bucket import output_for
+from fipsdask.pipeline.forecast.plan import RunPlan
 from fipsdask.pipeline.job import Job, Prepared, checkpoints_of, job_for, prepare, workdir_of
 from fipsdask.pipeline.outcome import Outcome
 from fipsdask.pipeline.products.network import network
 from fipsdask.pipeline.products.resolution import resolution
 from fipsdask.pipeline.products.results import tables_of
 from fipsdask.pipeline.products.simulation import Simulated, simulate
+from fipsdask.runtime.lanes import in_lanes
 from fipsdask.runtime.places import Store
 from fipsdask.runtime.s3 import S3Path
 from fipsdask.runtime.sharing import sharing
@@ -25,6 +28,9 @@ from fipsdask.study.scenarios import FOLDER, folder_of, named, read_footprints
 from fipsdask.study.settings.schema import RunFile
 
 logger = logging.getLogger(__name__)
+
+LANES = 3  # small scenarios that are solved at a time
+SMALL_SECONDS, SMALL_BYTES = 3.0, 5e8  # of a solve, and of the run's own process
 
 
 def prepare_scenario(main: RunFile, name: str) -> Prepared:
@@ -64,19 +70,25 @@ class Scenarios:
 
     def solve(self, main: Job) -> dict[str, Outcome]:
         """Return the outcome of each. The main problem must have been solved, for them to share its statistics."""
-        latest: dict[frozenset[str], Store] = {}  # the last checkpoints that were made from some parts of the store
-        for name in list(self._waiting):
+        latest: dict[tuple[int, frozenset[str]], Store] = {}  # each lane's last checkpoints of some parts of the store
+        reading = Lock()
+
+        def solve_one(name: str, lane: int) -> None:
             with named((prepared := self._waiting[name]).settings):
                 source, checkpoints = prepared.source, checkpoints_of(prepared.settings)
                 # Where the main problem has a store of the user's, the output has none to add parts to.
                 keep = main.source.keep and source.keep
-                job = job_for(prepared, (keep or source.read)(self._output.problem))
+                with reading:
+                    job = job_for(prepared, (keep or source.read)(self._output.problem))
                 if job.plan.method == "state":
-                    _lend({checkpoints_of(self._main), latest.get(job.built.parts, checkpoints)}, checkpoints)
+                    _lend({checkpoints_of(self._main), latest.get((lane, job.built.parts), checkpoints)}, checkpoints)
                 self._done[name] = self._solved(name, job)
                 stages.finish(job)
-            latest[job.built.parts] = checkpoints
+            latest[lane, job.built.parts] = checkpoints
             del self._waiting[name]
+
+        are_small = all(_is_small(own.plan) for own in self._waiting.values())
+        in_lanes(solve_one, list(self._waiting), LANES if are_small else 1)
         return {name: self._done[name] for name in self._inputs}
 
     def clear_up(self) -> None:
@@ -95,6 +107,12 @@ class Scenarios:
         tables = tables_of(job, posterior, simulated)
         tables |= dict([*network(job, posterior).tables(job.units), *resolution(job, posterior).tables()])
         return Outcome.of(job, posterior, tables).kept(self._folder(name), self._inputs[name], tables)
+
+
+def _is_small(plan: RunPlan) -> bool:
+    """A larger solve keeps the workers busy by itself, and has the memory and the scratch folder planned for it."""
+    seconds = sum(own for stage, own in plan.stages.items() if stage not in ("start", "reading", "publishing"))
+    return seconds <= SMALL_SECONDS and plan.client_bytes <= SMALL_BYTES
 
 
 def _lend(lenders: Iterable[Store], borrower: Store) -> None:

@@ -5,10 +5,10 @@ Parallelism comes from tasks alone: wherever several may run at once, BLAS has o
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from graphlib import TopologicalSorter
-from typing import Any
+from typing import Any, cast
 from uuid import uuid4
 
 import dask.array as da
@@ -106,13 +106,17 @@ def run_in_order(stage: str, graph: Mapping[Any, Task]) -> list[Any]:
 @contextmanager
 def _stage(stage: str) -> Iterator[None]:
     try:
-        with distributed.span(stage) as span, _blas().limit(limits=1):
+        with distributed.span(stage) as span, one_blas_thread():
             progress.enter_span(span)
             yield
     except distributed.KilledWorker as error:
         raise PlanError(
             f"Workers died again and again in the stage '{stage}', most likely out of memory: {error}"
         ) from None
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    return cast(AbstractContextManager[Any], _blas().limit(limits=1))
 
 
 @cache

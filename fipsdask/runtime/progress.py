@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from threading import RLock
 from typing import Protocol, runtime_checkable
 
 type Watcher = Callable[[str, int, int], None]
 """Called with a stage's name, its finished tasks and all its tasks: first with none finished."""
 
 _watchers: ContextVar[tuple[Watcher, ...]] = ContextVar("watchers", default=())
+_reporting = RLock()  # since stages may run side by side
 
 
 @contextmanager
@@ -24,8 +26,9 @@ def watching(watcher: Watcher) -> Iterator[None]:
 
 
 def report(stage: str, done: int, total: int) -> None:
-    for watcher in _watchers.get():
-        watcher(stage, done, total)
+    with _reporting:
+        for watcher in _watchers.get():
+            watcher(stage, done, total)
 
 
 @runtime_checkable
