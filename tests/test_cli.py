@@ -50,6 +50,16 @@ def test_the_demo_finds_the_truth(demo):
 
 
 @pytest.mark.slow
+def test_the_manual_opens_the_results_of_the_demo(demo, monkeypatch):
+    monkeypatch.chdir(demo[0].parent)
+    names = {}
+    exec((ROOT / "docs/results.md").read_text("utf-8").split("```python\n")[1].split("```")[0], names)
+    names["fluxes"].close()
+    assert (names["totals"]["posterior_mean"] > 0).all()
+    assert names["mean_flux"].dims == ("latitude", "longitude")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "example",
     [*(ROOT / f"pipelines/{name}.toml" for name in ("minimal", "regional", "derived")), ROOT / "docs/run-file.md"],
