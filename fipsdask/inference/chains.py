@@ -3,6 +3,7 @@
 Draws wait in the scratch folder while the chains run, and are diagnosed there, some numbers at a time.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -41,8 +42,18 @@ class Stretch(NamedTuple):
 class Sampler(Protocol):
     """Fit for tasks."""
 
-    def advance(self, start: Floats, key: Sequence[int], count: int, stride: int) -> Stretch:
-        """Take `count * stride` steps from a position, and keep each `stride`th. The key seeds them."""
+    def advance(self, starts: Floats, keys: Sequence[Sequence[int]], count: int, stride: int) -> list[Stretch]:
+        """Take `count * stride` steps from each row of positions, and keep each `stride`th. Its key seeds a chain."""
+
+
+class OneByOne(ABC):
+    """A sampler whose chains share no work."""
+
+    @abstractmethod
+    def walk(self, start: Floats, key: Sequence[int], count: int, stride: int) -> Stretch: ...
+
+    def advance(self, starts: Floats, keys: Sequence[Sequence[int]], count: int, stride: int) -> list[Stretch]:
+        return [self.walk(start, key, count, stride) for start, key in zip(starts, keys, strict=True)]
 
 
 class _Round(NamedTuple):
@@ -114,17 +125,19 @@ class Chains:
     positions: Floats  # chain x coordinate
     scratch: Scratch
     checkpoints: Checkpoints
+    together: bool = False  # in one task, which pays where a step spends its time in Python rather than in arithmetic
 
     def run(self, key: Sequence[int], count: int, stride: int = 1, is_warm_up: bool = False) -> tuple[Self, Paths]:
         """Return the chains `count` kept steps on, and those steps. A warm-up adapts as it goes, so it is one task."""
         positions, paths, stage = self.positions, Paths(), "warm up" if is_warm_up else "sample"
         most = count if is_warm_up else ceil(max(ROUND_ENTRIES // positions.shape[1], LEAST_ROUND) / stride)
         for number, some in enumerate(cut(count, most)):
-            tasks, length = [((*key, number, k), start) for k, start in enumerate(positions)], some.stop - some.start
+            keys, length = [(*key, number, k) for k in range(CHAINS)], some.stop - some.start
+            tasks = [(keys[own], positions[own]) for own in cut(CHAINS, CHAINS if self.together else 1)]
             found = self.scratch.map(
                 stage, _advance, tasks, self.sampler, length, stride, self.checkpoints, self.scratch
             )
-            heads, held = np.array([head for head, _ in found]), [values for _, values in found]
+            heads, held = np.vstack([rows for rows, _ in found]), [values for _, own in found for values in own]
             (widths, divergences, step_sizes), positions = heads[:, :3].T, heads[:, 3:]
             about = int(widths[0]), length * stride, int(divergences.sum()), float(np.median(step_sizes))
             paths += Paths([_Round(held, range(length))], *about)
@@ -132,24 +145,24 @@ class Chains:
 
 
 def _advance(
-    task: tuple[Sequence[int], Floats],
+    task: tuple[Sequence[Sequence[int]], Floats],
     sampler: Sampler,
     count: int,
     stride: int,
     checkpoints: Checkpoints,
     scratch: Scratch,
-) -> tuple[Floats, ValueOrRef[Floats]]:
-    """Return the count of values, the divergences, the step size and the last position in a row, and the values."""
-    key, start = task
+) -> tuple[Floats, list[ValueOrRef[Floats]]]:
+    """Return each chain's count of values, divergences, step size and end in a row, and each chain's values."""
+    keys, starts = task
 
     def packed() -> Floats:
         with np.errstate(all="ignore"):
-            end, values, divergences, step_size = sampler.advance(start, key, count, stride)
-        return np.concatenate([[values.shape[1], divergences, step_size], end, values.ravel()])
+            found = sampler.advance(starts, keys, count, stride)
+        return np.array([np.hstack([values.shape[1], *rest, end, values.ravel()]) for end, values, *rest in found])
 
-    name = "-".join(map(str, ("stretch", *key, count, stride)))
-    head, values = np.split(checkpoints.get(name, packed), [3 + len(start)])
-    return head.copy(), scratch.put(values.reshape(count, -1))
+    name = "-".join(map(str, ("stretches", *keys[0], count, stride)))
+    heads, rows = np.hsplit(checkpoints.get(name, packed), [3 + starts.shape[1]])
+    return heads.copy(), [scratch.put(values.reshape(count, -1)) for values in rows]
 
 
 @dataclass(frozen=True)

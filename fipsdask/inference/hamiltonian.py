@@ -10,7 +10,7 @@ import numpy as np
 from fipsdask.inference.chains import CHAINS, Chains, Goal, Paths, Stretch, Trace, converge
 from fipsdask.inference.sampled.protocol import Coordinates
 from fipsdask.linalg.arrays import Floats, ValueOrRef, cut, fetch
-from fipsdask.linalg.trajectories import Point, Trajectory
+from fipsdask.linalg.trajectories import Asking, Point, Trajectory, answer
 from fipsdask.solvers.statistics.passes import Pass
 from fipsdask.store.arrays import digest
 
@@ -25,6 +25,7 @@ LONGEST_STEP = 1.4  # in radians of the rotation
 QUARTER_TURN, SINGLE_SHARE = 0.9, 0.8
 JITTER = 0.15  # of the step, so that no direction keeps turning full circle
 MEASURED_AT_ONCE = 2000  # coordinates of a warm-up
+VALUES_AT_ONCE = 2**15  # of the positions that are turned into values
 ADVICE = (
     "coarsen the state. A large R-hat can mean that the data lie far out in the prior's tail, where the posterior has "
     "several peaks."
@@ -62,34 +63,47 @@ class NoUTurn:
     acceptance: float | None = None  # to aim at in a warm-up, whose values are the positions and then the gradients
     jump: Jump | None = None  # proposed before each trajectory, once the warm-up is over
 
-    def advance(self, start: Floats, key: Sequence[int], count: int, stride: int) -> Stretch:
-        coordinates, rng, step_size = fetch(self.coordinates), np.random.default_rng(key), self.step_size
+    def advance(self, starts: Floats, keys: Sequence[Sequence[int]], count: int, stride: int) -> list[Stretch]:
+        coordinates = fetch(self.coordinates)
+
+        def energy(scaled: Floats) -> tuple[Floats, Floats]:
+            gradients, values = coordinates.energy(self.centre + self.stds * scaled)
+            return self.stds * gradients, values
+
+        chains = zip(starts, map(np.random.default_rng, keys), strict=True)
+        found = answer([self._walk(start, rng, count, stride, not coordinates.rivals) for start, rng in chains], energy)
+        if self.acceptance is not None:
+            return found
+        runs = cut(count, max(VALUES_AT_ONCE // len(self.centre), 1))
+        return [
+            each._replace(values=np.vstack([coordinates.values(each.values[some]) for some in runs])) for each in found
+        ]
+
+    def _walk(
+        self, position: Floats, rng: np.random.Generator, count: int, stride: int, rotates: bool
+    ) -> Asking[Stretch]:
+        """Return positions as the values. Steps do not rotate about the centre if rival peaks lie far from it."""
+        step_size, kept, divergences = self.step_size, [], 0
         tuning = None if self.acceptance is None else _Tuning(self.acceptance, log(step_size))
-        rotates = not coordinates.rivals  # about the centre, from which they are far
-
-        def energy(scaled: Floats) -> tuple[Floats, float]:
-            gradient, value = coordinates.energy(self.centre + self.stds * scaled)
-            return self.stds * gradient, value
-
-        def point_at(position: Floats) -> Point:
-            scaled = (position - self.centre) / self.stds
-            return Point(scaled, *energy(scaled))
-
-        position, point, kept, divergences = start, point_at(start), [], 0
+        point = yield from self._point_at(position)
         for _ in range(count):
             for _ in range(stride):
                 if self.jump and not tuning:
                     proposed, log_odds = self.jump(position, rng)
-                    other = point_at(proposed)
+                    other = yield from self._point_at(proposed)
                     point = other if other.energy - point.energy - log_odds < rng.exponential() else point
-                trajectory = Trajectory(energy, step_size * (1 + rng.uniform(-JITTER, JITTER)), rotates, rng)
+                trajectory = Trajectory(step_size * (1 + rng.uniform(-JITTER, JITTER)), rotates, rng)
                 is_single = rotates and not tuning and step_size >= QUARTER_TURN and rng.random() < SINGLE_SHARE
-                point = trajectory.choose(point, 1) if is_single else trajectory.choose(point)
+                point = yield from trajectory.choose(point, 1) if is_single else trajectory.choose(point)
                 position, divergences = self.centre + self.stds * point.position, divergences + trajectory.has_diverged
                 if tuning:
                     step_size = tuning.next_step(trajectory.acceptance)
-            kept.append(np.append(position, point.gradient / self.stds) if tuning else coordinates.values(position))
+            kept.append(np.append(position, point.gradient / self.stds) if tuning else position)
         return Stretch(position, np.array(kept), divergences, exp(tuning.average) if tuning else step_size)
+
+    def _point_at(self, position: Floats) -> Asking[Point]:
+        scaled = (position - self.centre) / self.stds
+        return Point(scaled, *(yield scaled))
 
 
 def sample(
@@ -99,22 +113,23 @@ def sample(
     data: Pass,
     advice: str = ADVICE,
     jump: Jump | None = None,
+    together: bool = False,
 ) -> Trace:
     """Start from draws of the Gaussian that fits the peak, tune the variances and the step, and run to the goal.
 
     Where other peaks matter, some chains start at those, so that R-hat shows it if they do not pass between them.
-    They do so by `jump`, or else by the differences between the peaks.
+    They do so by `jump`, or else by the differences between the peaks. `together` is as for `Chains`.
     """
     size, rivals = fetch(coordinates).size, fetch(coordinates).rivals
     starts = np.random.default_rng(0).standard_normal((CHAINS, size))
     for start, rival in zip(starts[1:], rivals, strict=False):
         start[:] = rival
     key = data.scratch.call("probe density", fingerprint, coordinates)
-    checkpoints = data.checkpoints_of("chains", key, goal.effective_size, goal.most_steps)
+    checkpoints = data.checkpoints_of("chains", key, goal.effective_size, goal.most_steps, together)
     if rivals and jump is None:
         jump = partial(_between, [np.zeros(size), *rivals])
     sampler = NoUTurn(coordinates, np.zeros(size), np.ones(size), 0.5 * size**-0.25, ACCEPTANCES[0], jump)
-    chains, paths = Chains(sampler, starts, data.scratch, checkpoints).run([0, 1], WARM_UP, is_warm_up=True)
+    chains, paths = Chains(sampler, starts, data.scratch, checkpoints, together).run([0, 1], WARM_UP, is_warm_up=True)
     centre, stds = np.hstack([_fitted(paths, some, bool(rivals)) for some in cut(size, MEASURED_AT_ONCE)])
     sampler = NoUTurn(coordinates, centre, stds, paths.step_size, jump=jump)
     paths.discard()
@@ -154,6 +169,6 @@ def _fitted(warm_up: Paths, some: slice, has_rivals: bool) -> Floats:
 
 def fingerprint(coordinates: Coordinates) -> str:
     """Return what changes if chains would: with gamma, or the shapes of the Unknowns' priors, for instance."""
-    position = np.sin(1 + np.arange(coordinates.size))
+    position = np.sin(1 + np.arange(coordinates.size))[None]
     with np.errstate(all="ignore"):
-        return digest(np.hstack([coordinates.values(position), *coordinates.energy(position)]))
+        return digest(np.column_stack([coordinates.values(position), *coordinates.energy(position)]))

@@ -18,14 +18,14 @@ from fipsdask.store.checkpoints import NO_CHECKPOINTS, Checkpoints
 
 
 @dataclass
-class Autoregression:
+class Autoregression(driver.OneByOne):
     """Its draws are standard normal, and (1 + rho) / (1 - rho) of them count as one."""
 
     rho: float
     divergent: float = 0.0
     calls: list = field(default_factory=list)
 
-    def advance(self, start, key, count, stride):
+    def walk(self, start, key, count, stride):
         self.calls.append(key)
         noise = np.random.default_rng(key).normal(0, (1 - self.rho**2) ** 0.5, (count * stride, 2))
         path = lfilter([1], [1, -self.rho], noise, axis=0, zi=self.rho * start[None])[0][stride - 1 :: stride]
@@ -90,7 +90,7 @@ class LogGamma:
     rivals: tuple = ()
 
     def energy(self, position):
-        return np.exp(position) - self.shapes, (np.exp(position) - self.shapes * position).sum()
+        return np.exp(position) - self.shapes, (np.exp(position) - self.shapes * position).sum(axis=1)
 
     def values(self, position):
         return np.exp(position)
@@ -100,7 +100,7 @@ class LogGamma:
 def test_trajectories_keep_a_skewed_distribution_even_with_a_coarse_step(rivals):
     shapes = np.array([1.0, 2.0, 5.0])
     sampler = NoUTurn(LogGamma(shapes, rivals), np.ones(3), np.full(3, 0.7), 0.6)
-    draws = sampler.advance(np.zeros(3), [0], 2000, 3).values
+    draws = sampler.advance(np.zeros((1, 3)), [[0]], 2000, 3)[0].values
     for shape, column in zip(shapes, draws.T, strict=True):
         assert stats.kstest(column, stats.gamma(shape).cdf).statistic < 0.045
 
@@ -108,7 +108,9 @@ def test_trajectories_keep_a_skewed_distribution_even_with_a_coarse_step(rivals)
 def test_the_last_bits_of_a_density_do_not_change_the_draws():
     shapes = np.arange(1.0, 21)
     one, other = (
-        NoUTurn(LogGamma(each), np.zeros(20), np.ones(20), 0.1, acceptance=0.8).advance(np.zeros(20), [0], 100, 1)
+        NoUTurn(LogGamma(each), np.zeros(20), np.ones(20), 0.1, acceptance=0.8).advance(
+            np.zeros((1, 20)), [[0]], 100, 1
+        )[0]
         for each in (shapes, shapes * (1 + 1e-15))
     )
     assert one.step_size == other.step_size

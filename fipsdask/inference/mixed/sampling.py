@@ -15,7 +15,7 @@ from scipy import special
 
 from fipsdask.errors import SolveError
 from fipsdask.inference import hamiltonian
-from fipsdask.inference.chains import CHAINS, Chains, Goal, Stretch, Trace, converge
+from fipsdask.inference.chains import CHAINS, Chains, Goal, OneByOne, Stretch, Trace, converge
 from fipsdask.inference.mixed.proposal import Proposal
 from fipsdask.inference.mixed.quadrature import Integral
 from fipsdask.inference.mixed.search import Search
@@ -34,13 +34,13 @@ ADVICE = "give the Unknowns more informative priors, or fix those that the data 
 
 
 @dataclass(frozen=True, eq=False)
-class Metropolis:
+class Metropolis(OneByOne):
     """No proposal depends on the chain, so all those of a stretch are evaluated at once."""
 
     density: Density  # which evaluates within the task that calls it
     proposal: Proposal
 
-    def advance(self, start: Floats, key: Sequence[int], count: int, stride: int) -> Stretch:
+    def walk(self, start: Floats, key: Sequence[int], count: int, stride: int) -> Stretch:
         rng = np.random.default_rng(key)
         points = np.vstack([start, self.proposal.draw(count * stride, rng)])
         logs, path = (self.density(points) - self.proposal.log_density(points)).tolist(), [0]
@@ -62,14 +62,14 @@ class AboutPeak:
         return len(self.peak.centre)
 
     def values(self, position: Floats) -> Floats:
-        return self.peak.centre + self.peak.axes @ position
+        return self.peak.centre + position @ self.peak.axes.T
 
     def position(self, point: Floats) -> Floats:
         return np.linalg.solve(self.peak.axes, point - self.peak.centre)
 
-    def energy(self, position: Floats) -> tuple[Floats, float]:
-        (height,), (gradient,) = self.density.with_gradients(self.values(position)[None])
-        return -gradient @ self.peak.axes, -float(height)
+    def energy(self, positions: Floats) -> tuple[Floats, Floats]:
+        heights, gradients = self.density.with_gradients(self.values(positions))
+        return -gradients @ self.peak.axes, -heights
 
     def jump(self, proposal: Proposal, position: Floats, rng: np.random.Generator) -> tuple[Floats, float]:
         points = np.vstack([self.values(position), proposal.draw(1, rng)])

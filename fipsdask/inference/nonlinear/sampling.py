@@ -116,6 +116,11 @@ class NonlinearModel(RowModel):
     def linear(self) -> Pass:
         return self._peak.as_problem()
 
+    @property
+    def is_light(self) -> bool:
+        """One process runs the function one call at a time, so chains gain nothing there from tasks of their own."""
+        return self.data.plan.resources.workers == 1
+
     def check_flat(self) -> None:
         """The search for a peak has done so."""
 
@@ -125,7 +130,7 @@ class NonlinearModel(RowModel):
         return [state[self.free] for state in (self._peak.state, *others)]
 
     def sample(self, gamma: float, goal: Goal, name: Callable[[int], str]) -> Trace:
-        return hamiltonian.sample(self.coordinates(gamma), goal, name, self.data, ADVICE)
+        return hamiltonian.sample(self.coordinates(gamma), goal, name, self.data, ADVICE, together=self.is_light)
 
     def mode(self, gamma: float, start: Floats, numbers: Floats) -> Floats:
         """Return the highest of the peaks that the first one, the mean and the scattered starts lead to."""

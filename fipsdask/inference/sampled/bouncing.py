@@ -12,7 +12,7 @@ from math import ceil, cos, pi, sin
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from fipsdask.inference.chains import CHAINS, Chains, Goal, Stretch, Trace, converge
+from fipsdask.inference.chains import CHAINS, Chains, Goal, OneByOne, Stretch, Trace, converge
 from fipsdask.inference.sampled import mode
 from fipsdask.inference.sampled.maps import Map
 from fipsdask.inference.sampled.transport import StandardCoordinates
@@ -55,12 +55,12 @@ def billiard(fitted: StandardCoordinates, scratch: Scratch) -> ValueOrRef[Billia
 
 
 @dataclass(frozen=True, eq=False)
-class Bouncing:
+class Bouncing(OneByOne):
     billiard: ValueOrRef[Billiard]
     duration: float  # of a swing, on average. A quarter turn gives an independent draw where no bound is met.
     is_tuning: bool = False
 
-    def advance(self, start: Floats, key: Sequence[int], count: int, stride: int) -> Stretch:
+    def walk(self, start: Floats, key: Sequence[int], count: int, stride: int) -> Stretch:
         table, rng = fetch(self.billiard), np.random.default_rng(key)
         usual = USUAL_BOUNCES * (int(np.isfinite(table.box).sum()) + 5)
         x, duration, kept, lost = start, self.duration, [], 0

@@ -29,7 +29,7 @@ from fipsdask.solvers.statistics.sample import RowSample
 from fipsdask.store.checkpoints import Arrays
 
 # The least effective size falls from the most to the least as draws get dear.
-MOST_SIZE, LEAST_SIZE, SIZE_TIMES_ELEMENTS = 4000, 400, 400_000
+MOST_SIZE, LEAST_SIZE, SIZE_TIMES_ELEMENTS = 4000, 400, 200_000
 SLAB_ENTRIES = 2**22  # of the draws, that are worked on at a time
 
 

@@ -30,6 +30,7 @@ from fipsdask.solvers.statistics.sample import RowSample
 from fipsdask.store.checkpoints import Arrays
 
 STATES_AT_ONCE = 64
+LIGHT_ENTRIES = 2**20  # of the matrices that a gradient multiplies by
 
 
 class SampledModel(ABC):
@@ -106,6 +107,11 @@ class SampledModel(ABC):
     def rows(self) -> RowSample:
         return self.linear.sample
 
+    @property
+    def is_light(self) -> bool:
+        """Whether a gradient takes so little arithmetic that one task does best to advance all the chains."""
+        return False
+
     def guesses(self, gamma: float) -> list[Floats]:
         """Return values of the free elements from which to look for peaks before the prior's mean, the best first."""
         return []
@@ -115,7 +121,7 @@ class SampledModel(ABC):
 
     def sample(self, gamma: float, goal: Goal, name: Callable[[int], str]) -> Trace:
         """Run chains to the goal. `name` says what to call each of the free elements and the Unknowns."""
-        return hamiltonian.sample(self.coordinates(gamma), goal, name, self.data)
+        return hamiltonian.sample(self.coordinates(gamma), goal, name, self.data, together=self.is_light)
 
     def mode(self, gamma: float, start: Floats, numbers: Floats) -> Floats:
         """Return the peak of the density of the free elements, at some values of the Unknowns."""

@@ -15,8 +15,8 @@ class Coordinates(Protocol):
     def rivals(self) -> tuple[Floats, ...]:
         """The positions of other peaks that matter."""
 
-    def energy(self, position: Floats) -> tuple[Floats, Any]:
-        """Return the gradient and the value of the negative log density, at one position or at each of some rows."""
+    def energy(self, positions: Floats, /) -> tuple[Floats, Any]:
+        """Return the gradient and the value of the negative log density, at each row of positions."""
 
-    def values(self, position: Floats) -> Floats:
-        """Return the free elements, and then the Unknowns, at one position or at each of some rows."""
+    def values(self, positions: Floats, /) -> Floats:
+        """Return the free elements, and then the Unknowns, at each row of positions."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ from scipy import sparse
 from fipsdask.inference import hamiltonian
 from fipsdask.inference.chains import Goal, Trace
 from fipsdask.inference.sampled import jumps, outliers
-from fipsdask.inference.sampled.forward import Forward, HeldRows, Jacobian, Linear, forward_of
+from fipsdask.inference.sampled.forward import DENSE_ENTRIES, Forward, HeldRows, Jacobian, Linear, forward_of
 from fipsdask.inference.sampled.likelihood import Fit
-from fipsdask.inference.sampled.model import SampledModel
+from fipsdask.inference.sampled.model import LIGHT_ENTRIES, SampledModel
 from fipsdask.inference.sampled.protocol import Coordinates
 from fipsdask.inference.sampled.target import Target
 from fipsdask.linalg.arrays import Floats, Ints, Positions, Sparse, ValueOrRef, as_run, cut, fetch, unit_panel
@@ -34,7 +35,13 @@ type Loss = Callable[[Floats], tuple[Floats, Floats, Floats]]
 
 
 def gaussian_loss(residuals: Floats) -> tuple[Floats, Floats, Floats]:
-    return 0.5 * np.vecdot(residuals, residuals), residuals, np.broadcast_to(1.0, residuals.shape)
+    return 0.5 * np.vecdot(residuals, residuals), residuals, np.ones(residuals.shape)
+
+
+def members_of(groups: Ints) -> Floats | Sparse:
+    """Return the matrix that sums over each group. A small one multiplies fastest as an array."""
+    members = selection(groups, int(groups.max(initial=0)) + 1).T.tocsr()
+    return members.toarray() if prod(members.shape) <= DENSE_ENTRIES else members
 
 
 def loss_of(inputs: Aligned) -> Loss:
@@ -55,9 +62,12 @@ class RowLikelihood:
     gamma: float = 1.0
 
     @cached_property
-    def _members(self) -> Sparse:
-        """Class x observation."""
-        return selection(self.class_of, int(self.class_of.max(initial=0)) + 1).T.tocsr()
+    def _members(self) -> Floats | Sparse:
+        return members_of(self.class_of)
+
+    @cached_property
+    def _sizes(self) -> Ints:
+        return np.bincount(self.class_of, minlength=1)
 
     @cached_property
     def _transposed(self) -> Root:
@@ -65,7 +75,7 @@ class RowLikelihood:
 
     @property
     def classes(self) -> int:
-        return int(self._members.shape[0])
+        return len(self._sizes)
 
     def with_gamma(self, gamma: float) -> RowLikelihood:
         return replace(self, gamma=gamma)
@@ -77,7 +87,7 @@ class RowLikelihood:
 
     def linearized(self, states: Floats) -> tuple[Floats, list[Jacobian]]:
         """Return K⁻¹(y - f(x)) for each state, and the Jacobian at each, or the only one of a linear model."""
-        whole = np.tile(self.fixed, (len(states), 1))
+        whole = self.fixed[None].repeat(len(states), axis=0)
         whole[:, self.free] = states
         if isinstance(self.forward, Linear):
             modelled, jacobians = (self.forward.matrix @ whole.T).T, [self.forward.matrix]
@@ -101,7 +111,7 @@ class RowLikelihood:
 
     def at(self, states: Floats, logs: Floats) -> Fit:
         (whitened, jacobians), scales = self.linearized(states), self.scales(logs)
-        residuals, sizes = whitened * scales, np.diff(self._members.indptr)
+        residuals, sizes = whitened * scales, self._sizes
         energy, slopes, _ = self.loss(residuals)
         by_class = (self._members @ (slopes * residuals).T).T
         return Fit(energy - 0.5 * logs @ sizes, self.pulled(jacobians, -slopes * scales), 0.5 * (by_class - sizes))
@@ -152,6 +162,13 @@ class RowModel(SampledModel):
     def forward(self) -> Forward:
         return forward_of(self.data)
 
+    @property
+    def is_light(self) -> bool:
+        """A user's own model may be slow, whatever its size."""
+        plan, (rows, columns) = self.data.plan, self.data.inputs.shape
+        is_matrix = plan.products is None or plan.products.is_formed
+        return is_matrix and (2 * rows + 3 * columns) * columns <= LIGHT_ENTRIES
+
     def check_flat(self) -> None:
         """Refuse flat elements that the observations do not determine."""
         if len(self.data.inputs.prior_cov.flat):
@@ -175,7 +192,7 @@ class RowModel(SampledModel):
         fitted, jump = self.coordinates(gamma), None
         if fetch(fitted).rivals:
             jump = partial(jumps.jump, self.scratch.call("measure peaks", jumps.shapes_of, fitted, self.scratch))
-        return hamiltonian.sample(fitted, goal, name, self.data, outliers.ADVICE, jump)
+        return hamiltonian.sample(fitted, goal, name, self.data, outliers.ADVICE, jump, self.is_light)
 
     @cached_property
     def _peaks(self) -> dict[float, Floats]:

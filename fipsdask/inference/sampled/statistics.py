@@ -1,6 +1,7 @@
 """Gaussian errors and a linear forward model, from the statistics of one pass over H: G = HᵀR⁻¹H and its vectors."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,10 +11,13 @@ from fipsdask.errors import SolveError
 from fipsdask.inference import hamiltonian
 from fipsdask.inference.chains import Goal, Trace
 from fipsdask.inference.sampled import bouncing
+from fipsdask.inference.sampled.forward import Linear
 from fipsdask.inference.sampled.likelihood import Fit, Likelihood
-from fipsdask.inference.sampled.model import SampledModel
+from fipsdask.inference.sampled.model import LIGHT_ENTRIES, SampledModel
 from fipsdask.inference.sampled.prior import times
+from fipsdask.inference.sampled.products.model import coordinates_of
 from fipsdask.inference.sampled.protocol import Coordinates
+from fipsdask.inference.sampled.rows import RowLikelihood, gaussian_loss
 from fipsdask.inference.sampled.target import Target
 from fipsdask.inference.sampled.transport import StandardCoordinates
 from fipsdask.linalg.arrays import EPSILON, Floats, Ints, ValueOrRef
@@ -26,6 +30,8 @@ from fipsdask.solvers.statistics.reduction import reduce_observations
 from fipsdask.solvers.statistics.sample import RowSample
 from fipsdask.solvers.statistics.values import Statistics
 from fipsdask.store.checkpoints import Arrays
+
+WIDE = 4  # elements for each observation
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +104,15 @@ class StatisticsModel(SampledModel):
             determined_triangle(self.data, varying.at(inputs.obs_cov.matrix, self.starts))
         return super().target
 
+    @property
+    def is_light(self) -> bool:
+        return (len(self.scaling.counts) + 3) * len(self.free) ** 2 <= LIGHT_ENTRIES
+
+    @property
+    def _is_wide(self) -> bool:
+        """Few observations confine the state to a thin curved sheet, which product coordinates follow better."""
+        return self.is_light and WIDE * self.scaling.counts.sum() <= len(self.free)
+
     def coordinates(self, gamma: float) -> ValueOrRef[Coordinates]:
         found = super().coordinates(gamma)
         if EPSILON * self.scratch.call("check rounding", _prior_misfit, found) > 0.01:
@@ -111,7 +126,11 @@ class StatisticsModel(SampledModel):
         fitted = self.coordinates(gamma)
         if (table := self.scratch.call("find mode", bouncing.billiard, fitted, self.scratch)) is not None:
             return bouncing.sample(table, goal, name, self.data)
-        return hamiltonian.sample(fitted, goal, name, self.data)
+        if self._is_wide and self.scratch.call("find mode", _is_plain, fitted):
+            with suppress(SolveError):
+                followed = coordinates_of(self, self.scratch.call("find mode", _as_rows, self.likelihood), gamma)
+                return hamiltonian.sample(followed, goal, name, self.data, together=True)
+        return hamiltonian.sample(fitted, goal, name, self.data, together=self.is_light)
 
     def to_arrays(self) -> Arrays:
         return {} if self._stack is None else {"stack": self._stack}
@@ -120,6 +139,26 @@ class StatisticsModel(SampledModel):
 def _quadratic(free: Ints, stack: Floats, mean: Floats, sizes: Ints, scratch: Scratch) -> ValueOrRef[Likelihood]:
     grams = np.ascontiguousarray(stack[:, free[:, None], free])
     return scratch.put(Quadratic(mean[free], grams, stack[:, -1, free], stack[:, -1, -1].copy(), sizes))
+
+
+def _is_plain(fitted: StandardCoordinates) -> bool:
+    """Return whether there is one peak and a known correlation, which product coordinates need."""
+    return fitted.target.is_fixed and not fitted.rivals
+
+
+def _as_rows(likelihood: Quadratic) -> RowLikelihood:
+    """Return as many observations as there were, with the same statistics. A saved posterior may have no others."""
+    rows = []
+    for gram, pull, square, size in zip(
+        likelihood.grams, likelihood.gradients, likelihood.squares, likelihood.sizes, strict=True
+    ):
+        stds, correlation = unit_diagonal(np.block([[gram, pull[:, None]], [pull, square]]))
+        values, vectors = np.linalg.eigh(correlation)
+        rows.append(np.sqrt(values[-size:, None].clip(0)) * vectors.T[-size:] * stds)
+    stacked, class_of = np.vstack(rows), np.repeat(np.arange(likelihood.classes), likelihood.sizes)
+    matrix, mean = stacked[:, :-1].copy(), likelihood.mean
+    observed = stacked[:, -1] + matrix @ mean
+    return RowLikelihood(Linear(matrix), observed, np.eye(len(matrix)), class_of, gaussian_loss, mean, slice(None))
 
 
 def _are_determined(flat: Ints, likelihood: Quadratic, weights: Floats) -> bool:

@@ -127,7 +127,9 @@ class ProductCoordinates:
 
     def logs(self, rows: Floats) -> Floats:
         """Return the logs of the factors for rows of positions."""
-        return np.array([self.scales.logs(point) for point in self.points(rows)])
+        if not len(self.best):
+            return np.zeros((len(rows), self.scales.count))
+        return self.scales.logs_of(self.scales.density.numbers(self.points(rows)))
 
     def values(self, position: Floats) -> Floats:
         """Return the state and then the Unknowns."""

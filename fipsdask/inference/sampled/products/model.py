@@ -3,10 +3,13 @@
 import logging
 from dataclasses import replace
 from functools import cached_property
+from math import prod
 
 import numpy as np
 from scipy import sparse
 
+from fipsdask.inference.sampled.forward import DENSE_ENTRIES
+from fipsdask.inference.sampled.model import SampledModel
 from fipsdask.inference.sampled.prior import Prior
 from fipsdask.inference.sampled.products import fit, peak
 from fipsdask.inference.sampled.products.rooted import Rooted
@@ -34,13 +37,7 @@ class ProductModel(RowModel):
     @cached_property
     def rooted(self) -> ValueOrRef[Rooted]:
         self.check_flat()
-        inputs, (prior, scales) = self.data.inputs, self.prior
-        matrix = varying.at(inputs.prior_cov.matrix, dict.fromkeys(inputs.parameters, 1.0))
-        standardize = sparse.diags_array(1 / prior.std) @ selection(self.free, matrix.size)
-        root = premultiply(standardize.tocsr(), root_of(matrix, self.scratch))
-        bounded = composites.submatrix(matrix, self.free[prior.lognormal : len(prior.lower)])
-        given = self.likelihood, prior, root, bounded, scales.logs(scales.start)
-        return self.scratch.call("invert prior", _rooted, self.scratch, *given)
+        return _rooted_of(self, self.likelihood)
 
     def coordinates(self, gamma: float) -> ValueOrRef[Coordinates]:
         sizes = self.data.plan.sizes
@@ -58,6 +55,22 @@ class ProductModel(RowModel):
         return self.scratch.call("find mode", _mode, gamma, self.rooted, logs)
 
 
+def coordinates_of(model: SampledModel, likelihood: RowLikelihood, gamma: float) -> ValueOrRef[Coordinates]:
+    """Return product coordinates for a small model of any kind, whose observations are given as a few rows."""
+    rooted, rows = _rooted_of(model, likelihood), len(likelihood.observed)
+    return model.scratch.call("find mode", _fit, gamma, rooted, model.prior[1], (rows, rows), model.scratch)
+
+
+def _rooted_of(model: SampledModel, likelihood: ValueOrRef[RowLikelihood]) -> ValueOrRef[Rooted]:
+    inputs, (prior, scales) = model.data.inputs, model.prior
+    matrix = varying.at(inputs.prior_cov.matrix, dict.fromkeys(inputs.parameters, 1.0))
+    standardize = sparse.diags_array(1 / prior.std) @ selection(model.free, matrix.size)
+    root = premultiply(standardize.tocsr(), root_of(matrix, model.scratch))
+    bounded = composites.submatrix(matrix, model.free[prior.lognormal : len(prior.lower)])
+    given = likelihood, prior, root, bounded, scales.logs(scales.start)
+    return model.scratch.call("invert prior", _rooted, model.scratch, *given)
+
+
 def _rooted(
     scratch: Scratch, likelihood: RowLikelihood, prior: Prior, root: Root, bounded: CovarianceMatrix, logs: Floats
 ) -> ValueOrRef[Rooted]:
@@ -68,6 +81,8 @@ def _rooted(
     if prior.is_flat.any():
         root, proper = with_flat(root, np.flatnonzero(prior.is_flat), _flat_root(rooted, logs))
         rooted = replace(rooted, root=root, proper=proper)
+    if not sparse.issparse(root) and prod(root.shape) <= DENSE_ENTRIES:
+        rooted = replace(rooted, root=root @ np.eye(root.shape[1]))
     return scratch.put(rooted)
 
 

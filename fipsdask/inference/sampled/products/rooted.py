@@ -13,10 +13,10 @@ import numpy as np
 
 from fipsdask.inference.sampled.likelihood import Fit
 from fipsdask.inference.sampled.prior import Prior
-from fipsdask.inference.sampled.rows import RowLikelihood
+from fipsdask.inference.sampled.rows import RowLikelihood, members_of
 from fipsdask.linalg.arrays import Floats, Sparse
 from fipsdask.linalg.covariances.inverses import Solve
-from fipsdask.linalg.covariances.roots import Root, selection
+from fipsdask.linalg.covariances.roots import Root
 from fipsdask.linalg.quantile_map import Cut, QuantileMap
 
 
@@ -49,9 +49,8 @@ class Rooted:
         return self.root.T
 
     @cached_property
-    def _members(self) -> Sparse:
-        """Group x element."""
-        return selection(self.prior.groups, int(self.prior.groups.max()) + 1).T.tocsr()
+    def _members(self) -> Floats | Sparse:
+        return members_of(self.prior.groups)
 
     @cached_property
     def _fixed_map(self) -> QuantileMap:
