@@ -317,8 +317,9 @@ class Study:
         source, store = self._source, self._store
         with self._reading():
             built = source.read(store)
-        for rows in filter(None, (built.problem, built.held_out)):
-            self._keep_scratch_for(rows.forward)
+        self._keep_scratch_for(built.problem.forward)
+        if built.held_out is not None:
+            self._keep_scratch_for(built.held_out.forward)
         return built
 
     def _keep_scratch_for(self, forward: Operator) -> None:
