@@ -20,6 +20,7 @@ from fipsdask.store.checkpoints import Arrays
 from fipsdask.store.unfinished import Steps
 lazy from fipsdask.inference.gaussians import GaussianInference
 
+LAPLACE, INTERPOLATED, ONE_PEAK = "Laplace", "interpolated", "single-peak"  # the approximations
 SUMMARY_QUANTILES = (0.025, 0.5, 0.975)
 WEIGHED_ENTRIES = 2**22  # of the draws at a time, since a sparse product copies them
 
@@ -100,6 +101,11 @@ class Inference(ABC):
     @abstractmethod
     def draws(self, seed: int, count: int) -> tuple[Drawer, Floats]:
         """Return what gives some of `count` draws of the state, and the Unknowns in each."""
+
+    @property
+    def approximation(self) -> str | None:
+        """The name of what stands in for the exact posterior, if anything does. Chains that converge are exact."""
+        return None
 
     @property
     def kept_draws(self) -> Steps | None:

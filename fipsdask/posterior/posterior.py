@@ -209,5 +209,6 @@ class Posterior(Diagnostics, Information, Fit, Estimates):
         return notebook.sizes("Posterior", {"state": self.space.blocks, "obs": self.problem.obs.space.blocks}, facts)
 
     def __repr__(self) -> str:
-        laplace = f"Laplace approximation, nonlinearity={self.nonlinearity:.2g}, " if self.is_laplace else ""
-        return f"Posterior({laplace}method={self.method!r}, gamma={self.gamma:g}, problem={self.problem})"
+        named = f"{self.approximation} approximation, " if self.approximation else ""
+        named += f"nonlinearity={self.nonlinearity:.2g}, " if self.is_laplace else ""
+        return f"Posterior({named}method={self.method!r}, gamma={self.gamma:g}, problem={self.problem})"

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 lazy from scipy import stats
 
+from fipsdask.inference.protocol import INTERPOLATED, ONE_PEAK
 from fipsdask.linalg.arrays import Floats
 from fipsdask.model.labels import counted
 from fipsdask.posterior.posterior import Posterior
@@ -192,6 +193,7 @@ def of_convergence(posterior: Posterior, tolerance: float) -> Iterator[Finding]:
     elif has_iterated:
         yield Finding(Level.GOOD, f"The iterations converged to a tolerance of {tolerance:g}.")
     chains = pd.concat([*([posterior.diagnostics] if posterior.is_sampled else []), posterior.unknowns])
+    yield from _of_approximations(posterior)
     if "r_hat" not in chains:
         return
     r_hat, size = chains["r_hat"].max(), chains["effective_size"].min()
@@ -203,3 +205,15 @@ def of_convergence(posterior: Posterior, tolerance: float) -> Iterator[Finding]:
     if posterior.is_sampled and posterior.divergences:
         text = f"{counted(posterior.divergences, 'step')} of the chains diverged, so they may miss some of the tails."
         yield Finding(Level.DOUBTFUL, text, "Narrow the widest prior stds, or the priors of the Unknowns.")
+
+
+def _of_approximations(posterior: Posterior) -> Iterator[Finding]:
+    if posterior.approximation == INTERPOLATED:
+        text = "The density of the Unknowns was interpolated between exact solves, and passed its test at further ones."
+        yield Finding(Level.GOOD, f"{text} Means and stds can be off by a few percent of a std.")
+    if posterior.approximation == ONE_PEAK:
+        text = "Student-t errors can give a posterior several peaks, and the iterative method sampled about one only."
+        yield Finding(Level.DOUBTFUL, text, "Check outliers.csv, and solve a coarser state to compare.")
+    if posterior.problem.prior_cov.chains:
+        text = "The prior is bounded and correlated, so its means and stds come from chains."
+        yield Finding(Level.GOOD, f"{text} They, and the reductions, can be off by up to 5% of a prior std.")

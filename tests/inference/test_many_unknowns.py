@@ -8,8 +8,12 @@ import pytest
 from scipy import special, stats
 
 import fipsdask as fd
-from fipsdask.inference.mixed import sampling, search
+from fipsdask.inference.mixed import emulation, sampling, search
+from fipsdask.inference.mixed.proposal import Proposal
 from fipsdask.inference.unknowns import many_peaks
+from fipsdask.inference.unknowns.density import Density
+from fipsdask.inference.unknowns.peaks import Peak
+from fipsdask.report import verdict
 from fipsdask.solvers.planning import projections, unknowns
 from tests.inference.test_mixture import KNOWN, PRIOR, SITE, WHITE, A, B, H, M, N, assert_mixes, problem, slow
 
@@ -77,6 +81,39 @@ def test_site_errors_agree_with_a_grid(way, monkeypatch):
     posterior = fd.solve(problem(WHITE, WHITE.with_std(BY_SITE)), take(way, monkeypatch))
     axes = [np.linspace(-1.6, 1.4, 13)] * 3
     assert_mixes(posterior, lambda *s: (np.eye(N), np.diag(np.array(s)[SITE] ** 2)), axes, 0.04)
+    is_named = way != "gradients"
+    for named in posterior.uncertainty(), posterior.unknowns, posterior.draws(4).quantile(0.5):
+        assert named.attrs == ({"approximation": "interpolated"} if is_named else {})
+    assert ("interpolated" in repr(posterior)) == is_named
+    assert any("interpolated" in finding.text for finding in verdict.of_convergence(posterior, 0)) == is_named
+
+
+def test_an_interpolation_that_misses_the_values_at_its_nodes_is_refused(monkeypatch):
+    """The density is smooth at the points that are fitted, and has no value at any other."""
+    calls = []
+
+    def evaluate(numbers):
+        calls.append(len(numbers))
+        return np.full((len(numbers), 1), 0.0 if len(calls) < 3 else -np.inf)
+
+    monkeypatch.setattr(emulation, "MOST_VALUES", 42)
+    monkeypatch.setattr(emulation, "FINE_POINTS", 2000)
+    monkeypatch.setattr(emulation, "TRIES", 2)
+    density, middle = Density(problem(WHITE, WHITE.with_std(BY_SITE)).parameters, evaluate), np.zeros(3)
+    peak = Peak.of(middle, 0.0, np.eye(3) / np.log(PRIOR.ppf(stats.norm.cdf(1)) / PRIOR.median()) ** 2, middle)
+    with pytest.raises(fd.SolveError, match="known to inf"):
+        emulation.emulate(density, Proposal.of(density, [peak]), 100)
+
+
+def test_a_search_that_is_cut_short_is_refused(monkeypatch):
+    """In each of two pairs of sites either can be the wrong one, which makes four peaks."""
+    take("proposals after gradients", monkeypatch)
+    monkeypatch.setattr(many_peaks, "MOST_PEAKS", 2)
+    site, state = np.arange(4).repeat(6), fd.Space({"x": ["east", "west"]})
+    rows = fd.Space({"y": pd.MultiIndex.from_arrays([site, np.arange(24)], names=["site", "hour"])})
+    y, forward = np.tile([-1.0, 1.0], 12) + 12 * (site % 2), fd.Operator(np.eye(2)[site // 2], rows, state)
+    with pytest.raises(fd.SolveError, match="more than 2 separate peaks"):
+        fd.solve(fd.Problem(fd.Vector(6.0, state), fd.Flat(), fd.Vector(y, rows), WHITE.with_std(BY_SITE), forward))
 
 
 @pytest.mark.parametrize("way", ["proposals after gradients", *slow("gradients", "interpolation after gradients")])

@@ -72,15 +72,17 @@ def far_in_the_tail(row, value, std):
     return fd.Problem(fd.Vector(1.0, state), prior_cov, fd.Vector([value], rows), WHITE.with_std(std), forward)
 
 
-def test_a_lognormal_state_leaves_a_low_peak_by_its_prior():
+@pytest.mark.parametrize("method", ["state", "iterative"])
+def test_a_lognormal_state_leaves_a_low_peak_by_its_prior(method):
     x = np.geomspace(0.5, 200, 20_000)
     weights = special.softmax(stats.norm.logpdf(np.log(x), -0.005, 0.1) + stats.norm.logpdf(100, x, 2))
-    posterior = fd.solve(far_in_the_tail([1.0], 100, 2), effective_size=200)
+    posterior = fd.solve(far_in_the_tail([1.0], 100, 2), method, effective_size=200)
     assert posterior.mean.values[0] == pytest.approx(weights @ x, abs=0.6)
 
 
-def test_chains_jump_between_lognormal_peaks_of_equal_mass():
+@pytest.mark.parametrize("method", ["state", pytest.param("iterative", marks=pytest.mark.slow)])
+def test_chains_jump_between_lognormal_peaks_of_equal_mass(method):
     """Either element can be near 98, while the other stays near 1."""
-    posterior = fd.solve(far_in_the_tail([1.0, 1.0], 100, 0.5), effective_size=200)
+    posterior = fd.solve(far_in_the_tail([1.0, 1.0], 100, 0.5), method, effective_size=200)
     np.testing.assert_allclose(posterior.mean.values, 49.5, atol=10)
     np.testing.assert_allclose(posterior.variances.values**0.5, 48.5, atol=2)

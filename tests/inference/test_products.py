@@ -21,7 +21,7 @@ PRIORS = {
     "lognormal": fd.Lognormal(SMOOTH.with_std(0.5)),
     "bounded": fd.Bounded(fd.Independent().with_std(1.0), lower=0),
     "correlated bounded": fd.Bounded(SMOOTH.with_std(0.7), 0, 2.5),
-    "partly bounded": fd.Bounded(SMOOTH.with_std(0.7), pd.Series({0.0: 0.5, 1.0: -np.inf, 2.0: 0}).rename_axis("day")),
+    "partly bounded": fd.Bounded(SMOOTH.with_std(0.7), pd.Series({0.0: 0, 1.0: -np.inf, 2.0: 0}).rename_axis("day")),
     "unknown lognormal": fd.Lognormal(SMOOTH.with_std(TAU)),
     "unknown bounded": fd.Bounded(fd.Independent().with_std(TAU), 0.2, 1.5),
 }

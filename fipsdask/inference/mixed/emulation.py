@@ -2,7 +2,7 @@
 
 What the proposal misses of the log density is smooth and small, so a Gaussian process fits it from a few hundred values
 at most. Leaving each value out in turn measures the error, and values are added until that is small. The state is then
-averaged over a few nodes that have the mean and the covariance of the Unknowns.
+averaged over a few nodes that have the mean and the covariance of the Unknowns, and whose exact values test the fit.
 """
 
 from dataclasses import dataclass
@@ -27,6 +27,7 @@ from fipsdask.solvers.planning.unknowns import MOST_NODES, MOST_PAIRED, first_va
 FINE_POINTS = 2**15  # at which the interpolated density is taken, for quantiles and draws
 MOST_VALUES = 1500
 MOST_ERROR = 0.15  # of the log density, as a root mean square over the posterior
+MOST_MISSED = 2 * MOST_ERROR  # at the nodes, which are so few that chance has a part
 LENGTHS, NUGGETS = (0.75, 1.5, 3.0, 6.0), (1e-6, 1e-4, 1e-2, 1.0, 100.0)  # of the processes that are tried
 LEAST_SHARE = 1e-4  # of a peak that has nodes
 NARROW = 0.08  # the std of an Unknown's log, up to which one set of nodes serves
@@ -70,7 +71,14 @@ def emulate(density: Density, proposal: Proposal, effective_size: int) -> Emulat
             error = float(np.sqrt(masses @ squares[parts]))
             reached = 1 / (error**2 / len(chosen) + masses @ masses)
             if error <= MOST_ERROR and reached >= effective_size:
-                break
+                evidence = Estimate(special.logsumexp(logs - drawn_at) - np.log(len(cloud)), reached**-0.5)
+                integral, places = _condensed(density, cloud, parts, masses, evidence, rng)
+                # The process was chosen for its small error, so only values that it has not seen are a fair test.
+                missed = float(np.sqrt(integral.weights @ (integral.rows[:, 0] - logs[places]) ** 2))
+                if missed <= MOST_MISSED:
+                    return integral
+                error, is_new = missed, ~np.isin(places, chosen)
+                chosen, heights = np.append(chosen, places[is_new]), np.append(heights, integral.rows[is_new, 0])
             if len(chosen) >= MOST_VALUES:
                 raise SolveError(
                     f"The integral over the {size} Unknowns has not converged on {len(chosen):,} solves: their log "
@@ -84,18 +92,23 @@ def emulate(density: Density, proposal: Proposal, effective_size: int) -> Emulat
             chosen, heights = np.append(chosen, more), np.append(heights, density(cloud[more]))
     finally:
         progress.report_convergence("")
-    evidence = Estimate(special.logsumexp(logs - drawn_at) - np.log(len(cloud)), reached**-0.5)
-    masses *= np.bincount(parts, masses)[parts] >= LEAST_SHARE
-    cloud, parts, masses = cloud[masses > 0], parts[masses > 0], masses[masses > 0] / masses.sum()
-    points, weights, nodes = list[Floats](), list[float](), np.zeros(len(cloud), np.int64)
+
+
+def _condensed(
+    density: Density, cloud: Floats, parts: Ints, masses: Floats, evidence: Estimate, rng: np.random.Generator
+) -> tuple[EmulatedIntegral, Ints]:
+    """Return the integral on a few nodes for each peak, and their places in the cloud."""
+    kept = np.flatnonzero((masses > 0) & (np.bincount(parts, masses)[parts] >= LEAST_SHARE))
+    points, parts, masses = cloud[kept], parts[kept], masses[kept] / masses[kept].sum()
+    places, weights, nodes = list[int](), list[float](), np.zeros(len(kept), np.int64)
     for own in (parts == part for part in np.unique(parts)):
         share = masses[own].sum()
-        places, shares, nearest = _nodes(cloud[own], masses[own] / share, rng)
-        nodes[own] = len(points) + nearest
-        points.extend(cloud[own][places])
+        picked, shares, nearest = _nodes(points[own], masses[own] / share, rng)
+        nodes[own] = len(places) + nearest
+        places.extend(kept[own][picked])
         weights.extend(share * shares)
-    rows = density.rows(np.array(points))
-    return EmulatedIntegral(np.array(points), np.array(weights), rows, cloud, masses, nodes, evidence)
+    rows = density.rows(cloud[places])
+    return EmulatedIntegral(cloud[places], np.array(weights), rows, points, masses, nodes, evidence), np.array(places)
 
 
 def _interpolated(

@@ -21,7 +21,7 @@ from fipsdask.inference.mixed.mixture import Fitter, Mixture, at_nodes
 from fipsdask.inference.mixed.proposal import Proposal
 from fipsdask.inference.mixed.quadrature import Integral
 from fipsdask.inference.mixed.search import Search, searched
-from fipsdask.inference.protocol import SUMMARY_QUANTILES, Drawer, summary
+from fipsdask.inference.protocol import INTERPOLATED, SUMMARY_QUANTILES, Drawer, summary
 from fipsdask.inference.unknowns.peaks import Peak
 from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.blocks import Block
@@ -74,6 +74,11 @@ class MixedInference(GaussianInference):
                 str(self.data.inputs.parameters[lattices.heavy]),
             )
         return lattices
+
+    @property
+    def approximation(self) -> str | None:
+        integral = vars(self).get("_integral")  # printing a saved posterior must not start the integral
+        return INTERPOLATED if isinstance(integral, EmulatedIntegral) else None
 
     @cached_property
     def _used(self) -> Ints:

@@ -11,7 +11,7 @@ from fipsdask.inference.mixed.engines import Engines
 from fipsdask.inference.mixed.evaluations import KeptEvaluations
 from fipsdask.inference.mixed.mixture import Fitter
 from fipsdask.inference.unknowns.density import Density, Evaluate, check_integrable, coordinates
-from fipsdask.inference.unknowns.many_peaks import find_many_peaks, summit
+from fipsdask.inference.unknowns.many_peaks import check_complete, find_many_peaks, summit
 from fipsdask.inference.unknowns.peaks import THOROUGH, THRIFTY, Peak, find_peaks, that_matter
 from fipsdask.inference.unknowns.starts import starting_values
 from fipsdask.linalg.arrays import Floats, cut
@@ -100,6 +100,7 @@ def searched(engines: Engines, gamma: float) -> tuple[Search, list[Peak]]:
             continue
         if all(search.is_accurate(search.density.numbers(peak.centre)) for peak in peaks):
             scales = [*varying.scales_of(inputs.prior_cov.matrix), *varying.scales_of(inputs.obs_cov.matrix)]
+            check_complete(peaks)
             search.run("check tails", partial(check_integrable, peak=peaks[0], start=search.start, scales=scales))
             return search, peaks
     raise SolveError(

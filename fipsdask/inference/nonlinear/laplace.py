@@ -12,7 +12,7 @@ from fipsdask.errors import SolveError
 from fipsdask.inference.nonlinear.landscape import Point
 from fipsdask.inference.nonlinear.search import find_peak, first_tangent, peak_near, starting_landscape, state_mode
 from fipsdask.inference.nonlinear.steps import Tangent
-from fipsdask.inference.protocol import Drawer, Inference
+from fipsdask.inference.protocol import LAPLACE, Drawer, Inference
 from fipsdask.linalg.arrays import Floats
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.convergence import Convergence
@@ -58,6 +58,10 @@ class LaplaceInference(Inference):
             f"The mode and the Unknowns did not settle in {MOST_ROUNDS} rounds, so the posterior is far from Gaussian. "
             "Sample it, or give the Unknowns tighter priors."
         )
+
+    @property
+    def approximation(self) -> str:
+        return LAPLACE
 
     @property
     def linear(self) -> Inference:

@@ -10,6 +10,7 @@ import pandas as pd
 from fipsdask.errors import SolveError
 from fipsdask.inference.chains import CHAINS, Goal, Paths, Trace
 from fipsdask.inference.protocol import (
+    ONE_PEAK,
     SUMMARY_QUANTILES,
     Drawer,
     Inference,
@@ -25,6 +26,7 @@ from fipsdask.linalg.convergence import Convergence
 from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.runtime.scratch import Scratch, release_pages
 from fipsdask.solvers.gaussian.protocol import Estimate
+from fipsdask.solvers.planning.chains import PRODUCTS
 from fipsdask.solvers.statistics.sample import RowSample
 from fipsdask.store.checkpoints import Arrays
 
@@ -39,6 +41,10 @@ class SampledInference(Inference):
     convergence: Convergence
     saved: Arrays
     is_sampled = True
+
+    @property
+    def approximation(self) -> str | None:
+        return ONE_PEAK if self.data.plan.method == PRODUCTS and self.data.plan.sizes.student else None
 
     @property
     def _goal(self) -> Goal:

@@ -10,6 +10,7 @@ from fipsdask.inference.sampled.maps import Map
 from fipsdask.inference.sampled.target import Target, Terms
 from fipsdask.linalg import boxes
 from fipsdask.linalg.arrays import Floats
+lazy from fipsdask.inference.sampled.products.rooted import Rooted
 
 MOST_STEPS, MOST_HALVINGS = 300, 60
 GAIN = 1e-9  # what is left to gain in the log density at the end
@@ -61,7 +62,7 @@ def hessian(
     )
 
 
-def far_starts(target: Target, start: Floats, logs: Floats) -> list[Floats]:
+def far_starts(target: Target | Rooted, start: Floats, logs: Floats, least_gain: float = 0.0) -> list[Floats]:
     """Return states in which one lognormal element takes up what the data want beyond the prior, where that gains most.
 
     The energy is convex in log x up to about e times the prior. Further out, each such element can have its own peak.
@@ -75,7 +76,7 @@ def far_starts(target: Target, start: Floats, logs: Floats) -> list[Floats]:
     raised, std = np.log1p(step / start[:k]), target.prior.stds(of_prior)[:k]
     # The prior's part is halved, since a peak stops short of what the data want.
     gain = np.where(raised > 1, pull * step - (raised / std) ** 2 / 2, 0.0)
-    chosen = [each for each in np.argsort(-gain, kind="stable")[:FAR_STARTS] if gain[each] > 0]
+    chosen = [each for each in np.argsort(-gain, kind="stable")[:FAR_STARTS] if gain[each] > least_gain]
     return [start + step[each] * (np.arange(len(start)) == each) for each in chosen]
 
 

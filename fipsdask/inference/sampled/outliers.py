@@ -12,8 +12,9 @@ from fipsdask.errors import SolveError
 from fipsdask.inference.sampled import mode, transport
 from fipsdask.inference.sampled.protocol import Coordinates
 from fipsdask.inference.sampled.target import Target
-from fipsdask.inference.sampled.transport import DEEPEST_RIVAL, StandardCoordinates
+from fipsdask.inference.sampled.transport import StandardCoordinates
 from fipsdask.inference.unknowns.density import coordinates
+from fipsdask.inference.unknowns.peaks import DEEPEST_RIVAL
 from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, column_dots, cut
 from fipsdask.runtime.scratch import Scratch
 lazy from fipsdask.inference.sampled import rows

@@ -20,7 +20,7 @@ from fipsdask.errors import SolveError
 from fipsdask.inference.sampled import mode
 from fipsdask.inference.sampled.prior import FEW_ROWS, LARGE, times
 from fipsdask.inference.sampled.target import Target
-from fipsdask.inference.unknowns.peaks import Peak, climb
+from fipsdask.inference.unknowns.peaks import DEEPEST_RIVAL, Peak, climb
 from fipsdask.linalg.arrays import Floats, column_dots, cut
 
 MOST_FITS, MOST_CLIMBS = 12, 150
@@ -29,7 +29,6 @@ NEAR_ENOUGH = 1e-4  # what a fit's centre may lack of the peak's log density
 UNSEEN = 1e-3  # a change in the log density
 SETTLED = 0.3  # stds of the Unknowns by which a last fit moves them
 RAISED = 3.0  # each Unknown in turn starts this far above the others, in log units
-DEEPEST_RIVAL = 5.0  # a peak whose log mass is further below the largest holds less than the Monte Carlo error
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ from fipsdask.errors import SolveError
 from fipsdask.inference.unknowns.density import Density
 from fipsdask.inference.unknowns.peaks import (
     DEEPEST_PEAK,
+    DEEPEST_RIVAL,
     DIFFERENCE,
     LEVEL,
     MOST_PEAKS,
@@ -35,10 +36,16 @@ MOST_ROUNDS = 6  # of a climb along gradients
 
 
 def find_many_peaks(density: Density, start: Floats, gain: float = 1e-3) -> list[Peak]:
-    """Return the distinct peaks that the search reaches, from the one with the most mass down."""
+    """Return the distinct peaks that the search reaches, from the one with the most mass down.
+
+    It ends once more than `MOST_PEAKS` rival the largest, which `check_complete` refuses.
+    """
     peaks = [summit(density, start, start, gain)]
     for peak in peaks:  # which grows
-        if len(peaks) >= MOST_PEAKS or peak.log_mass < max(each.log_mass for each in peaks) - DEEPEST_PEAK:
+        if _count_rivals(peaks) > MOST_PEAKS:
+            break
+        depth = max(each.log_mass for each in peaks) - peak.log_mass
+        if depth > (DEEPEST_PEAK if len(peaks) < MOST_PEAKS else DEEPEST_RIVAL):
             continue
         for point in [*_other_rises(density, peak), *_without_each_raised(density, peak, start)]:
             with suppress(SolveError):
@@ -47,6 +54,21 @@ def find_many_peaks(density: Density, start: Floats, gain: float = 1e-3) -> list
                     if not any(known.is_at(found.top) and found.is_at(known.top) for known in peaks):
                         peaks.append(found)
     return sorted(peaks, key=lambda peak: -peak.log_mass)
+
+
+def _count_rivals(peaks: list[Peak]) -> int:
+    masses = np.array([peak.log_mass for peak in peaks])
+    return int(np.count_nonzero(masses > masses.max() - DEEPEST_RIVAL))
+
+
+def check_complete(peaks: list[Peak]) -> None:
+    """Refuse a search that was cut short, since the peaks that it has not found would get no weight."""
+    if _count_rivals(peaks) > MOST_PEAKS:
+        raise SolveError(
+            f"The posterior of the Unknowns has more than {MOST_PEAKS} separate peaks: in many places the observations "
+            "contradict each other or the prior, and nothing decides which error is the large one. Give the sites "
+            "offsets of their own, or let several share an Unknown."
+        )
 
 
 def _leaves(density: Density, point: Floats, peaks: list[Peak], start: Floats) -> bool:

@@ -22,6 +22,7 @@ DIFFERENCE = 5e-3
 SEARCH_STEPS = 100
 LEVEL = 1e-6  # a smaller change of a log density is rounding on a plateau
 DEEPEST_PEAK = 14.0  # a peak whose log mass is further below the largest holds less than a millionth
+DEEPEST_RIVAL = 5.0  # and one that is further below than this holds less than the Monte Carlo error of chains
 MOST_PEAKS = 32
 
 

@@ -136,8 +136,22 @@ class Basics:
         return self.inference.nonlinearity if isinstance(self.inference, LaplaceInference) else 0.0
 
     @property
+    def approximation(self) -> str | None:
+        """The name of the approximation that this posterior is, or None if it is exact but for a Monte Carlo error.
+
+        It is "Laplace" for a tangent, "interpolated" for three or more Unknowns on a large problem, and "single-peak"
+        for Student-t errors in the iterative method. Tables and draws carry it as an attribute of the same name.
+
+        Examples
+        --------
+        >>> posterior.approximation is None
+        True
+        """
+        return self.inference.approximation
+
+    @property
     def _attrs(self) -> dict[str, str]:
-        return {"approximation": "Laplace"} if self.is_laplace else {}
+        return {"approximation": self.approximation} if self.approximation else {}
 
     def _named(self, table: pd.DataFrame) -> pd.DataFrame:
         table.attrs |= self._attrs

@@ -15,7 +15,7 @@ class Diagnostics(Estimates):
     @property
     def _samples(self) -> PosteriorSamples:
         if (samples := self.inference.samples) is None:
-            raise AttributeError("Only a sampled posterior has chains of its state, and this one's moments are exact.")
+            raise AttributeError("Only a sampled posterior has chains of its state, and this one is not sampled.")
         return samples
 
     @property

@@ -59,7 +59,9 @@ class Estimates(Basics):
 
     @property
     def variances_error(self) -> Vector:
-        """The Monte Carlo standard error of `variances`, as a Vector. It is 0 where they are exact.
+        """The Monte Carlo standard error of `variances`, as a Vector.
+
+        It is 0 unless they come from random probes or from chains over the state.
 
         Examples
         --------
@@ -164,7 +166,7 @@ class Estimates(Basics):
         south   -0.44   1.00
         """
         covariance = self.cov(W)
-        return resolution.correlation(covariance.dense(), covariance.space)
+        return self._named(resolution.correlation(covariance.dense(), covariance.space))
 
     @cached_property
     def unknowns(self) -> pd.DataFrame:
@@ -180,7 +182,7 @@ class Estimates(Basics):
         unknown
         sigma     1.0  0.3     0.5   0.9     1.7
         """
-        return self.inference.unknowns
+        return self._named(self.inference.unknowns)
 
     @cached_property
     def best_evidence(self) -> pd.Series:

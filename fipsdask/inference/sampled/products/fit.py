@@ -14,7 +14,7 @@ from scipy.sparse.linalg import aslinearoperator
 
 from fipsdask.errors import SolveError
 from fipsdask.inference.sampled.products.coordinates import Directions, ProductCoordinates
-from fipsdask.inference.sampled.products.peak import rough_peak
+from fipsdask.inference.sampled.products.peak import APART, lognormal_peaks, rough_peak
 from fipsdask.inference.sampled.products.rooted import Rooted
 from fipsdask.inference.sampled.scales import Scales
 from fipsdask.linalg.arrays import Floats, cut
@@ -63,11 +63,23 @@ class Sensitivity(BaseRoot):
 
 def fit(rooted: Rooted, scales: Scales, most: int, most_held: int) -> ProductCoordinates:
     """Fit at `most` so many directions. Up to `most_held` are kept as an array, and more go through products."""
-    point, width = scales.start, len(rooted.proper)
-    logs = scales.logs(point)
+    first = rough_peak(rooted, scales.logs(scales.start))
+    found = _fit_about(first, scales.start, rooted, scales, most, most_held)
+    if not rooted.prior.lognormal:
+        return found
+    best, *others = lognormal_peaks(rooted, scales.logs(found.best), first)
+    if np.abs(rooted.normals((best - first)[None])).max() > APART:
+        found = _fit_about(best, found.best, rooted, scales, most, most_held)
+    return replace(found, rivals=tuple(found.position(other) - found.position(best) for other in others))
+
+
+def _fit_about(
+    peak: Floats, point: Floats, rooted: Rooted, scales: Scales, most: int, most_held: int
+) -> ProductCoordinates:
+    logs, width = scales.logs(point), len(rooted.proper)
     pairs = int(np.clip(PAIRED_ENTRIES // width, LEAST_PAIRS, MOST_PAIRS))
     half = np.pad(np.random.default_rng(1).standard_normal((pairs, width)), [(0, 0), (0, len(point))])
-    positions, u = np.vstack([half, -half]), rough_peak(rooted, logs)[None]
+    positions, u = np.vstack([half, -half]), peak[None]
     vectors = np.zeros((len(rooted.likelihood.observed), 0))
     for number in range(MOST_ROUNDS):
         placed, centre = rooted.place(u, np.tile(logs, (len(u), 1))), u.mean(axis=0)

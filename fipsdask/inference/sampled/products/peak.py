@@ -1,17 +1,23 @@
 """Peaks of the density at fixed Unknowns, found through products alone."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 from scipy import sparse
 
+from fipsdask.errors import SolveError
+from fipsdask.inference.sampled.mode import far_starts
 from fipsdask.inference.sampled.products.rooted import Rooted
+from fipsdask.inference.unknowns.peaks import DEEPEST_RIVAL
 from fipsdask.linalg import newton
 from fipsdask.linalg.arrays import Floats
 from fipsdask.linalg.covariances.roots import premultiply, side_by_side
 
 ROUGH_GAIN, FINE_GAIN = 0.1, 1e-9  # what may be left to gain in the log density
+CONFLICT = 5.0  # stds by which a peak has raised an element, or leaves the data unfitted, from which others are sought
+APART = 3.0  # prior stds by which some element differs between distinct peaks
 TIGHTENING = np.log(10.0)  # of the observations' precision, from one search to the next
 
 
@@ -19,8 +25,42 @@ def rough_peak(rooted: Rooted, logs: Floats) -> Floats:
     """Return about where the density of u peaks, leaving aside what the bounds do to correlated elements."""
     u = np.zeros(len(rooted.proper))
     for eased in _eased(rooted, logs):
-        u = newton.minimize(partial(_about, rooted, eased, False), u, _no_bounds(len(u)), ROUGH_GAIN)
+        u = _descend(rooted, eased, u)
     return u
+
+
+def _descend(rooted: Rooted, logs: Floats, u: Floats) -> Floats:
+    return newton.minimize(partial(_about, rooted, logs, False), u, _no_bounds(len(u)), ROUGH_GAIN)
+
+
+def lognormal_peaks(rooted: Rooted, logs: Floats, near: Floats) -> list[Floats]:
+    """Return the peak `near` a point, and any that other lognormal elements make by taking up a conflict with the data.
+
+    They come from the highest down, and those that are far lower are left out.
+    """
+    k, std = rooted.prior.lognormal, rooted.prior.stds(rooted.split(logs)[1])
+    peaks = [_descend(rooted, logs, near)]
+    normals = rooted.normals(peaks[0][None])[0, :k]
+    is_raised = (normals > np.maximum(CONFLICT, 1 / std[:k])).any()
+    starts = _raised(rooted, logs, peaks[0], CONFLICT**2)
+    for start in [*starts, *(_raised(rooted, logs, 0 * near, 0.0) if is_raised else ())]:
+        with suppress(SolveError), np.errstate(all="ignore"):  # a start may be absurd
+            found = _descend(rooted, logs, start)
+            if np.abs(rooted.normals(found - np.array(peaks))).max(axis=1).min() > APART:
+                peaks.append(found)
+    energies = np.array([_about(rooted, logs, False, u).value for u in peaks])
+    # Heights stand for masses here, so the margin allows for peaks of different widths.
+    return [peaks[each] for each in energies.argsort() if energies[each] < energies.min() + 2 * DEEPEST_RIVAL]
+
+
+def _raised(rooted: Rooted, logs: Floats, u: Floats, least_gain: float) -> list[Floats]:
+    """Return the `far_starts` from a point. The elements that correlate with the raised one follow it."""
+    state, k = rooted.place(u[None], logs[None]).state[0], rooted.prior.lognormal
+    std, found = rooted.prior.stds(rooted.split(logs)[1])[:k], []
+    for far in far_starts(rooted, state, logs, least_gain):
+        rises = np.pad(np.log(far[:k] / state[:k]) / std, (0, len(state) - k))
+        found.append(u + rooted.pulled(rises[None])[0])
+    return found
 
 
 def _eased(rooted: Rooted, logs: Floats) -> list[Floats]:
