@@ -80,9 +80,13 @@ def test_a_lognormal_state_leaves_a_low_peak_by_its_prior(method):
     assert posterior.mean.values[0] == pytest.approx(weights @ x, abs=0.6)
 
 
-@pytest.mark.parametrize("method", ["state", pytest.param("iterative", marks=pytest.mark.slow)])
-def test_chains_jump_between_lognormal_peaks_of_equal_mass(method):
+def test_products_refuse_lognormal_peaks_of_equal_mass():
+    with pytest.raises(fd.SolveError, match=r"separate peaks.*method='state'"):
+        fd.solve(far_in_the_tail([1.0, 1.0], 100, 0.5), "iterative")
+
+
+def test_chains_jump_between_lognormal_peaks_of_equal_mass():
     """Either element can be near 98, while the other stays near 1."""
-    posterior = fd.solve(far_in_the_tail([1.0, 1.0], 100, 0.5), method, effective_size=200)
+    posterior = fd.solve(far_in_the_tail([1.0, 1.0], 100, 0.5), effective_size=200)
     np.testing.assert_allclose(posterior.mean.values, 49.5, atol=10)
     np.testing.assert_allclose(posterior.variances.values**0.5, 48.5, atol=2)

@@ -125,13 +125,6 @@ class ProductCoordinates:
         by_first = self.rooted.by_group(by_state * found.first.by_std, variances.shape[1])
         return np.hstack([weights * by_class, -variances * by_group - by_first / 2])
 
-    def position(self, u: Floats) -> Floats:
-        """Return the position that gives u, with the Unknowns at their best."""
-        row = np.append(u - self.centre - self.origin, 0 * self.best)[None]
-        found = self.steps(row, self.logs(row))
-        row[:, : len(u)] += self.directions.combined(self.directions.along(u - found.u) * np.sqrt(found.curvature))
-        return row[0]
-
     def logs(self, rows: Floats) -> Floats:
         """Return the logs of the factors for rows of positions."""
         if not len(self.best):

@@ -14,7 +14,7 @@ from scipy.sparse.linalg import aslinearoperator
 
 from fipsdask.errors import SolveError
 from fipsdask.inference.sampled.products.coordinates import Directions, ProductCoordinates
-from fipsdask.inference.sampled.products.peak import APART, lognormal_peaks, rough_peak
+from fipsdask.inference.sampled.products.peak import higher_peak, rough_peak
 from fipsdask.inference.sampled.products.rooted import Rooted
 from fipsdask.inference.sampled.scales import Scales
 from fipsdask.linalg.arrays import Floats, cut
@@ -65,12 +65,9 @@ def fit(rooted: Rooted, scales: Scales, most: int, most_held: int) -> ProductCoo
     """Fit at `most` so many directions. Up to `most_held` are kept as an array, and more go through products."""
     first = rough_peak(rooted, scales.logs(scales.start))
     found = _fit_about(first, scales.start, rooted, scales, most, most_held)
-    if not rooted.prior.lognormal:
-        return found
-    best, *others = lognormal_peaks(rooted, scales.logs(found.best), first)
-    if np.abs(rooted.normals((best - first)[None])).max() > APART:
-        found = _fit_about(best, found.best, rooted, scales, most, most_held)
-    return replace(found, rivals=tuple(found.position(other) - found.position(best) for other in others))
+    if rooted.prior.lognormal and (higher := higher_peak(rooted, scales.logs(found.best), first)) is not None:
+        return _fit_about(higher, found.best, rooted, scales, most, most_held)
+    return found
 
 
 def _fit_about(

@@ -33,10 +33,10 @@ def _descend(rooted: Rooted, logs: Floats, u: Floats) -> Floats:
     return newton.minimize(partial(_about, rooted, logs, False), u, _no_bounds(len(u)), ROUGH_GAIN)
 
 
-def lognormal_peaks(rooted: Rooted, logs: Floats, near: Floats) -> list[Floats]:
-    """Return the peak `near` a point, and any that other lognormal elements make by taking up a conflict with the data.
+def higher_peak(rooted: Rooted, logs: Floats, near: Floats) -> Floats | None:
+    """Return a peak above the one `near` a point, if a lognormal element makes one by taking up a conflict.
 
-    They come from the highest down, and those that are far lower are left out.
+    Two of similar height are an error, since coordinates that suit one are useless at the other.
     """
     k, std = rooted.prior.lognormal, rooted.prior.stds(rooted.split(logs)[1])
     peaks = [_descend(rooted, logs, near)]
@@ -49,8 +49,13 @@ def lognormal_peaks(rooted: Rooted, logs: Floats, near: Floats) -> list[Floats]:
             if np.abs(rooted.normals(found - np.array(peaks))).max(axis=1).min() > APART:
                 peaks.append(found)
     energies = np.array([_about(rooted, logs, False, u).value for u in peaks])
-    # Heights stand for masses here, so the margin allows for peaks of different widths.
-    return [peaks[each] for each in energies.argsort() if energies[each] < energies.min() + 2 * DEEPEST_RIVAL]
+    if np.count_nonzero(energies < energies.min() + DEEPEST_RIVAL) > 1:
+        raise SolveError(
+            "The posterior has separate peaks: the data lie far out in the lognormal prior's tail, and different "
+            "elements can explain them. The iterative method cannot pass between peaks. Widen the prior, check the "
+            "largest observations, or use method='state'."
+        )
+    return peaks[energies.argmin()] if energies.argmin() else None
 
 
 def _raised(rooted: Rooted, logs: Floats, u: Floats, least_gain: float) -> list[Floats]:
