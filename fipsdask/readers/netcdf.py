@@ -162,6 +162,7 @@ def _grid(north: bytes, east: bytes, is_spherical: bool) -> tuple[Grid, Ints]:
 
 def values(source: Any, order: Sequence[str] | None = None, picked: Mapping[str, slice] | None = None) -> Floats:
     """Return a variable's numbers, or a slab of them, with NaN for fills. Dimensions of one entry may go unnamed."""
+    source.set_auto_mask(not _has_only_nan_fills(source))
     found = source[tuple((picked or {}).get(name, slice(None)) for name in source.dimensions)]
     found = np.ma.filled(found if found.dtype.kind == "f" else found.astype(np.float64), np.nan)
     if order is None:
@@ -171,6 +172,12 @@ def values(source: Any, order: Sequence[str] | None = None, picked: Mapping[str,
         raise InputError(f"{source.name!r} has the dimension {wide[0]!r} beside {list(order)}. Sum or pick along it.")
     found = found.transpose([source.dimensions.index(name) for name in (*order, *others)])
     return np.asarray(found.reshape(found.shape[: len(order)]))
+
+
+def _has_only_nan_fills(source: Any) -> bool:
+    """So xarray writes them. The library's search for fills would then take a sixth of the time, and change nothing."""
+    stated = {"_FillValue", "missing_value", "valid_min", "valid_max", "valid_range"}.intersection(source.ncattrs())
+    return stated == {"_FillValue"} and attribute(source, "_FillValue") == "nan"
 
 
 def time_dimension(file: netCDF4.Dataset, dimensions: Sequence[str]) -> str | None:

@@ -1,5 +1,6 @@
 """What all readers of NetCDF files share."""
 
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -18,3 +19,16 @@ def test_a_file_with_strings_may_be_open_in_xarray(tmp_path, monkeypatch, most):
         for _ in range(3):
             np.testing.assert_array_equal(fd.readers.flux(tmp_path / "flux.nc"), flux)
         assert list(held.source.values) == ["farms", "waste"]
+
+
+@pytest.mark.parametrize("fill", [np.nan, -9.0, None])
+@pytest.mark.parametrize("stated", [{}, {"missing_value": -9.0}, {"valid_min": 0.0}, {"scale_factor": 2.0}])
+def test_values_are_missing_wherever_the_library_masks_them(tmp_path, fill, stated):
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
+        file.createDimension("x", 4)
+        variable = file.createVariable("a", "f8", "x", fill_value=fill)
+        variable[:] = [1.0, np.nan, -9.0, netCDF4.default_fillvals["f8"]]
+        variable.setncatts(stated)
+    with netcdf.opened(tmp_path / "a.nc") as file:
+        expected = file["a"][:].filled(np.nan)
+        np.testing.assert_array_equal(netcdf.values(file["a"]), expected)

@@ -116,6 +116,11 @@ def settled(receptors: pd.DataFrame) -> pd.DataFrame:
 
 def places(receptors: pd.DataFrame) -> pd.Series:
     """Return each receptor's site, or its place as STILT writes it. A site with several inlets gets their heights."""
+    codes = receptors.groupby(["site", "lon", "lat", "height", "level"], dropna=False, sort=False).ngroup()
+    return _spelled(receptors[~codes.duplicated()]).take(codes).set_axis(receptors.index)
+
+
+def _spelled(receptors: pd.DataFrame) -> pd.Series:
     lon, lat, height = (receptors[axis].map("{:.10g}".format).astype(str) for axis in ("lon", "lat", "height"))
     level = receptors["level"].fillna(height).astype(str)
     site, is_named = receptors["site"].astype(str), receptors["site"].notna()

@@ -75,7 +75,9 @@ class Recipe:
         layers = self._within_steps(layers)
         count, order = len(layers.is_missing), np.lexsort((layers.spans.starts, layers.spans.is_residual))
         order = order[np.diff(layers.values.indptr)[order] > 0]
-        values, rows, spans = layers.values[order], layers.rows[order], layers.spans[order]
+        is_in_order = np.array_equal(order, np.arange(len(layers.rows)))
+        values = layers.values if is_in_order else layers.values[order]
+        rows, spans = layers.rows[order], layers.spans[order]
         numbers = self.steps.at(spans.starts)
         steps = range(int(numbers.min()), int(numbers.max()) + 1) if len(order) else range(0)
         facts = {name: np.zeros(count) for name in self.facts} | {"is_missing": layers.is_missing}
