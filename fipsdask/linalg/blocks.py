@@ -71,12 +71,28 @@ class Block:
     def take(self, rows: Positions) -> Block:
         if isinstance(rows, slice) and (rows.start, rows.stop) == (0, self.height):
             return self
+        if isinstance(rows, slice) and self.is_sparse:  # SciPy would look at each entry's column
+            first, stop, _ = rows.indices(self.height)
+            starts = self.values.indptr[first : stop + 1]
+            own = (part[starts[0] : starts[-1]].copy() for part in (self.values.data, self.values.indices))
+            return Block.of(sparse.csr_array((*own, starts - starts[0]), (len(starts) - 1, self.width)))
         return Block(self.values[rows], self.columns, self.width)
 
     def dense(self) -> Floats:
         out = np.zeros((self.height, self.width))
         out[:, self.columns] = self.values.toarray() if self.is_sparse else self.values
         return out
+
+    def fill(self, out: Floats, columns: slice) -> None:
+        """Set `out` to a run of the columns."""
+        if self.is_sparse:
+            out[:] = self.values[:, columns].toarray()
+            return
+        own = as_indices(self.columns)
+        first, stop = own.searchsorted([columns.start, columns.stop])
+        if stop - first < out.shape[1]:
+            out[:] = 0.0
+        out[:, as_run(own[first:stop] - columns.start)] = self.values[:, first:stop]
 
     def pick(self, columns: Ints) -> Floats:
         """Return some columns, dense."""
@@ -126,6 +142,14 @@ class Block:
         index = sparse.get_index_dtype(maxval=max(width, old.nnz))
         columns, ends = (targets[run] + within)[kept].astype(index), offsets(kept)[old.indptr].astype(index)
         return Block.of(sparse.csr_array((old.data[kept], columns, ends), (self.height, width)))
+
+    def placed(self, placement: Sparse) -> Sparse:
+        """Return H @ placement with its terms not yet summed, in a time that does not depend on the widths."""
+        rows = self.csr()
+        picked = placement[rows.indices]
+        picked.data *= np.repeat(rows.data, np.diff(picked.indptr))
+        shape = self.height, placement.shape[1]
+        return sparse.csr_array((picked.data, picked.indices, picked.indptr[rows.indptr]), shape)
 
     def compact(self) -> Block:
         """Return these rows without their empty columns, and as CSR if they are mostly zero even then."""
@@ -185,7 +209,7 @@ class Block:
 
     def _in_float64(self, panel: Floats) -> Iterator[tuple[slice, Floats]]:
         """Yield dense rows in float64: for a vector, few enough at a time that converting them stays in cache."""
-        if self.values.dtype == np.float64 or panel.ndim > 1:
+        if self.values.dtype == np.float64 or panel.size > len(panel):
             yield slice(0, self.height), self.values.astype(np.float64, copy=False)
             return
         buffer = np.empty((max(2**15 // max(self.values.shape[1], 1), 8), self.values.shape[1]))

@@ -138,12 +138,8 @@ def _on_grid(block: Block, term: SeparableTerm, columns: slice) -> Block:
     """Return block @ placement[:, columns]."""
     if not block.is_sparse:
         return Block.of(block.values @ term.placement[block.columns][:, columns])
-    # Each element has at most one place, so picking its row of the placement is the whole product.
-    rows = block.values
-    picked = term.placement[rows.indices]
-    data = picked.data * np.repeat(rows.data, np.diff(picked.indptr))
-    shape = block.height, columns.stop - columns.start
-    return Block.of(sparse.csr_array((data, picked.indices - columns.start, picked.indptr[rows.indptr]), shape))
+    rows, shape = block.placed(term.placement), (block.height, columns.stop - columns.start)
+    return Block.of(sparse.csr_array((rows.data, rows.indices - columns.start, rows.indptr), shape))
 
 
 def _for_products(block: Block, narrow: bool = False) -> Block:

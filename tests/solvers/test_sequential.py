@@ -214,3 +214,23 @@ def test_memory_grows_only_by_the_vectors(monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] - peaks[0] < 800 * 100 * 100  # the factor takes 6,400 bytes for each element
+
+
+@pytest.mark.usefixtures("small_windows")
+def test_stored_zeros_may_lie_in_any_step():
+    plain = banded(30, 4)
+    numbers = plain.forward.dense()
+    padded = sparse.csr_array(numbers + 1)
+    padded.data[:] = numbers.ravel()
+    forward = fd.Operator(padded, plain.obs.space, plain.prior.space)
+    problem = fd.Problem(plain.prior, plain.prior_cov, plain.obs, plain.obs_cov, forward)
+    assert_close(fd.solve(problem, "sequential").mean.values, fd.solve(plain, "state").mean.values, 1e-9)
+
+
+@pytest.mark.usefixtures("small_windows")
+def test_totals_join_the_sweep_and_fade_from_it_at_their_own_times(monkeypatch):
+    monkeypatch.setattr(solution, "BATCH_ROWS", 256)
+    problem = banded(200, 3)
+    W = fd.aggregate.sum(problem.prior.space, pd.Grouper(level="time", freq="MS"))
+    found, expected = (fd.solve(problem, name).uncertainty(W)["posterior_std"] for name in ("sequential", "state"))
+    np.testing.assert_allclose(found, expected, rtol=1e-10)

@@ -8,11 +8,13 @@ from scipy import sparse
 
 from fipsdask.linalg import blas
 from fipsdask.linalg.arrays import Floats, Ints, Sparse, as_run, column_dots, spans
+from fipsdask.linalg.blocks import Block
 from fipsdask.model.operators.matrices import Arranged, Matrix, ReadCache
 from fipsdask.runtime.scratch import release_pages
 from fipsdask.solvers.gaussian.sequential.schedule import Front, Schedule
 
 PANEL_ENTRIES = 2**21
+CACHED_ENTRIES, FEWEST_ROWS = 2**18, 256  # of a panel that stays in the cache, and of one that multiplies well
 MOST_LOADS = 4  # of each band of H, beyond which a copy that is cheap to read in any order pays
 
 
@@ -28,7 +30,7 @@ class Share:
     log_det: float = 0.0  # of their errors
 
     def add(self, white: Floats, log_det: float) -> None:
-        rows, values = white[:, :-1], white[:, -1]
+        rows, values = np.ascontiguousarray(white[:, :-1]), white[:, -1]
         self.gradient += values @ rows
         self.diagonal += column_dots(rows, rows)
         self.squares += float(values @ values)
@@ -52,8 +54,8 @@ class Rows:
     def _reads(self, span: int) -> list[Ints]:
         """Return a span's rows in runs of whole pieces, few enough to hold them dense over a front."""
         rows, widest = self.schedule.rows(span), self.schedule.sizes[self.schedule.spans[span]].max(initial=1)
-        height = min(self.forward.block_height, max(PANEL_ENTRIES // int(widest), 1))
-        return [rows[run] for run in _runs(self.schedule.pieces.codes[rows], height)]
+        height = min(self.forward.block_height, PANEL_ENTRIES // widest, max(CACHED_ENTRIES // widest, FEWEST_ROWS))
+        return [rows[run] for run in _runs(self.schedule.pieces.codes[rows], max(int(height), 1))]
 
     def rereads(self, first: int) -> bool:
         """Return whether the spans from `first` on would load the bands of H again and again."""
@@ -79,10 +81,11 @@ class Rows:
         for own in self._reads(span):
             block = self.forward.read(as_run(own), memo)
             sides = (self.values[own] - block.times(self.prior))[:, None] if states is None else block.times(states)
-            placed = block.csr() @ variables.placement
+            placed = Block.of(block.placed(variables.placement))
+            placed.values.eliminate_zeros()  # a stored zero may lie outside the front
             for run in _runs(pieces.windows[own], 1):
                 front, links = fronts[int(pieces.windows[own[run.start]])], pieces.links[own[run]]
-                panel = dense_over(front, placed[run], sides.shape[1])
+                panel = dense_over(front, placed.take(run).values, sides.shape[1])
                 variables.mix(panel[:, : len(front.variables)], front.variables)
                 panel[:, len(front.variables) :] = sides[run]
                 links[links >= 0] = front.locate(variables.links[links[links >= 0]])

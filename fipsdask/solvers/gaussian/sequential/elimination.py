@@ -1,6 +1,7 @@
 """The arithmetic of the factorization P = CCᵀ for one span: widen the front, add a window to it, and eliminate."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -33,7 +34,7 @@ def by_window(schedule: Schedule, span: int, columns: Floats) -> Iterator[tuple[
 
 
 def eliminate(
-    schedule: Schedule, span: int, shares: Sequence[Share], before: Floats, buffers: Buffers
+    schedule: Schedule, span: int, shares: Sequence[Share], before: Floats, buffers: Buffers, helper: Executor
 ) -> tuple[dict[str, Floats], dict[str, float]]:
     """Return a span's arrays and sums, given the array "left" of the span before.
 
@@ -58,7 +59,8 @@ def eliminate(
         sides[:, -1] += share.diagonal
         if share.gram is not None:
             matrix += share.gram
-        _fill_columns(block, matrix, np.concatenate([np.zeros((0, size)), *share.rows]), int(kept.max(initial=-1)) + 1)
+        rows = share.rows[0] if len(share.rows) == 1 else np.concatenate([np.zeros((0, size)), *share.rows])
+        _fill_columns(block, matrix, rows, int(kept.max(initial=-1)) + 1, helper)
 
         pivot, below, half = block[:count], block[count:], sides[:count, :-1]
         half[:, 1:] += np.sqrt(sides[:count, -1:]) * np.random.default_rng(front.window).normal(size=(count, PROBES))
@@ -73,11 +75,11 @@ def eliminate(
     return arrays, {"log_det": log_det, "squares": squares, "explained": explained, "probed": sum(probed)}
 
 
-def _fill_columns(block: Floats, matrix: Floats, rows: Floats, old: int) -> None:
+def _fill_columns(block: Floats, matrix: Floats, rows: Floats, old: int, helper: Executor) -> None:
     """Set `block` to the first columns of the factor of matrix + rowsᵀrows, and leave the remainder in `matrix`.
 
     The variables from `old` on are newborn. If only a few rows tie them to the eliminated ones, their part of the
-    factor has a low rank, which spares a quarter of the work.
+    factor has a low rank, which spares a quarter of the work. The `helper` makes that part beside the rest.
     """
     size, count = block.shape
     if old < count or 2 * len(rows) > count or matrix[old:, :count].any():
@@ -90,12 +92,23 @@ def _fill_columns(block: Floats, matrix: Floats, rows: Floats, old: int) -> None
     except NotPositiveError:
         raise LostDigitsError from None
     blas.solve_lower(pivot, below, transposed=True, on_right=True)
+    newborn = helper.submit(_fill_newborn, block, matrix, rows, old) if old < size else None
     blas.add_gram(matrix[count:old, count:old], below.T, factor=-1.0)
-    if old < size:
-        seen, newborn = rows[:, :count].copy(), rows[:, old:].T
-        blas.solve_lower(pivot, seen, transposed=True, on_right=True)
-        blas.add_product(block[old:], newborn, seen, keep=0.0)
-        blas.add_product(matrix[old:, count:], newborn, rows[:, count:] - seen @ block[count:].T)
+    if newborn is not None and newborn.cancel():  # no core was free to begin it
+        _fill_newborn(block, matrix, rows, old)
+    elif newborn is not None:
+        newborn.result()
+
+
+def _fill_newborn(block: Floats, matrix: Floats, rows: Floats, old: int) -> None:
+    """Finish `block` and `matrix` from row `old` on, where only `rows` tie the variables to the eliminated ones."""
+    count = block.shape[1]
+    seen, rest, newborn = rows[:, :count].copy(), rows[:, count:].copy(), rows[:, old:].T
+    blas.solve_lower(block[:count], seen, transposed=True, on_right=True)
+    blas.add_product(block[old:], newborn, seen, keep=0.0)
+    blas.add_product(rest[:, : old - count], seen, block[count:old].T, factor=-1.0)
+    blas.add_product(rest[:, old - count :], seen @ seen.T, newborn.T, factor=-1.0)
+    blas.add_product(matrix[old:, count:], newborn, rest)
 
 
 def _widened(matrix: Floats, places: Ints, out: Floats) -> Floats:

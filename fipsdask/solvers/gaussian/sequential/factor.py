@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import starmap
+from math import ceil
 
 import numpy as np
 from dask.task_spec import List, Task, TaskRef
@@ -12,6 +13,7 @@ from fipsdask.errors import StoreError
 from fipsdask.linalg.arrays import Buffers, Floats, ValueOrRef, fetch
 from fipsdask.runtime.graphs import run_in_order, task_name
 from fipsdask.runtime.places import Store, remove_tree
+from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.scratch import Scratch, discard, release_pages
 from fipsdask.solvers.gaussian.sequential.assembly import Rows, Share
 from fipsdask.solvers.gaussian.sequential.elimination import SIDES, eliminate
@@ -20,7 +22,7 @@ from fipsdask.store.checkpoints import Checkpoint, read_checkpoints, write_check
 
 type Sums = dict[str, float]
 
-TASK_SPANS = 8  # that share one task, and so its buffers
+TASK_SPANS = 16  # that share one task, and so its buffers
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,18 +56,25 @@ class Factor:
         return sums
 
     def make(self, first: int, scratch: Scratch) -> list[Sums]:
-        """Factor the spans from `first` on. One thread eliminates, while the others assemble the spans ahead."""
+        """Factor the spans from `first` on. One task eliminates, while the others assemble the spans ahead.
+
+        They keep only a few tasks ahead, so that what waits on disk does not grow with the record.
+        """
         assembling, eliminating, graph = task_name("assemble rows"), task_name("factor"), dict[tuple[str, int], Task]()
         shared, start = scratch.share(self), first
-        before: TaskRef | list[Sums] = []
+        ahead = 1 + ceil(Resources.current().slots / TASK_SPANS)
+        earlier: list[TaskRef | None] = [None] * ahead
         while start < len(self.keys):
             # The first tasks are short, so that elimination starts at once.
             spans = range(start, min(start + min(start - first + 1, TASK_SPANS), len(self.keys)))
-            graph |= {(assembling, k): Task((assembling, k), _assemble, shared, k, scratch) for k in spans}
+            for k in spans:
+                graph[assembling, k] = Task((assembling, k), _assemble, shared, k, scratch, earlier[-ahead])
             shares, key = List(*(TaskRef((assembling, k)) for k in spans)), (eliminating, start)
-            graph[key] = Task(key, _eliminate, shared, start, shares, before)
-            before, start = TaskRef(key), spans.stop
-        return run_in_order("factor", graph)[-1] if graph else []
+            graph[key] = Task(key, _eliminate, shared, start, shares, earlier[-1])
+            earlier.append(TaskRef(key))
+            start = spans.stop
+        results = zip(graph, run_in_order("factor", graph), strict=True) if graph else []
+        return [sums for (name, _), own in results if name == eliminating for sums in own]
 
     def array(self, span: int, name: str) -> Floats:
         """Return one of the arrays that `eliminate` gives."""
@@ -81,9 +90,9 @@ class Factor:
         """Factor some spans, writing each while the next is eliminated. Return the last one's arrays, and all sums."""
         arrays, sums, buffers = {"left": self.array(first - 1, "left")}, [], Buffers()
         writes: list[Future[Checkpoint]] = []
-        with ThreadPoolExecutor(1) as writer:
+        with ThreadPoolExecutor(1) as writer, ThreadPoolExecutor(1) as helper:
             for span, own in enumerate(shares, first):
-                arrays, about = eliminate(self.schedule, span, own, arrays["left"], buffers)
+                arrays, about = eliminate(self.schedule, span, own, arrays["left"], buffers, helper)
                 sums.append(about)
                 if writes:
                     writes.pop().result()
@@ -101,13 +110,13 @@ class Factor:
         return None
 
 
-def _assemble(factor: ValueOrRef[Factor], span: int, scratch: Scratch) -> ValueOrRef[list[Share]]:
+def _assemble(factor: ValueOrRef[Factor], span: int, scratch: Scratch, _after: object) -> ValueOrRef[list[Share]]:
     own = fetch(factor)
     return scratch.put(own.rows.shares(span, own.gamma))
 
 
 def _eliminate(
-    factor: ValueOrRef[Factor], first: int, shares: list[ValueOrRef[list[Share]]], before: list[Sums]
+    factor: ValueOrRef[Factor], first: int, shares: list[ValueOrRef[list[Share]]], _after: object
 ) -> list[Sums]:
     own = fetch(factor).opened()
 
@@ -119,4 +128,4 @@ def _eliminate(
 
     _, sums = own.write(first, starmap(loaded, enumerate(shares, first)))
     discard(shares)
-    return before + sums
+    return sums

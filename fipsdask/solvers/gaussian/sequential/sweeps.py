@@ -81,22 +81,29 @@ def _is_settled(found: Floats, earlier: Floats) -> bool:
 
 
 def spreads_forwards(factor: Factor, weights: Sparse, diagonal: Floats) -> Floats:
-    """Return the variance of each row of weights @ L u, reading C from their first step until their effect fades."""
+    """Return the variance of each row of weights @ L u. A row is swept from its first step until its effect fades."""
     variables, by_variable = factor.schedule.variables, weights.T.tocsr()
-    deaths, total = variables.deaths[weights.indices], np.zeros(weights.shape[0])
-    carried: Floats = np.zeros(1)
-    first, last = factor.schedule.span_of(deaths.min()), deaths.max()
-    for front, pivot, below in _forwards(factor, first):
-        work = np.zeros((len(front.variables), len(total)))
-        work[front.carried] = carried
+    deaths, starts = variables.deaths[weights.indices], weights.indptr[:-1]
+    first, last = np.minimum.reduceat(deaths, starts), np.maximum.reduceat(deaths, starts)
+    total, is_faded = np.zeros(len(first)), np.zeros(len(first), bool)
+    swept: Ints = np.zeros(0, np.int64)
+    carried: Floats = np.zeros((1, 0))
+    for front, pivot, below in _forwards(factor, factor.schedule.span_of(first.min())):
+        swept = np.append(swept, np.flatnonzero(first == front.window))
+        work = np.zeros((len(front.variables), len(swept)))
+        work[front.carried, : carried.shape[1]] = carried
         own, carried = work[: front.count], work[front.count :]
-        if front.window <= last:
-            own += variables.mix(by_variable[front.eliminated].T.toarray(), front.eliminated).T
+        if (front.window <= last[swept]).any():
+            entering = by_variable[front.eliminated].toarray().T
+            own += variables.mix(entering[swept], front.eliminated).T
         blas.solve_lower(pivot, own)
         blas.add_product(carried, below, own, factor=-1.0)
-        total += column_dots(own, own)
-        if front.window >= last and ((1 / diagonal[front.left]) @ carried**2 <= FADED * total).all():
+        total[swept] += column_dots(own, own)
+        to_come = (1 / diagonal[front.left]) @ carried**2
+        is_faded[swept] = (front.window >= last[swept]) & (to_come <= FADED * total[swept])
+        if is_faded.all():
             break
+        carried, swept = carried[:, ~is_faded[swept]], swept[~is_faded[swept]]
     return total
 
 
