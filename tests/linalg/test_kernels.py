@@ -5,10 +5,11 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from fipsdask.errors import NotPositiveError
-from fipsdask.linalg import blas
+from fipsdask.linalg import blas, quadratic
 from fipsdask.linalg.arrays import even_edges, spans
 from fipsdask.linalg.blocks import Block
-from fipsdask.linalg.covariances.structures import Kernel
+from fipsdask.linalg.covariances.composites import BlockDiagonal, Scaled, Separable, Sum
+from fipsdask.linalg.covariances.structures import Diagonal, Kernel
 from fipsdask.linalg.gram import Gram
 from fipsdask.linalg.locality import similar_rows
 from fipsdask.linalg.quadratic import quadratic_forms
@@ -132,3 +133,16 @@ def test_quadratic_forms_of_short_and_long_rows(seed, density):
     )
     expected = np.diag(rows @ matrix.entries(np.arange(40), np.arange(40)) @ rows.T)
     np.testing.assert_allclose(quadratic_forms(matrix, rows, 7), expected)
+
+
+def test_totals_over_a_few_steps_take_no_product_with_the_whole_record(monkeypatch):
+    monkeypatch.setattr(quadratic, "LARGE_STATE", 0)
+    rng, heights, by_products = np.random.default_rng(0), [], quadratic._by_products
+    monkeypatch.setattr(quadratic, "_by_products", lambda B, W: heights.append(B.panel_height) or by_products(B, W))
+    factors = [Kernel(np.arange(100.0)[:, None] / 5, 0.5), Kernel(rng.random((9, 2)), 1.5)]
+    flux = Scaled([Separable(factors, list(np.divmod(np.arange(900), 9)))], rng.random(900))
+    matrix = BlockDiagonal([Sum([flux, Diagonal(rng.random(900))]), Diagonal(np.ones(10))])
+    rows = np.hstack([np.kron(np.eye(10), rng.random(90)), np.eye(10)])
+    expected = np.diag(rows @ matrix.entries(np.arange(910), np.arange(910)) @ rows.T)
+    np.testing.assert_allclose(quadratic_forms(matrix, sparse.csr_array(rows), 2), expected, rtol=1e-12)
+    assert heights == [182] * 5
