@@ -85,3 +85,12 @@ def test_the_growth_of_rounding_follows_the_correlation_and_not_the_scales(gap):
     matrix = std[:, None] * np.array([[1, 1 - gap, 0], [1 - gap, 1, 0], [0, 0, 1]]) * std
     factor = Lower([0, 1, 3], tiles_of(np.linalg.cholesky(matrix), [0, 1, 3]))
     assert solve_checked(factor, std, source_of(matrix))[2] == pytest.approx(1 / gap, rel=0.2)
+
+
+@given(EDGES, st.integers(0, 12), SEEDS)
+def test_a_band_that_ends_within_tiles_is_factored(edges, width, seed):
+    lower = np.triu(np.tril(np.random.default_rng(seed).normal(0, 0.3, (edges[-1],) * 2), -1), -width)
+    lower += 2 * np.eye(edges[-1])
+    with Scratch() as scratch:
+        factor = cholesky(source_of(lower @ lower.T), edges, scratch)
+        np.testing.assert_allclose(factor.times(np.eye(edges[-1])), lower, atol=1e-12)

@@ -114,11 +114,21 @@ def _less_products(tile: Floats | None, rows: slice, columns: slice, pairs: Pair
             continue
         if tile is None:
             tile = np.zeros((rows.stop - rows.start, columns.stop - columns.start))
+        a, b = _corner(fetch(left)), _corner(fetch(top))
+        out, width = tile[: len(a), : len(b)], min(a.shape[1], b.shape[1])
         if rows == columns:
-            blas.add_gram(tile, fetch(left).T, -1.0)
+            blas.add_gram(out, a.T, -1.0)
         else:
-            blas.add_product(tile, fetch(left), fetch(top).T, -1.0)
+            blas.add_product(out, a[:, -width:], b[:, -width:].T, -1.0)
     return tile
+
+
+def _corner(tile: Floats) -> Floats:
+    """Return a tile without its last rows and first columns of zeros, which are many at the edge of a band."""
+    if tile[-1].any() and tile[:, 0].any():
+        return tile
+    is_filled = tile != 0
+    return tile[: len(tile) - is_filled.any(axis=1)[::-1].argmax(), is_filled.any(axis=0).argmax() :]
 
 
 def _factor_tile(
@@ -134,7 +144,8 @@ def _factor_tile(
     if tile is None:
         return None
     if pivot is not None:
-        blas.solve_lower(fetch(pivot), tile, transposed=True, on_right=True)
+        width = (corner := _corner(tile)).shape[1]
+        blas.solve_lower(fetch(pivot)[-width:, -width:], corner, transposed=True, on_right=True)
         return tile
     try:
         blas.cholesky(tile)
