@@ -115,7 +115,7 @@ def test_an_interrupted_pass_goes_on_under_any_plan(store, blocks_read, monkeypa
     assert blocks_read() == 0
 
 
-@pytest.mark.parametrize(("module", "name"), [(modeled_covariance, "_strip"), (factorization, "_factor_tile")])
+@pytest.mark.parametrize(("module", "name"), [(modeled_covariance, "_dense_strip"), (factorization, "_factor_tile")])
 def test_the_observation_method_goes_on(store, monkeypatch, module, name):
     monkeypatch.setattr(protocol, "LONG_FACTORIZATION", 0)
     monkeypatch.setattr(solving, "plan", lambda *a, **k: replace(plan(*a, **k), tile=200))

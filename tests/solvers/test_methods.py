@@ -12,6 +12,7 @@ from scipy import sparse
 
 import fipsdask as fd
 from fipsdask.solvers.gaussian.iterative import estimates
+from fipsdask.solvers.gaussian.observation import modeled_covariance
 from fipsdask.solvers.methods import METHODS
 from fipsdask.solvers.planning import projections
 from tests.reference import Dense
@@ -129,3 +130,20 @@ def test_variances_that_the_observation_method_would_cancel_are_refused():
     for ask in (posterior.uncertainty, posterior.cov, lambda: posterior.uncertainty(first)):
         with pytest.raises(fd.SolveError, match="cannot resolve"):
             ask()
+
+
+def test_a_wide_dense_operator_is_multiplied_in_pieces(monkeypatch):
+    shrink(monkeypatch)
+    monkeypatch.setattr(modeled_covariance, "PIECE_COLUMNS", 37)
+    rng = np.random.default_rng(0)
+    H, std, y = rng.random((50, 200), np.float32), rng.random(200), rng.random(50)
+    H[:, 30:80:3], H[:20, 150:], std[::9] = 0, 0, 0
+    H[38:] *= rng.random((12, 200)) < 0.1
+    state, rows = (fd.Space({"a": pd.RangeIndex(size, name="k")}) for size in (200, 50))
+    white, forward = fd.Independent(), fd.Operator(H, rows, state)
+    problem = fd.Problem(fd.Vector(0.0, state), white.with_std(std), fd.Vector(y, rows), white, forward)
+    with monkeypatch.context() as patch:
+        patch.delattr(modeled_covariance, "_pack")
+        found = fd.solve(problem, "observation").mean.values
+    spread = H * std**2
+    assert_close(found, spread.T @ np.linalg.solve(spread @ H.T + np.eye(50), y), 1e-10)

@@ -1,12 +1,14 @@
 """The heavy step of the observation method: HBHᵀ, with the rows sorted by the steps that they see."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from fipsdask.linalg.arrays import Buffers, Floats, Ints, ValueOrRef, fetch, spans
-from fipsdask.linalg.covariances.structures import CovarianceMatrix
+from fipsdask.linalg import blas
+from fipsdask.linalg.arrays import Buffers, Floats, Ints, ValueOrRef, cut, even_edges, fetch, offsets, spans
+from fipsdask.linalg.covariances.structures import CovarianceMatrix, Diagonal
 from fipsdask.linalg.sandwich import Panel, Products, SeparableTerm, pack, terms_of
 from fipsdask.linalg.tiles import Strips
 from fipsdask.model.operators.matrices import Array, BlockMatrix, Matrix
@@ -20,6 +22,7 @@ from fipsdask.store.checkpoints import Arrays, Checkpoints
 TASKS_PER_SLOT = 4
 PANEL_ROWS = 96, 256  # fewer multiply poorly; more widen the window for little gain
 WINDOW_SLACK = 1.3  # a panel with enough rows ends where its window would be this much wider than its rows'
+PIECE_COLUMNS = 8192  # of a dense H, that are converted and multiplied at once
 
 Panels = list[ValueOrRef[list[Panel | None]]]
 
@@ -52,19 +55,26 @@ def modeled_covariance(data: Pass, prior: CovarianceMatrix) -> ModeledCovariance
         scans = data.by_shares("scan observations", _scan, terms, passing)
         cells, windows, entries = zip(*(block for scan in scans for block in scan), strict=True)
         forward, seen = BlockMatrix([[cell] for cell in cells]), np.concatenate(windows)
-        widths = np.array([0 if term.cells is None else term.cell_count for term in fetch(terms)])
-        leading = int((np.maximum(np.diff(seen), 0)[..., 0].sum(axis=0) * widths).argmax())
-        order = np.lexsort(seen[:, leading].T[::-1])
-        room = data.plan.panel * data.plan.panel_height
-        edges = _panel_edges(seen[order], np.concatenate(entries)[order], widths, leading, room)
-        tasks = [(order[rows], seen[order[rows]]) for rows in spans(edges)]
-        panels = passing.map("pack panels", _pack, tasks, forward, terms, passing)
+        (m, n), room, held = forward.shape, data.plan.panel * data.plan.panel_height, np.concatenate(entries)
+        if isinstance(prior, Diagonal) and data.plan.sizes.is_dense and 2 * held.sum() >= m * n:
+            order, edges = np.arange(m), even_edges(m, min(PANEL_ROWS[1], max(room // m, 1)))
+            width = min(PIECE_COLUMNS, max(room // edges[1], 1))
+            strip = partial(_dense_strip, edges, cells, np.sqrt(prior.variances), width)
+        else:
+            widths = np.array([0 if term.cells is None else term.cell_count for term in fetch(terms)])
+            leading = int((np.maximum(np.diff(seen), 0)[..., 0].sum(axis=0) * widths).argmax())
+            order = np.lexsort(seen[:, leading].T[::-1])
+            held = held if (held == n).all() and data.plan.sizes.is_dense else 2 * held  # sparse rows have indices
+            edges = _panel_edges(seen[order], held[order], widths, leading, room)
+            tasks = [(order[rows], seen[order[rows]]) for rows in spans(edges)]
+            strip = partial(_strip, edges, passing.map("pack panels", _pack, tasks, forward, terms, passing), terms)
         # Early panels meet more others than late ones, so the panels are dealt out in turn.
-        hands = min(TASKS_PER_SLOT * data.plan.resources.slots, len(panels))
-        dealt = [range(k, len(panels), hands) for k in range(hands)]
+        count = len(edges) - 1
+        hands = min(TASKS_PER_SLOT * data.plan.resources.slots, count)
+        dealt = [range(k, count, hands) for k in range(hands)]
         kept = data.checkpoints_of("signal", digest(order), edges)
-        done = passing.map("multiply panels", _strips, dealt, panels, edges, terms, kept, data.scratch)
-        strips = [done[k % hands][k // hands] for k in range(len(panels))]
+        done = passing.map("multiply panels", _strips, dealt, strip, kept, data.scratch)
+        strips = [done[k % hands][k // hands] for k in range(count)]
     return ModeledCovariance(Strips(edges, strips), data.inputs.row_pass.order[order])
 
 
@@ -75,7 +85,7 @@ def _choose_terms(row_pass: RowPass, prior: CovarianceMatrix, scratch: Scratch) 
 
 def _scan(
     share: slice, row_pass: RowPass, terms: list[SeparableTerm], scratch: Scratch
-) -> list[tuple[Matrix, Ints, Ints]]:
+) -> list[tuple[Array, Ints, Ints]]:
     """Write each block to scratch, so that any rows of it are cheap. Also return each row's windows and entries."""
     return [
         (
@@ -87,16 +97,14 @@ def _scan(
     ]
 
 
-def _panel_edges(seen: Ints, entries: Ints, widths: Ints, leading: int, room: int) -> list[int]:
+def _panel_edges(seen: Ints, held: Ints, widths: Ints, leading: int, room: int) -> list[int]:
     """Cut sorted rows into panels whose windows stay narrow, and whose arrays hold at most `room` numbers."""
     edges, (fewest, most) = [0], PANEL_ROWS
     while (start := edges[-1]) < len(seen):
         ahead = seen[start : start + most]
         windows = np.maximum.accumulate(ahead[..., 1]) - np.minimum.accumulate(ahead[..., 0])
         counts = np.arange(1, len(ahead) + 1)
-        size = np.maximum(
-            counts * np.maximum((windows * widths).max(axis=1), len(seen)), 2 * entries[start:][:most].cumsum()
-        )
+        size = np.maximum(counts * np.maximum((windows * widths).max(axis=1), len(seen)), held[start:][:most].cumsum())
         is_narrow = windows[:, leading] <= WINDOW_SLACK * np.maximum.accumulate(np.diff(ahead[:, leading])[:, 0])
         fits = (size <= room) & (is_narrow | (counts <= fewest))
         edges.append(start + max(int(np.append(fits, False).argmin()), 1))
@@ -113,21 +121,51 @@ def _pack(
 
 
 def _strips(
-    numbers: range, panels: Panels, edges: list[int], terms: list[SeparableTerm], kept: Checkpoints, scratch: Scratch
+    numbers: range, strip: Callable[[int, Buffers], Floats], kept: Checkpoints, scratch: Scratch
 ) -> list[ValueOrRef[Floats]]:
     buffer = Buffers()
-    return [scratch.put(kept.get(str(k), partial(_strip, panels[k:], edges[k:], terms, buffer))) for k in numbers]
+    return [scratch.put(kept.get(str(k), partial(strip, k, buffer))) for k in numbers]
 
 
-def _strip(panels: Panels, edges: list[int], terms: list[SeparableTerm], buffer: Buffers) -> Floats:
-    """Return the columns of the first of some panels, from the diagonal down."""
-    strip = np.zeros((edges[-1] - edges[0], edges[1] - edges[0]))
-    for number, (term, own) in enumerate(zip(terms, fetch(panels[0]), strict=True)):
+def _strip(edges: list[int], panels: Panels, terms: ValueOrRef[list[SeparableTerm]], k: int, buffer: Buffers) -> Floats:
+    """Return the columns of one panel, from the diagonal down."""
+    strip = np.zeros((edges[-1] - edges[k], edges[k + 1] - edges[k]))
+    for number, (term, own) in enumerate(zip(fetch(terms), fetch(panels[k]), strict=True)):
         if own is None:
             continue
         products = Products(own, term, buffer)
-        for held, rows in zip(panels, spans(np.array(edges) - edges[0]), strict=True):
+        for held, rows in zip(panels[k:], spans(np.array(edges[k:]) - edges[k]), strict=True):
             if (other := fetch(held)[number]) is not None:
                 strip[rows] += products.meet(other)
         release_pages()
+    return strip
+
+
+def _dense_strip(edges: list[int], cells: Sequence[Array], std: Floats, width: int, k: int, buffer: Buffers) -> Floats:
+    """Return the same for a dense H and independent elements, `width` elements at a time.
+
+    Few whole rows of a very wide H fit in memory, and products of so few run at the speed of the memory.
+    """
+    tops, (own, *later) = offsets([cell.shape[0] for cell in cells]), spans(edges[k:])
+    blocks = {j: fetch(cell.block) for j, cell in enumerate(cells) if tops[j + 1] > own.start}
+
+    def piece(name: str, rows: slice, columns: slice) -> Floats:
+        out = buffer(name, (rows.stop - rows.start, columns.stop - columns.start))
+        for j in range(tops.searchsorted(rows.start, "right") - 1, tops.searchsorted(rows.stop)):
+            start, stop = max(rows.start, tops[j]), min(rows.stop, tops[j + 1])
+            part = blocks[j].take(slice(start - tops[j], stop - tops[j]))
+            part.fill(out[start - rows.start : stop - rows.start], columns)
+        release_pages()
+        return out
+
+    strip = np.zeros((edges[-1] - own.start, own.stop - own.start))
+    square, *below = np.split(strip, [rows.start - own.start for rows in later])
+    for columns in cut(len(std), width):
+        panel = piece("own", own, columns)
+        panel *= std[columns]
+        blas.add_gram(square, panel.T)
+        panel *= std[columns]
+        for out, rows in zip(below, later, strict=True):
+            blas.add_product(out, piece("other", rows, columns), panel.T)
+    blas.mirror(square)
     return strip
