@@ -18,8 +18,6 @@ import tempfile
 from contextlib import chdir, redirect_stdout
 from pathlib import Path
 
-from PIL import Image
-
 from fipsdask.demo import folder, world
 
 DOCS = Path(__file__).resolve().parents[1]
@@ -41,7 +39,8 @@ def follow(page: Path, place: Path, figures: Path) -> list[str]:
     for step in STEP.finditer(text):
         if step["image"]:
             (made,) = place.rglob(Path(step["image"]).name)
-            _shrink(made, figures / step["image"])
+            (target := figures / step["image"]).parent.mkdir(parents=True, exist_ok=True)
+            made.copy(target)
         elif step["file"]:
             with (place / step["file"]).open("w" if step["how"] == "as" else "a", encoding="utf-8") as file:
                 file.write(step["code"])
@@ -67,12 +66,6 @@ def _differences(step: str, shown: str, printed: str) -> list[str]:
     if doctest.OutputChecker().check_output(shown, printed, doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS):
         return []
     return [f"For\n{step}\nthe page shows\n{shown}\nbut the step prints\n{printed}"]
-
-
-def _shrink(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with Image.open(source) as image:
-        image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(target, optimize=True)
 
 
 if __name__ == "__main__":
