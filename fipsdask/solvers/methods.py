@@ -5,15 +5,17 @@ from dataclasses import dataclass
 
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.runtime.resources import Resources
+from fipsdask.solvers.gaussian.iterative import projection as iterative
 from fipsdask.solvers.gaussian.iterative.solver import IterativeSolver
+from fipsdask.solvers.gaussian.observation import projection as observation
 from fipsdask.solvers.gaussian.observation.solver import ObservationSolver
 from fipsdask.solvers.gaussian.prior import Prior
 from fipsdask.solvers.gaussian.protocol import Solver
 from fipsdask.solvers.gaussian.sequential import projection as sequential
 from fipsdask.solvers.gaussian.sequential.solver import SequentialSolver
+from fipsdask.solvers.gaussian.state import projection as state
 from fipsdask.solvers.gaussian.state.indefinite import IndefiniteSolver
 from fipsdask.solvers.gaussian.state.solver import StateSolver
-from fipsdask.solvers.planning import projections
 from fipsdask.solvers.planning.plan import Plan
 from fipsdask.solvers.planning.sizes import Sizes
 from fipsdask.solvers.statistics.passes import Pass
@@ -39,9 +41,9 @@ class Method:
 # iterative one must estimate some results, and its projected time is only a guess for the mean alone.
 METHODS = {
     "state": Method(
-        projections.state, StateSolver, (0, 1), is_exact=True, from_statistics=True, indefinite=IndefiniteSolver
+        state.project, StateSolver, (0, 1), is_exact=True, from_statistics=True, indefinite=IndefiniteSolver
     ),
-    "observation": Method(projections.observation, ObservationSolver, (1, 1.5), is_exact=True, fallbacks=("state",)),
+    "observation": Method(observation.project, ObservationSolver, (1, 1.5), is_exact=True, fallbacks=("state",)),
     "sequential": Method(
         sequential.project,
         SequentialSolver,
@@ -51,7 +53,7 @@ METHODS = {
         hindrance=sequential.hindrance,
         fallbacks=("state", "observation", "iterative"),
     ),
-    "iterative": Method(projections.iterative, IterativeSolver, (3600, 100), is_exact=False),
+    "iterative": Method(iterative.project, IterativeSolver, (3600, 100), is_exact=False),
 }
 
 

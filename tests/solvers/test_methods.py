@@ -13,8 +13,8 @@ from scipy import sparse
 import fipsdask as fd
 from fipsdask.solvers.gaussian.iterative import estimates
 from fipsdask.solvers.gaussian.observation import modeled_covariance
+from fipsdask.solvers.gaussian.state import projection as state
 from fipsdask.solvers.methods import METHODS
-from fipsdask.solvers.planning import projections
 from tests.reference import Dense
 from tests.solvers.problems import assert_close, assert_solves, shrink, towers
 
@@ -52,7 +52,7 @@ def test_the_state_method_reads_each_chunk_once(correlated, monkeypatch):
 
 def test_several_passes_give_the_same_triangle(monkeypatch):
     shrink(monkeypatch)
-    in_three = replace(METHODS["state"], project=lambda *given: replace(projections.state(*given), patch_count=3))
+    in_three = replace(METHODS["state"], project=lambda *given: replace(state.project(*given), patch_count=3))
     monkeypatch.setitem(METHODS, "state", in_three)
     problem, arrays = towers()
     posterior = fd.solve(problem, "state")

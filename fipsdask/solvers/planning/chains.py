@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from fipsdask.errors import InputError, PlanError
 from fipsdask.runtime.resources import Resources
-from fipsdask.solvers.planning import projections
+from fipsdask.solvers.gaussian.iterative import projection as iterative
+from fipsdask.solvers.gaussian.state import projection as state
 from fipsdask.solvers.planning.plan import Plan
 from fipsdask.solvers.planning.projections import BLAS_FLOPS, SPARSE_FLOPS, TYPICAL_ITERATIONS
 from fipsdask.solvers.planning.sizes import Sizes
@@ -87,7 +88,7 @@ def _kept_bytes(sizes: Sizes) -> float:
 
 def _with_matrices(sizes: Sizes, resources: Resources) -> Plan:
     """A gradient reads its matrices once, and memory sets its pace."""
-    plan, n, m = projections.state(sizes, resources), sizes.elements, sizes.observations
+    plan, n, m = state.project(sizes, resources), sizes.elements, sizes.observations
     matrices = (1 if sizes.needs_rows else sizes.classes or 1) + (5 if sizes.unknowns else 3)
     held = _held_bytes(sizes) if sizes.needs_rows else 0.0
     step = 4.0 * matrices * n**2 / MEMORY_BYTES + STEP_SECONDS
@@ -108,7 +109,7 @@ def _with_matrices(sizes: Sizes, resources: Resources) -> Plan:
 
 def _with_products(sizes: Sizes, resources: Resources) -> Plan:
     """A gradient takes four products with H and the prior's root, and six with the fitted directions."""
-    plan, m, width = projections.iterative(sizes, resources), sizes.observations, sizes.root_width + sizes.flat
+    plan, m, width = iterative.project(sizes, resources), sizes.observations, sizes.root_width + sizes.flat
     rank, product = most_directions(sizes), _forward_seconds(sizes) + _root_seconds(sizes)
     held = 8.0 * width * min(rank, held_directions(sizes))
     step = 4 * product + 6 * (held + 8 * m * rank) / MEMORY_BYTES + 5 * STEP_SECONDS + ELEMENT_SECONDS * (width + m)
