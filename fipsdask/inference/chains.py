@@ -99,7 +99,7 @@ class Paths:
         out, first = np.empty((len(steps), len(range(self.width)[numbers]))), 0
         for held, rows in self.rounds:
             is_within = (first <= steps) & (steps < first + len(rows))
-            for chain in np.unique(chains[is_within]):
+            for chain in np.unique(chains[is_within]).tolist():
                 own = is_within & (chains == chain)
                 out[own] = fetch(held[chain])[:: rows.step, numbers][steps[own] - first]
             first += len(rows)

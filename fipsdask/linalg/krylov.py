@@ -139,7 +139,7 @@ def search(system: System, right: Floats, subspace: Subspace, width: int) -> Ite
         residuals = now.residual[:, errors > 1]
         weighed = residuals * (errors[errors > 1] / np.linalg.norm(residuals, axis=0))
         values, vectors = np.linalg.eigh(weighed.T @ weighed)
-        count = min(width, subspace.room, np.count_nonzero(values >= LEADING * values[-1]))
+        count = min(width, subspace.room, int(np.count_nonzero(values >= LEADING * values[-1])))
         if not count or not subspace.extend(system.apply, weighed @ vectors[:, -count:] / system.diagonal[:, None]):
             return None
         subspace.settle(now.solution, now.residual)

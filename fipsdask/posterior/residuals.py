@@ -74,7 +74,7 @@ class Residuals:
         squares = dict(zip(inputs.parameters, self._samples.unknowns[picked].T ** 2, strict=True))
         factors = np.array([*(prod(map(squares.__getitem__, own), start=ones) for own in terms.products), 0 * ones])
         variances = sum(known[:, None] * factors[which] for known, which in zip(terms.known, terms.which, strict=True))
-        return Panel(draws, errors, variances / self.inference.gamma)
+        return Panel(draws, errors, np.asarray(variances) / self.inference.gamma)
 
 
 def weights_and_pulls(inference: Inference) -> tuple[Floats, Floats]:

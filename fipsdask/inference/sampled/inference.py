@@ -130,7 +130,7 @@ class SampledInference(Inference):
         return summary(inputs.parameters, values.mean(axis=0), values.std(axis=0, ddof=1), quantiles, diagnostics)
 
     def median(self, mean: Floats) -> Floats:
-        return mean + self._by_elements("medians", partial(np.median, axis=0))
+        return mean + self._by_elements("medians", lambda states: np.asarray(np.median(states, axis=0)))
 
     def mode(self, mean: Floats) -> Floats:
         found = self.model.mode(self.gamma, mean[self.model.free], np.median(self.samples.unknowns, axis=0))

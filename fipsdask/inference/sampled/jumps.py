@@ -47,6 +47,6 @@ def shapes_of(fitted: StandardCoordinates, scratch: Scratch) -> ValueOrRef[Seque
 def jump(held: ValueOrRef[Sequence[Shape]], position: Floats, rng: np.random.Generator) -> tuple[Floats, float]:
     """Map one peak onto another, both at random. Return the new position, and the log of the change in volume."""
     shapes = fetch(held)
-    here, there = (shapes[k] for k in rng.choice(len(shapes), 2, replace=False))
+    here, there = (shapes[k] for k in rng.choice(len(shapes), 2, replace=False).tolist())
     moved = there.centre + there.stretched(here.stretched(position - here.centre, -1), 1)
     return moved, float(there.logs.sum() - here.logs.sum())

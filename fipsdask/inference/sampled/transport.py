@@ -73,8 +73,8 @@ class StandardCoordinates:
             return self._turn(terms.gradient, back=True), terms.energy
         if self.target.is_fixed:
             return self._with_unknowns(position)
-        gradients, energies = zip(*(self._with_unknowns(row[None]) for row in position), strict=True)
-        return np.concatenate(gradients), np.concatenate(energies)
+        each = [self._with_unknowns(row[None]) for row in position]
+        return np.concatenate([gradient for gradient, _ in each]), np.concatenate([energy for _, energy in each])
 
     def _with_unknowns(self, positions: Floats) -> tuple[Floats, Floats]:
         """If the Unknowns change the prior's correlation, there is one row."""

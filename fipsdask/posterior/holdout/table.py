@@ -44,7 +44,8 @@ def cross_validate(inputs: Inputs, inference: GaussianInference | SampledInferen
         scores, solve_without = [*holdout.reweight(groups)], holdout.refit
         # Draws cannot be reweighted into the prior of an element that only the group sees, unless it sees little.
         has_flat = np.isin(np.arange(len(groups)), owners[inputs.prior_cov.flat])
-        for g in np.flatnonzero(has_flat | (is_new & (np.array([len(rows) for rows in groups]) > 1))):
+        has_several = np.array([len(rows) > 1 for rows in groups])
+        for g in np.flatnonzero(has_flat | (is_new & has_several)).tolist():
             scores[g] = None
     else:
         scores, solve_without = [*downdate(inference, groups)], partial(refit, inference)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from distributed.system import MEMORY_LIMIT
 
 from fipsdask.errors import PlanError
-from fipsdask.model.inputs import Inputs
+from fipsdask.model.inputs import Aligned
 from fipsdask.model.operators import adjoint
 from fipsdask.runtime.places import Store
 from fipsdask.runtime.resources import Resources
@@ -22,7 +22,7 @@ CHAIN_PRODUCTS = 4 * chains.GRADIENTS
 DIRECTION_BYTES = 40  # for each row: a direction and its image, and the copies that growing them takes
 
 
-def plan_products(inputs: Inputs, method: str, resources: Resources, scratch: Store | None) -> Plan:
+def plan_products(inputs: Aligned, method: str, resources: Resources, scratch: Store | None) -> Plan:
     """Return the plan with the fewest products."""
     sizes, forming = Sizes.of(inputs, resources), ProductPlan(adjoint.PRODUCTS + min(inputs.shape))
 

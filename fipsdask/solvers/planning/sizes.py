@@ -15,7 +15,7 @@ from fipsdask.linalg.covariances.inverses import is_inverted_directly
 from fipsdask.linalg.covariances.markov import LONG_CHAIN
 from fipsdask.linalg.covariances.structures import CovarianceMatrix, Diagonal, Kernel
 from fipsdask.model.covariances.covariance import Covariance
-from fipsdask.model.inputs import Inputs
+from fipsdask.model.inputs import Aligned
 from fipsdask.model.operators.lazy import Lazy
 from fipsdask.model.operators.matrices import MatrixSize
 from fipsdask.model.row_pass import Checked
@@ -95,7 +95,7 @@ class Sizes:
         return bool(self.indefinite)
 
     @classmethod
-    def of(cls, inputs: Inputs, resources: Resources) -> Sizes:
+    def of(cls, inputs: Aligned, resources: Resources) -> Sizes:
         row_pass = inputs.row_pass
         weight, copied = row_pass.matrix.weight, sources_to_stage(row_pass, band_limit(resources))
         band = weight.band_bytes

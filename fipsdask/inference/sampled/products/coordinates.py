@@ -95,7 +95,8 @@ class ProductCoordinates:
     def energy(self, position: Floats) -> tuple[Floats, Any]:
         """Return the gradient and the value of the negative log density."""
         rows, fitted, rooted = np.atleast_2d(position), self.directions, self.rooted
-        expanded, by_point = np.zeros((len(rows), 1 + self.scales.count)), None
+        expanded: Floats = np.zeros((len(rows), 1 + self.scales.count))
+        by_point = None
         if len(self.best):
             expanded, by_point = self.scales.expand(self.points(rows))
         found = self.steps(rows, expanded[:, 1:])

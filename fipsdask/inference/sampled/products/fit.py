@@ -77,7 +77,7 @@ def _fit_about(
     pairs = int(np.clip(PAIRED_ENTRIES // width, LEAST_PAIRS, MOST_PAIRS))
     half = np.pad(np.random.default_rng(1).standard_normal((pairs, width)), [(0, 0), (0, len(point))])
     positions, u = np.vstack([half, -half]), peak[None]
-    vectors = np.zeros((len(rooted.likelihood.observed), 0))
+    vectors: Floats = np.zeros((len(rooted.likelihood.observed), 0))
     for number in range(MOST_ROUNDS):
         placed, centre = rooted.place(u, np.tile(logs, (len(u), 1))), u.mean(axis=0)
         sensitivity = Sensitivity(rooted, placed.state.mean(axis=0), placed.slope.mean(axis=0), logs)

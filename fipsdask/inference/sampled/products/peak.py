@@ -23,7 +23,7 @@ TIGHTENING = np.log(10.0)  # of the observations' precision, from one search to 
 
 def rough_peak(rooted: Rooted, logs: Floats) -> Floats:
     """Return about where the density of u peaks, leaving aside what the bounds do to correlated elements."""
-    u = np.zeros(len(rooted.proper))
+    u: Floats = np.zeros(len(rooted.proper))
     for eased in _eased(rooted, logs):
         u = _descend(rooted, eased, u)
     return u
