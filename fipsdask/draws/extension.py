@@ -15,8 +15,8 @@ from scipy import sparse
 
 from fipsdask.draws.chunks import Generation, Sample, fingerprint, next_stage
 from fipsdask.draws.deviates import Stds, deviates, for_each_draw, peel
-from fipsdask.draws.logs import Cut, Logs
 from fipsdask.draws.population import Population
+from fipsdask.draws.transforms import Cut, Logs
 from fipsdask.errors import InputError, PlanError
 from fipsdask.linalg.arrays import EPSILON, Floats, Ints, Sparse, as_indices
 from fipsdask.linalg.covariances import composites, varying

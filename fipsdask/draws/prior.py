@@ -6,7 +6,7 @@ from functools import partial
 from fipsdask.draws.chunks import CHUNK_ENTRIES, Sample, default_chunk
 from fipsdask.draws.deviates import deviates, require_semidefinite
 from fipsdask.draws.draws import Draws, generate
-from fipsdask.draws.logs import Cut, Logs
+from fipsdask.draws.transforms import Cut, Logs
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, ValueOrRef, fetch
 from fipsdask.linalg.covariances import composites

@@ -12,7 +12,7 @@ from fipsdask.inference.protocol import Inference
 from fipsdask.inference.sampled.inference import SampledInference
 from fipsdask.inference.sampled.model import SampledModel
 from fipsdask.inference.sampled.products.model import ProductModel
-from fipsdask.inference.sampled.rows import RowModel
+from fipsdask.inference.sampled.row_model import RowModel
 from fipsdask.inference.sampled.statistics import StatisticsModel
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.model.inputs import Aligned

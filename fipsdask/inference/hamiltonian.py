@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil, exp, log, sqrt
+from typing import Any, Protocol
 
 import numpy as np
 
 from fipsdask.inference.chains import CHAINS, Chains, Goal, Paths, Stretch, Trace, converge
-from fipsdask.inference.sampled.protocol import Coordinates
 from fipsdask.linalg.arrays import Floats, ValueOrRef, cut, fetch
 from fipsdask.linalg.trajectories import Asking, Point, Trajectory, answer
 from fipsdask.solvers.statistics.passes import Pass
@@ -26,13 +26,26 @@ QUARTER_TURN, SINGLE_SHARE = 0.9, 0.8
 JITTER = 0.15  # of the step, so that no direction keeps turning full circle
 MEASURED_AT_ONCE = 2000  # coordinates of a warm-up
 VALUES_AT_ONCE = 2**15  # of the positions that are turned into values
-ADVICE = (
-    "coarsen the state. A large R-hat can mean that the data lie far out in the prior's tail, where the posterior has "
-    "several peaks."
-)
 
 type Jump = Callable[[Floats, np.random.Generator], tuple[Floats, float]]
 """Proposes a position, with the log of the chance of the way back over that of the way there. It is fit for tasks."""
+
+
+class Coordinates(Protocol):
+    """The posterior, in positions without bounds that are roughly standard normal. Fit for tasks."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def rivals(self) -> tuple[Floats, ...]:
+        """The positions of other peaks that matter."""
+
+    def energy(self, positions: Floats, /) -> tuple[Floats, Any]:
+        """Return the gradient and the value of the negative log density, at each row of positions."""
+
+    def values(self, positions: Floats, /) -> Floats:
+        """Return the free elements, and then the Unknowns, at each row of positions."""
 
 
 @dataclass
@@ -111,14 +124,14 @@ def sample(
     goal: Goal,
     name: Callable[[int], str],
     data: Pass,
-    advice: str = ADVICE,
+    advice: str,
     jump: Jump | None = None,
     together: bool = False,
 ) -> Trace:
     """Start from draws of the Gaussian that fits the peak, tune the variances and the step, and run to the goal.
 
-    Where other peaks matter, some chains start at those, so that R-hat shows it if they do not pass between them.
-    They do so by `jump`, or else by the differences between the peaks. `together` is as for `Chains`.
+    Where other peaks matter, some chains start at those, so that R-hat shows it if `jump` does not take them across.
+    `together` is as for `Chains`.
     """
     size, rivals = fetch(coordinates).size, fetch(coordinates).rivals
     starts = np.random.default_rng(0).standard_normal((CHAINS, size))
@@ -126,8 +139,6 @@ def sample(
         start[:] = rival
     key = data.scratch.call("probe density", fingerprint, coordinates)
     checkpoints = data.checkpoints_of("chains", key, goal.effective_size, goal.most_steps, together)
-    if rivals and jump is None:
-        jump = partial(_between, [np.zeros(size), *rivals])
     sampler = NoUTurn(coordinates, np.zeros(size), np.ones(size), 0.5 * size**-0.25, ACCEPTANCES[0], jump)
     chains, paths = Chains(sampler, starts, data.scratch, checkpoints, together).run([0, 1], WARM_UP, is_warm_up=True)
     centre, stds = np.hstack([_fitted(paths, some, bool(rivals)) for some in cut(size, MEASURED_AT_ONCE)])
@@ -144,11 +155,6 @@ def sample(
 
     tunings = [partial(tuned, attempt) for attempt in range(len(ACCEPTANCES))]
     return converge(chains, goal, ceil(goal.effective_size / CHAINS), name, advice, tunings)
-
-
-def _between(peaks: Sequence[Floats], position: Floats, rng: np.random.Generator) -> tuple[Floats, float]:
-    here, there = rng.choice(len(peaks), 2, replace=False)
-    return position + peaks[there] - peaks[here], 0.0
 
 
 def _fitted(warm_up: Paths, some: slice, has_rivals: bool) -> Floats:

@@ -131,9 +131,12 @@ def representatives(groups: Ints, count: int) -> Ints:
     return first
 
 
-def unit_panel(size: int, columns: slice) -> Floats:
+def unit_panel(size: int, columns: Positions) -> Floats:
     """Return some columns of the identity."""
-    return np.eye(size, columns.stop - columns.start, -columns.start)
+    places = as_indices(columns)
+    panel = np.zeros((size, len(places)))
+    panel[places, np.arange(len(places))] = 1.0
+    return panel
 
 
 def column_dots(a: Floats, b: Floats) -> Floats:

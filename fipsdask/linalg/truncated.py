@@ -1,5 +1,9 @@
 """The standard normal, cut off below `low` and above `high`. Either may be infinite, or far out in a tail."""
 
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
 from scipy import special
 
@@ -38,8 +42,44 @@ def moments(low: Floats, high: Floats) -> tuple[Floats, Floats]:
     return peak + shift, np.vecdot(weights, (away - shift[:, None]) ** 2)
 
 
-def from_normal(deviates: Floats, low: Floats, high: Floats) -> Floats:
-    """Return the values that have the same ranks as some standard normal deviates."""
-    side = np.where(low > -high, -1.0, 1.0)  # as in `log_mass`
-    outer = special.log_ndtr(np.minimum(low, -high))
-    return side * special.ndtri_exp(np.logaddexp(outer, special.log_ndtr(side * deviates) + log_mass(low, high)))
+class Cut(NamedTuple):
+    values: Floats
+    slopes: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class QuantileMap:
+    """Takes each quantile of the standard normal to the same one of the cut normal.
+
+    It works with the logs of upper tails, which keep their digits. An interval that leans down is mirrored.
+    """
+
+    signs: Floats
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def between(cls, low: Floats, high: Floats) -> QuantileMap:
+        return cls(np.where(high < -low, -1.0, 1.0), np.maximum(low, -high), np.maximum(high, -low))
+
+    @cached_property
+    def _logs(self) -> tuple[Floats, Floats, Floats]:
+        """Of the mass above each bound, and of that between them."""
+        return special.log_ndtr(-self.low), special.log_ndtr(-self.high), log_mass(self.low, self.high)
+
+    def at(self, normals: Floats) -> Cut:
+        (above_low, above_high, between), mirrored = self._logs, self.signs * normals
+        above = above_low + special.log_ndtr(-mirrored)
+        if np.isfinite(self.high).any():
+            above = np.logaddexp(above, above_high + special.log_ndtr(mirrored))
+        values = -self.signs * special.ndtri_exp(np.minimum(above, 0.0))
+        return Cut(values, np.exp(between + (values**2 - normals**2) / 2))
+
+    def by_stretch(self, normals: Floats, cut: Cut) -> Floats:
+        """Return the derivative of the values along the log of a factor on both bounds."""
+        found = np.zeros(normals.shape)
+        for bound, inward in ((self.low, self.signs), (self.high, -self.signs)):
+            if (is_finite := np.isfinite(bound)).any():
+                logs = (cut.values**2 - bound**2) / 2 + special.log_ndtr(-inward * normals)
+                found += np.where(is_finite, bound, 0.0) * np.exp(logs)
+        return self.signs * found

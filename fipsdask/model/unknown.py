@@ -233,7 +233,7 @@ class Parameters(Sequence[Parameter]):
     @cached_property
     def bounds(self) -> Floats:
         """A row of the lowest values that the priors allow, and one of the highest."""
-        return np.array([parameter.unknown.bounds for parameter in self]).T
+        return np.array([parameter.unknown.bounds for parameter in self]).reshape(-1, 2).T
 
     def positions(self, name: str) -> list[int]:
         return [k for k, parameter in enumerate(self) if parameter.name == name]
@@ -241,9 +241,6 @@ class Parameters(Sequence[Parameter]):
     def values(self, numbers: Floats) -> dict[Parameter, float]:
         """Return one value of each, as `varying.at` takes them."""
         return dict(zip(self._all, numbers.tolist(), strict=True))
-
-    def log_prior(self, numbers: Floats) -> Floats:
-        return np.asarray(self.log_priors(numbers).sum(axis=-1))
 
     def log_priors(self, numbers: Floats) -> Floats:
         """Return the log density of each number by itself."""

@@ -75,10 +75,3 @@ def nearest_existing(path: Path) -> Path:
 def free_bytes(place: Store) -> float:
     """Return the room in a folder, which need not exist yet. A bucket has no limit that it would tell."""
     return shutil.disk_usage(nearest_existing(place)).free if isinstance(place, Path) else float("inf")
-
-
-def held_bytes(place: Store) -> int:
-    """Return the size of all the files in a folder."""
-    if isinstance(place, S3Path):
-        return sum(place.sizes().values())
-    return sum(file.stat().st_size for file in place.rglob("*") if file.is_file())

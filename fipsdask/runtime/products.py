@@ -12,9 +12,9 @@ from uuid import uuid4
 import numpy as np
 
 from fipsdask.errors import PlanError
-from fipsdask.linalg.arrays import EPSILON, Floats, Ints, Positions, ValueOrRef, cut
+from fipsdask.linalg.arrays import EPSILON, Floats, Ints, Positions, ValueOrRef, cut, unit_panel
 from fipsdask.linalg.blocks import Block
-from fipsdask.model.operators.free import MatrixFree, units
+from fipsdask.model.operators.free import MatrixFree
 from fipsdask.model.operators.matrices import Array, BlockMatrix, Matrix, ReadCache, zeros
 from fipsdask.runtime.places import free_bytes
 from fipsdask.runtime.resources import Resources, current_client, in_bytes
@@ -62,7 +62,7 @@ class Products(MatrixFree):
         return self._product(panel, is_transposed=True)
 
     def columns(self, which: Ints) -> Floats:
-        return self.times(units(self.shape[1], which))
+        return self.times(unit_panel(self.shape[1], which))
 
     def read(self, rows: Positions, memo: ReadCache) -> Block:
         return super().read(rows, memo) if self.formed is None else self.formed.read(rows, memo)
@@ -126,5 +126,5 @@ def _times(panel: Floats, matrix: Matrix, is_transposed: bool) -> Floats:
 
 
 def _formed(which: slice, model: Matrix, by_rows: bool, scratch: Scratch) -> Array:
-    values = _times(units(model.shape[0 if by_rows else 1], which), model, by_rows)
+    values = _times(unit_panel(model.shape[0 if by_rows else 1], which), model, by_rows)
     return Array.of(Block.of(np.ascontiguousarray(values.T if by_rows else values)).compact(), scratch.put)

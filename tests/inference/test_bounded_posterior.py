@@ -168,7 +168,8 @@ def test_bounds_that_are_infinite_leave_a_gaussian():
 def test_the_truncated_normal(low, high):
     exact, ends, deviates = stats.truncnorm(low, high), np.array([[low], [high]], float), np.array([-2.0, 0.3, 3.0])
     np.testing.assert_allclose(np.ravel(truncated.moments(*ends)), exact.stats(), rtol=1e-8, atol=1e-14)
-    np.testing.assert_allclose(truncated.from_normal(deviates, *ends), exact.ppf(stats.norm.cdf(deviates)), rtol=1e-9)
+    mapped = truncated.QuantileMap.between(*ends).at(deviates).values
+    np.testing.assert_allclose(mapped, exact.ppf(stats.norm.cdf(deviates)), rtol=1e-9)
     inside = exact.median()
     assert truncated.log_mass(*ends) == pytest.approx(stats.norm.logpdf(inside) - exact.logpdf(inside), abs=1e-10)
     slope = (truncated.log_mass(*ends * np.exp(-1e-5)) - truncated.log_mass(*ends * np.exp(1e-5))) / 2e-5

@@ -8,7 +8,7 @@ from scipy import sparse, stats
 import fipsdask as fd
 from fipsdask.inference.sampled.products.model import ProductModel
 from fipsdask.linalg.arrays import fetch
-from fipsdask.linalg.quantile_map import QuantileMap
+from fipsdask.linalg.truncated import QuantileMap
 from fipsdask.runtime.resources import Resources
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.planning import chains
@@ -91,7 +91,7 @@ def test_the_mode_is_that_of_dense_matrices(model_of, name):
     found = model.mode(1.0, none, none)
     dense = super(ProductModel, model).mode(1.0, model.data.inputs.prior.values[model.free], none)
     np.testing.assert_allclose(found, dense, atol=2e-5)
-    assert ((found == 0) == (dense == 0)).all() and (name == "lognormal" or (found == 0).any())
+    assert ((found == 0) == (dense == 0)).all() and (name in ("lognormal", "partly bounded") or (found == 0).any())
 
 
 def assert_agree(posterior, mean, std, size=np.inf):

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse, stats
 
 import fipsdask as fd
-from fipsdask.inference.sampled.rows import RowModel
+from fipsdask.inference.sampled.row_model import RowModel
 from fipsdask.linalg.arrays import fetch
 from fipsdask.linalg.covariances import composites, inverses, varying
 from fipsdask.runtime.scratch import Scratch

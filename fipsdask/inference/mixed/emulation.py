@@ -14,8 +14,8 @@ from scipy import special
 lazy from scipy import optimize, spatial
 
 from fipsdask.errors import SolveError
+from fipsdask.inference.mixed.integral import Integral
 from fipsdask.inference.mixed.proposal import Proposal
-from fipsdask.inference.mixed.quadrature import Integral
 from fipsdask.inference.mixed.sampling import ADVICE
 from fipsdask.inference.unknowns.density import Density
 from fipsdask.linalg.arrays import Floats, Ints, cut

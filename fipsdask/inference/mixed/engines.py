@@ -24,7 +24,7 @@ from fipsdask.solvers.gaussian.protocol import Solver
 from fipsdask.solvers.gaussian.state.solver import StateSolver
 from fipsdask.solvers.methods import METHODS, solver_for
 from fipsdask.solvers.planning import projections
-from fipsdask.solvers.planning.unknowns import MOST_ON_LATTICES, is_sampled
+from fipsdask.solvers.planning.unknowns import MOST_ON_LATTICES, takes_chains
 from fipsdask.solvers.statistics.classes import Scaling, classes_of
 from fipsdask.solvers.statistics.passes import Pass
 from fipsdask.solvers.statistics.reduction import reduce_observations
@@ -97,7 +97,7 @@ class Engines:
         if not self._has_many:
             return Engine(fit, flops, observed)
         gradient, quick = Gradient.of(observed, prior.matrix, parameters), None
-        if is_sampled(len(parameters), flops):
+        if takes_chains(len(parameters), flops):
             quick = self.scratch.call("whiten statistics", QuickFits.of, fit, gradient)
         return Engine(fit, flops, observed, gradient=gradient, quick=quick)
 

@@ -16,10 +16,10 @@ from fipsdask.inference.mixed import quadrature, sampling
 from fipsdask.inference.mixed.conditional import Conditional
 from fipsdask.inference.mixed.emulation import EmulatedIntegral, emulate
 from fipsdask.inference.mixed.engines import Engines
+from fipsdask.inference.mixed.integral import Integral
 from fipsdask.inference.mixed.lattices import cover
 from fipsdask.inference.mixed.mixture import Fitter, Mixture, at_nodes
 from fipsdask.inference.mixed.proposal import Proposal
-from fipsdask.inference.mixed.quadrature import Integral
 from fipsdask.inference.mixed.search import Search, searched
 from fipsdask.inference.protocol import INTERPOLATED, SUMMARY_QUANTILES, Drawer, summary
 from fipsdask.inference.unknowns.peaks import Peak
@@ -28,7 +28,7 @@ from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.model.operators.matrices import identity
 from fipsdask.solvers.gaussian.protocol import Estimate, spreads
-from fipsdask.solvers.planning.unknowns import MOST_ON_LATTICES, is_sampled
+from fipsdask.solvers.planning.unknowns import MOST_ON_LATTICES, takes_chains
 from fipsdask.solvers.statistics.sample import RowSample
 from fipsdask.store.checkpoints import Arrays
 from fipsdask.store.unfinished import Steps
@@ -211,11 +211,11 @@ class MixedInference(GaussianInference):
 def _over_many(search: Search, peaks: Sequence[Peak], goal: Goal) -> Integral:
     size, flops = len(search.start), search.fitter.engine.flops
     proposal = search.run("fit proposal", partial(Proposal.of, peaks=peaks))
-    if not is_sampled(size, flops):
+    if not takes_chains(size, flops):
         try:
             return emulate(search.density, proposal, goal.effective_size)
         except SolveError:
-            if not is_sampled(size, flops and flops / LAST_RESORT):
+            if not takes_chains(size, flops and flops / LAST_RESORT):
                 raise
     return sampling.sample(search, peaks, proposal, goal)
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from fipsdask.inference.mixed.quadrature import Fineness, Integral, Lattice, integrate
+from fipsdask.inference.mixed.integral import Integral
+from fipsdask.inference.mixed.quadrature import Fineness, Lattice, integrate
 from fipsdask.inference.unknowns.density import Density
 from fipsdask.inference.unknowns.peaks import Peak, that_matter
 from fipsdask.linalg.arrays import Floats, offsets

@@ -11,7 +11,7 @@ from fipsdask.errors import SolveError
 from fipsdask.inference.gaussians import log_gaussian
 from fipsdask.inference.mixed.conditional import Conditional
 from fipsdask.inference.mixed.engines import Engine
-from fipsdask.inference.mixed.quadrature import Integral
+from fipsdask.inference.mixed.integral import Integral
 from fipsdask.inference.protocol import Drawer
 from fipsdask.inference.unknowns.density import STEP, coordinates
 from fipsdask.linalg.arrays import Floats, members

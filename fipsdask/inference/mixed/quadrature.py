@@ -4,7 +4,6 @@ For a smooth density that dies away, the rule's error falls exponentially with t
 second node bounds it.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +13,7 @@ import numpy as np
 from scipy import special
 
 from fipsdask.errors import SolveError
+from fipsdask.inference.mixed.integral import Integral
 from fipsdask.inference.unknowns.density import Density
 from fipsdask.inference.unknowns.peaks import Peak
 from fipsdask.linalg.arrays import Floats, Ints
@@ -24,39 +24,6 @@ LATTICE_REACH = 40.0  # in log units; a density that has not died away by then n
 SQUARES_REACH = 20.0  # how far up the lattice follows the density times a number's square, for the variances
 LONGEST_STEP = 1.5  # in stds of a peak, which a lattice of longer steps could pass over
 SUBCELLS = {1: 32, 2: 6}
-
-
-@dataclass(frozen=True, eq=False)
-class Integral(ABC):
-    """The posterior of the Unknowns as weighted points, in the density's coordinates."""
-
-    points: Floats
-    weights: Floats
-    rows: Floats  # of the density, at the points
-
-    @abstractmethod
-    def log_mass(self) -> Estimate:
-        """Return the log of the density's integral: the evidence of the whole model."""
-
-    @abstractmethod
-    def draws(self, seed: int, count: int) -> Floats:
-        """Return a point for each draw."""
-
-    @abstractmethod
-    def fine(self) -> tuple[Floats, Floats]:
-        """Return enough points and weights for quantiles."""
-
-    def node_for(self, point: Floats) -> int:
-        """Return one of the `points` near a draw, such that draws reach each as often as its weight says."""
-        return int(np.linalg.norm(self.points - point, axis=1).argmin())
-
-    @property
-    def diagnostics(self) -> dict[str, Floats]:
-        return {}
-
-    @property
-    def chains(self) -> int:
-        return 1
 
 
 @dataclass(frozen=True)

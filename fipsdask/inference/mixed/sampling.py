@@ -16,11 +16,11 @@ from scipy import special
 from fipsdask.errors import SolveError
 from fipsdask.inference import hamiltonian
 from fipsdask.inference.chains import CHAINS, Chains, Goal, OneByOne, Stretch, Trace, converge
+from fipsdask.inference.mixed.integral import Integral
 from fipsdask.inference.mixed.proposal import Proposal
-from fipsdask.inference.mixed.quadrature import Integral
 from fipsdask.inference.mixed.search import Search
 from fipsdask.inference.unknowns.density import Density
-from fipsdask.inference.unknowns.peaks import Peak, that_matter
+from fipsdask.inference.unknowns.peaks import DEEPEST_RIVAL, Peak, that_matter
 from fipsdask.linalg.arrays import Floats
 from fipsdask.solvers.gaussian.protocol import Estimate
 from fipsdask.store.arrays import digest
@@ -29,7 +29,6 @@ NODES = 1000  # the draws that means and covariances average over
 TRIAL_POINTS, EVIDENCE_POINTS = 300, 2000
 GOOD_FIT = 0.3  # the effective share of the proposal's draws, from which chains need no gradient
 WIDER, WIDE_SHARE = 2.0, 0.05  # some of the proposal's draws go further out, where it may fall off too fast
-DEEPEST_RIVAL = 5.0  # in log mass, of a peak at which a chain starts
 ADVICE = "give the Unknowns more informative priors, or fix those that the data cannot tell apart."
 
 

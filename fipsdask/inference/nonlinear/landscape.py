@@ -14,7 +14,7 @@ from fipsdask.errors import SolveError
 from fipsdask.inference.gaussians import correlated_rows
 from fipsdask.inference.nonlinear.runs import Runs
 from fipsdask.linalg import boxes
-from fipsdask.linalg.arrays import Floats, Ints, combine
+from fipsdask.linalg.arrays import Floats, Ints, combine, unit_panel
 from fipsdask.linalg.conditioning import precision_times
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.linalg.student import StudentLoss
@@ -110,8 +110,7 @@ class Landscape:
                 held = np.select([forces > 0, forces < 0], [lower, upper], moved)
                 return np.clip(held, lower, upper), forces
             if len(added := np.flatnonzero(is_new & (sides == 0))):
-                units = 1.0 * (np.arange(size)[:, None] == added)
-                columns, pressed = np.hstack([columns, covariance(units)]), np.append(pressed, added)
+                columns, pressed = np.hstack([columns, covariance(unit_panel(size, added))]), np.append(pressed, added)
             sides[is_new] = crossed[is_new]
             inward, gaps = sides[pressed], place[pressed] - np.where(sides > 0, lower, upper)[pressed]
             coupling = inward[:, None] * columns[pressed] * inward * (1 + 1e-12 * np.eye(len(pressed)))

@@ -1,7 +1,6 @@
 """Exact draws for a nonlinear model: what the chains run, where they look for peaks, and whether that is affordable."""
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,13 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from fipsdask.errors import PlanError, SolveError
-from fipsdask.inference import hamiltonian
-from fipsdask.inference.chains import CHAINS, Goal, Trace
+from fipsdask.inference.chains import CHAINS
 from fipsdask.inference.nonlinear.runs import Probe
 from fipsdask.inference.nonlinear.search import find_peak, first_tangent, peak_near, starting_landscape, state_mode
 from fipsdask.inference.nonlinear.steps import Tangent
 from fipsdask.inference.sampled.forward import Forward
-from fipsdask.inference.sampled.rows import RowModel
+from fipsdask.inference.sampled.row_model import RowModel
 from fipsdask.linalg.arrays import Floats
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.linalg.differences import FIRST_STEP
@@ -82,6 +80,8 @@ class _Derivatives:
 
 
 class NonlinearModel(RowModel):
+    advice = ADVICE
+
     def __init__(self, data: Pass, gamma: float, convergence: Convergence) -> None:
         super().__init__(data, {})
         self._landscape = starting_landscape(data, gamma, convergence)
@@ -128,9 +128,6 @@ class NonlinearModel(RowModel):
         is_flat = np.isinf(self._landscape.runs.probe.stds)
         others = [np.where(is_flat, self._peak.state, state) for state in self._scattered]
         return [state[self.free] for state in (self._peak.state, *others)]
-
-    def sample(self, gamma: float, goal: Goal, name: Callable[[int], str]) -> Trace:
-        return hamiltonian.sample(self.coordinates(gamma), goal, name, self.data, ADVICE, together=self.is_light)
 
     def mode(self, gamma: float, start: Floats, numbers: Floats) -> Floats:
         """Return the highest of the peaks that the first one, the mean and the scattered starts lead to."""

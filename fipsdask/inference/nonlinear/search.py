@@ -11,7 +11,7 @@ from fipsdask.errors import InputError, SolveError
 from fipsdask.inference.nonlinear.landscape import Landscape, Point
 from fipsdask.inference.nonlinear.steps import Step, Tangent
 from fipsdask.inference.unknowns.starts import starting_values
-from fipsdask.linalg.arrays import Floats
+from fipsdask.linalg.arrays import Floats, unit_panel
 from fipsdask.linalg.convergence import Convergence
 from fipsdask.solvers.statistics.passes import Pass
 
@@ -108,7 +108,7 @@ def _doubtful_directions(peak: Step) -> Iterator[tuple[Floats, Floats, float]]:
     """Yield directions v in which the energy might not rise, each with Ŝ⁻¹v and the count of stds to look ahead."""
     tangent, flat = peak.tangent, peak.tangent.landscape.inputs.prior_cov.flat
     loosest = np.argsort(-tangent.stiffness[flat] * peak.change[flat] ** 2)[:MOST_PROBED]
-    units = 1.0 * (np.arange(len(peak.change))[:, None] == flat[loosest])
+    units = unit_panel(len(peak.change), flat[loosest])
     if len(flat):
         yield from zip(peak.solution.covariance_times(units).T, units.T, repeat(_reach(tangent)))
     yield from _negative_curvature(peak)

@@ -2,23 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from fipsdask.errors import SolveError
 from fipsdask.inference import hamiltonian
 from fipsdask.inference.chains import Goal, Trace
-from fipsdask.inference.sampled import mode, transport
+from fipsdask.inference.hamiltonian import Coordinates
+from fipsdask.inference.sampled import jumps, mode, transport
 from fipsdask.inference.sampled.likelihood import Likelihood
 from fipsdask.inference.sampled.maps import Map
 from fipsdask.inference.sampled.prior import Prior, inverse_correlation
-from fipsdask.inference.sampled.protocol import Coordinates
 from fipsdask.inference.sampled.scales import Scales
 from fipsdask.inference.sampled.target import Target
 from fipsdask.inference.unknowns.density import coordinates
 from fipsdask.inference.unknowns.starts import starting_values
-from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, cut
+from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, cut, fetch
 from fipsdask.linalg.covariances import composites, varying
 from fipsdask.linalg.covariances.dependence import is_correlation_fixed, is_varying
 from fipsdask.linalg.covariances.structures import Diagonal
@@ -31,6 +31,10 @@ from fipsdask.store.checkpoints import Arrays
 
 STATES_AT_ONCE = 64
 LIGHT_ENTRIES = 2**20  # of the matrices that a gradient multiplies by
+ADVICE = (
+    "coarsen the state. A large R-hat can mean that the data lie far out in the prior's tail, where the posterior has "
+    "several peaks."
+)
 
 
 class SampledModel(ABC):
@@ -121,7 +125,18 @@ class SampledModel(ABC):
 
     def sample(self, gamma: float, goal: Goal, name: Callable[[int], str]) -> Trace:
         """Run chains to the goal. `name` says what to call each of the free elements and the Unknowns."""
-        return hamiltonian.sample(self.coordinates(gamma), goal, name, self.data, together=self.is_light)
+        return self._sample_in(self.coordinates(gamma), goal, name)
+
+    def _sample_in(self, fitted: ValueOrRef[Coordinates], goal: Goal, name: Callable[[int], str]) -> Trace:
+        jump = None
+        if fetch(fitted).rivals:
+            jump = partial(jumps.jump, self.scratch.call("measure peaks", jumps.shapes_of, fitted, self.scratch))
+        return hamiltonian.sample(fitted, goal, name, self.data, self.advice, jump, self.is_light)
+
+    @property
+    def advice(self) -> str:
+        """What to try if the chains do not converge."""
+        return ADVICE
 
     def mode(self, gamma: float, start: Floats, numbers: Floats) -> Floats:
         """Return the peak of the density of the free elements, at some values of the Unknowns."""
@@ -153,7 +168,7 @@ def _fit(gamma: float, target: Target, guesses: list[Floats], scratch: Scratch) 
 
 
 def _mode(gamma: float, target: Target, start: Floats, numbers: Floats) -> Floats:
-    point = coordinates(target.scales.parameters, numbers) if len(numbers) else numbers
+    point = coordinates(target.scales.parameters, numbers)
     return mode.state_mode(target.with_gamma(gamma), start, target.scales.logs(point), target.correlation_at(point)[0])
 
 

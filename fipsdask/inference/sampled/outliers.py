@@ -9,15 +9,15 @@ from typing import cast
 import numpy as np
 
 from fipsdask.errors import SolveError
+from fipsdask.inference.hamiltonian import Coordinates
 from fipsdask.inference.sampled import mode, transport
-from fipsdask.inference.sampled.protocol import Coordinates
+from fipsdask.inference.sampled.rows import RowLikelihood
 from fipsdask.inference.sampled.target import Target
 from fipsdask.inference.sampled.transport import StandardCoordinates
 from fipsdask.inference.unknowns.density import coordinates
 from fipsdask.inference.unknowns.peaks import DEEPEST_RIVAL
 from fipsdask.linalg.arrays import Floats, Ints, ValueOrRef, column_dots, cut
 from fipsdask.runtime.scratch import Scratch
-lazy from fipsdask.inference.sampled import rows
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def fit(gamma: float, target: Target, guesses: list[Floats], scratch: Scratch) -
     """Return the coordinates about the best peak, sought also from the least-squares fit and from each outlier."""
     target, logs = target.with_gamma(gamma), target.scales.logs(target.scales.start)
     start = target.start(logs, guesses[0] if guesses else None)
-    likelihood, guesses = cast("rows.RowLikelihood", target.likelihood), [*guesses]
+    likelihood, guesses = cast(RowLikelihood, target.likelihood), [*guesses]
 
     def least_squares(weights: Floats) -> Floats:
         plain = replace(target, likelihood=replace(likelihood, loss=partial(_weighted_squares, weights)))
@@ -69,7 +69,7 @@ def peaks_of(fitted: Coordinates) -> Floats:
 
 def highest(gamma: float, target: Target, states: Floats, numbers: Floats) -> Floats:
     """Return the one of some states that has the highest density, at some values of the Unknowns."""
-    point = coordinates(target.scales.parameters, numbers) if len(numbers) else numbers
+    point = coordinates(target.scales.parameters, numbers)
     of_data, of_prior = target.split(np.tile(target.scales.logs(point), (len(states), 1)))
     data = target.with_gamma(gamma).likelihood.at(states, of_data)
     prior = target.prior.at(states, of_prior, target.correlation_at(point)[0])
@@ -114,7 +114,7 @@ def _moves(peak: StandardCoordinates) -> Floats:
     The outliers are fitted all together, by sign, and singly where the fewest others contradict them. Those that are
     let go of are the ones that drag the state furthest.
     """
-    likelihood, mapped = cast("rows.RowLikelihood", peak.target.likelihood), peak.target.map.at(peak.centre)
+    likelihood, mapped = cast(RowLikelihood, peak.target.likelihood), peak.target.map.at(peak.centre)
     whitened, jacobians = likelihood.linearized(mapped.state[None])
     scales = likelihood.scales(peak.target.split(peak.logs)[0])
     z, root = whitened[0] * scales, mapped.slope[:, None] * peak.basis  # whose square is the covariance at the peak

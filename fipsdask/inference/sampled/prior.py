@@ -10,10 +10,10 @@ from scipy.linalg.blas import dsymv
 
 from fipsdask.linalg import truncated
 from fipsdask.linalg.arrays import Floats, Ints
+from fipsdask.linalg.covariances.inverses import LIFT
 from fipsdask.linalg.covariances.roots import unit_diagonal
 from fipsdask.linalg.covariances.structures import CovarianceMatrix, Diagonal
 
-LIFT = 1e-10  # on a correlation's diagonal, so that a singular one has an inverse
 FEW_ROWS, LARGE = 6, 500  # so few rows are quicker one at a time, by a matrix of this size or more
 
 

@@ -2,30 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from math import prod
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fipsdask.inference import hamiltonian
-from fipsdask.inference.chains import Goal, Trace
-from fipsdask.inference.sampled import jumps, outliers
-from fipsdask.inference.sampled.forward import DENSE_ENTRIES, Forward, HeldRows, Jacobian, Linear, forward_of
+from fipsdask.inference.sampled.forward import DENSE_ENTRIES, Forward, HeldRows, Jacobian, Linear
 from fipsdask.inference.sampled.likelihood import Fit
-from fipsdask.inference.sampled.model import LIGHT_ENTRIES, SampledModel
-from fipsdask.inference.sampled.protocol import Coordinates
-from fipsdask.inference.sampled.target import Target
-from fipsdask.linalg.arrays import Floats, Ints, Positions, Sparse, ValueOrRef, as_run, cut, fetch, unit_panel
-from fipsdask.linalg.covariances import varying
+from fipsdask.linalg.arrays import Floats, Ints, Positions, Sparse, cut, unit_panel
 from fipsdask.linalg.covariances.roots import Root, selection
-from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.linalg.student import StudentLoss
-from fipsdask.linalg.whitening import inverse_root
 from fipsdask.model.inputs import Aligned
-from fipsdask.runtime.scratch import Scratch
-from fipsdask.solvers.gaussian.flat import determined_triangle
 
 PROBES = 32  # behind an estimate of the curvature's diagonal
 PANEL_ENTRIES = 2**22
@@ -146,69 +134,3 @@ class RowLikelihood:
 
 def _signs(size: int) -> Floats:
     return np.random.default_rng(0).choice([-1.0, 1.0], (PROBES, size))
-
-
-class RowModel(SampledModel):
-    @cached_property
-    def likelihood(self) -> ValueOrRef[RowLikelihood]:
-        inputs = self.data.inputs
-        observed = inputs.obs.values if inputs.offset is None else inputs.obs.values - inputs.offset.values
-        class_of = np.zeros(len(observed), np.int64) if self.classes is None else self.classes
-        rest = class_of, loss_of(inputs), inputs.prior.values, as_run(self.free)
-        with inputs.naming_faults():
-            given = self.forward(), observed, inputs.obs_cov.matrix, *rest
-            return self.scratch.call("factor errors", _likelihood, self.scratch, *given)
-
-    def forward(self) -> Forward:
-        return forward_of(self.data)
-
-    @property
-    def is_light(self) -> bool:
-        """A user's own model may be slow, whatever its size."""
-        plan, (rows, columns) = self.data.plan, self.data.inputs.shape
-        is_matrix = plan.products is None or plan.products.is_formed
-        return is_matrix and (2 * rows + 3 * columns) * columns <= LIGHT_ENTRIES
-
-    def check_flat(self) -> None:
-        """Refuse flat elements that the observations do not determine."""
-        if len(self.data.inputs.prior_cov.flat):
-            determined_triangle(self.data, varying.at(self.data.inputs.obs_cov.matrix, self.starts))
-
-    @cached_property
-    def target(self) -> ValueOrRef[Target]:
-        self.check_flat()
-        return super().target
-
-    def coordinates(self, gamma: float) -> ValueOrRef[Coordinates]:
-        if self.data.inputs.obs_cov.df is None:
-            return super().coordinates(gamma)
-        fitted = self.scratch.call("find mode", outliers.fit, gamma, self.target, self.guesses(gamma), self.scratch)
-        self._peaks[gamma] = outliers.peaks_of(fetch(fitted))[:, : len(self.free)]
-        return fitted
-
-    def sample(self, gamma: float, goal: Goal, name: Callable[[int], str]) -> Trace:
-        if self.data.inputs.obs_cov.df is None:
-            return super().sample(gamma, goal, name)
-        fitted, jump = self.coordinates(gamma), None
-        if fetch(fitted).rivals:
-            jump = partial(jumps.jump, self.scratch.call("measure peaks", jumps.shapes_of, fitted, self.scratch))
-        return hamiltonian.sample(fitted, goal, name, self.data, outliers.ADVICE, jump, self.is_light)
-
-    @cached_property
-    def _peaks(self) -> dict[float, Floats]:
-        """For each gamma, the states at the peaks that Student-t errors give."""
-        return {}
-
-    def mode(self, gamma: float, start: Floats, numbers: Floats) -> Floats:
-        if self.data.inputs.obs_cov.df is None:
-            return super().mode(gamma, start, numbers)
-        if gamma not in self._peaks:
-            self.coordinates(gamma)
-        tops = [SampledModel.mode(self, gamma, peak, numbers) for peak in self._peaks[gamma]]
-        return self.scratch.call("find mode", outliers.highest, gamma, self.target, np.array(tops), numbers)
-
-
-def _likelihood(
-    scratch: Scratch, forward: Forward, observed: Floats, noise: CovarianceMatrix, *rest: Any
-) -> ValueOrRef[RowLikelihood]:
-    return scratch.put(RowLikelihood(forward, observed, inverse_root(noise), *rest))

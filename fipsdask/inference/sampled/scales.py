@@ -33,7 +33,7 @@ class Scales:
         if not any(variances.is_mixed.any() for variances in each):
             products = [*(variances.products[k] for variances in each for k in variances.which[0]), ()]
             exponents = np.array([[-2.0 * product.count(p) for p in parameters] for product in products])
-        point = coordinates(parameters, start) if parameters else start
+        point = coordinates(parameters, start)
         scales = cls(Density(parameters, _no_evidence), scalings, point, exponents)
         return scales, np.where(groups < 0, groups.max() + 1, groups)
 

@@ -8,15 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from fipsdask.errors import SolveError
-from fipsdask.inference import hamiltonian
 from fipsdask.inference.chains import Goal, Trace
+from fipsdask.inference.hamiltonian import Coordinates
 from fipsdask.inference.sampled import bouncing
 from fipsdask.inference.sampled.forward import Linear
 from fipsdask.inference.sampled.likelihood import Fit, Likelihood
 from fipsdask.inference.sampled.model import LIGHT_ENTRIES, SampledModel
 from fipsdask.inference.sampled.prior import times
 from fipsdask.inference.sampled.products.model import coordinates_of
-from fipsdask.inference.sampled.protocol import Coordinates
 from fipsdask.inference.sampled.rows import RowLikelihood, gaussian_loss
 from fipsdask.inference.sampled.target import Target
 from fipsdask.inference.sampled.transport import StandardCoordinates
@@ -129,8 +128,8 @@ class StatisticsModel(SampledModel):
         if self._is_wide and self.scratch.call("find mode", _is_plain, fitted):
             with suppress(SolveError):
                 followed = coordinates_of(self, self.scratch.call("find mode", _as_rows, self.likelihood), gamma)
-                return hamiltonian.sample(followed, goal, name, self.data, together=True)
-        return hamiltonian.sample(fitted, goal, name, self.data, together=self.is_light)
+                return self._sample_in(followed, goal, name)
+        return self._sample_in(fitted, goal, name)
 
     def to_arrays(self) -> Arrays:
         return {} if self._stack is None else {"stack": self._stack}

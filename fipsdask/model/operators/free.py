@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from fipsdask.errors import InputError
-from fipsdask.linalg.arrays import Floats, Ints, Positions, as_indices
+from fipsdask.linalg.arrays import Floats, Ints, Positions, unit_panel
 from fipsdask.linalg.blocks import Block
 from fipsdask.model.operators.adjoint import check_adjoint
 from fipsdask.model.operators.matrices import Matrix, MatrixSize, ReadCache, leaves
@@ -35,7 +35,7 @@ class MatrixFree(Matrix):
     def transposed_times(self, panel: Floats) -> Floats: ...
 
     def read(self, rows: Positions, memo: ReadCache) -> Block:
-        return Block.of(self.transposed_times(units(self.shape[0], rows)).T)
+        return Block.of(self.transposed_times(unit_panel(self.shape[0], rows)).T)
 
     def row_hashes(self, weights: Ints) -> Ints:
         return Block.of(self.times(weights[:, None] / 2.0**64)).row_hashes(np.ones(1, np.uint64))
@@ -55,14 +55,6 @@ class AsLinearOperator(LinearOperator):
 
 def is_matrix_free(matrix: Matrix) -> bool:
     return any(isinstance(leaf, MatrixFree) for leaf in leaves(matrix))
-
-
-def units(size: int, which: Positions) -> Floats:
-    """Return some columns of the identity."""
-    places = as_indices(which)
-    panel = np.zeros((size, len(places)))
-    panel[places, np.arange(len(places))] = 1.0
-    return panel
 
 
 class LinearModel(MatrixFree):

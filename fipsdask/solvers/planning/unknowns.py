@@ -22,7 +22,7 @@ def first_values(unknowns: int) -> int:
     return 24 + 6 * unknowns
 
 
-def is_sampled(unknowns: int, flops: float | None) -> bool:
+def takes_chains(unknowns: int, flops: float | None) -> bool:
     """`flops` is the work of a fit within a task, or None if each is a solve on the cluster."""
     return unknowns > MOST_ON_LATTICES and flops is not None and flops <= SAMPLED_FLOPS
 
@@ -35,7 +35,7 @@ def fits(plan: Plan) -> int:
     count, flops = plan.sizes.unknowns, _flops(plan)
     if count <= MOST_ON_LATTICES:
         return LATTICE_FITS[count]
-    if is_sampled(count, flops):
+    if takes_chains(count, flops):
         return SAMPLED_FITS
     expansion = (count + 1) * (count + 2) // 2 + count
     # A gradient takes three fits within a task, and otherwise two for each Unknown.
@@ -48,7 +48,7 @@ def nodes(plan: Plan) -> float:
     """Return how many conditional posteriors the results are a mixture of."""
     if (count := plan.sizes.unknowns) <= MOST_ON_LATTICES:
         return LATTICE_NODES * LATTICE_FITS[count] if count else 1
-    if is_sampled(count, _flops(plan)):
+    if takes_chains(count, _flops(plan)):
         return SAMPLED_NODES
     moments = (count + 1) * (count + 2) // 2 if count <= MOST_PAIRED else 2 * count + 1
     return max(min(2 * moments, MOST_NODES), moments)
@@ -67,7 +67,7 @@ def with_unknowns(plan: Plan) -> Plan:
         return replace(
             plan,
             task_bytes=max(plan.task_bytes, 8.0 * (8 + (sizes.classes or 1)) * sizes.elements**2),
-            disk_bytes=plan.disk_bytes + (0 if is_sampled(sizes.unknowns, flops) else kept),
+            disk_bytes=plan.disk_bytes + (0 if takes_chains(sizes.unknowns, flops) else kept),
             flops=plan.flops + count * flops,
             seconds=plan.seconds + count * flops / BLAS_FLOPS / plan.resources.slots,
         )

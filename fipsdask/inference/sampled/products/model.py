@@ -8,13 +8,14 @@ from math import prod
 import numpy as np
 from scipy import sparse
 
+from fipsdask.inference.hamiltonian import Coordinates
 from fipsdask.inference.sampled.forward import DENSE_ENTRIES
 from fipsdask.inference.sampled.model import SampledModel
 from fipsdask.inference.sampled.prior import Prior
 from fipsdask.inference.sampled.products import fit, peak
 from fipsdask.inference.sampled.products.rooted import Rooted
-from fipsdask.inference.sampled.protocol import Coordinates
-from fipsdask.inference.sampled.rows import RowLikelihood, RowModel
+from fipsdask.inference.sampled.row_model import RowModel
+from fipsdask.inference.sampled.rows import RowLikelihood
 from fipsdask.inference.sampled.scales import Scales
 from fipsdask.inference.unknowns.density import coordinates
 from fipsdask.linalg.arrays import Floats, ValueOrRef, cut
@@ -51,7 +52,7 @@ class ProductModel(RowModel):
 
     def mode(self, gamma: float, start: Floats, numbers: Floats) -> Floats:
         scales = self.prior[1]
-        logs = scales.logs(coordinates(scales.parameters, numbers) if len(numbers) else numbers)
+        logs = scales.logs(coordinates(scales.parameters, numbers))
         return self.scratch.call("find mode", _mode, gamma, self.rooted, logs)
 
 

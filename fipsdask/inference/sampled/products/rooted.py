@@ -17,7 +17,7 @@ from fipsdask.inference.sampled.rows import RowLikelihood, members_of
 from fipsdask.linalg.arrays import Floats, Sparse
 from fipsdask.linalg.covariances.inverses import Solve
 from fipsdask.linalg.covariances.roots import Root
-from fipsdask.linalg.quantile_map import Cut, QuantileMap
+from fipsdask.linalg.truncated import Cut, QuantileMap
 
 
 class Placed(NamedTuple):

@@ -32,7 +32,8 @@ class Cut:
     def states(self, deviates: Floats, noise: RandomStreams) -> Floats:
         std = np.sqrt(_variances(self.covariance, self.parameters, noise))
         centre, bounds, unit = self.centre[:, None], self.bounds[..., None], np.where(std > 0, std, 1.0)
-        return np.clip(centre + std * truncated.from_normal(deviates / unit, *(bounds - centre) / unit), *bounds)
+        cut = truncated.QuantileMap.between(*(bounds - centre) / unit).at(deviates / unit)
+        return np.clip(centre + std * cut.values, *bounds)
 
 
 @dataclass(frozen=True, eq=False)
