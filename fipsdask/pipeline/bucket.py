@@ -5,7 +5,6 @@ commits them. They are then copied to their usual names, and the ledger is writt
 A run that is killed after the commit leaves the copying to the next.
 """
 
-import logging
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,15 +15,13 @@ from uuid import uuid4
 from pydantic import BaseModel, Field, ValidationError
 
 from fipsdask.errors import BusyError, StoreError
-from fipsdask.pipeline.output import DRAFTS, POSTERIOR, REPORT, Files, FolderOutput, Output, digest_of, digests_of
+from fipsdask.pipeline.output import DRAFTS, POSTERIOR, REPORT, Files, FolderOutput, Output, write_all
 from fipsdask.posterior.posterior import Posterior
 from fipsdask.readers.paths import as_path
 from fipsdask.runtime.places import remove_tree
 from fipsdask.runtime.s3 import S3Path
-from fipsdask.store.manifest import GROUP_NAME, ROOT_FILE, check_free, peek
+from fipsdask.store.manifest import GROUP_NAME, ROOT_FILE, peek
 from fipsdask.study.settings.schema import RunFile
-
-logger = logging.getLogger(__name__)
 
 LEDGER = ".fipsdask-results.json"
 REQUESTS = 16  # at a time
@@ -48,11 +45,8 @@ class BucketOutput(Output):
     folder: S3Path
 
     def check(self, tables: Iterable[str], others: Iterable[str] = (REPORT,)) -> None:
-        others = others if self.scenario is None else ()
-        files, ours = [*map(self.table, tables), *(self.folder / name for name in others)], self._read()[0].files
-        self._check_inputs([self.posterior, *files])
-        check_free(self.posterior, "posterior", overwrite=True)
-        for file in files:
+        ours = self._read()[0].files
+        for file in self._targets(tables, others):
             if str(file).removeprefix(f"{self.folder}/") not in ours and as_path(file).exists():
                 raise self._taken(file)
 
@@ -120,11 +114,8 @@ class BucketOutput(Output):
 
     def _unused(self, earlier: Ledger, kept: Collection[str]) -> Iterator[str]:
         for name, digest in earlier.files.items():
-            if name not in kept and (file := as_path(self.folder / name)).is_file() and file not in self.inputs:
-                if digest_of(file) == digest:
-                    yield name
-                else:
-                    logger.warning("%s is from an earlier run. It was edited since, so it is left in place.", file)
+            if name not in kept and self._is_ours_to_remove(as_path(self.folder / name), digest):
+                yield name
 
     def _read(self) -> tuple[Ledger, str | None]:
         """Return the ledger and its version. In this order, a write in between makes the version stale."""
@@ -145,13 +136,10 @@ class BucketOutput(Output):
 def _upload(files: Files, drafts: S3Path) -> dict[str, str]:
     """Write the files on this machine, since some are made from others, and return their digests."""
     with tempfile.TemporaryDirectory(prefix="fipsdask-") as name:
-        folder = Path(name)
-        for own, write in files.items():
-            (folder / own).parent.mkdir(parents=True, exist_ok=True)
-            write(folder / own)
+        digests = write_all(files, folder := Path(name))
         with ThreadPoolExecutor(REQUESTS) as pool:
             list(pool.map(lambda own: (drafts / own).upload(folder / own), files))
-        return digests_of(folder, files)
+        return digests
 
 
 def _copy(source: S3Path, target: S3Path, names: Iterable[str]) -> None:

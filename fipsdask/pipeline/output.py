@@ -83,10 +83,22 @@ class Output(ABC):
     def read_tables[T](self, read: Callable[[Path], T]) -> dict[str, T]:
         """Return what `read` makes of each published table, by the name of its file."""
 
-    def _check_inputs(self, targets: Iterable[Store]) -> None:
-        for target, source in product(targets, self.inputs):
+    def _targets(self, tables: Iterable[str], others: Iterable[str]) -> list[Store]:
+        """Return the files of these names, if neither they nor the posterior would change an input."""
+        files = [*map(self.table, tables), *(self.folder / name for name in others if self.scenario is None)]
+        for target, source in product([self.posterior, *files], self.inputs):
             if is_within(target, source) or is_within(source, target):
                 raise InputError(f"Writing {target} would change the input {source}. Choose another output.")
+        check_free(self.posterior, "posterior", overwrite=True)
+        return files
+
+    def _is_ours_to_remove(self, file: Path, digest: str) -> bool:
+        """Return whether a result of an earlier run is there, and still as it was written."""
+        if not file.is_file() or file in self.inputs:
+            return False
+        if is_edited := digest_of(file) != digest:
+            logger.warning("%s is from an earlier run. It was edited since, so it is left in place.", file)
+        return not is_edited
 
     def _taken(self, file: Store) -> StoreExistsError:
         rename = ", rename the table," if file.suffix == ".csv" else ""
@@ -107,12 +119,8 @@ class FolderOutput(Output):
     def check(self, tables: Iterable[str], others: Iterable[str] = (REPORT,)) -> None:
         if self.folder.exists() and not self.folder.is_dir():
             raise StoreExistsError(f"The output {self.folder} is a file. Give a folder.")
-        others = others if self.scenario is None else ()
-        files = [*(as_path(self.table(name)) for name in tables), *(self.folder / name for name in others)]
         ours = self._ledger()
-        self._check_inputs([self.posterior, *files])
-        check_free(self.posterior, "posterior", overwrite=True)
-        for file in files:
+        for file in map(as_path, self._targets(tables, others)):
             for folder in self._between(file):
                 if folder.is_symlink() or folder.is_file():
                     raise StoreExistsError(f"{folder} must be a plain folder. Move it or choose another output.")
@@ -126,10 +134,7 @@ class FolderOutput(Output):
         drafts = self.folder / DRAFTS
         try:
             posterior.to_zarr(drafts)
-            for name, write in files.items():
-                (drafts / name).parent.mkdir(parents=True, exist_ok=True)
-                write(drafts / name)
-            (drafts / LEDGER).write_bytes(DIGESTS.dump_json(digests_of(drafts, files), indent=2))
+            (drafts / LEDGER).write_bytes(DIGESTS.dump_json(write_all(files, drafts), indent=2))
             confirm()
             # In this order, the ledger names every result at every moment.
             changes: dict[Path, Path | None] = dict.fromkeys(stale := list(self._stale(files)))
@@ -160,11 +165,8 @@ class FolderOutput(Output):
         for name, digest in self._ledger().items():
             file = self.folder / name
             is_inside = file.parent.resolve().is_relative_to(self.folder.resolve())
-            if name not in kept and is_inside and file.is_file() and file not in self.inputs:
-                if digest_of(file) == digest:
-                    yield file
-                else:
-                    logger.warning("%s is from an earlier run. It was edited since, so it is left in place.", file)
+            if name not in kept and is_inside and self._is_ours_to_remove(file, digest):
+                yield file
 
     def _name(self, file: Path) -> str:
         return file.relative_to(self.folder).as_posix()
@@ -181,11 +183,14 @@ class FolderOutput(Output):
             raise StoreError(f"{path}, the list of earlier results, is damaged. Delete it and those files.") from None
 
 
-def digests_of(folder: Path, names: Iterable[str]) -> dict[str, str]:
-    """A file with two names is read once."""
-    inodes = {name: (folder / name).stat().st_ino or name for name in names}
-    files = {inode: folder / name for name, inode in inodes.items()}
-    digests = {inode: digest_of(file) for inode, file in files.items()}
+def write_all(files: Files, folder: Path) -> dict[str, str]:
+    """Write the files into a folder, and return their digests. A file with two names is read once."""
+    for name, write in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        write(folder / name)
+    inodes = {name: (folder / name).stat().st_ino or name for name in files}
+    distinct = {inode: folder / name for name, inode in inodes.items()}
+    digests = {inode: digest_of(file) for inode, file in distinct.items()}
     return {name: digests[inode] for name, inode in inodes.items()}
 
 

@@ -1,6 +1,6 @@
 """Aggregates before and after, with their intervals."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,17 +69,22 @@ def interval(table: pd.DataFrame, stage: str) -> tuple[pd.Series, pd.Series]:
 def _bars(axes: Any, table: pd.DataFrame, labels: pd.DataFrame) -> list[str]:
     """Draw the largest rows, and return their names."""
     shown = table.loc[table["posterior_mean"].abs().nlargest(MOST_BARS).index.sort_values()]
-    places = np.arange(len(shown))
-    for (stage, color), step in zip(COLORS.items(), (-0.16, 0.16), strict=True):
-        mean, ends = shown[f"{stage}_mean"], interval(shown, stage)
-        axes.hlines(places + step, *ends, color=color, linewidth=2)
-        axes.plot(mean.where(ends[0].notna()), places + step, "o", color=color, ms=5, label=stage)
     names = [canvas.label(text, 26) for text in levels.joined(labels.loc[shown.index])]
-    axes.set_yticks(places, names)
-    axes.set_ylim(len(shown) - 0.4, -0.6)
+    draw_intervals(axes, shown, names, 5)
     axes.locator_params("x", nbins=5)
-    axes.grid(axis="x", color=canvas.RULE, linewidth=0.4)
     return names
+
+
+def draw_intervals(axes: Any, table: pd.DataFrame, names: Sequence[str], dot: float) -> None:
+    """Draw each row's prior and posterior, from the top down. `dot` is the size of a mean."""
+    places = np.arange(len(table))
+    for (stage, color), step in zip(COLORS.items(), (-0.16, 0.16), strict=True):
+        mean, ends = table[f"{stage}_mean"], interval(table, stage)
+        axes.hlines(places + step, *ends, color=color, linewidth=2)
+        axes.plot(mean.where(ends[0].notna()), places + step, "o", color=color, ms=dot, label=stage)
+    axes.set_yticks(places, names)
+    axes.set_ylim(len(table) - 0.4, -0.6)
+    axes.grid(axis="x", color=canvas.RULE, linewidth=0.4)
 
 
 def _along_time(table: pd.DataFrame, labels: pd.DataFrame, time: str, units: str) -> canvas.Sheet:

@@ -6,7 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 import pandas as pd
-lazy from scipy import stats
+from scipy import special  # since importing scipy.stats would add a third of a second to every run
 
 from fipsdask.inference.protocol import INTERPOLATED, ONE_PEAK
 from fipsdask.linalg.arrays import Floats
@@ -92,7 +92,7 @@ def expected_chi2(posterior: Posterior) -> tuple[float, float] | None:
     df = posterior.problem.obs_cov.df
     spread = 1.0 if df is None else float(np.mean(1 / (1 + 3 / df)))  # a weighted square varies less than a plain one
     taken = count - free if posterior.is_sampled else 0  # which the average over draws gives back
-    low, high = (spread * stats.chi2.ppf([ALARM / 2, 1 - ALARM / 2], free / spread) + taken) / count
+    low, high = (spread * special.chdtri(free / spread, [1 - ALARM / 2, ALARM / 2]) + taken) / count
     return float(low), float(high)
 
 
@@ -160,7 +160,7 @@ def _of_sites(fit: ObservationFit, remedies: Remedies) -> Iterator[Finding]:
     for _, name, rows, _ in groups:
         if (size := squares[rows].mean()) > POOR_SITE**2:
             count = fit.independent(rows)
-            if stats.chi2.sf(size * count, count) < ALARM / len(groups):
+            if special.chdtrc(count, size * count) < ALARM / len(groups):
                 poor[name] = size**0.5
     if poor and len(groups) > 1:
         names = [f"{name} ({poor[name]:,.1f} times)" for name in sorted(poor, key=lambda name: -poor[name])]
@@ -175,7 +175,8 @@ def _of_outliers(posterior: Posterior, df: Floats, remedies: Remedies) -> Iterat
     yield Finding(Level.GOOD, f"{text}, where chance would account for about {chances.sum():,.0f}.")
     groups, poor = list(levels.groups(posterior.problem.obs.space)), {}
     for _, name, rows, _ in groups:
-        share, by_chance = is_low[rows].mean(), stats.binom.sf(is_low[rows].sum() - 1, len(rows), chances[rows].mean())
+        share = is_low[rows].mean()
+        by_chance = special.bdtrc(is_low[rows].sum() - 1, len(rows), chances[rows].mean())
         if share > MANY_OUTLIERS and by_chance < ALARM / len(groups):
             poor[name] = share
     if poor:

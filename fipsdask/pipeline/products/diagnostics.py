@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import pandas as pd
-from scipy import sparse
 
-from fipsdask.model.operators.operator import Operator
-from fipsdask.model.space import BLOCK, Space
+from fipsdask.model.space import BLOCK
 from fipsdask.pipeline.job import Job
+from fipsdask.pipeline.products.extras import stacked
 from fipsdask.pipeline.products.sheets import ResultTable, labels_of
 from fipsdask.posterior.calibration import calibrate
 from fipsdask.posterior.posterior import Posterior
@@ -75,11 +74,9 @@ def _checks(posterior: Posterior, settings: Checks, draws: DrawSettings) -> Resu
 def _calibration(job: Job, settings: Calibration) -> ResultTable:
     """Test all the aggregates on the same simulated problems, as the rows of one operator."""
     chosen = {name: job.aggregates[name] for name in settings.aggregates or job.aggregates}
-    matrix = sparse.vstack([W.matrix.whole().csr() for W in chosen.values()], format="csr")
-    stacked = Operator(matrix, Space({"aggregates": pd.RangeIndex(matrix.shape[0])}), job.problem.prior.space)
     found = calibrate(
         job.problem,
-        stacked,
+        stacked(job, list(chosen)),
         settings.runs,
         settings.levels,
         settings.seed,

@@ -9,7 +9,7 @@ from fipsdask.errors import InputError, StoreExistsError
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import BLOCK, Space
 from fipsdask.pipeline.job import Job
-from fipsdask.pipeline.products.sheets import labels_of, shortened
+from fipsdask.pipeline.products.sheets import as_text, labels_of, shortened
 from fipsdask.posterior.posterior import Posterior
 
 MOST_ROWS = 200  # of a table
@@ -52,8 +52,7 @@ def row_names(job: Job, table: str) -> pd.Index:
 
 
 def text_of(index: pd.Index) -> pd.Index:
-    frame = index.to_frame(index=False)
-    return _joined(frame.astype(str).where(frame.notna(), ""))
+    return _joined(as_text(index).fillna(""))
 
 
 def _joined(labels: pd.DataFrame) -> pd.Index:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-lazy from scipy import stats
+from scipy import special
 
 from fipsdask import gases
 from fipsdask.model.vector import Vector
@@ -132,7 +132,7 @@ class _Totals:
     def far_from_prior(self, remedies: Remedies) -> Iterator[Finding]:
         """The more rows there are, the further one of them strays by chance."""
         moves = ((self.rows["posterior_mean"] - self.rows["prior_mean"]) / self.rows["prior_std"]).abs()
-        if len(far := moves[moves > stats.norm.isf(ALARM / 2 / max(len(moves), 1))].sort_values(ascending=False)):
+        if len(far := moves[moves > -special.ndtri(ALARM / 2 / max(len(moves), 1))].sort_values(ascending=False)):
             name, row, units, others = self._named(self.rows.loc[far.index])
             before, after = (number(row[f"{stage}_mean"], row[f"{stage}_std"]) for stage in ("prior", "posterior"))
             text = f"The total for {name} lies far outside its prior: it moved from {before} to {after}{units}, "

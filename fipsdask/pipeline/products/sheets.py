@@ -30,7 +30,7 @@ class ResultTable:
     @classmethod
     def of(cls, frame: pd.DataFrame, caption: str = "") -> ResultTable:
         """Label the rows by the frame's index."""
-        return cls(_text(frame.index).fillna(""), frame.reset_index(drop=True), caption)
+        return cls(as_text(frame.index).fillna(""), frame.reset_index(drop=True), caption)
 
     def head(self, count: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Return the labels and the rounded figures of the first rows, as text to be read."""
@@ -63,11 +63,11 @@ def shortened(labels: pd.DataFrame, known: Mapping[str, Country]) -> pd.DataFram
 
 def labels_of(space: Space) -> pd.DataFrame:
     """Return the labels as text, block first. A level that a block lacks is empty."""
-    blocks = [_text(index).assign(**{BLOCK: block}) for block, index in space.blocks.items()]
+    blocks = [as_text(index).assign(**{BLOCK: block}) for block, index in space.blocks.items()]
     return pd.concat(blocks, ignore_index=True)[space.index.names].fillna("")
 
 
-def _text(index: pd.Index) -> pd.DataFrame:
+def as_text(index: pd.Index) -> pd.DataFrame:
     frame = index.to_frame(index=False)
     return frame.astype(str).where(frame.notna())
 
