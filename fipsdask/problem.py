@@ -7,7 +7,7 @@ from fipsdask.draws.prior import prior_draws
 from fipsdask.model import notebook
 from fipsdask.model.covariances.bounded import correlated_pieces
 from fipsdask.model.covariances.covariance import Covariance
-from fipsdask.model.covariances.cut import Chains
+from fipsdask.model.covariances.moments import Chains
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.labels import counted
 from fipsdask.model.operators.operator import Operator

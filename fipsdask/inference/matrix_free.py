@@ -16,7 +16,7 @@ from fipsdask.linalg.convergence import Convergence
 from fipsdask.linalg.sampling import RandomStreams
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.operators.adjoint import check_adjoint
-from fipsdask.model.operators.matrices import arrange
+from fipsdask.model.operators.arranged import arrange
 from fipsdask.model.operators.operator import Operator
 from fipsdask.runtime.products import Products
 from fipsdask.runtime.scratch import Scratch

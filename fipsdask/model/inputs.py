@@ -16,10 +16,10 @@ from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.model.covariances.blockwise import Subset, as_model, check_errors
 from fipsdask.model.covariances.bounded import check_bounded
 from fipsdask.model.covariances.covariance import LARGEST_STD, Covariance, CovarianceModel, Role
-from fipsdask.model.covariances.cut import Chains
+from fipsdask.model.covariances.moments import Chains
 from fipsdask.model.covariances.student import errors_like
 from fipsdask.model.names import suggestion
-from fipsdask.model.operators.matrices import arrange
+from fipsdask.model.operators.arranged import arrange
 from fipsdask.model.operators.operator import Operator, naming_entries
 from fipsdask.model.row_pass import RowPass
 from fipsdask.model.space import Space

@@ -10,7 +10,8 @@ from fipsdask.linalg.arrays import Floats, Ints, combine, even_edges, representa
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.covariances.structures import CovarianceMatrix, Diagonal
 from fipsdask.linalg.whitening import Whitened, whiten
-from fipsdask.model.operators.matrices import Arranged, Chunked, Matrix, ReadCache, arrange
+from fipsdask.model.operators.arranged import Arranged, arrange
+from fipsdask.model.operators.matrices import Chunked, Matrix, ReadCache
 
 
 class Checked(Chunked):

@@ -13,7 +13,8 @@ from fipsdask.linalg.arrays import Floats, Ints
 from fipsdask.linalg.covariances import composites, varying
 from fipsdask.model.covariances.student import errors_like
 from fipsdask.model.inputs import Inputs
-from fipsdask.model.operators.matrices import Array, arrange
+from fipsdask.model.operators.arranged import arrange
+from fipsdask.model.operators.matrices import Array
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector

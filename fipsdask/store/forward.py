@@ -14,8 +14,9 @@ from fipsdask.errors import StoreError
 from fipsdask.linalg.arrays import Ints, Sparse, offsets
 from fipsdask.linalg.blocks import Block
 from fipsdask.model.inputs import Aligned, Inputs
+from fipsdask.model.operators.arranged import Arranged
 from fipsdask.model.operators.free import is_matrix_free
-from fipsdask.model.operators.matrices import Arranged, MatrixSize, leaves
+from fipsdask.model.operators.matrices import MatrixSize, leaves
 from fipsdask.model.operators.nonlinear import function_of
 from fipsdask.model.row_pass import Checked, RowPass
 from fipsdask.runtime.cache import FIXED

@@ -11,7 +11,7 @@ from fipsdask.linalg.arrays import Ints, as_run
 from fipsdask.model.inputs import Inputs
 from fipsdask.model.joining import join
 from fipsdask.model.labels import counted
-from fipsdask.model.operators.matrices import arrange
+from fipsdask.model.operators.arranged import arrange
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 from fipsdask.model.vector import Vector

@@ -17,7 +17,7 @@ from fipsdask.linalg.covariances.structures import CovarianceMatrix
 from fipsdask.linalg.covariances.varying import VaryingStd
 from fipsdask.linalg.quadratic import sandwich
 from fipsdask.model import grids
-from fipsdask.model.covariances import cut
+from fipsdask.model.covariances import moments
 from fipsdask.model.covariances.explicit import explicit
 from fipsdask.model.covariances.lognormal import exponentiated
 from fipsdask.model.covariances.marginal import Marginal
@@ -197,9 +197,7 @@ class Covariance(CovarianceModel):
         self.matrix = matrix if isinstance(matrix, CovarianceMatrix) else explicit(matrix, space)
         self.model = model  # what it was built from, where that is known
         self._mean = mean  # on which the covariance of a lognormal or bounded block depends
-        self.chains: dict[
-            slice, cut.Chains
-        ] = {}  # a Problem gives them to the `pieces` that are bounded and correlated
+        self.chains: dict[slice, moments.Chains] = {}  # from a Problem, for `pieces` that are bounded and correlated
 
     def structure(self, space: Space, role: Role) -> CovarianceMatrix:
         order = space.order_in(self.space, role.owner, role.name)
@@ -275,7 +273,7 @@ class Covariance(CovarianceModel):
         return {own: self.space.only(block) for block, own in slices.items()}
 
     @cached_property
-    def _moments(self) -> list[cut.Moments]:
+    def _moments(self) -> list[moments.Moments]:
         """Those of each piece of a prior that is not Gaussian. An Unknown remains only in a Gaussian piece's."""
         if self._mean is None:
             raise InputError("A Lognormal's or Bounded's covariance depends on its mean. Take it from a Problem.")
@@ -284,13 +282,13 @@ class Covariance(CovarianceModel):
             own = as_indices(piece)
             matrix, mean = composites.submatrix(self.matrix, own), self._mean[own]
             if piece in self.chains:
-                found.append(cut.of_draws(self.chains[piece].states))
+                found.append(moments.of_draws(self.chains[piece].states))
             elif np.isin(own, self.bounded).any():
-                found.append(cut.of_independent(matrix, mean, self.bounds[:, own]))
+                found.append(moments.of_independent(matrix, mean, self.bounds[:, own]))
             elif np.isin(own, self.lognormal).any():
-                found.append(cut.Moments(mean, *exponentiated(matrix, mean)))
+                found.append(moments.Moments(mean, *exponentiated(matrix, mean)))
             else:
-                found.append(cut.Moments(mean, matrix, np.isin(own, self.flat)))
+                found.append(moments.Moments(mean, matrix, np.isin(own, self.flat)))
         return found
 
     @cached_property

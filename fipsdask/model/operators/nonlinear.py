@@ -19,7 +19,8 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from fipsdask.errors import InputError
 from fipsdask.linalg.arrays import Floats, Ints, Positions, inverse_order
 from fipsdask.linalg.blocks import Block
-from fipsdask.model.operators.matrices import Arranged, Matrix, MatrixSize, ReadCache, leaves
+from fipsdask.model.operators.arranged import Arranged
+from fipsdask.model.operators.matrices import Matrix, MatrixSize, ReadCache, leaves
 from fipsdask.model.operators.operator import Operator
 from fipsdask.model.space import Space
 

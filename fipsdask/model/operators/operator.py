@@ -15,9 +15,10 @@ from fipsdask.linalg.arrays import Floats
 from fipsdask.linalg.blocks import Block
 from fipsdask.model import notebook
 from fipsdask.model.operators import matrices
+from fipsdask.model.operators.arranged import arrange
 from fipsdask.model.operators.free import LinearModel
 from fipsdask.model.operators.lazy import Lazy, chunk_block, with_watched_sources
-from fipsdask.model.operators.matrices import Array, BlockMatrix, Matrix, arrange
+from fipsdask.model.operators.matrices import Array, BlockMatrix, Matrix
 from fipsdask.model.operators.products import Product
 from fipsdask.model.operators.watching import Watched, watched_source
 from fipsdask.model.space import Space

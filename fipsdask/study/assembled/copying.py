@@ -7,7 +7,7 @@ import numpy as np
 from pandas.util import hash_pandas_object
 
 from fipsdask.linalg.arrays import Ints, cut
-from fipsdask.model.operators.matrices import arrange
+from fipsdask.model.operators.arranged import arrange
 from fipsdask.model.operators.operator import Operator
 from fipsdask.problem import Problem
 from fipsdask.readers.imi_run.orbits import Orbits

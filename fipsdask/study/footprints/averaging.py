@@ -7,7 +7,8 @@ from scipy import sparse
 
 from fipsdask.linalg.arrays import Ints, Sparse, as_run, cut, inverse_order
 from fipsdask.linalg.blocks import Block
-from fipsdask.model.operators.matrices import Matrix, arrange
+from fipsdask.model.operators.arranged import arrange
+from fipsdask.model.operators.matrices import Matrix
 from fipsdask.runtime.places import Store
 from fipsdask.runtime.scratch import Scratch
 from fipsdask.store.arrays import Entry

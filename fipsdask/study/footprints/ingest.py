@@ -14,7 +14,8 @@ from fipsdask import units
 from fipsdask.errors import within
 from fipsdask.linalg.arrays import Floats, Ints, Sparse, offsets
 from fipsdask.linalg.blocks import Block
-from fipsdask.model.operators.matrices import Matrix, arrange
+from fipsdask.model.operators.arranged import arrange
+from fipsdask.model.operators.matrices import Matrix
 from fipsdask.readers.footprint_files.catalog import File, runs
 from fipsdask.readers.footprint_files.layers import Layers
 from fipsdask.readers.footprint_files.reading import FootprintSlab, slabs_of

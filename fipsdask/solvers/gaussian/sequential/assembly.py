@@ -9,7 +9,8 @@ from scipy import sparse
 from fipsdask.linalg import blas
 from fipsdask.linalg.arrays import Floats, Ints, Sparse, as_run, column_dots, spans
 from fipsdask.linalg.blocks import Block
-from fipsdask.model.operators.matrices import Arranged, Matrix, ReadCache
+from fipsdask.model.operators.arranged import Arranged
+from fipsdask.model.operators.matrices import Matrix, ReadCache
 from fipsdask.runtime.scratch import release_pages
 from fipsdask.solvers.gaussian.sequential.schedule import Front, Schedule
 

@@ -6,7 +6,8 @@ import pandas as pd
 from fipsdask.linalg.arrays import Floats, inverse_order
 from fipsdask.linalg.blocks import Block
 from fipsdask.linalg.covariances.structures import Diagonal
-from fipsdask.model.operators.matrices import Matrix, arrange
+from fipsdask.model.operators.arranged import arrange
+from fipsdask.model.operators.matrices import Matrix
 from fipsdask.model.row_pass import RowPass
 from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.staging import stream

@@ -9,7 +9,8 @@ import numpy as np
 
 from fipsdask.errors import SolveError, WideFrontError
 from fipsdask.linalg.arrays import Floats, ValueOrRef, fetch, inverse_order
-from fipsdask.model.operators.matrices import Matrix, arrange
+from fipsdask.model.operators.arranged import arrange
+from fipsdask.model.operators.matrices import Matrix
 from fipsdask.runtime.places import Store
 from fipsdask.runtime.resources import in_bytes
 from fipsdask.runtime.scratch import Scratch
