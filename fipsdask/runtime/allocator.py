@@ -7,9 +7,7 @@ That makes reading a NetCDF file take half as long again. Any other setting is t
 import ctypes
 import os
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 
 DASK_TRIM = "65536"  # what a nanny sets unless told otherwise
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
@@ -30,19 +28,13 @@ def _set(options: dict[int, int]) -> None:
             library.mallopt(option, value)
 
 
-@cache
-def reuse_small_buffers() -> None:
+@lru_cache(maxsize=1)
+def reuse_small_buffers(stage: str = "") -> None:
+    """Call this before each task. It acts at the first of a stage, and so ends `reuse_large_buffers`."""
     _set(SMALL)
+    bytearray(2**20)  # what a thread has kept beyond the limit goes back only when it frees a buffer
 
 
-@contextmanager
-def reusing_large_buffers() -> Iterator[None]:
-    """Keep them for a task that goes through many files of one size, and hand them back when it ends."""
+def reuse_large_buffers() -> None:
+    """Keep them until the stage ends, for tasks that go through many files of one size."""
     _set(LARGE)
-    try:
-        yield
-    finally:
-        _set(SMALL)
-        if library := _glibc():
-            library.malloc_trim(0)
-            bytearray(2**20)  # the top of a thread's heap goes back only when a buffer is freed

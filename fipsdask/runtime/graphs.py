@@ -127,12 +127,12 @@ def _blas() -> ThreadpoolController:
 def map_tasks(stage: str, function: Callable[..., Any], items: Iterable[Any], *common: Any) -> list[Any]:
     """Return function(item, *common) for each item, as one task each."""
     name = task_name(stage)
-    graph = {(name, k): Task((name, k), _call, function, item, *common) for k, item in enumerate(items)}
+    graph = {(name, k): Task((name, k), _call, name, function, item, *common) for k, item in enumerate(items)}
     return run(stage, graph, list(graph))
 
 
-def _call(function: Callable[..., Any], *arguments: Any) -> Any:
-    reuse_small_buffers()
+def _call(stage: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    reuse_small_buffers(stage)
     return function(*arguments)
 
 

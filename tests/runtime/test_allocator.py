@@ -32,7 +32,7 @@ def test_buffers_are_reused_unless_the_user_chose_otherwise():
 
 LARGE_BUFFERS = """
 import resource, threading, psutil
-from fipsdask.runtime.allocator import reuse_small_buffers, reusing_large_buffers
+from fipsdask.runtime.allocator import reuse_large_buffers, reuse_small_buffers
 
 def faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
@@ -41,16 +41,20 @@ def faults():
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
 def task():
-    reuse_small_buffers()
+    reuse_small_buffers("read")
     before = psutil.Process().memory_info().rss
-    print(reusing_large_buffers()(faults)(), psutil.Process().memory_info().rss - before, faults())
+    reuse_large_buffers()
+    reuse_small_buffers("read")
+    within = faults()
+    reuse_small_buffers("solve")
+    print(within, psutil.Process().memory_info().rss - before, faults())
 
 threading.Thread(target=task).start()
 """
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the setting is glibc's")
-def test_large_buffers_are_reused_in_a_workers_thread_and_then_handed_back():
+def test_large_buffers_are_reused_in_a_workers_thread_until_the_stage_ends():
     environment = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
     within, kept, after = map(
         int, subprocess.check_output([sys.executable, "-c", LARGE_BUFFERS], env=environment).split()

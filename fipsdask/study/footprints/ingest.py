@@ -21,7 +21,7 @@ from fipsdask.readers.footprint_files.layers import Layers
 from fipsdask.readers.footprint_files.reading import FootprintSlab, slabs_of
 from fipsdask.readers.gridded.boundaries import BASELINE
 from fipsdask.readers.paths import stamp
-from fipsdask.runtime.allocator import reusing_large_buffers
+from fipsdask.runtime.allocator import reuse_large_buffers
 from fipsdask.runtime.places import Store
 from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.resources import Resources
@@ -201,11 +201,11 @@ def _check_units(parts: Sequence[Part], survey: Survey, jobs: dict[int, FileToRe
             units.in_force(given, own, lambda text: units.factor(text, f"{units.MOLE_FRACTION}/({units.FLUX})", ""))
 
 
-@reusing_large_buffers()
 def _write_parts(
     task: tuple[Sequence[FileToRead], Sequence[int]], readers: Sequence[FootprintReader], store: Store
 ) -> dict[int, Part]:
     """Read some files, and write a part for each of the readers that the task numbers."""
+    reuse_large_buffers()
     jobs, which = task
     first, *others = readers = [readers[k] for k in which]
     with ExitStack() as stack:

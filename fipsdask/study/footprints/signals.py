@@ -12,7 +12,7 @@ import numpy as np
 from fipsdask.linalg.arrays import Floats
 from fipsdask.readers.footprint_files.catalog import runs
 from fipsdask.readers.paths import stamp
-from fipsdask.runtime.allocator import reusing_large_buffers
+from fipsdask.runtime.allocator import reuse_large_buffers
 from fipsdask.runtime.places import Store
 from fipsdask.runtime.progress import expect_rows
 from fipsdask.runtime.scratch import Scratch
@@ -92,8 +92,8 @@ def _batches(survey: Survey) -> list[Batch]:
     ]
 
 
-@reusing_large_buffers()
 def _keep(batch: Batch, reader: FootprintReader, kept: Checkpoints) -> None:
+    reuse_large_buffers()
     kept.get(batch.name, partial(_summed, batch, reader))
 
 
