@@ -90,3 +90,26 @@ def test_chains_jump_between_lognormal_peaks_of_equal_mass():
     posterior = fd.solve(far_in_the_tail([1.0, 1.0], 100, 0.5), effective_size=200)
     np.testing.assert_allclose(posterior.mean.values, 49.5, atol=10)
     np.testing.assert_allclose(posterior.variances.values**0.5, 48.5, atol=2)
+
+
+def two_sites(counts):
+    """They disagree on one positive element, and each has an unknown error. Also return its density on a grid."""
+    site, prior = np.repeat([0, 1], counts), stats.lognorm(1)
+    y, state = 10 + 0.3 * np.resize([-1, 1], len(site)) + 12 * site, fd.Space({"x": ["disputed"]})
+    rows = fd.Space({"y": pd.MultiIndex.from_arrays([site, np.arange(len(site))], names=["site", "hour"])})
+    errors, forward = WHITE.with_std(fd.Unknown("sigma", prior, by="site")), fd.Operator(y[:, None] ** 0, rows, state)
+    problem = fd.Problem(fd.Vector(16.0, state), fd.Bounded(WHITE.with_std(20), 0), fd.Vector(y, rows), errors, forward)
+    x, stds = np.linspace(5, 27, 600), np.geomspace(0.05, 80, 200)
+    each = [stats.norm.logpdf(y[site == k, None, None], x[:, None], stds).sum(axis=0) for k in (0, 1)]
+    logs = sum(special.logsumexp(one + prior.logpdf(stds) + np.log(stds), axis=1) for one in each)
+    return problem, x, special.softmax(logs)
+
+
+@pytest.mark.slow
+def test_a_sampled_state_has_a_peak_for_each_site_that_may_be_wrong():
+    problem, x, weights = two_sites([10, 10])
+    assert weights[x > 16].sum() == pytest.approx(0.5)
+    posterior = fd.solve(problem, effective_size=200)
+    assert posterior.mean.values[0] == pytest.approx(weights @ x, abs=1.5)
+    with pytest.raises(fd.SolveError, match="separate peaks"):
+        fd.solve(problem, "iterative")

@@ -21,6 +21,7 @@ from fipsdask.inference.sampled import mode
 from fipsdask.inference.sampled.prior import FEW_ROWS, LARGE, times
 from fipsdask.inference.sampled.target import Target
 from fipsdask.inference.unknowns.peaks import DEEPEST_RIVAL, Peak, climb
+from fipsdask.inference.unknowns.starts import handovers
 from fipsdask.linalg.arrays import Floats, column_dots, cut
 
 MOST_FITS, MOST_CLIMBS = 12, 150
@@ -135,7 +136,7 @@ def fit(
     """Return the coordinates about the peak with the most mass, of those that dispersed starts lead to.
 
     The search starts from any `guesses` of the state, then from the prior, and then from the states that `around`
-    gives for the best peak so far.
+    gives for the best peak so far, and from other Unknowns in the place of those that have grown there.
     """
     parameters, start = target.scales.parameters, target.scales.start
     first, *rest = (target.start(target.scales.logs(start), x) for x in (*guesses, None))
@@ -155,6 +156,7 @@ def fit(
         if (best := max(found, key=lambda pair: pair[1].log_mass)[0]) is searched:
             break
         searched, starts = best, [(target.start(best.logs, x), best.best) for x in around(best)]
+        starts += [(first, point) for point in handovers(parameters, start, best.best)]
     (best, highest), *others = sorted(found, key=lambda pair: -pair[1].log_mass)
     rivals = [other for other, peak in others if peak.log_mass > highest.log_mass - DEEPEST_RIVAL]
     return _compact(replace(best, rivals=tuple(map(best.position, rivals))))

@@ -9,7 +9,10 @@ from fipsdask.linalg.covariances import composites, varying
 from fipsdask.linalg.covariances.dependence import Variances
 from fipsdask.linalg.covariances.varying import Values, VaryingScale
 from fipsdask.model.inputs import Aligned
-from fipsdask.model.unknown import Parameter
+from fipsdask.model.unknown import Parameter, Parameters
+
+LEAST_GAP = 0.8  # in log units. Sites that disagree give two peaks only once one's error is √5 times the other's.
+MOST_HANDOVERS = 4
 
 
 def starting_values(inputs: Aligned, information: Callable[[Values], Floats] | None = None) -> dict[Parameter, float]:
@@ -38,3 +41,15 @@ def starting_values(inputs: Aligned, information: Callable[[Values], Floats] | N
             if signal := float(weights @ spreads.due_to(p, values)):
                 values[p] = (inputs.shape[0] / signal) ** 0.5
     return values
+
+
+def handovers(parameters: Parameters, start: Floats, peak: Floats) -> list[Floats]:
+    """Return points at which other Unknowns take up a conflict, in the place of one that has grown most at a peak."""
+    raised, found = peak - start, []
+    for k in np.argsort(-raised).tolist():
+        for own in sorted(map(parameters.positions, parameters.unknowns), key=lambda own: k not in own):
+            if raised[k] - raised[own].min() > LEAST_GAP:
+                point = peak.copy()
+                point[own], point[k] = start[own] + raised[k], start[k] + raised.min()
+                found.append(point)
+    return found[:MOST_HANDOVERS]

@@ -5,7 +5,9 @@ and totals have the mean. So the peak is only a start. The coordinates are moved
 average over some fixed standard normal positions, and the directions are found again about those states.
 """
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import optimize
@@ -14,9 +16,11 @@ from scipy.sparse.linalg import aslinearoperator
 
 from fipsdask.errors import SolveError
 from fipsdask.inference.sampled.products.coordinates import Directions, ProductCoordinates
-from fipsdask.inference.sampled.products.peak import higher_peak, rough_peak
+from fipsdask.inference.sampled.products.peak import APART, higher_peak, rough_peak, several_peaks
 from fipsdask.inference.sampled.products.rooted import Rooted
 from fipsdask.inference.sampled.scales import Scales
+from fipsdask.inference.unknowns.peaks import DEEPEST_RIVAL
+from fipsdask.inference.unknowns.starts import LEAST_GAP, handovers
 from fipsdask.linalg.arrays import Floats, cut
 from fipsdask.linalg.covariances.roots import BaseRoot
 from fipsdask.linalg.leading import leading
@@ -62,17 +66,35 @@ class Sensitivity(BaseRoot):
 
 
 def fit(rooted: Rooted, scales: Scales, most: int, most_held: int) -> ProductCoordinates:
-    """Fit at `most` so many directions. Up to `most_held` are kept as an array, and more go through products."""
-    first = rough_peak(rooted, scales.logs(scales.start))
-    found = _fit_about(first, scales.start, rooted, scales, most, most_held)
-    if rooted.prior.lognormal and (higher := higher_peak(rooted, scales.logs(found.best), first)) is not None:
-        return _fit_about(higher, found.best, rooted, scales, most, most_held)
+    """Fit at `most` so many directions. Up to `most_held` are kept as an array, and more go through products.
+
+    The fit is about the highest peak that is found, and a rival to that is an error.
+    """
+    about = partial(_fit_about, rooted, scales, most, most_held)
+    peak = rough_peak(rooted, scales.logs(scales.start))
+    found, depth = about(peak, scales.start)
+    second = np.inf
+    for point in handovers(scales.parameters, scales.start, found.best):
+        with suppress(SolveError, np.linalg.LinAlgError):  # a start may be absurd
+            other, own = about(start := rough_peak(rooted, scales.logs(point)), point)
+            move = other.best - found.best
+            if np.abs(move).max() > LEAST_GAP and np.abs(np.linalg.solve(found.axes, move)).max() > APART:
+                second = min(second, max(own, depth))
+                found, depth, peak = (other, own, start) if own < depth else (found, depth, peak)
+    if second < depth + 2 * DEEPEST_RIVAL:  # twice, since these depths are rough
+        raise several_peaks(
+            "different Unknowns can take up a conflict between sites, or with the prior",
+            "Give the sites offsets of their own, widen the prior",
+        )
+    if rooted.prior.lognormal and (higher := higher_peak(rooted, scales.logs(found.best), peak)) is not None:
+        return about(higher, found.best)[0]
     return found
 
 
 def _fit_about(
-    peak: Floats, point: Floats, rooted: Rooted, scales: Scales, most: int, most_held: int
-) -> ProductCoordinates:
+    rooted: Rooted, scales: Scales, most: int, most_held: int, peak: Floats, point: Floats
+) -> tuple[ProductCoordinates, float]:
+    """Also return the average energy, which is near the negative log of the peak's mass, but for a constant."""
     logs, width = scales.logs(point), len(rooted.proper)
     pairs = int(np.clip(PAIRED_ENTRIES // width, LEAST_PAIRS, MOST_PAIRS))
     half = np.pad(np.random.default_rng(1).standard_normal((pairs, width)), [(0, 0), (0, len(point))])
@@ -93,7 +115,8 @@ def _fit_about(
             break
         logs = scales.logs(point)
         u = found.steps(positions, found.logs(positions)).u
-    return found
+    with np.errstate(all="ignore"):
+        return found, _averaged(np.zeros(found.size), found, positions)[0] - np.linalg.slogdet(found.axes)[1]
 
 
 def _directions(sensitivity: Sensitivity, values: Floats, vectors: Floats, logs: Floats, most_held: int) -> Directions:

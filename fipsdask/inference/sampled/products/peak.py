@@ -17,7 +17,7 @@ from fipsdask.linalg.covariances.roots import premultiply, side_by_side
 
 ROUGH_GAIN, FINE_GAIN = 0.1, 1e-9  # what may be left to gain in the log density
 CONFLICT = 5.0  # stds by which a peak has raised an element, or leaves the data unfitted, from which others are sought
-APART = 3.0  # prior stds by which some element differs between distinct peaks
+APART = 3.0  # stds by which some number differs between distinct peaks
 TIGHTENING = np.log(10.0)  # of the observations' precision, from one search to the next
 
 
@@ -34,10 +34,7 @@ def _descend(rooted: Rooted, logs: Floats, u: Floats) -> Floats:
 
 
 def higher_peak(rooted: Rooted, logs: Floats, near: Floats) -> Floats | None:
-    """Return a peak above the one `near` a point, if a lognormal element makes one by taking up a conflict.
-
-    Two of similar height are an error, since coordinates that suit one are useless at the other.
-    """
+    """Return a peak above the one `near` a point, if a lognormal element makes one by taking up a conflict."""
     k, std = rooted.prior.lognormal, rooted.prior.stds(rooted.split(logs)[1])
     peaks = [_descend(rooted, logs, near)]
     normals = rooted.normals(peaks[0][None])[0, :k]
@@ -50,12 +47,19 @@ def higher_peak(rooted: Rooted, logs: Floats, near: Floats) -> Floats | None:
                 peaks.append(found)
     energies = np.array([_about(rooted, logs, False, u).value for u in peaks])
     if np.count_nonzero(energies < energies.min() + DEEPEST_RIVAL) > 1:
-        raise SolveError(
-            "The posterior has separate peaks: the data lie far out in the lognormal prior's tail, and different "
-            "elements can explain them. The iterative method cannot pass between peaks. Widen the prior, check the "
-            "largest observations, or use method='state'."
+        raise several_peaks(
+            "the data lie far out in the lognormal prior's tail, and different elements can explain them",
+            "Widen the prior, check the largest observations",
         )
     return peaks[energies.argmin()] if energies.argmin() else None
+
+
+def several_peaks(why: str, advice: str) -> SolveError:
+    """Coordinates that suit one peak are useless at another."""
+    return SolveError(
+        f"The posterior has separate peaks, since {why}. The iterative method cannot pass between them. "
+        f"{advice}, or use method='state'."
+    )
 
 
 def _raised(rooted: Rooted, logs: Floats, u: Floats, least_gain: float) -> list[Floats]:
