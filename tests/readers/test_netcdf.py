@@ -18,7 +18,8 @@ def test_a_file_with_strings_may_be_open_in_xarray(tmp_path, monkeypatch, most):
     with xr.open_dataset(tmp_path / "flux.nc") as held:
         for _ in range(3):
             np.testing.assert_array_equal(fd.readers.flux(tmp_path / "flux.nc"), flux)
-        assert list(held.source.values) == ["farms", "waste"]
+            with netcdf.opened(tmp_path / "flux.nc") as file:
+                assert list(file["source"][...]) == list(held.source.values) == ["farms", "waste"]
 
 
 @pytest.mark.parametrize("fill", [np.nan, -9.0, None])
