@@ -40,7 +40,8 @@ class Powers:
         is_plain = np.array([p not in scales for p in parameters])
         rows = np.flatnonzero((np.bincount(groups)[groups] > 1) & (variances.which[0] >= 0))
         codes = np.unique(groups[rows], return_inverse=True)[1] if by_group else np.arange(len(rows))
-        usual = which[0, rows[representatives(codes, codes.max(initial=-1) + 1)]][codes]
+        firsts = rows[representatives(codes, int(codes.max(initial=-1)) + 1)]
+        usual = which[0][firsts[codes]]
         for term in variances.which[:, rows]:
             one, other = np.unique([term[term >= 0], usual[term >= 0]], axis=1)
             is_plain &= (powers[one] == powers[other]).all(axis=0)

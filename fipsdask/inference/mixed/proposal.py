@@ -105,8 +105,8 @@ class Proposal:
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         chosen, points = rng.choice(len(self.parts), count, p=self.weights), np.empty((count, len(self.parts[0].axes)))
-        for k in np.unique(chosen):
-            points[chosen == k] = self.parts[k].draw(np.count_nonzero(chosen == k), rng)
+        for k in np.unique(chosen).tolist():
+            points[chosen == k] = self.parts[k].draw(int(np.count_nonzero(chosen == k)), rng)
         return points
 
     def by_part(self, points: Floats) -> Floats:

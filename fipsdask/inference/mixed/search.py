@@ -52,7 +52,7 @@ class Search:
     def local_density(self) -> Density:
         """It evaluates its points in the process that calls it."""
         fitter = self.fitter
-        return Density(fitter.parameters, fitter.rows, fitter.engine.gradient and fitter.slopes)
+        return Density(fitter.parameters, fitter.rows, fitter.slopes if fitter.engine.gradient else None)
 
     @cached_property
     def density(self) -> Density:
@@ -64,7 +64,7 @@ class Search:
             evaluate = KeptEvaluations(
                 evaluate, 1 if is_solve else data.plan.resources.slots, data, fitter.gamma, steps
             )
-        slopes = fitter.engine.gradient and partial(_dealt, data, fitter.slopes)
+        slopes = partial(_dealt, data, fitter.slopes) if fitter.engine.gradient else None
         return Density(fitter.parameters, evaluate, slopes)
 
     def run[T](self, stage: str, job: Callable[[Density], T]) -> T:
