@@ -91,6 +91,46 @@ def test_a_precise_sum_of_positive_elements_is_shared_as_dirichlet_says():
     agrees(post.mean.values, post.variances.values**0.5, stats.dirichlet([1, 1, 1]).rvs(20_000, 0), share=0.2)
 
 
+@pytest.mark.slow
+def test_a_thin_ridge_with_unknown_errors_and_an_unknown_std():
+    model, rng, count = fd.Gaussian("km", 30.0), np.random.default_rng(0), 400_000
+    tau, matrix = rng.uniform(0.3, 3.3, count), model.build(fd.Space({"flux": KM})).dense()
+    x = X0 + np.column_stack([tau * rng.normal(size=count), rng.multivariate_normal(np.zeros(3), matrix, count)])
+    x = np.column_stack([x, rng.lognormal(0, 0.4, count), tau])[
+        ((x[:, 1:] >= LOWER) & (x[:, 1:] <= UPPER.values)).all(1)
+    ]
+    post = fd.solve(
+        problem(model, FREE.with_std(TAU), noise=fd.Unknown("sigma", stats.lognorm(0.4))), effective_size=600
+    )
+    mean, std = np.append(post.mean.values, post.unknowns["mean"]), post.variances.values**0.5
+    agrees(mean, np.append(std, post.unknowns["std"]), x, stats.norm(x[:, :4] @ H.T, x[:, 4:5]).pdf(Y).prod(axis=1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_lognormal", [False, True])
+def test_far_more_elements_than_observations(is_lognormal):
+    rng, count = np.random.default_rng(0), 200_000
+    space, rows = fd.Space({"flux": pd.RangeIndex(8, name="cell")}), fd.Space({"y": pd.Index(["a", "b"], name="site")})
+    matrix, sigma = rng.random((2, 8)) ** 3, rng.lognormal(np.log(0.4), 0.3, (count, 2))
+    y, each = matrix.sum(axis=1) * [1.4, 0.8], stats.lognorm(0.5, scale=np.exp(-0.125))
+    x = (each if is_lognormal else stats.truncnorm(-1, np.inf, 1)).rvs((count, 8), rng)
+    spread = fd.Lognormal(FREE.with_std(0.5)) if is_lognormal else fd.Bounded(FREE.with_std(1e-9), 0)
+    errors = FREE.with_std(fd.Unknown("sigma", stats.lognorm(0.3, scale=0.4), by="site"))
+    own = fd.Problem(fd.Vector(1e-9, space), spread, fd.Vector(y, rows), errors, fd.Operator(1e9 * matrix, rows, space))
+    post = fd.solve(own, effective_size=1500, gamma=2)
+    mean = np.append(1e9 * post.mean.values, post.unknowns["mean"])
+    std = np.append(1e9 * post.variances.values**0.5, post.unknowns["std"])
+    agrees(mean, std, np.hstack([x, sigma]), stats.norm(x @ matrix.T, sigma / 2**0.5).pdf(y).prod(axis=1))
+
+
+@pytest.mark.parametrize("method", ["state", "iterative"])
+def test_without_observations_the_posterior_is_the_prior(method):
+    own = problem(FREE)
+    missing = fd.Problem(own.prior, own.prior_cov, fd.Vector(np.nan, ROWS), FREE, own.forward)
+    post = fd.solve(missing, method=method, effective_size=100)
+    np.testing.assert_allclose(post.mean.values, [0, *cut(1.0).mean()], atol=0.15)
+
+
 def identity(space):
     return fd.Operator(np.eye(space.size), space, space)
 

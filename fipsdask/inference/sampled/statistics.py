@@ -110,7 +110,7 @@ class StatisticsModel(SampledModel):
     @property
     def _is_wide(self) -> bool:
         """Few observations confine the state to a thin curved sheet, which product coordinates follow better."""
-        return self.is_light and WIDE * self.scaling.counts.sum() <= len(self.free)
+        return self.is_light and 0 < WIDE * self.scaling.counts.sum() <= len(self.free)
 
     def coordinates(self, gamma: float) -> ValueOrRef[Coordinates]:
         found = super().coordinates(gamma)
@@ -123,12 +123,13 @@ class StatisticsModel(SampledModel):
 
     def sample(self, gamma: float, goal: Goal, name: Callable[[int], str]) -> Trace:
         fitted = self.coordinates(gamma)
-        if (table := self.scratch.call("find mode", bouncing.billiard, fitted, self.scratch)) is not None:
-            return bouncing.sample(table, goal, name, self.data)
-        if self._is_wide and self.scratch.call("find mode", _is_plain, fitted):
+        game = self.scratch.call("find mode", bouncing.billiard, fitted, self.scratch)
+        if self._is_wide and self.scratch.call("find mode", _suits_products, fitted, game is not None):
             with suppress(SolveError):
                 followed = coordinates_of(self, self.scratch.call("find mode", _as_rows, self.likelihood), gamma)
                 return self._sample_in(followed, goal, name)
+        if game is not None:
+            return bouncing.sample(game, goal, name, self.data)
         return self._sample_in(fitted, goal, name)
 
     def to_arrays(self) -> Arrays:
@@ -140,8 +141,10 @@ def _quadratic(free: Ints, stack: Floats, mean: Floats, sizes: Ints, scratch: Sc
     return scratch.put(Quadratic(mean[free], grams, stack[:, -1, free], stack[:, -1, -1].copy(), sizes))
 
 
-def _is_plain(fitted: StandardCoordinates) -> bool:
-    """Return whether there is one peak and a known correlation, which product coordinates need."""
+def _suits_products(fitted: StandardCoordinates, is_thin: bool) -> bool:
+    """They need one peak and a known correlation. Bouncing is better on a thin ridge, unless Unknowns slow it."""
+    if is_thin:
+        return bool(len(fitted.best)) and fitted.target.precision.ndim == 1
     return fitted.target.is_fixed and not fitted.rivals
 
 
