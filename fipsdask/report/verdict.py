@@ -217,4 +217,4 @@ def _of_approximations(posterior: Posterior) -> Iterator[Finding]:
         yield Finding(Level.DOUBTFUL, text, "Check outliers.csv, and solve a coarser state to compare.")
     if posterior.problem.prior_cov.chains:
         text = "The prior is bounded and correlated, so its means and stds come from chains."
-        yield Finding(Level.GOOD, f"{text} They, and the reductions, can be off by up to 5% of a prior std.")
+        yield Finding(Level.GOOD, f"{text} They, and the reductions, can be off by a few percent of a prior std.")

@@ -180,4 +180,4 @@ class Fit(Basics):
         own = self.inference.linear if isinstance(self.inference, LaplaceInference) else self.inference
         whole = own if isinstance(own, SampledInference) else self._offered(own.holdout, "held-out scores")
         with self.problem.naming_faults():
-            return cross_validate(self.problem, whole, by)
+            return self._named(cross_validate(self.problem, whole, by))
