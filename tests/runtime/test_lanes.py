@@ -5,6 +5,7 @@ from threading import Barrier, Event
 
 import pytest
 
+from fipsdask.runtime import progress
 from fipsdask.runtime.lanes import in_lanes
 
 
@@ -20,19 +21,20 @@ def test_lanes_run_at_once_and_each_takes_its_neighbours_in_order_in_the_callers
     assert taken == {0: [10, 11], 1: [12, 13], 2: [14, 15]}
 
 
-@pytest.mark.parametrize("lanes", [1, 2])
-def test_an_error_ends_its_lane_and_is_raised_after_the_work_under_way(lanes):
-    begun, failed, ended = Event(), Event(), []
+def test_an_error_stops_the_other_lanes_at_their_next_task_and_is_the_one_raised():
+    begun, never, taken = Event(), Event(), []
 
     def take(item, lane):
-        if item == 0:
-            assert lanes == 1 or begun.wait(30)
-            failed.set()
+        taken.append(item)
+        if lane == 1:
+            assert begun.wait(30)
             raise KeyError(item)
         begun.set()
-        assert failed.wait(30)
-        ended.append(item)
+        for done in range(3000):
+            progress.report("long", done, 3000)
+            never.wait(0.01)
+        taken.append("to the end")
 
     with pytest.raises(KeyError):
-        in_lanes(take, range(4), lanes)
-    assert ended[:1] == ([] if lanes == 1 else [2])
+        in_lanes(take, range(4), 2)
+    assert set(taken) == {0, 2}

@@ -10,6 +10,8 @@ from fipsdask.durations import Months
 from fipsdask.errors import InputError, within
 from fipsdask.readers.footprint_files.catalog import File, places
 from fipsdask.readers.gridded.grid import Grid
+from fipsdask.runtime.sharing import shared
+from fipsdask.store.arrays import digest
 from fipsdask.study import sizes
 from fipsdask.study.fluxes.regions import zones_of
 from fipsdask.study.fluxes.sectors import GriddedSector
@@ -105,6 +107,7 @@ def _period(state: State, receptors: pd.DataFrame) -> Period:
     return Period(start, end)
 
 
+@shared(lambda found, every, receptors: (id(every), digest(receptors.index.to_numpy())))  # `every` is shared too
 def _grid(found: Sequence[File], every: pd.DataFrame, receptors: pd.DataFrame) -> Grid:
     """Return the grid that holds the first footprint of each site."""
     is_empty = np.array([file.is_empty for file in found])
