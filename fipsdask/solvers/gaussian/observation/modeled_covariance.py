@@ -1,6 +1,6 @@
 """The heavy step of the observation method: HBHᵀ, with the rows sorted by the steps that they see."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -146,26 +146,29 @@ def _dense_strip(edges: list[int], cells: Sequence[Array], std: Floats, width: i
 
     Few whole rows of a very wide H fit in memory, and products of so few run at the speed of the memory.
     """
-    tops, (own, *later) = offsets([cell.shape[0] for cell in cells]), spans(edges[k:])
-    blocks = {j: fetch(cell.block) for j, cell in enumerate(cells) if tops[j + 1] > own.start}
+    tops, own = offsets([cell.shape[0] for cell in cells]), slice(edges[k], edges[k + 1])
+    later = spans([*edges[k + 1 : -1 : 2], edges[-1]])  # two panels at a time multiply faster
 
-    def piece(name: str, rows: slice, columns: slice) -> Floats:
-        out = buffer(name, (rows.stop - rows.start, columns.stop - columns.start))
-        for j in range(tops.searchsorted(rows.start, "right") - 1, tops.searchsorted(rows.stop)):
-            start, stop = max(rows.start, tops[j]), min(rows.stop, tops[j + 1])
-            part = blocks[j].take(slice(start - tops[j], stop - tops[j]))
-            part.fill(out[start - rows.start : stop - rows.start], columns)
-        release_pages()
-        return out
+    def pieces(name: str, rows: slice) -> Iterator[tuple[Floats, Floats]]:
+        """Yield some rows over each run of columns, with its stds."""
+        used = range(tops.searchsorted(rows.start, "right") - 1, tops.searchsorted(rows.stop))
+        blocks = [fetch(cells[j].block) for j in used]
+        parts = spans(tops[used.start : used.stop + 1].clip(rows.start, rows.stop) - rows.start)
+        for columns in cut(len(std), width):
+            out = buffer(name, (rows.stop - rows.start, columns.stop - columns.start))
+            for block, part, shift in zip(blocks, parts, rows.start - tops[used], strict=True):
+                block.take(slice(part.start + shift, part.stop + shift)).fill(out[part], columns)
+            release_pages()
+            yield out, std[columns]
 
     strip = np.zeros((edges[-1] - own.start, own.stop - own.start))
     square, *below = np.split(strip, [rows.start - own.start for rows in later])
-    for columns in cut(len(std), width):
-        panel = piece("own", own, columns)
-        panel *= std[columns]
-        blas.add_gram(square, panel.T)
-        panel *= std[columns]
-        for out, rows in zip(below, later, strict=True):
-            blas.add_product(out, piece("other", rows, columns), panel.T)
+    for piece, stds in pieces("own", own):
+        piece *= stds
+        blas.add_gram(square, piece.T)
     blas.mirror(square)
+    for out, rows in zip(below, later, strict=True):
+        for (piece, stds), (other, _) in zip(pieces("own", own), pieces("other", rows), strict=True):
+            piece *= stds**2
+            blas.add_product(out, other, piece.T)
     return strip
