@@ -12,7 +12,6 @@ from typing import Any, cast
 from uuid import uuid4
 
 import dask.array as da
-import dask.local
 import dask.threaded
 import distributed
 import numpy as np
@@ -59,6 +58,10 @@ def run(stage: str, graph: Mapping[Any, Any], keys: Sequence[Any]) -> list[Any]:
 
 
 def _run_here(stage: str, graph: Mapping[Any, Any], keys: Sequence[Any]) -> list[Any]:
+    if len(graph) == 1 and isinstance(task := graph[keys[0]], Task):  # a scheduler would outlast a small problem
+        result = task({})
+        progress.report(stage, 1, 1)
+        return [result]
     wanted, finished = set(keys), []
 
     def note(key: Any, *_: Any) -> None:
@@ -67,8 +70,6 @@ def _run_here(stage: str, graph: Mapping[Any, Any], keys: Sequence[Any]) -> list
             progress.report(stage, len(finished), len(wanted))
 
     callbacks = [(None, None, None, note, None)]
-    if len(graph) == 1:
-        return list(dask.local.get_sync(graph, list(keys), callbacks=callbacks))
     # The pool is closed before an error is raised, so that no task writes on after its caller has cleaned up.
     with _stage(stage), ThreadPoolExecutor(CPU_COUNT) as pool:
         return list(dask.threaded.get(graph, list(keys), pool=pool, callbacks=callbacks))
