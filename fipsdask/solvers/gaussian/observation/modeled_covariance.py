@@ -146,8 +146,7 @@ def _dense_strip(edges: list[int], cells: Sequence[Array], std: Floats, width: i
 
     Few whole rows of a very wide H fit in memory, and products of so few run at the speed of the memory.
     """
-    tops, own = offsets([cell.shape[0] for cell in cells]), slice(edges[k], edges[k + 1])
-    later = spans([*edges[k + 1 : -1 : 2], edges[-1]])  # two panels at a time multiply faster
+    tops, (own, *later) = offsets([cell.shape[0] for cell in cells]), spans(edges[k:])
 
     def pieces(name: str, rows: slice) -> Iterator[tuple[Floats, Floats]]:
         """Yield some rows over each run of columns, with its stds."""
