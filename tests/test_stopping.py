@@ -63,6 +63,7 @@ def test_a_signal_to_every_process(run, tmp_path, moment, number):
     assert not (tmp_path / "result/.fipsdask/scratch").exists()
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_as_it_starts(run):
     wait_for(run, lambda: workers(run))[0].kill()
     shown = run.communicate(timeout=120)[0]

@@ -243,7 +243,7 @@ def test_too_few_steps_are_an_error():
     [
         (decay, lambda x: decay_jacobian(x) * [1, -1, 1], "does not match the function at the first guess"),
         (decay, lambda x: decay_jacobian(x) * [1, 1, 0], "does not match"),
-        (decay, lambda x: decay_jacobian(x) * [1, 1 / x[0], 1], "does not match the function at a state that"),
+        pytest.param(decay, lambda x: decay_jacobian(x) * [1, 1 / x[0], 1], "at a state that", marks=pytest.mark.slow),
         (decay, lambda x: decay_jacobian(x).T, r"jacobian of a Nonlinear returned the shape \(3, 12\)"),
         (lambda x: decay(x)[1:], None, r"returned the shape \(11,\)"),
         (lambda x: None, None, "but returned None"),

@@ -19,6 +19,7 @@ def test_flat_blocks_and_unknowns(run, table, vague, capsys):
     assert re.search(rf"sigma +{expected['mean'][0]:.2f} ± .* {expected.best_evidence[0]:.2f}", shown)
 
 
+@pytest.mark.slow
 def test_sampled_unknowns_come_with_their_diagnostics(run, table, by_site):
     run("derived.noisiest.maximum = 'sigma'\ndraws.count = 100", by_site)
     found = table("unknowns")

@@ -73,7 +73,7 @@ def test_it_equals_conditioning_on_the_rest(method, correlated, source, route):
 
 
 def test_leaving_one_out_needs_no_solve(monkeypatch):
-    monkeypatch.delattr(table, "refit")
+    monkeypatch.setattr(table, "refit", lambda *_: pytest.fail("It solved again."))
     problem, arrays = towers()
     found = fd.solve(problem).cross_validate()
     assert found.index.equals(problem.obs.space.index)
@@ -187,6 +187,7 @@ def test_groups_of_every_size_in_small_tiles_on_a_cluster(client, monkeypatch, t
     assert_scores(post.cross_validate(by=codes), codes, arrays)
 
 
+@pytest.mark.slow
 def test_every_kind_of_check_runs_on_a_cluster(client):
     problem = labelled(small())
     np.testing.assert_allclose(fd.calibrate(problem, runs=500, seed=0)["coverage_0.8"], 0.8, atol=0.06)

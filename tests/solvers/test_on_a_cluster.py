@@ -27,6 +27,7 @@ def test_workers_give_the_answer_and_draws_of_one_process(draws_without_a_client
     assert_close(posterior.draws(30, seed=5).quantile([0.2, 0.9]).to_numpy(), expected)
 
 
+@pytest.mark.slow
 def test_a_posterior_outlives_its_workers_and_takes_its_files_along(client, tmp_path, monkeypatch):
     shrink(monkeypatch)
     problem, arrays = towers()

@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 import fipsdask as fd
-from fipsdask.study.observations.means import AVERAGED, SAME, averaged
+from fipsdask.study.observations.means import AVERAGED, SAME, by_window
 from tests.study.test_further_gases import ethane
 from tests.study.towers_of_name import LAT, LON, QUARTERS, TIMES, textbook
 
@@ -162,5 +162,5 @@ def test_a_boundary_as_an_object(towers):
 
 def test_a_mean_of_soundings_may_cross_the_date_line():
     rows = pd.DataFrame(dict.fromkeys([*SAME, *AVERAGED, "begin", "end", "std", "count", "correlation"], 1.0), range(4))
-    means, _ = averaged(rows.assign(window=[1, 1, 2, 2], lon=[179.7, -179.9, 1.0, 2.0]))
+    means, _ = by_window(rows.assign(window=[1, 1, 2, 2], lon=[179.7, -179.9, 1.0, 2.0]))
     np.testing.assert_allclose(means["lon"], [179.9, 1.5])

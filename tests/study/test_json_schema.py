@@ -34,7 +34,10 @@ def test_it_accepts_every_run_file(editor):
 
 
 def test_it_accepts_every_part_of_a_run_file_in_the_manual(editor):
-    parts = [part for page in PAGES for part in re.findall(r"(?ms)^```toml\n(.*?)^```", page.read_text("utf-8"))]
+    pages = [
+        page for page in PAGES if not page.name.startswith("tutorial")
+    ]  # which add line to line, and are run whole
+    parts = [part for page in pages for part in re.findall(r"(?ms)^```toml\n(.*?)^```", page.read_text("utf-8"))]
     assert len(parts) > 10
     found = [(part, fault) for part in parts for fault in faults(editor, part)]
     assert not [(part, fault.message) for part, fault in found if fault.validator != "required"]
