@@ -47,7 +47,7 @@ GUIDES = {
     "gases.md": "FurtherGas Ratio",
     "imi.md": "Imi",
     "assembled.md": "Matrices Regression",
-    "unknowns.md": "UnknownFactor",
+    "unknowns.md": "UnknownFactor UnknownScale",
     "run-file.md": "Aggregate Derived DrawSettings Prediction",
     "checks.md": "Checks CrossValidation Calibration",
     "network-design.md": "Worth Resolution",
@@ -64,7 +64,7 @@ def page():
     sections, guides = schema["$defs"], {name: guide for guide, names in GUIDES.items() for name in names.split()}
     scenario = sections["Scenario"]
     scenario["properties"] = {"remove": scenario["properties"]["remove"]}  # its other keys are the file's own
-    headings = headings_of(schema) | {"UnknownFactor": "An unknown factor"}
+    headings = headings_of(schema) | {"UnknownFactor": "An unknown factor", "UnknownScale": "An unknown scale"}
     parts = [INTRODUCTION, f"## The top of the file\n\n{table(schema, headings)}"]
     for name in dict.fromkeys([*guides, *headings]):
         about = sections[name]["description"]

@@ -33,8 +33,9 @@ class UnknownFactor(Section):
 class UnknownScale(Section):
     """A factor on a correlation's length or timescale that is inferred from the data.
 
-    It is written like an `UnknownFactor`, and any further keys are the arguments of the distribution. The results give
-    the length or the timescale itself, in the unit that its name states.
+    Give it as `unknown_length` or `unknown_timescale`, beside the `length` or `timescale` that it multiplies. An
+    example is `{ prior = "lognorm", s = 0.7 }`, where the keys after `prior` are the arguments of the distribution. The
+    results give the length or the timescale itself, in the unit that its name states.
 
     Examples
     --------
