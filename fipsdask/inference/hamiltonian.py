@@ -11,11 +11,14 @@ import numpy as np
 from fipsdask.inference.chains import CHAINS, Chains, Goal, Paths, Stretch, Trace, converge
 from fipsdask.linalg.arrays import Floats, ValueOrRef, cut, fetch
 from fipsdask.linalg.trajectories import Asking, Point, Trajectory, answer
+from fipsdask.runtime.scratch import Scratch
 from fipsdask.solvers.statistics.passes import Pass
 from fipsdask.store.arrays import digest
+from fipsdask.store.checkpoints import NO_CHECKPOINTS
 
 ACCEPTANCES = (0.8, 0.95, 0.99)  # to tune the step for: the next is taken if there are divergences
 WARM_UP = 60  # draws of each chain, once for the variances and once for each acceptance
+TRIAL = 20  # draws of each chain, by which coordinates are compared
 # What is tuned is rounded to this. Tuning would otherwise magnify the last bits of the statistics, which
 # differ between clusters, until the draws had nothing in common.
 GRAIN = 1 / 128
@@ -155,6 +158,16 @@ def sample(
 
     tunings = [partial(tuned, attempt) for attempt in range(len(ACCEPTANCES))]
     return converge(chains, goal, ceil(goal.effective_size / CHAINS), name, advice, tunings)
+
+
+def trial_step(coordinates: ValueOrRef[Coordinates], scratch: Scratch) -> float:
+    """Return the step that a few draws of a small problem allow. It is long if the coordinates fit well."""
+    size = fetch(coordinates).size
+    starts = np.random.default_rng(0).standard_normal((CHAINS, size))
+    sampler = NoUTurn(coordinates, np.zeros(size), np.ones(size), 0.5 * size**-0.25, ACCEPTANCES[0])
+    paths = Chains(sampler, starts, scratch, NO_CHECKPOINTS, together=True).run([0, 0], TRIAL, is_warm_up=True)[1]
+    paths.discard()
+    return paths.step_size
 
 
 def _fitted(warm_up: Paths, some: slice, has_rivals: bool) -> Floats:

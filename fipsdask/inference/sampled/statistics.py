@@ -9,7 +9,7 @@ import numpy as np
 
 from fipsdask.errors import SolveError
 from fipsdask.inference.chains import Goal, Trace
-from fipsdask.inference.hamiltonian import Coordinates
+from fipsdask.inference.hamiltonian import Coordinates, trial_step
 from fipsdask.inference.sampled import bouncing
 from fipsdask.inference.sampled.forward import Linear
 from fipsdask.inference.sampled.likelihood import Fit, Likelihood
@@ -31,6 +31,7 @@ from fipsdask.solvers.statistics.values import Statistics
 from fipsdask.store.checkpoints import Arrays
 
 WIDE = 4  # elements for each observation
+LONGER = 1.1  # times the step in dense coordinates, from which product coordinates repay their dearer gradients
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +110,7 @@ class StatisticsModel(SampledModel):
 
     @property
     def _is_wide(self) -> bool:
-        """Few observations confine the state to a thin curved sheet, which product coordinates follow better."""
+        """Few observations confine the state to a thin curved sheet, which product coordinates may follow better."""
         return self.is_light and 0 < WIDE * self.scaling.counts.sum() <= len(self.free)
 
     def coordinates(self, gamma: float) -> ValueOrRef[Coordinates]:
@@ -127,7 +128,8 @@ class StatisticsModel(SampledModel):
         if self._is_wide and self.scratch.call("find mode", _suits_products, fitted, game is not None):
             with suppress(SolveError):
                 followed = coordinates_of(self, self.scratch.call("find mode", _as_rows, self.likelihood), gamma)
-                return self._sample_in(followed, goal, name)
+                if game is not None or trial_step(followed, self.scratch) > LONGER * trial_step(fitted, self.scratch):
+                    return self._sample_in(followed, goal, name)
         if game is not None:
             return bouncing.sample(game, goal, name, self.data)
         return self._sample_in(fitted, goal, name)
