@@ -58,7 +58,7 @@ class Fit(Basics):
     @cached_property
     def _modeled(self) -> Floats:
         states = np.column_stack([self.mean.values, self.problem.prior.values])
-        is_at_hand = self.plan.products is None and share_of(self.problem.row_pass) == 1
+        is_at_hand = self.plan.products is None and self.plan.runs is None and share_of(self.problem.row_pass) == 1
         if is_at_hand and len(self.sample.rows) == len(self.problem.obs):
             modeled = self.sample.forward.matrix.times(states)
         else:
