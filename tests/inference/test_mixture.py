@@ -86,7 +86,10 @@ def assert_mixes(posterior, matrices, axes, tolerance):
     scores = [
         (x - d.mean) @ np.linalg.solve(d.cov, x - d.mean) for x, d in zip(draws.data.compute(), given, strict=True)
     ]
-    assert np.mean(scores) == pytest.approx(N, rel=0.1)
+    # An interpolated posterior draws from a node beside them, which loosens that tie but not the draws' own spread.
+    assert np.mean(scores) == pytest.approx(N, rel=0.2 if posterior.approximation else 0.1)
+    away = draws.data.compute() - posterior.mean.values
+    assert np.vecdot(away, np.linalg.solve(posterior.cov().dense(), away.T).T).mean() == pytest.approx(N, rel=0.1)
 
 
 AXES = [np.linspace(-2.6, 2.6, 41)] * 2
