@@ -135,6 +135,8 @@ def read_model(reader: Reader, entry: Entry) -> CovarianceModel:
         case "explicit":
             space = labels.read_space(reader, entry["space"])
             return Covariance(_read_matrix(reader, entry, space.size), space)
+        case kind if kind not in DECAYS:
+            raise StoreError(f"The store {reader.store} has a covariance of a newer kind, {kind!r}. Upgrade fipsdask.")
     options: dict[str, Any] = {key: entry[key] for key in ("levels", "scale", "metric", "nu") if key in entry}
     if isinstance(options["scale"], dict):
         options["scale"] = _read_unknown(options["scale"])

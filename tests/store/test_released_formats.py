@@ -1,5 +1,6 @@
 """Stores that earlier releases wrote."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 
 import fipsdask as fd
+from fipsdask.store.manifest import sealed
 
 
 def test_format_1(tmp_path):
@@ -42,3 +44,15 @@ def test_format_2_keeps_an_unnamed_level_correlated_and_its_appends_independent(
     forward = fd.Operator(np.ones((1, 4)), rows, posterior.space)
     with pytest.raises(fd.InputError, match="several earlier appends"):
         fd.append(tmp_path / "problem.zarr", fd.Vector(1, rows), fd.Exponential("hour", 3.0), forward)
+
+
+def test_a_covariance_of_a_later_version_is_refused(tmp_path):
+    fd.examples.two_regions().to_zarr(tmp_path / "problem.zarr")
+    root = tmp_path / "problem.zarr" / "zarr.json"
+    group = json.loads(root.read_text())
+    manifest = group["attributes"]["fipsdask"]
+    manifest["content"]["prior"]["covariance"]["kind"] = "cauchy"
+    manifest.update(sealed(manifest["content"]))
+    root.write_text(json.dumps(group))
+    with pytest.raises(fd.StoreError, match="newer kind, 'cauchy'"):
+        fd.open_problem(tmp_path / "problem.zarr")
