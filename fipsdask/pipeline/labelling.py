@@ -21,7 +21,10 @@ def check(settings: Settings, outline: Outline) -> None:
 
 def state_units(settings: Settings, built: Built) -> dict[str, str]:
     """Return those of the state's blocks that have any."""
-    return built.problem.state_units | units_by_block(settings.units.state, built.problem.prior.space, "units.state")
+    space, gases = built.problem.prior.space, [] if built.rows is None else built.problem.given.obs.space.blocks
+    offsets = {f"offset_{gas}" if gas in settings.gases else "offset": built.units_of(gas) for gas in gases}
+    read = {block: own for block, own in offsets.items() if block in space.blocks}
+    return read | built.problem.state_units | units_by_block(settings.units.state, space, "units.state")
 
 
 def obs_units(settings: Settings, built: Built) -> dict[str, str]:

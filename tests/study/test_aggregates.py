@@ -63,6 +63,12 @@ def test_offsets_are_weighed_on_their_own_steps(campaign):
     assert dense(W) == pytest.approx(np.array([[0, 24, 24, 6, 0, 0], [0, 0, 0, 0, 24, 30]]) / 54)
 
 
+def test_offsets_have_the_units_of_the_observations(campaign):
+    background = 'value = "1.9 ppm"\n[background.offsets]\nstep = "1 month"\nby_site = false'
+    job = job_of(campaign, 'blocks = "offset"', background=background)
+    assert job.units["a"] == job.built.obs_units != ""
+
+
 @pytest.mark.parametrize("earlier", ["", "farms,2024-01-30,9\n"])
 def test_a_table_of_weights_need_not_list_the_earlier_steps(campaign, earlier):
     rows = "farms,2024-01-31,1\nfarms,2024-02-01,2\nfarms,2024-02-02,4\n"

@@ -26,7 +26,8 @@ def _keys(section: str, errors: str, factor: str, prior: str, sector: str = "", 
     infer = f"under {section}, or infer the errors' size there with {factor} {INFERRED}."
     wider = f"Raise '{prior}' under {sector or section}."
     positive = f"Set lower = 0 or lognormal = true under {sector or section}."
-    return Remedies(f"Raise '{errors}' {infer}", f"Lower '{errors}' {infer}", wider, positive, **others)
+    larger = f"Raise '{errors}' {infer} That cures no bias, so first look for a pattern in the residuals."
+    return Remedies(larger, f"Lower '{errors}' {infer}", wider, positive, **others)
 
 
 REMEDIES = {

@@ -119,6 +119,8 @@ def _headlines(job: Job, sums: Mapping[str, ResultTable]) -> Iterator[Headline]:
     whole = {name: sheet for name, sheet in sums.items() if "time" not in sheet.labels or len(sheet.values) == 1}
     room = MOST_HEADLINES
     for name, sheet in whole.items():
+        if job.built.emissions is not None and all(map(is_background, job.aggregates[name].rows.blocks)):
+            continue  # the title above them speaks of emissions
         sizes = sheet.values["posterior_mean"].abs()
         if "block" in sheet.labels and not (is_other := sheet.labels["block"].map(is_background)).all():
             sizes = sizes[~is_other]
