@@ -79,6 +79,13 @@ def test_a_file_as_users_save_it_reads_like_a_clean_one(read, text):
     assert found.attrs == {"units": None, "species": None, "left_out": {}}
 
 
+def test_the_table_can_be_edited(read):
+    table = read("site,time,value,std,lat\nTAC,2014-07-01 12:00,396.5,0.25,52.5\nMHD,2014-07-13 13:30,401,1,53.3\n")
+    for column in table:
+        table.loc[0, column] = table.loc[1, column]
+    assert table.duplicated().tolist() == [False, True]
+
+
 def test_a_nan_in_an_unrelated_column_drops_nothing(read):
     columns = {"time": ["date", "time"], "value": "co2 C", "std": "co2 stdev"}
     found = read(PICARRO, columns=columns, time_format="%y%m%d %H%M%S", keep={"type": "air"})

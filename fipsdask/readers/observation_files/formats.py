@@ -87,7 +87,7 @@ def observations(
         records.frame.attrs["scale"] = records.scale
     if max_level is not None or top is not None:
         records.frame["prior_terms"], records.frame["kernel_sum"] = _terms(path, records, max_level, top)
-    return records.frame
+    return records.frame.copy()  # columns that Arrow has read are read-only
 
 
 def _terms(path: object, records: Records, max_level: int | None, top: float | None) -> tuple[Floats, Floats]:
