@@ -49,7 +49,7 @@ def test_a_site_with_its_own_unknown_error():
 def test_a_group_that_decides_many_elements_is_crossed_in_parts(monkeypatch, caplog):
     y = np.random.default_rng(2).normal(size=16)
     exact, post = (
-        fd.solve(problem(np.eye(16), y, WHITE.with_std(0.2), prior_cov, rows=by_site("A", 16)), effective_size=500)
+        fd.solve(problem(np.eye(16), y, WHITE.with_std(0.2), prior_cov, rows=by_site("A", 16)), effective_size=1500)
         for prior_cov in (WHITE, fd.Bounded(WHITE, FAR_BOUND))
     )
     assert_same(post.cross_validate("site"), exact.cross_validate("site"))
