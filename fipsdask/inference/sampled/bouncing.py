@@ -94,7 +94,8 @@ def _pinned(fitted: StandardCoordinates) -> tuple[Floats, Floats]:
     scales = fitted.target.scales
     slopes = fitted.axes.T @ scales.expand(fitted.best)[1][:, 1:-1]
     counts = np.concatenate([scaling.counts for scaling in scales.scalings])
-    return np.linalg.eigh(slopes * counts @ slopes.T / 2)
+    values, vectors = np.linalg.eigh(slopes * counts @ slopes.T / 2)
+    return values, vectors
 
 
 @dataclass(frozen=True, eq=False)

@@ -111,7 +111,7 @@ class StatisticsModel(SampledModel):
     @property
     def _is_wide(self) -> bool:
         """Few observations confine the state to a thin curved sheet, which product coordinates may follow better."""
-        return self.is_light and 0 < WIDE * self.scaling.counts.sum() <= len(self.free)
+        return self.is_light and 0 < WIDE * int(self.scaling.counts.sum()) <= len(self.free)
 
     def coordinates(self, gamma: float) -> ValueOrRef[Coordinates]:
         found = super().coordinates(gamma)

@@ -54,9 +54,9 @@ class Rows:
 
     def _reads(self, span: int) -> list[Ints]:
         """Return a span's rows in runs of whole pieces, few enough to hold them dense over a front."""
-        rows, widest = self.schedule.rows(span), self.schedule.sizes[self.schedule.spans[span]].max(initial=1)
+        rows, widest = self.schedule.rows(span), int(self.schedule.sizes[self.schedule.spans[span]].max(initial=1))
         height = min(self.forward.block_height, PANEL_ENTRIES // widest, max(CACHED_ENTRIES // widest, FEWEST_ROWS))
-        return [rows[run] for run in _runs(self.schedule.pieces.codes[rows], max(int(height), 1))]
+        return [rows[run] for run in _runs(self.schedule.pieces.codes[rows], max(height, 1))]
 
     def rereads(self, first: int) -> bool:
         """Return whether the spans from `first` on would load the bands of H again and again."""
