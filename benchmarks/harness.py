@@ -95,13 +95,13 @@ def reset_peak() -> None:
 
 
 def report(name: str, figure: str, goal: str, reached: bool) -> None:
-    print(f"{name:<26}{figure:<72}goal {goal:<14}{'reached' if reached else 'MISSED'}", flush=True)
+    print(f"{name:<28}{figure:<72} goal {goal:<14}{'reached' if reached else 'MISSED'}", flush=True)
 
 
 def write_store(name: str, problem: fd.Problem, setting: Setting) -> Path:
     """Store a problem, and print how long that took, which a solve's time leaves out."""
     store = setting.folder / "p.zarr"
-    print(f"{name + ': writing':<26}{seconds(lambda: problem.to_zarr(store)):.2f} s", flush=True)
+    print(f"{name + ': writing':<28}{seconds(lambda: problem.to_zarr(store)):.2f} s", flush=True)
     return store
 
 

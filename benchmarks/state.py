@@ -51,7 +51,7 @@ def _against_dask_array(name: str, make: Callable, goal: float, setting: Setting
     with cluster():
         times = setting.race(baseline, lambda: solved_mean(store))
     report_ratio(name, *times, goal)
-    print(f"{name + ': with writing':<26}{(theirs + times[0]) / (ours + times[1]):.2f}x", flush=True)
+    print(f"{name + ': with writing':<28}{(theirs + times[0]) / (ours + times[1]):.2f}x", flush=True)
     shutil.rmtree(plain)
     return store
 
