@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
-ROW = re.compile(r"^\| `(\w+)` \|(?:[^|]*\|){4} ([\d.]+)x \| ([\d.]+)x[^|]*\|$", re.MULTILINE)
+ROW = re.compile(r"^\| `(\w+)` \|(?:[^|]*\|){4} ([\d.]+)x \| ([\d.]+)x", re.MULTILINE)
 
 
 def simulated_row(name: str) -> np.ndarray:
@@ -19,13 +19,13 @@ def simulated_row(name: str) -> np.ndarray:
 
 def main() -> None:
     names, ratios, goals = zip(*reversed(ROW.findall(PAGE.read_text("utf-8"))), strict=True)
-    figure = Figure((9, 3.2), layout="constrained")
+    figure = Figure((9, 4.2), layout="constrained")
     measured, simulated = figure.subplots(1, 2)
     labels = [f"{name}, {ratio}x" for name, ratio in zip(names, ratios, strict=True)]
     measured.barh(labels, np.array(ratios, float), color="#8ab4d8", log=True)
     measured.plot(np.array(goals, float), labels, "k|", markersize=14)
     measured.set(
-        xlim=(1, 60), xlabel="times as fast as the baseline", title="Measured on two cores; a tick marks the goal"
+        xlim=(0.5, 60), xlabel="times as fast as the baseline", title="Measured on two cores; a tick marks the goal"
     )
     simulated.loglog(simulated_row("workers"), simulated_row("seconds") / 60, "o--", color="#777777")
     simulated.set(xlabel="workers", ylabel="minutes", title="Simulated, not measured: n 24,000, m 3 million")
